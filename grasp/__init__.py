@@ -1,0 +1,1 @@
+"""The GRASP protocol and its storage, with no threads or actors."""

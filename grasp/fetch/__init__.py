@@ -1,0 +1,1 @@
+"""Fetching git objects from other hosts."""

@@ -1,0 +1,1 @@
+"""Git on disk and on the wire."""

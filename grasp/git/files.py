@@ -1,0 +1,40 @@
+"""File operations that survive a power cut."""
+
+import os
+from pathlib import Path
+
+
+def sync_directory(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_file(path: Path, content: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """Readers see the old content or the new. Only one thread may write to `path`."""
+    draft = path.with_name(f"{path.name}.lock")
+    try:
+        write_file(draft, content)
+        draft.replace(path)
+    except OSError:
+        draft.unlink(missing_ok=True)
+        raise
+    sync_directory(path.parent)
+
+
+def move(source: Path, target: Path) -> None:
+    """Rename, making the target's directory if need be."""
+    if not target.parent.is_dir():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        sync_directory(target.parent.parent)
+    source.rename(target)
+    sync_directory(target.parent)

@@ -1,0 +1,181 @@
+"""The one way in for git objects, pushed, fetched or copied.
+
+A pack is indexed beside the repository, never in it, and git refuses it unless everything that
+it refers to is in the pack or already here. Hence a present object has its whole history.
+"""
+
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from grasp.cancel import Cancel
+from grasp.errors import PurgatorioError
+from grasp.git.command import GitError, run_git, spawn_git, summarise
+from grasp.git.directory import DataDirectory
+from grasp.git.files import sync_directory
+from grasp.git.journal import change_packs, link_pack
+from grasp.git.repository import Repository, objects_present, packs_in
+from grasp.nip34.address import Oid, RepoAddress
+from grasp.settings import Settings
+from grasp.text import size
+
+# Old, honest history has these blemishes.
+STRICT = "--strict=zeroPaddedFilemode=ignore,badTimezone=ignore,missingSpaceBeforeDate=ignore"
+
+_EMPTY_PACK_BYTES = 32
+_DISK_CHECK_BYTES = 16 << 20
+
+
+class NoRoom(PurgatorioError):
+    """New data would pass a size limit, a quota or the floor on free disk."""
+
+
+class BadPack(PurgatorioError):
+    """A pack is corrupt, malformed or lacks history."""
+
+
+@dataclass(frozen=True, slots=True)
+class Quarantine:
+    """A scratch object directory for one transfer. Whoever holds it publishes or discards it."""
+
+    settings: Settings
+    repo: RepoAddress
+    path: Path
+    epoch: tuple[int, int]
+    limit_setting: str
+
+    @classmethod
+    def open(
+        cls, settings: Settings, repo: RepoAddress, limit_setting: str = "max_pack_bytes"
+    ) -> Self:
+        data = DataDirectory(settings.data)
+        quarantine = cls(
+            settings, repo, data.scratch(), data.repository(repo).epoch(), limit_setting
+        )
+        (quarantine.path / "pack").mkdir()
+        return quarantine
+
+    def receive(self, pack: Iterable[bytes], cancel: Cancel) -> None:
+        """Stream one pack through git. Raises `NoRoom`, `BadPack` or `Cancelled`."""
+        room, reason = self._room()
+        before = packs_in(self.path / "pack")
+        arguments = ["index-pack", "--stdin", "--fix-thin", STRICT]
+        received = 0
+        with (
+            (self.path / "log").open("w+b") as log,
+            spawn_git(self._base().path, arguments, cancel, self._env(), log) as git,
+        ):
+            assert git.stdin is not None
+            with suppress(BrokenPipeError):  # Git has given up, and its log says why.
+                for chunk in pack:
+                    received += len(chunk)
+                    if received > max(room, _EMPTY_PACK_BYTES):
+                        raise NoRoom(reason)
+                    if received % _DISK_CHECK_BYTES < len(chunk):
+                        self._check_disk()
+                    git.stdin.write(chunk)
+                git.stdin.close()
+            if git.wait() != 0:
+                cancel.check()
+                self._check_disk()
+                log.seek(max(0, log.seek(0, 2) - 4096))
+                raise BadPack(f"git refused the pack: {summarise(log.read())}")
+        if received <= _EMPTY_PACK_BYTES:
+            for name in packs_in(self.path / "pack") - before:
+                (self.path / f"pack/{name}.idx").unlink()
+
+    def present(self, oids: Iterable[str]) -> frozenset[Oid]:
+        """Which of `oids` the repository would have after publishing."""
+        wanted = frozenset(oids)
+        received = objects_present(self.path, wanted)
+        return received | self._base().present(wanted - received)
+
+    def is_empty(self) -> bool:
+        return not packs_in(self.path / "pack")
+
+    def publish(self) -> None:
+        """Move the packs into the repository. Only the repository's owner may call this."""
+        data = DataDirectory(self.settings.data)
+        packs = packs_in(self.path / "pack")
+        if not packs:
+            return
+        repository = data.ensure(self.repo) if self.repo.contributor else data.repository(self.repo)
+        if not repository.exists():
+            raise PurgatorioError("the repository was removed during the transfer")
+        # Transfers that ran side by side were each promised the same room.
+        for room, reason in self._quotas():
+            if room < 0:
+                raise NoRoom(reason)
+        if self.epoch not in (repository.epoch(), (0, 0)):
+            self._check_again(packs)
+        if len(packs) > 1:
+            change_packs(data, self.repo, [self.path / "pack" / name for name in packs])
+        else:
+            link_pack(self.path / "pack", min(packs), repository.pack_directory)
+            sync_directory(repository.pack_directory)
+
+    def discard(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)
+
+    def _check_again(self, packs: Iterable[str]) -> None:
+        """Objects that the first check relied on may have been pruned since."""
+        for name in packs:
+            pack = str(self.path / f"pack/{name}.pack")
+            try:
+                run_git(self._base().path, "index-pack", "--verify", STRICT, pack, env=self._env())
+            except GitError as error:
+                raise BadPack(f"the repository changed during the transfer: {error}") from None
+
+    def _base(self) -> Repository:
+        data = DataDirectory(self.settings.data)
+        repository = data.repository(self.repo)
+        return repository if repository.exists() else data.empty_repository
+
+    def _env(self) -> dict[str, str]:
+        return {
+            "GIT_OBJECT_DIRECTORY": str(self.path),
+            # Relative, because a colon in an identifier would split an absolute path.
+            "GIT_ALTERNATE_OBJECT_DIRECTORIES": "objects",
+            "GIT_ALLOC_LIMIT": str(max(self.settings.max_pack_bytes, 1 << 28)),
+        }
+
+    def _room(self) -> tuple[int, str]:
+        """The bytes that may still come, and what to say when more do."""
+        limit = getattr(self.settings, self.limit_setting)
+        name = self.limit_setting.replace("_", "-")
+        per_pack = (limit - self._size(), f"the pack is larger than {size(limit)} ({name})")
+        return min(per_pack, self._disk_room(), *self._quotas())
+
+    def _quotas(self) -> list[tuple[int, str]]:
+        data = DataDirectory(self.settings.data)
+        quotas = []
+        if quota := self.settings.max_repo_bytes:
+            used = data.repository(self.repo).size() + self._size()
+            reason = f"the repository would pass its quota of {size(quota)} (max-repo-bytes)"
+            quotas.append((quota - used, reason))
+        if quota := self.settings.max_owner_bytes:
+            used = data.owner_bytes(self.repo) + self._size()
+            reason = f"the owner would pass their quota of {size(quota)} (max-owner-bytes)"
+            quotas.append((quota - used, reason))
+        return quotas
+
+    def _disk_room(self) -> tuple[int, str]:
+        free = DataDirectory(self.settings.data).free_bytes()
+        return free - self.settings.min_free_bytes, disk_is_full(self.settings)
+
+    def _check_disk(self) -> None:
+        room, reason = self._disk_room()
+        if room <= 0:
+            raise NoRoom(reason)
+
+    def _size(self) -> int:
+        packs = self.path / "pack"
+        return sum((packs / f"{name}.pack").stat().st_size for name in packs_in(packs))
+
+
+def disk_is_full(settings: Settings) -> str:
+    floor = size(settings.min_free_bytes)
+    return f"the server's disk is full: it keeps {floor} free (min-free-bytes)"

@@ -1,0 +1,141 @@
+"""One bare repository on disk. Anyone may read it; only its `RepositoryActor` writes."""
+
+import io
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from dulwich.object_store import DiskObjectStore
+from dulwich.objects import Commit, ObjectID
+from dulwich.refs import DiskRefsContainer, Ref, write_packed_refs
+
+from grasp.git.files import replace_file, sync_directory, write_file
+from grasp.nip34.address import Oid, is_oid
+
+_CONFIG = b"[core]\n\trepositoryformatversion = 0\n\tbare = true\n[gc]\n\tauto = 0\n"
+_UNBORN_HEAD = b"ref: refs/heads/master\n"
+# The index comes last, because it is what makes a pack visible.
+PACK_SUFFIXES = (".pack", ".rev", ".bitmap", ".idx")
+
+
+@dataclass(frozen=True, slots=True)
+class Repository:
+    path: Path
+
+    @property
+    def pack_directory(self) -> Path:
+        return self.path / "objects/pack"
+
+    def exists(self) -> bool:
+        return self.path.is_dir()
+
+    def create(self) -> None:
+        """Written directly: `git init` takes ten times as long and reads the host's templates."""
+        for name in ("", "objects", "objects/pack", "refs"):
+            (self.path / name).mkdir(exist_ok=True)
+        write_file(self.path / "config", _CONFIG)
+        write_file(self.path / "HEAD", _UNBORN_HEAD)
+        sync_directory(self.path)
+
+    def packs(self) -> frozenset[str]:
+        return packs_in(self.pack_directory)
+
+    def size(self) -> int:
+        total = 0
+        with suppress(FileNotFoundError), os.scandir(self.pack_directory) as entries:
+            for entry in entries:
+                with suppress(FileNotFoundError):
+                    total += entry.stat().st_size
+        return total
+
+    def present(self, oids: Iterable[str]) -> frozenset[Oid]:
+        """Which of `oids` are here. An object that is here has its whole history."""
+        return objects_present(self.path / "objects", oids)
+
+    def recent_history(self, tips: Iterable[Oid], depth: int) -> Iterator[Oid]:
+        """Yield each tip that is here, and its nearest first parents."""
+        with closing(DiskObjectStore(self.path / "objects")) as store:
+            for tip in tips:
+                oid = ObjectID(tip.encode())
+                for _ in range(depth):
+                    if oid not in store:
+                        break
+                    yield oid.decode()
+                    commit = store[oid]
+                    if not isinstance(commit, Commit) or not commit.parents:
+                        break
+                    oid = commit.parents[0]
+
+    def refs(self) -> dict[str, Oid]:
+        container = DiskRefsContainer(self.path)
+        found = {n.decode(errors="surrogateescape"): o for n, o in container.as_dict().items()}
+        return {name: oid.decode() for name, oid in found.items() if name != "HEAD"}
+
+    def set_refs(self, refs: Mapping[str, Oid]) -> None:
+        """Replace all refs in one atomic step, by keeping them in `packed-refs` alone."""
+        encoded = {
+            Ref(name.encode(errors="surrogateescape")): ObjectID(oid.encode())
+            for name, oid in refs.items()
+        }
+        content = io.BytesIO()
+        write_packed_refs(content, encoded)
+        replace_file(self.path / "packed-refs", content.getvalue())
+        # Loose refs are somebody else's doing, and would hide ours.
+        for directory, _, names in os.walk(self.path / "refs"):
+            for name in names:
+                os.unlink(os.path.join(directory, name))
+
+    def head(self) -> str:
+        text = (self.path / "HEAD").read_text("utf-8", errors="replace")
+        return text.removesuffix("\n").removeprefix("ref: ")
+
+    def set_head(self, branch: str) -> None:
+        if self.head() != branch:
+            replace_file(self.path / "HEAD", f"ref: {branch}\n".encode())
+
+    def clear_debris(self) -> None:
+        """Remove the locks and half-written packs that a kill leaves behind."""
+        for lock in (*self.path.glob("*.lock"), *self.path.glob("refs/**/*.lock")):
+            lock.unlink()
+        whole = self.packs()
+        for file in self.pack_directory.iterdir():
+            if file.stem not in whole:
+                file.unlink()
+
+    def was_served(self) -> bool:
+        return (self.path / "git-daemon-export-ok").exists()
+
+    def mark_served(self) -> None:
+        (self.path / "git-daemon-export-ok").touch()
+
+    def epoch(self) -> tuple[int, int]:
+        """Changes whenever objects go away: by pruning, or with the whole repository."""
+        try:
+            status = (self.path / "config").stat()
+        except FileNotFoundError:
+            return 0, 0
+        return status.st_ino, status.st_mtime_ns
+
+    def start_epoch(self) -> None:
+        replace_file(self.path / "config", (self.path / "config").read_bytes())
+
+
+def packs_in(directory: Path) -> frozenset[str]:
+    """The names, without suffix, of the packs that have an index."""
+    try:
+        names = set(os.listdir(directory))
+    except FileNotFoundError:
+        return frozenset()
+    indexed = (name.removesuffix(".idx") for name in names if name.endswith(".idx"))
+    return frozenset(stem for stem in indexed if f"{stem}.pack" in names)
+
+
+def objects_present(objects: Path, oids: Iterable[str]) -> frozenset[Oid]:
+    # Pack indexes alone count: a loose object has passed no check of its history.
+    if not packs_in(objects / "pack"):
+        return frozenset()
+    with closing(DiskObjectStore(objects)) as store:
+        valid = filter(is_oid, oids)
+        return frozenset(oid for oid in valid if store.contains_packed(ObjectID(oid.encode())))

@@ -1,0 +1,1 @@
+"""NIP-34: what git events mean, and who may sign them."""

@@ -1,0 +1,1 @@
+"""Nostr: events, keys, filters and their encodings."""

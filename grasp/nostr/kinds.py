@@ -1,0 +1,41 @@
+"""The event kinds that get special treatment."""
+
+DELETION = 5
+VANISH = 62
+PATCH = 1617
+PULL_REQUEST = 1618
+PULL_REQUEST_UPDATE = 1619
+ISSUE = 1621
+SERVER_LIST = 10317
+AUTH = 22242
+ANNOUNCEMENT = 30617
+STATE = 30618
+
+PULL_REQUESTS = frozenset({PULL_REQUEST, PULL_REQUEST_UPDATE})
+GIT = PULL_REQUESTS | {ANNOUNCEMENT, STATE}
+ERASERS = frozenset({DELETION, VANISH})
+NEED_NO_RELATION = ERASERS | {SERVER_LIST, ANNOUNCEMENT, STATE}
+
+
+def is_replaceable(kind: int) -> bool:
+    return kind in (0, 3) or 10000 <= kind < 20000
+
+
+def is_ephemeral(kind: int) -> bool:
+    return 20000 <= kind < 30000
+
+
+def is_addressable(kind: int) -> bool:
+    return 30000 <= kind < 40000
+
+
+def noun(kind: int) -> str:
+    nouns = {
+        ANNOUNCEMENT: "announcement",
+        STATE: "state",
+        PULL_REQUEST: "pull request",
+        PULL_REQUEST_UPDATE: "pull request update",
+        PATCH: "patch",
+        ISSUE: "issue",
+    }
+    return nouns.get(kind, f"kind {kind} event")
