@@ -1,0 +1,201 @@
+"""What pykka leaves to us: typed addresses, supervision and answers that come later."""
+
+import logging
+import sqlite3
+import zlib
+from collections.abc import Callable
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from dataclasses import dataclass
+from queue import SimpleQueue
+from typing import Any, Generic, TypeVar, cast
+
+import pykka
+
+from actors.clock import Clock
+from grasp.errors import PurgatorioError
+from grasp.settings import Settings
+from grasp.text import printable
+from messages.chores import ChoreMessage
+from messages.pool import PoolMessage
+from messages.purgatory import PurgatoryMessage
+from messages.repository import RepositoryMessage
+from messages.store import StoreMessage
+from messages.timer import SetAlarm, TimerMessage
+
+M = TypeVar("M")
+M_contra = TypeVar("M_contra", contravariant=True)
+
+log = logging.getLogger("purgatorio.actors")
+
+
+class Stopped(PurgatorioError):
+    """The actor system is no longer running."""
+
+
+@dataclass(frozen=True, slots=True)
+class Vitals:
+    name: str
+    handled: int
+    inbox: int
+    alarm: float | None
+    children: tuple["Ref[Any]", ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    """Answered by every actor, without counting as work."""
+
+    reply: "Future[Vitals]"
+
+
+class Ref(Generic[M_contra]):
+    """An actor's address."""
+
+    __slots__ = ("actor",)
+
+    def __init__(self, actor: "pykka.ActorRef[Any]") -> None:
+        self.actor = actor
+
+    def tell(self, message: M_contra) -> None:
+        self.deliver(message)
+
+    def deliver(self, message: object) -> None:
+        # Nobody listens once the system stops, and by then nothing is owed.
+        with suppress(pykka.ActorDeadError):
+            self.actor.tell(message)
+
+    def probe(self) -> "Future[Vitals]":
+        probe = Probe(Future())
+        self.put(probe, probe.reply)
+        return probe.reply
+
+    def put(self, message: object, reply: "Future[Any]") -> None:
+        """Deliver a message whose `reply` must not be left open if the actor has stopped."""
+        self.deliver(message)
+        if not self.actor.is_alive():
+            settle(reply, Stopped("the system has stopped"))
+
+    def inbox_depth(self) -> int:
+        return cast("SimpleQueue[object]", self.actor.actor_inbox).qsize()
+
+
+@dataclass(frozen=True, slots=True)
+class Post:
+    """Everybody's address. It is the first message that each actor gets."""
+
+    settings: Settings
+    clock: Clock
+    purgatory: Ref[PurgatoryMessage]
+    store: Ref[StoreMessage]
+    pool: Ref[PoolMessage]
+    timer: Ref[TimerMessage]
+    repositories: tuple[Ref[RepositoryMessage], ...]
+    copier: Ref[ChoreMessage]
+    packer: Ref[ChoreMessage]
+    died: Callable[[str], None]
+
+    def repository(self, identifier: str) -> Ref[RepositoryMessage]:
+        return self.repositories[zlib.crc32(identifier.encode()) % len(self.repositories)]
+
+
+@dataclass(frozen=True, slots=True)
+class Dismiss:
+    """Stop on purpose. Any other way of stopping brings the system down."""
+
+    gone: "Future[None]"
+
+
+class Actor(pykka.ThreadingActor, Generic[M]):
+    """A failing handler costs its one message."""
+
+    # A worker stuck in a DNS lookup cannot be interrupted, and must not hold up the exit.
+    use_daemon_thread = True
+    post: Post
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.ref: Ref[Any] = Ref(self.actor_ref)
+        self._handled = 0
+        self._dismissal: Dismiss | None = None
+        self._alarm: float | None = None
+
+    def handle(self, message: M) -> None:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Let go of what the actor owns."""
+
+    def turn_away(self, message: object) -> None:
+        """Called for each message that is still unread when the actor stops."""
+        if isinstance(message, Probe):
+            settle(message.reply, Stopped("the actor has stopped"))
+
+    def children(self) -> tuple[Ref[Any], ...]:
+        return ()
+
+    def dismiss(self, dismissal: Dismiss | None = None) -> None:
+        self._dismissal = dismissal or Dismiss(Future())
+        self.stop()
+
+    def wake_at(self, at: float | None, now: float) -> None:
+        """Make sure of a `Wake` no later than `at`. One that comes early does no harm."""
+        if self._alarm is not None and self._alarm <= now:
+            self._alarm = None
+        if at is not None and (self._alarm is None or at < self._alarm):
+            self._alarm = at
+            self.post.timer.tell(SetAlarm(self.ref, at))
+
+    def on_receive(self, message: Any) -> None:
+        name = type(self).__name__
+        if isinstance(message, Probe):
+            inbox = self.ref.inbox_depth()
+            vitals = Vitals(name, self._handled, inbox, self._alarm, self.children())
+            settle(message.reply, vitals)
+        elif isinstance(message, Post):
+            self.post = message
+        elif isinstance(message, Dismiss):
+            self.dismiss(message)
+        else:
+            self._handled += 1
+            try:
+                self.handle(message)
+            except Exception:
+                log.exception("%s failed to handle %s", name, type(message).__name__)
+            except BaseException:
+                # Left to pykka, this would stop every actor in the process, ours or not.
+                log.exception("%s died", name)
+                self.stop()
+
+    def on_stop(self) -> None:
+        try:
+            while not self.actor_inbox.empty():
+                self.turn_away(self.actor_inbox.get().message)
+            self.close()
+        finally:
+            if self._dismissal:
+                settle(self._dismissal.gone, None)
+            else:
+                self.post.died(f"the {type(self).__name__} died")
+
+    @staticmethod
+    def _create_actor_inbox() -> Any:
+        return SimpleQueue()
+
+
+def settle(future: "Future[Any]", value: object) -> None:
+    """Complete a future, unless its asker has given up or somebody was quicker."""
+    with suppress(InvalidStateError):
+        if isinstance(value, BaseException):
+            future.set_exception(value)
+        else:
+            future.set_result(value)
+
+
+def cause_of(error: BaseException) -> str:
+    """Words for a failure that is passed on. An unexpected one is logged with its traceback."""
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror  # Without the path, since strangers may read this.
+    if not isinstance(error, PurgatorioError | sqlite3.OperationalError):
+        log.error("unexpected failure", exc_info=error)
+    return printable(str(error)) or type(error).__name__

@@ -1,0 +1,61 @@
+"""Long git jobs. They build beside a repository, and its actor moves the result in."""
+
+import logging
+from collections.abc import Iterator
+from typing import assert_never
+
+from actors.base import Actor, cause_of
+from grasp.cancel import Cancel
+from grasp.git.align import Copy, copy_objects
+from grasp.git.directory import DataDirectory
+from grasp.git.quarantine import Quarantine
+from grasp.git.repack import repack
+from grasp.nip34.state import State
+from grasp.store.records import history
+from grasp.store.schema import reading
+from messages.chores import ChoreMessage, CopyObjects, PurgeWithdrawn, Repack
+from messages.purgatory import Done, Failure, Result
+from messages.repository import Copied
+
+log = logging.getLogger("purgatorio.chores")
+
+
+class ChoreWorker(Actor[ChoreMessage]):
+    def __init__(self, data: DataDirectory, stopping: Cancel) -> None:
+        super().__init__()
+        self._data = data
+        self._stopping = stopping
+
+    def handle(self, message: ChoreMessage) -> None:
+        match message:
+            case CopyObjects(align, copies):
+                copied = Copied(align.identifier, align, tuple(self._copy(copies)))
+                if not self._stopping.cancelled:  # Else the dirty mark stays, for the next start.
+                    self.post.repository(align.identifier).tell(copied)
+            case Repack(token):
+                self.post.purgatory.tell(Done(token, self._repack(message)))
+            case PurgeWithdrawn():
+                self._data.purge_withdrawn()
+            case _:
+                assert_never(message)
+
+    def _copy(self, copies: tuple[Copy, ...]) -> Iterator[Quarantine]:
+        """What cannot be copied stays lacking, and is hunted for."""
+        for copy in copies:
+            quarantine = None
+            try:
+                quarantine = Quarantine.open(self.post.settings, copy.target)
+                copy_objects(copy, quarantine, self._stopping)
+            except Exception as error:
+                log.warning("could not copy objects into %s: %s", copy.target, cause_of(error))
+            if quarantine:
+                yield quarantine
+
+    def _repack(self, message: Repack) -> Result:
+        try:
+            with reading(self._data.database) as database:
+                former = [State.parse(old.state).oids for old in history(database, message.repo)]
+            keep = message.keep.union(*former)
+            return repack(self.post.settings, message.repo, keep, self._stopping)
+        except Exception as error:
+            return Failure(cause_of(error))

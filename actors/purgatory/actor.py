@@ -1,0 +1,107 @@
+"""The thread around `Purgatory`: it delivers what that decides."""
+
+import itertools
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+from actors.base import Actor, Dismiss, Ref, Stopped, settle
+from actors.purgatory.context import Outgoing
+from actors.purgatory.core import Purgatory
+from actors.subscription import Subscription
+from actors.throttle import ThrottleActor
+from grasp.settings import Settings
+from messages.base import Answer, Ticket, Wake
+from messages.chores import ChoreMessage
+from messages.notices import Notice
+from messages.purgatory import PurgatoryMessage, Retired
+from messages.repository import RepositoryMessage
+from messages.store import StoreMessage
+from messages.throttle import StartThrottle, ThrottleMessage
+
+
+@dataclass(frozen=True, slots=True)
+class Asked:
+    request: Any
+    reply: "Future[Any]"
+
+
+@dataclass(frozen=True, slots=True)
+class Subscribe:
+    subscription: Subscription[Any]
+
+
+class PurgatoryActor(Actor[PurgatoryMessage | Asked | Subscribe]):
+    """Does no I/O, and never waits for a reply."""
+
+    def __init__(self, settings: Settings, hunting: bool) -> None:
+        super().__init__()
+        self._purgatory = Purgatory(settings, hunting)
+        self._throttles: dict[str, Ref[ThrottleMessage]] = {}
+        self._subscriptions: list[Subscription[Any]] = []
+        self._askers: dict[Ticket, Future[Any]] = {}
+        self._tickets = map(Ticket, itertools.count())
+
+    def handle(self, message: PurgatoryMessage | Asked | Subscribe) -> None:
+        ticket = None
+        if isinstance(message, Subscribe):
+            self._subscriptions = [one for one in self._subscriptions if not one.closed]
+            self._subscriptions.append(message.subscription)
+            return
+        if isinstance(message, Asked):
+            ticket = next(self._tickets)
+            self._askers[ticket] = message.reply
+        elif isinstance(message, Retired):
+            del self._throttles[message.domain]
+        request = message.request if isinstance(message, Asked) else message
+        clock = self.post.clock
+        now = clock.now()
+        self._deliver(self._purgatory.handle(request, now, clock.wall(), ticket))
+        self.wake_at(self._purgatory.next_due(), now)
+
+    def children(self) -> tuple[Ref[Any], ...]:
+        return tuple(self._throttles.values())
+
+    def turn_away(self, message: object) -> None:
+        if isinstance(message, Asked):
+            self._askers[next(self._tickets)] = message.reply
+        elif isinstance(message, Subscribe):
+            message.subscription.close()
+        super().turn_away(message)
+
+    def close(self) -> None:
+        for throttle in self._throttles.values():
+            throttle.deliver(Dismiss(Future()))
+        for reply in self._askers.values():
+            settle(reply, Stopped("the system has stopped"))
+        for subscription in self._subscriptions:
+            subscription.close()
+
+    def _deliver(self, outbox: list[Outgoing]) -> None:
+        post = self.post
+        notices: list[Notice] = []
+        answers: list[Answer] = []
+        for message in outbox:
+            if isinstance(message, StoreMessage):
+                post.store.tell(message)
+            elif isinstance(message, Answer):
+                answers.append(message)
+            elif isinstance(message, Notice):
+                notices.append(message)
+            elif isinstance(message, RepositoryMessage):
+                post.repository(message.identifier).tell(message)
+            elif isinstance(message, ChoreMessage):
+                post.packer.tell(message)
+            elif isinstance(message, StartThrottle):
+                throttle = Ref[ThrottleMessage](
+                    ThrottleActor.start(post, message.domain, message.memory)
+                )
+                self._throttles[message.domain] = throttle
+                throttle.tell(Wake())  # Its memory may hold a queue.
+            else:
+                self._throttles[message.domain].tell(message)
+        # Whoever has an answer can rely on subscribers having been told.
+        for subscription in self._subscriptions if notices else ():
+            subscription._offer(notices)
+        for answer in answers:
+            settle(self._askers.pop(answer.ticket), answer.value)

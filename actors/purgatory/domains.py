@@ -1,0 +1,164 @@
+"""Starts and retires throttles, so that any number of domains needs few threads."""
+
+from dataclasses import dataclass
+
+from actors.clock import later
+from actors.purgatory.context import Context
+from actors.throttle import WINDOW_SECONDS, Throttle
+from grasp.store.changes import SavedThrottle
+from messages.base import Ticket
+from messages.reports import DomainState
+from messages.throttle import (
+    ReportDomain,
+    Retire,
+    StartThrottle,
+    TakeTurn,
+    ThrottleMemory,
+    ToThrottle,
+    TryFetch,
+)
+
+IDLE_SECONDS = 120.0
+SHORTEST_LIFE = 1.0
+"""Time for a new throttle to get its turns answered before it can be made to give way."""
+
+
+@dataclass(slots=True)
+class _Live:
+    since: float
+    used: float
+    fetches: int = 0
+
+
+class Domains:
+    """A domain is live, retiring, asleep with its memory kept here, or unknown."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._live: dict[str, _Live] = {}
+        self._retiring: set[str] = set()
+        self._asleep: dict[str, ThrottleMemory] = {}
+        self._backlog: dict[str, list[ToThrottle]] = {}
+        """Domains that wait for an actor, with their mail."""
+        self._closed = False
+
+    def names(self) -> set[str]:
+        return {*self._live, *self._retiring, *self._asleep, *self._backlog}
+
+    def is_live(self, domain: str) -> bool:
+        return domain in self._live
+
+    def send(self, message: ToThrottle) -> None:
+        if live := self._live.get(message.domain):
+            live.used = self._context.now
+            live.fetches += isinstance(message, TryFetch | TakeTurn)
+            self._context.send(message)
+        else:
+            self._backlog.setdefault(message.domain, []).append(message)
+            self._make_room(None)
+
+    def fetch_over(self, domain: str) -> None:
+        if live := self._live.get(domain):
+            live.fetches -= 1
+            self._make_room(None)
+
+    def report(self, domain: str, ticket: Ticket) -> DomainState | None:
+        """Return the state if it is at hand; otherwise `DomainReported` will bring it."""
+        if domain in self._live:
+            self._context.send(ReportDomain(domain, ticket))
+        elif domain in self._retiring:
+            self.send(ReportDomain(domain, ticket))
+        else:
+            return self._dormant_throttle(domain).report(self._context.now)
+        return None
+
+    def retired(self, domain: str, memory: ThrottleMemory) -> None:
+        context = self._context
+        self._retiring.discard(domain)
+        self._asleep[domain] = memory
+        if memory.queue:
+            throttle = self._dormant_throttle(domain)
+            throttle.report(context.now)  # Slides the window.
+            context.set_alarm(throttle.next_due(context.now) or context.now, self._wake, domain)
+        else:
+            window_ends = later(max(memory.starts, default=0.0), WINDOW_SECONDS)
+            context.set_alarm(max(window_ends, memory.paused_until), self._wake, domain)
+        self._make_room(None)
+
+    def restore(self, saved: SavedThrottle) -> float:
+        """Return how long the domain is still paused. Hosts count the time that we were down."""
+        now, wall = self._context.now, self._context.wall
+        starts = tuple(later(now, min(0.0, start - wall)) for start in saved.starts)
+        paused_for = saved.paused_until - wall
+        self.retired(saved.domain, ThrottleMemory(starts, later(now, paused_for)))
+        return paused_for
+
+    def close(self) -> None:
+        self._closed = True
+        for domain in list(self._live):
+            self._retire(domain)
+
+    def are_retiring(self) -> bool:
+        return bool(self._retiring)
+
+    def saved(self) -> list[SavedThrottle]:
+        """Once every throttle has retired, what to keep for the next start."""
+        shift = self._context.wall - self._context.now
+        return [
+            SavedThrottle(
+                domain,
+                tuple(start + shift for start in memory.starts),
+                max(memory.paused_until, self._context.now) + shift,
+            )
+            for domain, memory in self._asleep.items()
+        ]
+
+    def _dormant_throttle(self, domain: str) -> Throttle:
+        return Throttle(domain, self._context.settings, self._asleep.get(domain, ThrottleMemory()))
+
+    def _wake(self, domain: str) -> None:
+        if self._asleep[domain].queue:
+            self._backlog.setdefault(domain, [])
+            self._make_room(None)
+        else:
+            del self._asleep[domain]
+
+    def _make_room(self, _: None) -> None:
+        context = self._context
+        if self._closed or not self._backlog:
+            return
+        while len(self._live) + len(self._retiring) < context.settings.max_throttles:
+            domain = next((name for name in self._backlog if name not in self._retiring), None)
+            if domain is None:
+                return
+            self._start(domain)
+        if len(self._backlog) > len(self._retiring):
+            resting = [(live.since, name) for name, live in self._live.items() if not live.fetches]
+            since, domain = min(resting, default=(0.0, None))
+            if domain and later(since, SHORTEST_LIFE) <= context.now:
+                self._retire(domain)
+            elif domain:
+                context.set_alarm(later(since, SHORTEST_LIFE), self._make_room, None)
+
+    def _start(self, domain: str) -> None:
+        context = self._context
+        context.cancel_alarm(self._wake, domain)
+        context.send(StartThrottle(domain, self._asleep.pop(domain, ThrottleMemory())))
+        self._live[domain] = _Live(context.now, context.now)
+        context.set_alarm(context.after(IDLE_SECONDS), self._retire_if_idle, domain)
+        for message in self._backlog.pop(domain):
+            self.send(message)
+
+    def _retire_if_idle(self, domain: str) -> None:
+        live, context = self._live[domain], self._context
+        idle_at = later(context.now if live.fetches else live.used, IDLE_SECONDS)
+        if idle_at <= context.now:
+            self._retire(domain)
+        else:
+            context.set_alarm(idle_at, self._retire_if_idle, domain)
+
+    def _retire(self, domain: str) -> None:
+        del self._live[domain]
+        self._retiring.add(domain)
+        self._context.cancel_alarm(self._retire_if_idle, domain)
+        self._context.send(Retire(domain))

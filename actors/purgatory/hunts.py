@@ -1,0 +1,307 @@
+"""The sync queue: when each identifier is hunted, and which source is asked next."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from actors.purgatory.context import Context
+from actors.purgatory.domains import Domains
+from actors.purgatory.health import Health
+from actors.purgatory.hunt import Flight, Hunt, Place, Source
+from actors.purgatory.wanted import Wanted
+from grasp.cancel import Cancel
+from grasp.fetch.contract import FetchOutcome, FetchRequest, FetchResult
+from grasp.nip34.address import RepoAddress
+from grasp.store.changes import Attempt, ForgetAttempts
+from grasp.urls import parse_url
+from messages.job import FetchJob
+from messages.notices import FetchBegan, FetchEnded, FetchQueued, HuntEnded
+from messages.purgatory import FetchFinished, FetchProgressed
+from messages.throttle import Enqueue, SkipTurn, TakeTurn, TryFetch, Withdraw
+
+RETRY_SECONDS = (20.0, 40.0, 80.0, 120.0)
+EXTRA_TURNS = {FetchResult.ANOTHER_TURN: 8, FetchResult.RATE_LIMITED: 3}
+MAINTAINERS_AGAIN_SECONDS = 60.0
+MAX_ATTEMPTS_KEPT = 256
+
+Resurvey = Callable[[str, bool, Callable[[], None]], None]
+"""Look at an identifier's repositories, told whether objects came; call `update`, then back."""
+
+
+class Hunts:
+    def __init__(self, context: Context, domains: Domains, resurvey: Resurvey) -> None:
+        self.queue: dict[str, Hunt] = {}
+        self.attempts: dict[str, dict[str, Attempt]] = {}
+        """By identifier and URL."""
+        self.health = Health(context)
+        self._context = context
+        self._domains = domains
+        self._resurvey = resurvey
+        self._flights: dict[int, tuple[Hunt, Flight]] = {}
+        self._job_ids = itertools.count()
+        self._maybe_unheard: dict[str, None] = {}
+
+    def enqueue(self, identifier: str, delay: float) -> None:
+        hunt = self.queue.get(identifier) or self.queue.setdefault(identifier, Hunt(identifier))
+        due = self._context.after(delay)
+        hunt.attempts, hunt.fresh = 0, True
+        self._maybe_unheard[identifier] = None
+        self._schedule(hunt, due if hunt.due is None else min(due, hunt.due))
+
+    def hunt_now(self, identifier: str) -> None:
+        self.enqueue(identifier, 0.0)
+        for source in self.queue[identifier].sources:
+            self.health.pardon(source.url)
+            self.health.pardon(source.location)
+            source.memo = None
+
+    def remove(self, identifier: str) -> bool:
+        hunt = self.queue.pop(identifier, None)
+        if hunt is None:
+            return False
+        self._maybe_unheard.pop(identifier, None)
+        self._context.cancel_alarm(self._fall_due, identifier)
+        self._context.cancel_alarm(self._ask_maintainers_again, identifier)
+        hunt.want(Wanted())
+        self._drop_the_pointless(hunt)
+        return True
+
+    def update(self, identifier: str, wanted: Wanted) -> None:
+        """Take note of what is missing after a round."""
+        hunt = self.queue[identifier]
+        was_pending = hunt.wanted.pending
+        hunt.want(wanted)
+        if was_pending and not wanted.pending:
+            self._complete(hunt)
+        else:
+            self._advance(hunt)
+
+    def forget_attempts(self, identifier: str) -> None:
+        if self.attempts.pop(identifier, None):
+            self._context.record(ForgetAttempts(identifier))
+
+    def awaited_repos(self, identifier: str) -> set[RepoAddress]:
+        return self.queue[identifier].awaited_repos() if identifier in self.queue else set()
+
+    def all_heard(self) -> bool:
+        """Whether every source has had a turn, but for those on a long pause."""
+        heard = []
+        try:
+            for identifier in self._maybe_unheard:
+                hunt = self.queue[identifier]
+                unheard = (source for source in hunt.sources if not source.heard)
+                if hunt.fresh or hunt.surveys:
+                    return False
+                if any(not self.health.is_stalled(source.domain) for source in unheard):
+                    return False
+                heard.append(identifier)
+            return True
+        finally:
+            for identifier in heard:
+                del self._maybe_unheard[identifier]
+
+    def throttled(self, job_id: int) -> None:
+        hunt, flight = self._land(job_id)
+        flight.source.tried = False
+        if self._is_current(hunt):
+            self._join_queue(hunt, flight.job.domain)
+            self._context.send(FetchQueued(hunt.identifier, flight.job.domain))
+            self._advance(hunt)
+
+    def turn_offered(self, domain: str, identifier: str) -> None:
+        if not self._domains.is_live(domain):
+            return  # It is retiring, and keeps the place in its memory.
+        hunt = self.queue.get(identifier)
+        if hunt is None or domain not in hunt.places:
+            self._domains.send(Withdraw(domain, identifier))
+            return
+        waiting = [source for source in self._in_order(hunt) if source.domain == domain]
+        ready = next((s for s in waiting if hunt.may_start(s, self._context.now)), None)
+        if waiting and not ready:
+            hunt.places[domain] = Place.SKIPPED
+            self._domains.send(SkipTurn(domain, identifier))
+            return
+        del hunt.places[domain]
+        if ready is None:
+            self._domains.send(Withdraw(domain, identifier))
+            return
+        self._domains.send(TakeTurn(domain, self._take_off(hunt, ready)))
+        if len(waiting) > 1:
+            self._join_queue(hunt, domain)
+
+    def progressed(self, progress: FetchProgressed) -> None:
+        hunt, flight = self._flights[progress.job_id]
+        context, request = self._context, flight.job.request
+        if flight.last_byte is None:
+            context.send(FetchBegan(hunt.identifier, request.url, len(request.wants)))
+        flight.progressed(progress, context.now)
+        self._review(progress.job_id)
+
+    def finished(self, finished: FetchFinished) -> None:
+        hunt, flight = self._land(finished.job_id)
+        source, outcome = flight.source, finished.outcome
+        if flight.given_up and outcome.result is FetchResult.CANCELLED:
+            outcome = FetchOutcome(FetchResult.TIMED_OUT, flight.given_up)
+        if flight.last_byte is not None:
+            url = flight.job.request.url
+            self._context.send(FetchEnded(hunt.identifier, url, outcome, finished.received))
+        self.health.note(source.location, outcome)
+        self._conclude(source, outcome)
+        if finished.published or outcome.result is FetchResult.FETCHED:
+            self._survey(hunt, arrived=True, then=partial(self._advance, hunt))
+        if self._is_current(hunt):
+            self._record(hunt, source, outcome)
+            self._advance(hunt)
+
+    def _schedule(self, hunt: Hunt, due: float) -> None:
+        hunt.due = due
+        self._context.set_alarm(due, self._fall_due, hunt.identifier)
+
+    def _fall_due(self, identifier: str) -> None:
+        hunt = self.queue[identifier]
+        fresh, hunt.fresh, hunt.due, hunt.running = hunt.fresh, False, None, True
+
+        def begin() -> None:
+            if self._is_current(hunt):
+                hunt.begin(fresh)
+                again = self._context.after(MAINTAINERS_AGAIN_SECONDS)
+                self._context.set_alarm(again, self._ask_maintainers_again, identifier)
+                self._advance(hunt)
+
+        self._survey(hunt, arrived=False, then=begin)
+
+    def _ask_maintainers_again(self, identifier: str) -> None:
+        """Strangers' slow URLs can draw a hunt out, but not keep the maintainers' waiting."""
+        hunt, context = self.queue[identifier], self._context
+        busy = {s.lane.repo for s in hunt.sources if s.trusted and (s.flight or not s.tried)}
+        for source in hunt.sources:
+            if source.trusted and source.lane.repo not in busy:
+                source.tried = False
+        again = context.after(MAINTAINERS_AGAIN_SECONDS)
+        context.set_alarm(again, self._ask_maintainers_again, identifier)
+        self._advance(hunt)
+
+    def _survey(self, hunt: Hunt, arrived: bool, then: Callable[[], None]) -> None:
+        def surveyed() -> None:
+            hunt.surveys -= 1
+            then()
+
+        hunt.surveys += 1
+        self._resurvey(hunt.identifier, arrived, surveyed)
+
+    def _advance(self, hunt: Hunt) -> None:
+        """Start whatever may start, and end the hunt if nothing is left to wait for."""
+        if not self._is_current(hunt):
+            return
+        self._drop_the_pointless(hunt)
+        if hunt.surveys:
+            return
+        now = self._context.now
+        for source in self._in_order(hunt):
+            place = hunt.places.get(source.domain)
+            if place is not Place.QUEUED and hunt.may_start(source, now):
+                if place is Place.SKIPPED:
+                    self._join_queue(hunt, source.domain)
+                else:
+                    self._domains.send(TryFetch(source.domain, self._take_off(hunt, source)))
+        if hunt.running and not hunt.wanted.missing:
+            self._complete(hunt)
+        elif hunt.running and not hunt.flights:
+            self._end_incomplete(hunt)
+
+    def _in_order(self, hunt: Hunt) -> list[Source]:
+        """The untried sources, the most promising first. A backed-off host loses its turn."""
+        sources = []
+        for source in hunt.untried():
+            if self.health.is_backed_off(source.location):
+                source.tried = source.heard = True
+                if str(source.url) not in self.attempts.get(hunt.identifier, ()):
+                    down = FetchOutcome(FetchResult.UNREACHABLE, "the host is down, and backed off")
+                    self._record(hunt, source, down)
+            else:
+                sources.append(source)
+        return sorted(sources, key=lambda s: (not s.trusted, self.health.failed_lately(s.location)))
+
+    def _complete(self, hunt: Hunt) -> None:
+        if hunt.running or hunt.surveys:
+            self._context.send(HuntEnded(hunt.identifier, complete=True))
+        self.remove(hunt.identifier)
+
+    def _end_incomplete(self, hunt: Hunt) -> None:
+        hunt.running = False
+        self._context.cancel_alarm(self._ask_maintainers_again, hunt.identifier)
+        self._context.send(HuntEnded(hunt.identifier, complete=False))
+        if hunt.due is None:
+            wait = RETRY_SECONDS[min(hunt.attempts, len(RETRY_SECONDS) - 1)]
+            hunt.attempts += 1
+            self._schedule(hunt, self._context.after(wait))
+
+    def _drop_the_pointless(self, hunt: Hunt) -> None:
+        for flight in hunt.pointless_flights():
+            flight.job.cancel.cancel()
+        if hunt.places:
+            useful = {source.domain for source in hunt.untried()}
+            for domain in [domain for domain in hunt.places if domain not in useful]:
+                del hunt.places[domain]
+                self._domains.send(Withdraw(domain, hunt.identifier))
+
+    def _join_queue(self, hunt: Hunt, domain: str) -> None:
+        hunt.places[domain] = Place.QUEUED
+        self._domains.send(Enqueue(domain, hunt.identifier))
+
+    def _take_off(self, hunt: Hunt, source: Source) -> FetchJob:
+        lane = source.lane
+        request = FetchRequest(str(source.location), lane.repo, lane.wants, source.memo)
+        job_id = next(self._job_ids)
+        job = FetchJob(job_id, source.domain, request, lane.haves, source.trusted, Cancel())
+        source.tried, source.flight = True, Flight(job, source)
+        hunt.flights.append(source.flight)
+        self._flights[job_id] = (hunt, source.flight)
+        return job
+
+    def _land(self, job_id: int) -> tuple[Hunt, Flight]:
+        hunt, flight = self._flights.pop(job_id)
+        hunt.flights.remove(flight)
+        flight.source.flight = None
+        self._context.cancel_alarm(self._review, job_id)
+        self._domains.fetch_over(flight.job.domain)
+        return hunt, flight
+
+    def _review(self, job_id: int) -> None:
+        hunt, flight = self._flights[job_id]
+        settings, now = self._context.settings, self._context.now
+        flight.given_up = flight.given_up or flight.fault(settings, now)
+        if flight.given_up:
+            flight.job.cancel.cancel()
+        else:
+            self._context.set_alarm(flight.next_review(settings, now), self._review, job_id)
+        if flight.is_silent(now):
+            self._advance(hunt)
+
+    def _conclude(self, source: Source, outcome: FetchOutcome) -> None:
+        source.memo = outcome.memo or source.memo
+        moved = parse_url(outcome.moved_to) if outcome.moved_to else None
+        if moved and not moved.is_at(self._context.settings.domain):
+            source.location = moved
+        if source.extra_turns < EXTRA_TURNS.get(outcome.result, 0):
+            source.extra_turns += 1
+            source.tried = False
+        source.heard |= source.tried
+
+    def _record(self, hunt: Hunt, source: Source, outcome: FetchOutcome) -> None:
+        known, url = self.attempts.setdefault(hunt.identifier, {}), str(source.url)
+        if outcome.result is FetchResult.ANOTHER_TURN and source.tried:
+            outcome = replace(
+                outcome, result=FetchResult.FAILED, detail="it takes too many requests"
+            )
+        if outcome.result is FetchResult.CANCELLED:
+            return
+        if url in known or source.trusted or len(known) < MAX_ATTEMPTS_KEPT:
+            at = self._context.wall
+            known[url] = Attempt(hunt.identifier, url, outcome.result, outcome.detail, at)
+            if outcome.result is not FetchResult.FETCHED:
+                self._context.record(known[url])
+
+    def _is_current(self, hunt: Hunt) -> bool:
+        return self.queue.get(hunt.identifier) is hunt

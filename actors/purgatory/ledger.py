@@ -1,0 +1,103 @@
+"""The families, with the indexes and totals that span them."""
+
+from collections import Counter
+from collections.abc import Hashable
+from typing import TypeVar
+
+from actors.purgatory.family import Family
+from grasp.errors import Refused
+from grasp.nip34.address import RepoAddress
+from grasp.nip34.pull_request import PullRequest
+from grasp.nostr.event import Event, EventId, Pubkey
+from grasp.settings import Settings
+from grasp.store.changes import Hold, Pin
+from grasp.text import size
+
+K = TypeVar("K", bound=Hashable)
+
+
+def adjust(counter: Counter[K], key: K, by: int) -> None:
+    """Count, without keeping the keys that fall to zero."""
+    counter[key] += by
+    if not counter[key]:
+        del counter[key]
+
+
+class Ledger:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.families: dict[str, Family] = {}
+        self.identifier_of: dict[EventId, str] = {}
+        self.by_author: dict[Pubkey, Counter[str]] = {}
+        """How many known events an author has under each identifier."""
+        self.pinned: dict[EventId, Counter[str]] = {}
+        self.placeholders: Counter[RepoAddress] = Counter()
+        self.placeholder_count = 0
+        self.held: dict[EventId, Hold] = {}
+        """In order of arrival, without dormant announcements."""
+        self.held_kinds: Counter[int] = Counter()
+        self.held_bytes = 0
+        self.also_named: Counter[str] = Counter()
+        """Identifiers that held pull requests name after their first."""
+        self._holds = 0
+        self._holds_by_author: Counter[Pubkey] = Counter()
+
+    def family(self, identifier: str) -> Family:
+        if identifier not in self.families:
+            self.families[identifier] = Family(identifier)
+        return self.families[identifier]
+
+    def family_of(self, event_id: EventId) -> Family | None:
+        return self.families.get(self.identifier_of.get(event_id, ""))
+
+    def pull_request(self, event_id: EventId) -> PullRequest | None:
+        family = self.family_of(event_id)
+        return family.pull_requests.get(event_id) if family else None
+
+    def check_room(self, event: Event) -> None:
+        limits = self._settings
+        if self._holds >= limits.max_held_events:
+            full = f"{limits.max_held_events} events (max-held-events)"
+        elif self.held_bytes + len(event.to_json()) > limits.max_held_bytes:
+            full = f"{size(limits.max_held_bytes)} (max-held-bytes)"
+        elif self._holds_by_author[event.pubkey] >= limits.max_held_per_author:
+            full = f"{limits.max_held_per_author} events by one author (max-held-per-author)"
+        else:
+            return
+        raise Refused(f"rate-limited: purgatory is full; it holds at most {full}")
+
+    def learn(self, event_id: EventId, author: Pubkey, identifier: str) -> None:
+        if event_id not in self.identifier_of:
+            self.identifier_of[event_id] = identifier
+            _tally(self.by_author, author, identifier, +1)
+
+    def forget(self, event_id: EventId, author: Pubkey) -> None:
+        _tally(self.by_author, author, self.identifier_of.pop(event_id), -1)
+
+    def count_hold(self, hold: Hold, request: PullRequest | None, by: int) -> None:
+        event = hold.event
+        self._holds += by
+        self.held_bytes += by * len(event.to_json())
+        adjust(self._holds_by_author, event.pubkey, by)
+        for repo in request.repositories[1:] if request else ():
+            adjust(self.also_named, repo.identifier, by)
+        if not hold.dormant:
+            self.held_kinds[event.kind] += by
+            if by > 0:
+                self.held[event.id] = hold
+            else:
+                del self.held[event.id]
+
+    def count_pin(self, pin: Pin, by: int) -> None:
+        _tally(self.pinned, pin.id, pin.repo.identifier, by)
+        if pin.expires is not None:
+            adjust(self.placeholders, pin.repo, by)
+            self.placeholder_count += by
+
+
+def _tally(index: dict[str, Counter[str]], key: str, identifier: str, by: int) -> None:
+    if key not in index:
+        index[key] = Counter()
+    adjust(index[key], identifier, by)
+    if not index[key]:
+        del index[key]

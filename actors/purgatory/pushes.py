@@ -1,0 +1,135 @@
+"""Authorising pushes: once before the upload, and again when its refs are set."""
+
+import itertools
+from collections import Counter
+from functools import partial
+
+from actors.purgatory import admission, pins
+from actors.purgatory.context import Context
+from actors.purgatory.edit import Edit
+from actors.purgatory.family import Family
+from actors.purgatory.ledger import Ledger, adjust
+from actors.purgatory.rounds import Rounds
+from grasp.errors import PurgatorioError
+from grasp.git.quarantine import Quarantine
+from grasp.nip34.address import ZERO_OID, RepoAddress, is_oid
+from grasp.nip34.pull_request import NOSTR_REFS
+from grasp.nip34.push import PushRefused, RefUpdate, check_names, check_signed
+from grasp.nip34.state import State
+from grasp.nostr.event import EventId, is_hex32
+from messages.base import Ticket
+from messages.purgatory import Failure, Result
+from messages.reports import PushPermit
+from messages.repository import PublishPush
+from messages.requests import BeginPush, HoldPlaceholder
+
+MAX_PLACEHOLDERS_PER_REPO = 1000
+
+
+class Pushes:
+    def __init__(self, context: Context, ledger: Ledger, rounds: Rounds) -> None:
+        self.running: Counter[RepoAddress] = Counter()
+        self._context = context
+        self._ledger = ledger
+        self._rounds = rounds
+        self._uploading: dict[int, BeginPush] = {}
+        self._permits = itertools.count()
+
+    def begin(self, push: BeginPush) -> PushPermit:
+        changes = self._authorise(push)
+        known = self._ledger.pull_request
+        vouched = any(not change.event_id or known(change.event_id) for change in changes)
+        limit = "max_pack_bytes" if vouched else "max_placeholder_pack_bytes"
+        permit = PushPermit(next(self._permits), changes, limit)
+        self._uploading[permit.id] = push
+        adjust(self.running, push.repo, +1)
+        return permit
+
+    def abort(self, permit: int) -> None:
+        if push := self._uploading.pop(permit, None):
+            adjust(self.running, push.repo, -1)
+
+    def finish(self, permit: int, quarantine: Quarantine, ticket: Ticket | None) -> None:
+        push = self._uploading.pop(permit)
+        token = self._context.expect(partial(self._published, push, ticket))
+        self._context.send(PublishPush(push.repo.identifier, token, quarantine))
+
+    def hold_placeholder(self, edit: Edit, request: HoldPlaceholder) -> None:
+        if not (is_hex32(request.event_id) and is_oid(request.oid)):
+            raise PurgatorioError("a placeholder needs an event id and an object id, in hex")
+        self._check_pull_refs(request.repo, [RefUpdate(NOSTR_REFS + request.event_id, request.oid)])
+        pins.place(edit, request.repo, request.event_id, request.oid)
+
+    def _published(self, push: BeginPush, ticket: Ticket | None, result: Result) -> None:
+        def done(error: Exception | None) -> None:
+            adjust(self.running, push.repo, -1)
+            self._context.answer(ticket, error)
+
+        if isinstance(result, Failure):
+            done(PushRefused(result.reason))
+        else:
+            self._rounds.run(push.repo.identifier, partial(self._commit, push), done, optional=True)
+
+    def _commit(self, push: BeginPush, edit: Edit) -> None:
+        # Even if the push is refused now, its objects are here and its repository may be new.
+        edit.dirty |= {push.repo, *edit.family.lacking}
+        edit.survey = True
+        for change in self._authorise(push):
+            if change.event_id is None:
+                continue
+            if change.deletes:
+                edit.unpin(push.repo, change.event_id)
+            else:
+                pins.place(edit, push.repo, change.event_id, change.new)
+        signed = any(update.event_id is None for update in push.updates)
+        if signed and (listing := edit.family.listings.get(push.repo.owner)):
+            admission.keep_alive(edit, listing, self._context.settings.sync_delay)
+
+    def _authorise(self, push: BeginPush) -> tuple[RefUpdate, ...]:
+        """Return the commands that change something, or raise `PushRefused`."""
+        repo, settings = push.repo, self._context.settings
+        family = self._ledger.families.get(repo.identifier) or Family(repo.identifier)
+        if settings.read_only:
+            raise PushRefused("this server is a read-only archive")
+        hosted = settings.contributor_repos if repo.contributor else family.is_hosted(repo.owner)
+        if not hosted or self._context.policy.denies(repo):
+            raise PushRefused("this server does not host the repository; announce it first")
+        check_names(push.updates, repo.contributor)
+        refs = dict(push.refs)
+        check_signed(refs, push.updates, _states_in_force(family, repo))
+        self._check_pull_refs(repo, [update for update in push.updates if update.event_id])
+        return tuple(u for u in push.updates if refs.get(u.name, ZERO_OID) != u.new)
+
+    def _check_pull_refs(self, repo: RepoAddress, updates: list[RefUpdate]) -> None:
+        placeholders = 0
+        for update in updates:
+            event_id: EventId = update.name.removeprefix(NOSTR_REFS)
+            request = self._ledger.pull_request(event_id)
+            if request is None:
+                placeholders += not update.deletes
+            elif update.new != request.tip:
+                raise PushRefused(f"{update.name} must be the commit in its pull request's c tag")
+            elif repo.contributor and self._context.policy.contributor_repo(request) != repo:
+                raise PushRefused(
+                    f"{update.name} belongs to a pull request whose author, identifier"
+                    " or clone URL is not this repository's"
+                )
+        room = min(
+            MAX_PLACEHOLDERS_PER_REPO - self._ledger.placeholders[repo],
+            self._context.settings.max_held_events - self._ledger.placeholder_count,
+        )
+        if placeholders > max(0, room):
+            raise PushRefused(
+                f"too many refs here await their pull request ({MAX_PLACEHOLDERS_PER_REPO} per"
+                " repository, max-held-events in all); publish the event first"
+            )
+
+
+def _states_in_force(family: Family, repo: RepoAddress) -> list[State]:
+    """The held states that are newer than the current one, the newest first, and then that."""
+    if repo.contributor:
+        return []
+    held, current = family.held_states_for(repo.owner), family.current_state(repo.owner)
+    if current is None:
+        return held
+    return [*(state for state in held if state.event.outranks(current.event)), current]

@@ -1,0 +1,101 @@
+"""A subscriber's end of the notices."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Generic, Self, TypeVar
+
+from actors.base import Stopped
+from grasp.errors import PurgatorioError
+
+N = TypeVar("N")
+
+
+class FellBehind(PurgatorioError):
+    """The subscriber left too many notices unread, and was cut off."""
+
+
+class Subscription(Generic[N]):
+    """Read it with `get`, `for` or `async for`. Loops end when it is closed or the system stops."""
+
+    def __init__(self, kinds: tuple[type[N], ...], backlog: int) -> None:
+        self.closed = False
+        self._kinds = kinds
+        self._backlog = backlog
+        self._notices: SimpleQueue[N | PurgatorioError] = SimpleQueue()
+        self._waiter: tuple[asyncio.AbstractEventLoop, asyncio.Event] | None = None
+
+    def get(self, timeout: float | None = None) -> N:
+        """Wait for the next notice. Raises `TimeoutError`, `Stopped` or `FellBehind`."""
+        try:
+            notice = self._notices.get(timeout=timeout)
+        except Empty:
+            raise TimeoutError("no notice came in time") from None
+        if isinstance(notice, PurgatorioError):
+            self._notices.put(notice)  # For the next reader too.
+            raise notice
+        return notice
+
+    def drain(self) -> list[N]:
+        """The notices that have come so far."""
+        notices = []
+        with suppress(TimeoutError, Stopped):
+            while True:
+                notices.append(self.get(timeout=0))
+        return notices
+
+    def close(self) -> None:
+        self._end(Stopped("the subscription has ended"))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> N:
+        try:
+            return self.get()
+        except Stopped:
+            raise StopIteration from None
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> N:
+        while self._notices.empty():
+            arrived = asyncio.Event()
+            self._waiter = (asyncio.get_running_loop(), arrived)
+            if self._notices.empty():
+                await arrived.wait()
+            self._waiter = None
+        try:
+            return self.get()
+        except Stopped:
+            raise StopAsyncIteration from None
+
+    def _offer(self, notices: Iterable[object]) -> None:
+        """Called by the `PurgatoryActor`, which must never wait for a reader."""
+        if self._notices.qsize() > self._backlog:
+            self._end(FellBehind(f"more than {self._backlog} notices were left unread"))
+        wanted = [notice for notice in notices if isinstance(notice, self._kinds)]
+        if wanted and not self.closed:
+            for notice in wanted:
+                self._notices.put(notice)
+            self._wake()
+
+    def _end(self, reason: PurgatorioError) -> None:
+        if not self.closed:
+            self.closed = True
+            self._notices.put(reason)
+            self._wake()
+
+    def _wake(self) -> None:
+        if waiter := self._waiter:
+            loop, arrived = waiter
+            with suppress(RuntimeError):  # Its loop has closed.
+                loop.call_soon_threadsafe(arrived.set)

@@ -1,0 +1,235 @@
+"""Starts the actors, introduces them to each other, and stops them."""
+
+import asyncio
+import itertools
+import threading
+from collections.abc import Iterable
+from concurrent import futures
+from concurrent.futures import Future
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any, Self, TypeVar, get_args, overload
+
+from actors.base import Actor, Dismiss, Post, Ref, Stopped, Vitals, cause_of, log, settle
+from actors.chores import ChoreWorker
+from actors.clock import Clock
+from actors.pool import PoolActor
+from actors.purgatory.actor import Asked, PurgatoryActor, Subscribe
+from actors.repository import RepositoryActor
+from actors.store import StoreActor
+from actors.subscription import Subscription
+from actors.timer import TimerActor
+from actors.worker import FetchWorker
+from grasp.cancel import Cancel
+from grasp.errors import PurgatorioError
+from grasp.fetch.contract import Fetcher
+from grasp.fetch.fetcher import HttpFetcher
+from grasp.git.command import git_program
+from grasp.git.directory import DataDirectory
+from grasp.git.journal import replay_journal
+from grasp.settings import Settings
+from grasp.store.records import Saved, load
+from grasp.store.schema import open_for_writing
+from grasp.store.writer import Writer
+from messages.base import Request
+from messages.notices import Notice
+from messages.purgatory import Restore, Shutdown
+from messages.requests import GetQueueSize, HoldEvent, ProducerRequest, SubmitEvent
+
+R = TypeVar("R")
+N = TypeVar("N", bound=Notice)
+
+ASK_SECONDS = 60.0
+BACKLOG = 100_000
+
+_REPOSITORY_ACTORS = 4
+_TELLS_PER_WAIT = 256
+_DRAIN_SECONDS = 1.0
+_WORKER_SECONDS = 0.3
+_WRITER_SECONDS = 2.0
+
+
+class System:
+    """A running actor system. Every method may be called from any thread."""
+
+    def __init__(self, settings: Settings, fetcher: Fetcher | None, hunting: bool = True) -> None:
+        """Without `hunting` it only answers: nothing is fetched, expired or repacked."""
+        self.settings = settings = replace(settings, data=DataDirectory(settings.data).root)
+        self.stopped: Future[None] = Future()
+        """Completes once the system has stopped; with `Stopped` if an actor died."""
+        self.stopped.set_running_or_notify_cancel()
+        self._stoppers = itertools.count()
+        self._tells = itertools.count(1)
+        self._stopping = Cancel()
+        self._resources = ExitStack()
+        data = DataDirectory(settings.data)
+        writer, saved = self._open(data)
+
+        self._workers = tuple(
+            _start(FetchWorker, fetcher or HttpFetcher(settings))
+            for _ in range(settings.fetch_workers)
+        )
+        self._post = post = Post(
+            settings,
+            Clock.resuming_at(saved.uptime),
+            purgatory=_start(PurgatoryActor, settings, hunting),
+            store=_start(StoreActor, writer, data),
+            pool=_start(PoolActor, self._workers),
+            timer=_start(TimerActor),
+            repositories=tuple(_start(RepositoryActor, data) for _ in range(_REPOSITORY_ACTORS)),
+            copier=_start(ChoreWorker, data, self._stopping),
+            packer=_start(ChoreWorker, data, self._stopping),
+            died=self._died,
+        )
+        self._owners: list[Ref[Any]] = [
+            post.purgatory,
+            post.pool,
+            post.timer,
+            *post.repositories,
+            post.store,
+        ]
+        self._labourers = (*self._workers, post.copier, post.packer)
+        for actor in (*self._labourers, *self._owners):
+            actor.deliver(post)
+        try:
+            self._send(Restore(saved)).result()
+        except BaseException:
+            self.stop()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        self.stop()
+        if failure is None:
+            self.stopped.result()
+
+    def tell(self, request: Request[Any]) -> None:
+        """Send without waiting for the answer. A caller that runs far ahead is made to wait."""
+        _require_public(request)
+        if next(self._tells) % _TELLS_PER_WAIT:
+            if not self._post.purgatory.actor.is_alive():
+                raise Stopped("the system has stopped")
+            self._post.purgatory.deliver(request)
+        elif isinstance(request, SubmitEvent | HoldEvent):
+            futures.wait([self._send(request)], ASK_SECONDS)
+        else:
+            self._post.purgatory.deliver(request)
+            futures.wait([self._send(GetQueueSize())], ASK_SECONDS)
+
+    def ask(self, request: Request[R], timeout: float | None = ASK_SECONDS) -> R:
+        """Send, and wait for the answer. Raises `TimeoutError`, `Stopped`, or what went wrong."""
+        return self.ask_later(request).result(timeout)
+
+    async def ask_async(self, request: Request[R], timeout: float | None = ASK_SECONDS) -> R:
+        """`ask` without blocking the event loop."""
+        async with asyncio.timeout(timeout):
+            return await asyncio.wrap_future(self.ask_later(request))
+
+    def ask_later(self, request: Request[R]) -> "Future[R]":
+        """Send, and return the answer as a future. The caller bounds how many are open."""
+        _require_public(request)
+        return self._send(request)
+
+    @overload
+    def subscribe(self, *, backlog: int = ...) -> Subscription[Notice]: ...
+
+    @overload
+    def subscribe(
+        self, kind: type[N], /, *kinds: type[N], backlog: int = ...
+    ) -> Subscription[N]: ...
+
+    def subscribe(self, *kinds: type[Any], backlog: int = BACKLOG) -> Subscription[Any]:
+        """Receive notices of these classes, or of all, from now on."""
+        subscription = Subscription(kinds or get_args(Notice), backlog)
+        self._post.purgatory.deliver(Subscribe(subscription))
+        if not self._post.purgatory.actor.is_alive():
+            subscription.close()
+        return subscription
+
+    def vitals(self, timeout: float = 5.0) -> list[Vitals]:
+        """Hear from every actor but the workers, who may be busy. Raises `TimeoutError`."""
+        found: list[Vitals] = []
+        actors: Iterable[Ref[Any]] = self._owners
+        while probes := [(actor, actor.probe()) for actor in actors]:
+            futures.wait([probe for _, probe in probes], timeout)
+            for actor, probe in probes:
+                # Only a throttle may have stopped: it can retire at any moment.
+                if not probe.done() or (probe.exception() and actor in self._owners):
+                    raise TimeoutError(f"the {actor.actor.actor_class.__name__} does not answer")
+            answers = [probe.result() for _, probe in probes if not probe.exception()]
+            found += answers
+            actors = [child for answer in answers for child in answer.children]
+        return found
+
+    def stop(self) -> None:
+        """Cancel fetches, finish writes and stop every actor. Safe to call twice."""
+        self._stop(None)
+        futures.wait([self.stopped], _DRAIN_SECONDS + _WORKER_SECONDS + _WRITER_SECONDS)
+
+    def _open(self, data: DataDirectory) -> tuple[Writer, Saved]:
+        git_program()
+        try:
+            with ExitStack() as opened:
+                opened.enter_context(data.locked())
+                database = open_for_writing(data.database)
+                with ExitStack() as on_failure:
+                    on_failure.callback(database.close)
+                    data.reset_scratch()
+                    replay_journal(data)
+                    saved = load(database)
+                    on_failure.pop_all()
+                self._resources = opened.pop_all()
+        except PurgatorioError:
+            raise
+        except Exception as error:
+            reason = cause_of(error)
+            raise PurgatorioError(f"cannot use the data directory {data.root}: {reason}") from None
+        # A push may have made a contributor repository just before a kill.
+        strays = set(data.contributor_repos()) - {pin.repo for pin in saved.pins}
+        saved = replace(saved, dirty=(*saved.dirty, *strays))
+        return Writer(database, self.settings.domain), saved
+
+    def _send(self, request: Request[R]) -> "Future[R]":
+        reply: Future[R] = Future()
+        self._post.purgatory.put(Asked(request, reply), reply)
+        return reply
+
+    def _died(self, reason: str) -> None:
+        log.critical("%s; stopping", reason)
+        threading.Thread(target=self._stop, args=(Stopped(reason),), daemon=True).start()
+
+    def _stop(self, failure: Stopped | None) -> None:
+        if next(self._stoppers) > 0:
+            return
+        try:
+            self._stopping.cancel()
+            futures.wait([self._send(Shutdown())], _DRAIN_SECONDS)
+            _dismiss([self._post.purgatory], _WORKER_SECONDS)
+            _dismiss(self._labourers, _WORKER_SECONDS)
+            _dismiss(self._owners[1:], _WRITER_SECONDS)
+        finally:
+            self._resources.close()
+            settle(self.stopped, failure)
+
+
+def start(settings: Settings | None = None, *, fetcher: Fetcher | None = None) -> System:
+    """Start the engine on `settings.data`. Use the result in a `with` block, or call `stop`."""
+    return System(settings or Settings(), fetcher)
+
+
+def _start(actor: type[Actor[Any]], *arguments: object) -> Ref[Any]:
+    return Ref(actor.start(*arguments))
+
+
+def _dismiss(actors: Iterable[Ref[Any]], timeout: float) -> None:
+    dismissals = [(actor, Dismiss(Future())) for actor in actors if actor.actor.is_alive()]
+    for actor, dismissal in dismissals:
+        actor.deliver(dismissal)
+    futures.wait([dismissal.gone for _, dismissal in dismissals], timeout)
+
+
+def _require_public(request: object) -> None:
+    if not isinstance(request, ProducerRequest):
+        raise TypeError(f"expected a message such as SubmitEvent(event), not {request!r}")

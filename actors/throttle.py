@@ -1,0 +1,183 @@
+"""One domain's limits: slots, window, pause and round-robin queue."""
+
+import itertools
+from collections import OrderedDict
+from typing import assert_never
+
+from actors.base import Actor, Post
+from actors.clock import Deadlines, later
+from actors.pool import Routed
+from grasp.settings import Settings
+from messages.base import Wake
+from messages.job import FetchJob
+from messages.pool import Granted, PoolMessage, WorkerFreed
+from messages.purgatory import DomainReported, Retired, Throttled, TurnOffered
+from messages.reports import DomainState
+from messages.throttle import (
+    CapacityFreed,
+    Enqueue,
+    HostContacted,
+    Recalled,
+    ReportDomain,
+    Retire,
+    SkipTurn,
+    TakeTurn,
+    ThrottleMemory,
+    ThrottleMessage,
+    TryFetch,
+    Withdraw,
+)
+from messages.timer import SetAlarm
+
+WINDOW_SECONDS = 60.0
+
+FromThrottle = PoolMessage | Throttled | TurnOffered | DomainReported | Retired
+
+
+class Throttle:
+    """Handed a message and the time, returns what to send."""
+
+    def __init__(self, domain: str, settings: Settings, memory: ThrottleMemory) -> None:
+        self._domain = domain
+        self._max_concurrent, self._max_per_minute = settings.limits_for(domain)
+        self._paused_until = memory.paused_until
+        self._in_flight: set[int] = set()
+        # A granted fetch counts against the window, but ages only once it has really started.
+        self._unstarted: set[int] = set()
+        self._starts = OrderedDict(zip(itertools.count(-1, -1), memory.starts, strict=False))
+        self._places: dict[str, int] = {}
+        self._ready: Deadlines[str] = Deadlines()
+        self._offered: set[str] = set()
+        self._next_place = itertools.count()
+        for identifier in memory.queue:
+            self._enqueue(identifier)
+
+    def handle(self, message: ThrottleMessage, now: float) -> list[FromThrottle]:
+        self._slide(now)
+        out: list[FromThrottle] = []
+        match message:
+            case TryFetch(_, job):
+                out += self._offer_turns(now)  # Those who waited go first.
+                out.append(self._try(job, now))
+            case Enqueue(_, identifier):
+                self._enqueue(identifier)
+            case TakeTurn(_, job):
+                self._leave(job.identifier)
+                out.append(self._try(job, now))
+            case SkipTurn(_, identifier):
+                self._offered.discard(identifier)
+            case Withdraw(_, identifier):
+                self._leave(identifier)
+            case HostContacted(_, job_id):
+                self._unstarted.discard(job_id)
+                self._starts[job_id] = now
+                self._starts.move_to_end(job_id)
+            case CapacityFreed(_, job_id, pause):
+                self._free(job_id)
+                self._paused_until = max(self._paused_until, later(now, pause))
+                out.append(WorkerFreed(self._domain, job_id, paused=pause > 0))
+            case Recalled(_, job_id):
+                self._free(job_id)
+                out.append(Throttled(self._domain, job_id))
+            case ReportDomain(_, ticket):
+                out.append(DomainReported(ticket, self.report(now)))
+            case Retire():
+                return [Retired(self._domain, self._memory(now))]
+            case Wake():
+                pass
+            case _:
+                assert_never(message)
+        return out + self._offer_turns(now)
+
+    def next_due(self, now: float) -> float | None:
+        """When waiting work gains capacity by time alone."""
+        if self._ready.next() is None:
+            return None
+        if self._paused_until > now:
+            return self._paused_until
+        if self._window_used() >= self._max_per_minute and self._starts:
+            return later(next(iter(self._starts.values())), WINDOW_SECONDS)
+        return None if self._is_full() else now
+
+    def report(self, now: float) -> DomainState:
+        self._slide(now)
+        return DomainState(
+            self._domain,
+            len(self._in_flight),
+            self._max_concurrent,
+            len(self._starts) + len(self._unstarted),
+            self._max_per_minute,
+            queued=len(self._places),
+            paused_for=max(0.0, later(self._paused_until, -now)),
+        )
+
+    def _try(self, job: FetchJob, now: float) -> FromThrottle:
+        if not self._has_capacity(now):
+            return Throttled(self._domain, job.id)
+        self._in_flight.add(job.id)
+        self._unstarted.add(job.id)
+        return Granted(job)
+
+    def _offer_turns(self, now: float) -> list[FromThrottle]:
+        offers: list[FromThrottle] = []
+        while self._has_capacity(now) and (place := self._ready.next()) is not None:
+            identifier = next(self._ready.take_due(place))
+            self._offered.add(identifier)
+            offers.append(TurnOffered(self._domain, identifier))
+        return offers
+
+    def _has_capacity(self, now: float) -> bool:
+        return self._paused_until <= now and not self._is_full()
+
+    def _is_full(self) -> bool:
+        return (
+            len(self._in_flight) + len(self._offered) >= self._max_concurrent
+            or self._window_used() >= self._max_per_minute
+        )
+
+    def _window_used(self) -> int:
+        return len(self._starts) + len(self._unstarted) + len(self._offered)
+
+    def _slide(self, now: float) -> None:
+        while self._starts and later(next(iter(self._starts.values())), WINDOW_SECONDS) <= now:
+            self._starts.popitem(last=False)
+
+    def _enqueue(self, identifier: str) -> None:
+        place = self._places.setdefault(identifier, next(self._next_place))
+        if identifier not in self._offered:
+            self._ready.set(identifier, place)
+
+    def _leave(self, identifier: str) -> None:
+        self._places.pop(identifier, None)
+        self._ready.cancel(identifier)
+        self._offered.discard(identifier)
+
+    def _free(self, job_id: int) -> None:
+        self._in_flight.discard(job_id)
+        self._unstarted.discard(job_id)
+
+    def _memory(self, now: float) -> ThrottleMemory:
+        starts = (*self._starts.values(), *(now for _ in self._unstarted))
+        return ThrottleMemory(starts, self._paused_until, tuple(self._places))
+
+
+class ThrottleActor(Actor[ThrottleMessage]):
+    """Owns one `Throttle`. Does no I/O and waits for nobody."""
+
+    def __init__(self, post: Post, domain: str, memory: ThrottleMemory) -> None:
+        super().__init__()
+        self.post = post
+        self._throttle = Throttle(domain, post.settings, memory)
+
+    def handle(self, message: ThrottleMessage) -> None:
+        now = self.post.clock.now()
+        for outgoing in self._throttle.handle(message, now):
+            if isinstance(outgoing, PoolMessage):
+                self.post.pool.deliver(Routed(outgoing, self.ref))
+            else:
+                self.post.purgatory.tell(outgoing)
+        if isinstance(message, Retire):
+            self.post.timer.tell(SetAlarm(self.ref, None))
+            self.dismiss()
+        else:
+            self.wake_at(self._throttle.next_due(now), now)

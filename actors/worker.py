@@ -1,0 +1,134 @@
+"""Runs one fetch at a time into quarantine. Never writes to a repository."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
+
+from actors.base import Actor, Post, Ref, cause_of
+from actors.pool import Routed
+from grasp.cancel import Cancel
+from grasp.fetch.contract import Fetcher, FetchOutcome, FetchResult
+from grasp.fetch.fetcher import HttpFetcher
+from grasp.git.directory import DataDirectory
+from grasp.git.quarantine import BadPack, NoRoom, Quarantine
+from grasp.nip34.address import Oid
+from grasp.text import printable
+from messages.job import FetchJob
+from messages.purgatory import FetchFinished, FetchProgressed
+from messages.repository import PublishFetch
+from messages.throttle import CapacityFreed, HostContacted, ThrottleMessage
+from messages.worker import WorkerMessage
+
+DEFAULT_PAUSE = 60.0
+LONGEST_PAUSE = 3600.0
+
+_MAX_HAVES = 256
+_ANCESTORS = 16
+
+
+class FetchWorker(Actor[Routed[WorkerMessage]]):
+    def __init__(self, fetcher: Fetcher) -> None:
+        super().__init__()
+        self._fetcher = fetcher
+
+    def handle(self, message: Routed[WorkerMessage]) -> None:
+        job, throttle = message.message.job, message.throttle
+        transfer: _Transfer | None = None
+        try:
+            job.cancel.check()
+            transfer = _Transfer(self.post, job, throttle)
+            outcome = transfer.run(self._fetcher)
+        except BaseException as error:  # A caller's fetcher may raise anything.
+            outcome = FetchOutcome(FetchResult.CANCELLED) if job.cancel.cancelled else failed(error)
+        throttle.tell(CapacityFreed(job.domain, job.id, outcome.retry_after or 0.0))
+
+        received = transfer.received if transfer else 0
+        if transfer and transfer.worth_keeping:
+            publish = PublishFetch(job.identifier, job.id, outcome, received, transfer.quarantine)
+            self.post.repository(job.identifier).tell(publish)
+            return
+        if transfer:
+            transfer.quarantine.discard()
+        self.post.purgatory.tell(FetchFinished(job.id, outcome, received))
+
+    def close(self) -> None:
+        if isinstance(self._fetcher, HttpFetcher):
+            self._fetcher.close()
+
+
+def failed(error: BaseException) -> FetchOutcome:
+    results = {NoRoom: FetchResult.NO_ROOM, BadPack: FetchResult.BAD_DATA}
+    kind = next((r for cls, r in results.items() if isinstance(error, cls)), FetchResult.FAILED)
+    return FetchOutcome(kind, cause_of(error))
+
+
+class _Transfer:
+    """The fetcher's view of one job."""
+
+    def __init__(self, post: Post, job: FetchJob, throttle: Ref[ThrottleMessage]) -> None:
+        self.quarantine = Quarantine.open(post.settings, job.request.repo)
+        self.received = 0
+        self.worth_keeping = False
+        self._post = post
+        self._job = job
+        self._throttle = throttle
+        self._answered = False
+        self._report_at = 0.0
+
+    def run(self, fetcher: Fetcher) -> FetchOutcome:
+        job = self._job
+        self._throttle.tell(HostContacted(job.domain, job.id))
+        self._post.purgatory.tell(FetchProgressed(job.id, 0))
+        outcome = fetcher.fetch(job.request, self)
+        result, pause = outcome.result, None
+        if result is FetchResult.FETCHED:
+            count = len(self.present(job.request.wants))
+            if count < len(job.request.wants):
+                result = FetchResult.PARTIAL if count else FetchResult.MISSING
+        elif result is FetchResult.RATE_LIMITED:
+            asked = DEFAULT_PAUSE if outcome.retry_after is None else outcome.retry_after
+            pause = max(1.0, min(LONGEST_PAUSE, asked))
+        elif job.cancel.cancelled:
+            return FetchOutcome(FetchResult.CANCELLED)
+        return replace(outcome, result=result, detail=printable(outcome.detail), retry_after=pause)
+
+    @property
+    def cancel(self) -> Cancel:
+        return self._job.cancel
+
+    def haves(self) -> list[Oid]:
+        repository = DataDirectory(self._post.settings.data).repository(self._job.request.repo)
+        if not repository.packs():
+            return []
+        refs = repository.refs()
+        # Sorted, branches come first. Ancestors help with a host that has never seen our tips.
+        tips = list(dict.fromkeys([*self._job.haves, *(refs[name] for name in sorted(refs))]))
+        here = repository.present(tips[:_MAX_HAVES])
+        tips = [tip for tip in tips if tip in here]
+        older = islice(repository.recent_history(tips, _ANCESTORS), _MAX_HAVES)
+        return list(dict.fromkeys([*tips, *older]))
+
+    def present(self, oids: Iterable[Oid]) -> frozenset[Oid]:
+        return self.quarantine.present(oids)
+
+    def progress(self, received: int) -> None:
+        self.received += received
+        if not self._answered:
+            self._answered = True
+            self._throttle.tell(HostContacted(self._job.domain, self._job.id))
+        now = self._post.clock.now()
+        if now >= self._report_at:
+            self._report_at = now + 1
+            self._post.purgatory.tell(FetchProgressed(self._job.id, self.received))
+
+    def receive_pack(self, pack: Iterable[bytes]) -> None:
+        self.quarantine.receive(self._then_checking(pack), self.cancel)
+        # A maintainer's history will be wanted soon; a stranger's only if it was asked for.
+        self.worth_keeping = not self.quarantine.is_empty() and (
+            self._job.trusted or bool(self.present(self._job.request.wants))
+        )
+
+    def _then_checking(self, pack: Iterable[bytes]) -> Iterator[bytes]:
+        yield from pack
+        self._report_at = 0.0
+        self._post.purgatory.tell(FetchProgressed(self._job.id, self.received, checking=True))

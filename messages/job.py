@@ -1,0 +1,24 @@
+"""One fetch, as it travels from purgatory through a throttle and the pool to a worker."""
+
+from dataclasses import dataclass
+
+from grasp.cancel import Cancel
+from grasp.fetch.contract import FetchRequest
+from grasp.nip34.address import Oid
+
+
+@dataclass(frozen=True, slots=True)
+class FetchJob:
+    id: int
+    """Never used twice, so that a late result cannot be taken for a new one."""
+    domain: str
+    request: FetchRequest
+    haves: tuple[Oid, ...]
+    """Objects that may be here although no ref points at them yet."""
+    trusted: bool
+    """A maintainer's own URL, asked for a state."""
+    cancel: Cancel
+
+    @property
+    def identifier(self) -> str:
+        return self.request.repo.identifier

@@ -1,0 +1,146 @@
+"""The answers to requests. Durations are seconds, counted from the moment of answering."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from grasp.nip34.address import Oid, RepoAddress
+from grasp.nip34.announcement import Announcement, Hosting
+from grasp.nip34.policy import Origin
+from grasp.nip34.push import RefUpdate
+from grasp.nip34.state import State
+from grasp.nostr.event import EventId, Pubkey
+from grasp.store.changes import Attempt
+
+
+class Standing(StrEnum):
+    SERVED = "served"
+    HELD = "held"
+    SUPERSEDED = "superseded"
+    PARKED = "parked"
+    """Refused for now, and judged again when what it depends on arrives."""
+    REFUSED = "refused"
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    """What became of an event. A served or held one is on disk."""
+
+    id: EventId
+    standing: Standing
+    message: str = ""
+    """As in a relay's OK frame."""
+
+    @property
+    def accepted(self) -> bool:
+        return self.standing not in (Standing.PARKED, Standing.REFUSED)
+
+
+@dataclass(frozen=True, slots=True)
+class QueueEntry:
+    identifier: str
+    due_in: float | None
+    """None while a hunt runs and no further one has been asked for."""
+    attempts: int
+    hunting: bool
+
+
+@dataclass(frozen=True, slots=True)
+class HeldCount:
+    announcements: int
+    states: int
+    pull_requests: int
+    placeholders: int
+    parked: int
+    bytes: int
+    oldest_age: float
+
+    @property
+    def events(self) -> int:
+        return self.announcements + self.states + self.pull_requests
+
+
+class Activity(StrEnum):
+    """What is being done about a source right now."""
+
+    FETCHING = "fetching"
+    QUEUED = "queued"
+    BACKED_OFF = "backed_off"
+    IDLE = "idle"
+
+
+@dataclass(frozen=True, slots=True)
+class SourceReport:
+    url: str
+    domain: str
+    activity: Activity
+    last: Attempt | None
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    """Why one event is still held."""
+
+    id: EventId
+    kind: int
+    author: Pubkey
+    identifier: str
+    repositories: tuple[RepoAddress, ...]
+    """The hosted repositories that it concerns."""
+    origin: Origin
+    age: float
+    missing: tuple[Oid, ...]
+    """For an announcement, what its maintainers' held states miss."""
+    sources: tuple[SourceReport, ...]
+    hunting: bool
+    next_try_in: float | None
+    expires_in: float
+
+
+@dataclass(frozen=True, slots=True)
+class DomainState:
+    domain: str
+    in_flight: int
+    max_concurrent: int
+    window_used: int
+    max_per_minute: int
+    queued: int
+    paused_for: float
+    down: tuple[str, ...] = ()
+    """Its HOST:PORT endpoints whose last connection failed."""
+
+
+class RepoStatus(StrEnum):
+    SERVED = "served"
+    HELD = "held"
+    DORMANT = "dormant"
+    """Expired without a state: it has no repository, but a state would bring it back."""
+
+
+@dataclass(frozen=True, slots=True)
+class RepositoryInfo:
+    """A known announcement. It has a repository here if it has `hosting` and is not dormant."""
+
+    announcement: Announcement
+    status: RepoStatus
+    hosting: Hosting | None
+    maintainers: frozenset[Pubkey]
+    state: State | None
+
+    @property
+    def address(self) -> RepoAddress:
+        return self.announcement.address
+
+    @property
+    def hosted(self) -> bool:
+        return self.hosting is not None and self.status is not RepoStatus.DORMANT
+
+
+@dataclass(frozen=True, slots=True)
+class PushPermit:
+    """Leave to upload. End it with `FinishPush` or `AbortPush`."""
+
+    id: int
+    changes: tuple[RefUpdate, ...]
+    """The commands that are not satisfied already. With none, the pack must be thrown away."""
+    limit_setting: str
+    """For `Quarantine.open`."""

@@ -1,0 +1,211 @@
+"""What producers send to the `PurgatoryActor`. Any of them can be told or asked."""
+
+from dataclasses import dataclass
+
+from grasp.git.align import Plan
+from grasp.git.quarantine import Quarantine
+from grasp.nip34.address import Oid, RepoAddress
+from grasp.nip34.policy import Origin
+from grasp.nip34.push import RefUpdate
+from grasp.nip34.state import Refs
+from grasp.nostr.event import Event, EventId
+from messages.base import Request
+from messages.reports import (
+    DomainState,
+    Explanation,
+    HeldCount,
+    PushPermit,
+    QueueEntry,
+    Receipt,
+    RepositoryInfo,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class SubmitEvent(Request[Receipt]):
+    """Put an event through the admission policy. Answered once the outcome is on disk."""
+
+    event: Event
+    origin: Origin = Origin.CLIENT
+    authenticated: bool = False
+    """Whether the sender has proved to be the author, which protected events need."""
+
+
+@dataclass(frozen=True, slots=True)
+class HoldEvent(Request[Receipt]):
+    """Hold a genuine git event that the caller has admitted itself."""
+
+    event: Event
+    delay: float | None = None
+    """Seconds until its hunt; by default the sync delay."""
+
+
+@dataclass(frozen=True, slots=True)
+class HoldPlaceholder(Request[None]):
+    """Note git data that came before its pull request."""
+
+    repo: RepoAddress
+    event_id: EventId
+    oid: Oid
+
+
+@dataclass(frozen=True, slots=True)
+class EnqueueSync(Request[None]):
+    """Hunt after `delay` seconds, by default the sync delay, or sooner if already due sooner."""
+
+    identifier: str
+    delay: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class RemoveFromQueue(Request[bool]):
+    """Stop hunting; the events stay held. Answers whether there was an entry."""
+
+    identifier: str
+
+
+@dataclass(frozen=True, slots=True)
+class HasPendingEvents(Request[bool]):
+    """Whether a held state or pull request names this identifier."""
+
+    identifier: str
+
+
+@dataclass(frozen=True, slots=True)
+class GetQueueSize(Request[int]):
+    """How many identifiers the sync queue holds."""
+
+
+@dataclass(frozen=True, slots=True)
+class GetQueue(Request[tuple[QueueEntry, ...]]):
+    """The sync queue's entries, the next due first."""
+
+    limit: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class CountHeld(Request[HeldCount]):
+    """How much is in purgatory."""
+
+
+@dataclass(frozen=True, slots=True)
+class ClearAll(Request[None]):
+    """Drop every held or parked event, placeholder and queue entry. Served events stay."""
+
+
+@dataclass(frozen=True, slots=True)
+class Explain(Request[tuple[Explanation, ...]]):
+    """Explain the held events with this id or identifier, or all of them; the oldest first."""
+
+    target: str | None = None
+    limit: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ListDomains(Request[tuple[str, ...]]):
+    """The domains that have been fetched from lately, or wait to be."""
+
+
+@dataclass(frozen=True, slots=True)
+class GetDomain(Request[DomainState]):
+    """The state of one domain's throttle."""
+
+    domain: str
+
+
+@dataclass(frozen=True, slots=True)
+class GetRepositories(Request[tuple[RepositoryInfo, ...]]):
+    """The known announcements with this identifier, or all of them."""
+
+    identifier: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class AwaitIdle(Request[None]):
+    """Answered when every source of what is held has had its turn.
+
+    It waits out delays, throttles and pauses of up to two minutes, but not back-off.
+    """
+
+
+@dataclass(frozen=True, slots=True)
+class ServeStateless(Request[None]):
+    """Serve the mirrored announcements that have no state to wait for."""
+
+
+@dataclass(frozen=True, slots=True)
+class HuntNow(Request[None]):
+    """Hunt at once, even on hosts that are backed off. Throttles and pauses still hold."""
+
+    identifier: str
+
+
+@dataclass(frozen=True, slots=True)
+class GetPlans(Request[tuple[Plan, ...]]):
+    """What the repositories with this identifier should show, once work under way is done."""
+
+    identifier: str
+
+
+@dataclass(frozen=True, slots=True)
+class Realign(Request[None]):
+    """Set the refs of this identifier's repositories afresh, and hunt for what they lack."""
+
+    identifier: str
+
+
+@dataclass(frozen=True, slots=True)
+class RunUpkeep(Request[None]):
+    """Do the daily upkeep now. Answered when every repository has been looked at."""
+
+
+@dataclass(frozen=True, slots=True)
+class BeginPush(Request[PushPermit]):
+    """Ask before reading the pack. Raises `PushRefused`."""
+
+    repo: RepoAddress
+    updates: tuple[RefUpdate, ...]
+    refs: Refs
+    """The repository's refs as they are on disk."""
+
+
+@dataclass(frozen=True, slots=True)
+class FinishPush(Request[None]):
+    """Hand over the quarantine. Answered once refs are set and events released."""
+
+    permit: int
+    quarantine: Quarantine
+
+
+@dataclass(frozen=True, slots=True)
+class AbortPush(Request[None]):
+    """Give a permit back. Harmless after `FinishPush`."""
+
+    permit: int
+
+
+ProducerRequest = (
+    SubmitEvent
+    | HoldEvent
+    | HoldPlaceholder
+    | EnqueueSync
+    | RemoveFromQueue
+    | HasPendingEvents
+    | GetQueueSize
+    | GetQueue
+    | CountHeld
+    | ClearAll
+    | Explain
+    | ListDomains
+    | GetDomain
+    | GetRepositories
+    | AwaitIdle
+    | ServeStateless
+    | HuntNow
+    | GetPlans
+    | Realign
+    | RunUpkeep
+    | BeginPush
+    | FinishPush
+    | AbortPush
+)

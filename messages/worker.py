@@ -1,0 +1,14 @@
+"""To a `FetchWorker`."""
+
+from dataclasses import dataclass
+
+from messages.job import FetchJob
+
+
+@dataclass(frozen=True, slots=True)
+class Fetch:
+    worker: int
+    job: FetchJob
+
+
+WorkerMessage = Fetch
