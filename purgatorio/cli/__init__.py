@@ -1,0 +1,40 @@
+"""The `purgatorio` command. Each subcommand imports its machinery only when it runs."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from grasp.errors import PurgatorioError
+from grasp.text import printable
+from purgatorio.cli.demo import demo
+from purgatorio.cli.mirror import mirror
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+for command in (mirror, demo):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"purgatorio {version('purgatorio')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _purgatorio(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Git hosting over Nostr: holds signed events until their commits arrive."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="purgatorio")
+    except PurgatorioError as error:
+        for line in str(error).splitlines():
+            print(f"purgatorio: {printable(line, 2000)}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,18 @@
+import tempfile
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def demo(
+    data: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Where to mirror; by default a new directory."),
+    ] = None,
+) -> None:
+    """Watch the engine mirror from three awkward hosts. Needs no network."""
+    from purgatorio.demo.story import run_demo
+
+    run_demo(data or Path(tempfile.mkdtemp(prefix="purgatorio-demo-")), partial(print, flush=True))

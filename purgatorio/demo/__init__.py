@@ -1,0 +1,1 @@
+"""`purgatorio demo`: the real engine against real git hosts on loopback."""

@@ -1,0 +1,1 @@
+"""`purgatorio mirror`: events in, verified bare repositories out."""

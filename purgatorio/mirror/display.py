@@ -1,0 +1,139 @@
+"""What `mirror` shows a person: progress while it runs, and tables when it ends."""
+
+import shlex
+from collections import Counter
+from typing import Self
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.table import Table
+from rich.text import Text
+
+from actors.system import System
+from grasp.git.directory import DataDirectory
+from grasp.nostr import kinds
+from grasp.text import count_of, printable, size
+from messages.notices import FetchBegan, FetchEnded, Released
+from messages.reports import RepositoryInfo, RepoStatus
+from messages.requests import CountHeld, GetDomain, ListDomains
+from purgatorio.mirror.outcome import Outcome, Waiting, last_answer
+
+_FETCHES_SHOWN = 8
+_DOMAINS_ASKED = 50
+_OIDS_SHOWN = 5
+
+
+class Progress:
+    """Live on a terminal, silent elsewhere."""
+
+    def __init__(self, system: System) -> None:
+        self._system = system
+        self._console = Console(stderr=True)
+        self._live = Live(console=self._console, transient=True, auto_refresh=False)
+        self._spinner = Spinner("dots")
+        self._fetching: dict[tuple[str, str], None] = {}
+        self._released = self._received = 0
+
+    def __enter__(self) -> Self:
+        self._notices = self._system.subscribe(FetchBegan, FetchEnded, Released, backlog=1 << 30)
+        if self._console.is_terminal:
+            self._live.start()
+        else:
+            self._notices.close()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._notices.close()
+        self._live.stop()
+
+    def refresh(self) -> None:
+        if not self._console.is_terminal:
+            return
+        for notice in self._notices.drain():
+            if isinstance(notice, FetchBegan):
+                self._fetching[notice.identifier, notice.url] = None
+            elif isinstance(notice, FetchEnded):
+                self._fetching.pop((notice.identifier, notice.url), None)
+                self._received += notice.received
+            else:
+                self._released += 1
+        held = self._system.ask(CountHeld())
+        totals = f"{self._released} released, {held.events} held, {size(self._received)} fetched"
+        self._spinner.update(text=Text(totals))
+        lines = [f"fetching {name} from {url}" for name, url in self._fetching] or self._waits()
+        shown = (
+            Text(f"  {printable(line)}", "dim", no_wrap=True) for line in lines[:_FETCHES_SHOWN]
+        )
+        self._live.update(Group(self._spinner, *shown), refresh=True)
+
+    def _waits(self) -> list[str]:
+        ask = self._system.ask
+        domains = (ask(GetDomain(name)) for name in ask(ListDomains())[:_DOMAINS_ASKED])
+        return [
+            f"{domain.queued} waiting for {domain.domain}: "
+            + (
+                f"it asked for a pause, {domain.paused_for:.0f} s to go"
+                if domain.paused_for
+                else f"{domain.window_used} of {domain.max_per_minute} fetches this minute are used"
+            )
+            for domain in domains
+            if domain.queued
+        ]
+
+
+def print_outcome(outcome: Outcome, data: DataDirectory) -> None:
+    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+    if outcome.repositories:
+        console.print(_repositories(outcome.repositories), soft_wrap=False)
+    behind = Counter(waiting.behind.id for waiting in outcome.held if not waiting.is_own)
+    for waiting in outcome.held:
+        if waiting.is_own:
+            console.print(_explain(waiting, behind[waiting.event.id]))
+    for entry in outcome.rejected:
+        where = entry.source if entry.line is None else f"{entry.source}, line {entry.line}"
+        console.print(
+            Text.assemble(("Rejected ", "red"), printable(f"{where}: {entry.problem}", 600))
+        )
+    console.print(
+        f"{len(outcome.released)} released, {len(outcome.held)} held,"
+        f" {len(outcome.rejected)} rejected, {len(outcome.ignored)} ignored"
+        + (f", {outcome.unsubmitted} not reached" if outcome.unsubmitted else ""),
+        style="bold",
+    )
+    if cloneable := [info.address for info in outcome.repositories if info.state]:
+        path = printable(str(data.repository(cloneable[0]).path), 2000)
+        console.print(f"Try: git clone {shlex.quote(path)}")
+
+
+def _repositories(repositories: list[RepositoryInfo]) -> Table:
+    table = Table("Repository", "Owner", "Result", box=None, pad_edge=False)
+    table.columns[0].overflow = "fold"
+    for info in sorted(repositories, key=lambda info: info.address.identifier):
+        if info.status is not RepoStatus.SERVED:
+            result = Text("held", "yellow")
+        elif info.state is None:
+            result = Text("released, empty: no state was signed", "green")
+        else:
+            result = Text(f"released, {count_of(len(info.state.refs), 'ref')}", "green")
+        table.add_row(
+            Text(printable(info.address.identifier)), f"{info.address.npub[:16]}…", result
+        )
+    return table
+
+
+def _explain(waiting: Waiting, dependants: int) -> Text:
+    held = waiting.behind
+    lines = [f"{kinds.noun(held.kind)} {held.id[:12]} of {printable(held.identifier)}"]
+    if held.kind == kinds.ANNOUNCEMENT:
+        lines[0] += ": waits for its state"
+    else:
+        lines += [f"  missing {printable(oid, 64)}" for oid in held.missing[:_OIDS_SHOWN]]
+        if more := held.missing[_OIDS_SHOWN:]:
+            lines.append(f"  and {len(more)} more")
+        lines += [f"  {printable(source.url)} {last_answer(source)}" for source in held.sources]
+        if not held.sources:
+            lines.append("  no source: it needs a 40-digit object id and a plain http(s) clone URL")
+    if dependants:
+        lines.append(f"  held with it: {count_of(dependants, 'related event')}")
+    return Text.assemble(("Held ", "yellow"), "\n".join(lines))

@@ -1,0 +1,108 @@
+"""Reads events from files, however they were saved."""
+
+import codecs
+import json
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from grasp.errors import PurgatorioError, Refused
+from grasp.nostr.event import Event, EventId, is_hex32
+
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_EVENTLESS_FRAMES = ("EOSE", "OK", "NOTICE", "CLOSED", "CLOSE", "REQ", "COUNT", "AUTH")
+# An array of events needs no more than this: its brackets and commas are only separators.
+_SEPARATORS = re.compile(r"(?:[\s,\]\ufeff\x1a\x1e]+|\[(?!\s*\"))*")
+_PRETTY_START = re.compile(r"\n[ \t]*(?:\},?[ \t]*)?(?=\{)|\n(?=\[\")")
+# Inside a string the quotes would be escaped.
+_INLINE_START = re.compile(r'\{\s*"(?:id|pubkey|created_at|kind|tags|content|sig)"\s*:')
+_DECODER = json.JSONDecoder()
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One item of a source: an event, or why it is none."""
+
+    source: str
+    line: int | None
+    event: Event | None
+    id: EventId | None = None
+    problem: str = ""
+
+
+def read_file(name: str) -> Iterator[Entry]:
+    """`-` is standard input. Raises `PurgatorioError` if the source cannot be read at all."""
+    try:
+        content = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
+    except OSError as error:
+        raise PurgatorioError(f"cannot read {name}: {error.strerror}") from None
+    source = "standard input" if name == "-" else name
+    return parse_events(source, _decode(source, content))
+
+
+def parse_events(source: str, text: str) -> Iterator[Entry]:
+    # JSON strings hold no raw line ends, so this changes no event.
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    line, counted, position = 1, 0, 0
+    while (position := _skip_separators(text, position)) < len(text):
+        line += text.count("\n", counted, position)
+        start = counted = position
+        try:
+            value, position = _DECODER.raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            position = _next_item(text, start)
+            cause = getattr(error, "msg", "too deeply nested, or a number too long")
+            yield Entry(source, line, None, None, f"invalid: not JSON: {cause.removesuffix(' at')}")
+            continue
+        frame = value[0] if isinstance(value, list) else None
+        if frame not in _EVENTLESS_FRAMES and not str(frame).startswith("NEG-"):
+            yield _entry(source, line, value[-1] if frame == "EVENT" else value)
+
+
+def _decode(source: str, content: bytes) -> str:
+    for bom, encoding in _BOMS:
+        if content.startswith(bom):
+            return content.decode(encoding, errors="replace")
+    if b"\0" in content[:64]:
+        raise PurgatorioError(
+            f"cannot read {source}: it is not text, or is UTF-16 without a byte order mark"
+        )
+    # A bad byte costs only the event that it is in.
+    return content.decode(errors="surrogateescape")
+
+
+def _skip_separators(text: str, position: int) -> int:
+    found = _SEPARATORS.match(text, position)
+    return found.end() if found else position
+
+
+def _next_item(text: str, broken: int) -> int:
+    """Where to go on after the item that starts at `broken`."""
+    line_end = text.find("\n", broken) % (len(text) + 1)
+    if text[broken:line_end].strip() in ("{", "["):
+        # It was pretty-printed. Events hold no objects, so the next brace starts another.
+        found = _PRETTY_START.search(text, line_end)
+        return found.end() if found else len(text)
+    found = _INLINE_START.search(text, broken + 1, line_end)
+    return found.start() if found else line_end
+
+
+def _entry(source: str, line: int, value: object) -> Entry:
+    claimed = value.get("id") if isinstance(value, dict) else None
+    event_id = claimed if isinstance(claimed, str) and is_hex32(claimed) else None
+    try:
+        encoded = json.dumps(value, ensure_ascii=False).encode()
+        return Entry(source, line, Event.from_json(encoded), event_id)
+    except UnicodeError:
+        return Entry(source, line, None, event_id, "invalid: the event's text is not valid Unicode")
+    except RecursionError:
+        return Entry(source, line, None, event_id, "invalid: too deeply nested")
+    except Refused as refusal:
+        return Entry(source, line, None, event_id, str(refusal))

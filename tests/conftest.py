@@ -1,0 +1,14 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def no_ambient_settings(monkeypatch):
+    for name in list(os.environ):
+        if name.startswith("PURGATORIO_"):
+            monkeypatch.delenv(name)
