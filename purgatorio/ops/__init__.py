@@ -1,0 +1,1 @@
+"""What operators do: look inside, retry, verify and back up."""
