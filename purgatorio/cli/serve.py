@@ -1,0 +1,10 @@
+from grasp.settings import FETCHING, POLICY, RELAY, SERVER, STORAGE, SYNC, Settings
+from purgatorio.cli.options import with_settings
+
+
+@with_settings(SERVER, POLICY, SYNC, FETCHING, STORAGE, RELAY)
+def serve(settings: Settings) -> None:
+    """Run a GRASP server: a Nostr relay and git hosting on one port."""
+    from purgatorio.server.run import run
+
+    run(settings)

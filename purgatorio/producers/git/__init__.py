@@ -1,0 +1,1 @@
+"""Git smart HTTP: clones, and pushes into quarantine."""

@@ -1,0 +1,55 @@
+"""The commands that open a push, and the report that closes it."""
+
+import re
+
+from grasp.nip34.push import RefUpdate
+from grasp.settings import MIB
+from grasp.text import printable, size
+from purgatorio.producers.git.pktline import DATA, FLUSH, MAX_LENGTH, banded, line
+from purgatorio.producers.git.transfer import BadRequest, Transfer
+
+MAX_COMMAND_BYTES = 4 * MIB
+
+_LENGTH = re.compile(rb"[0-9a-fA-F]{4}")
+_SHALLOW = re.compile(r"shallow [0-9a-f]{40}")
+_COMMAND = re.compile(r"[0-9a-f]{40} ([0-9a-f]{40}) (.+)")
+
+
+class Commands:
+    """Filled as it is read, so that even a broken push is refused in the framing it asked for."""
+
+    def __init__(self) -> None:
+        self.updates: list[RefUpdate] = []
+        self._capabilities: set[str] = set()
+
+    @property
+    def side_band(self) -> bool:
+        return "side-band-64k" in self._capabilities
+
+    async def read(self, transfer: Transfer) -> None:
+        total = 0
+        while (header := await transfer.read_exactly(4)) != FLUSH:
+            length = int(header, 16) if _LENGTH.fullmatch(header) else 0
+            if not 4 < length <= MAX_LENGTH:
+                raise BadRequest(f"bad pkt-line length {header.decode('latin-1')!a}")
+            if (total := total + length) > MAX_COMMAND_BYTES:
+                raise BadRequest(f"the commands are longer than {size(MAX_COMMAND_BYTES)}")
+            self._add((await transfer.read_exactly(length - 4)).decode(errors="surrogateescape"))
+
+    def report(self) -> bytes:
+        """The answer to a push that succeeded."""
+        report = b""
+        if self._capabilities & {"report-status", "report-status-v2"}:
+            statuses = (line(f"ok {update.name}") for update in self.updates)
+            report = line("unpack ok") + b"".join(statuses) + FLUSH
+        return banded(DATA, report) + FLUSH if self.side_band else report
+
+    def _add(self, text: str) -> None:
+        command, _, capabilities = text.removesuffix("\n").partition("\0")
+        self._capabilities.update(capabilities.split())
+        if found := _COMMAND.fullmatch(command):
+            self.updates.append(RefUpdate(name=found[2], new=found[1]))
+        elif command == "push-cert":
+            raise BadRequest("push certificates are not accepted; signed events authorise a push")
+        elif not _SHALLOW.fullmatch(command):
+            raise BadRequest(f"cannot read the command: {printable(command, 120)}")

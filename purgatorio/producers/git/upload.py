@@ -1,0 +1,97 @@
+"""Clones and fetches, through `git upload-pack`."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from subprocess import PIPE
+
+from grasp.git.command import GitError, git_environment, git_program, kill_group, summarise
+from grasp.git.repository import Repository
+from grasp.nip34.address import ZERO_OID
+from grasp.settings import KIB, MIB
+from grasp.text import size
+from purgatorio.producers.git.pktline import FLUSH, line
+from purgatorio.producers.git.slots import Slots
+from purgatorio.producers.git.transfer import BadRequest, Transfer
+
+MAX_REQUEST_BYTES = 10 * MIB
+
+_CHUNK_BYTES = 128 * KIB
+_COMMAND = (
+    *("-c", "uploadpack.allowTipSHA1InWant=true"),
+    *("-c", "uploadpack.allowReachableSHA1InWant=true"),
+    *("-c", "uploadpack.allowFilter=true"),
+    *("-c", "uploadpackfilter.sparse:oid.allow=false"),
+    *("upload-pack", "--strict", "--stateless-rpc"),
+)
+# Before 2.41, git advertises no capabilities for an empty repository.
+_NO_REFS = line(
+    f"{ZERO_OID} capabilities^{{}}\0multi_ack thin-pack side-band side-band-64k ofs-delta shallow"
+    " deepen-since deepen-not deepen-relative no-progress include-tag multi_ack_detailed"
+    " allow-tip-sha1-in-want allow-reachable-sha1-in-want no-done filter object-format=sha1"
+)
+
+
+class UploadPack:
+    def __init__(self, slots: Slots) -> None:
+        self._slots = slots
+        self._capabilities = b""
+
+    async def advertisement(self, transfer: Transfer, repository: Repository) -> bytes:
+        version = _version(transfer)
+        # Version 2 lists no refs here, so one answer does for every repository.
+        if version == 2 and self._capabilities:
+            return self._capabilities
+        output = self._run(repository, version, b"", "--advertise-refs")
+        listing = b"".join([chunk async for chunk in output])
+        if version == 2:
+            self._capabilities = listing
+        elif listing in (FLUSH, line("version 1") + FLUSH):
+            return listing.removesuffix(FLUSH) + _NO_REFS + FLUSH
+        return listing
+
+    async def serve(self, transfer: Transfer, repository: Repository) -> None:
+        # Read whole first, so that a slow sender holds no process.
+        request = bytearray()
+        while chunk := await transfer.read():
+            request += chunk
+            if len(request) > MAX_REQUEST_BYTES:
+                raise BadRequest(f"the request is larger than {size(MAX_REQUEST_BYTES)}")
+        async with aclosing(self._run(repository, _version(transfer), request)) as output:
+            async for chunk in output:
+                await transfer.write(chunk)
+
+    async def _run(
+        self, repository: Repository, version: int, request: bytes | bytearray, *options: str
+    ) -> AsyncGenerator[bytes, None]:
+        async with self._slots.taken():
+            git = await asyncio.create_subprocess_exec(
+                *(git_program(), *_COMMAND, *options, "."),
+                cwd=repository.path,
+                env=git_environment({"GIT_PROTOCOL": f"version={version}"}),
+                stdin=PIPE,
+                stdout=PIPE,
+                stderr=PIPE,
+                limit=_CHUNK_BYTES,
+                start_new_session=True,
+            )
+            assert git.stdin and git.stdout and git.stderr
+            complaint = asyncio.create_task(git.stderr.read())
+            try:
+                git.stdin.write(request)
+                git.stdin.close()
+                while chunk := await git.stdout.read(_CHUNK_BYTES):
+                    yield chunk
+                if await git.wait() != 0:
+                    raise GitError(summarise(await complaint))
+            finally:
+                if git.returncode is None:
+                    kill_group(git.pid)
+                await git.stdout.read()  # A pipe that is not read to its end stays open.
+                await complaint
+                await git.wait()
+
+
+def _version(transfer: Transfer) -> int:
+    asked = transfer.request.headers.get("Git-Protocol", "").split(":")
+    return max((number for number in (1, 2) if f"version={number}" in asked), default=0)

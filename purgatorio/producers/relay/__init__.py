@@ -1,0 +1,1 @@
+"""The Nostr relay: events from clients, and their queries."""

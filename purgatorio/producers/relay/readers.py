@@ -1,0 +1,59 @@
+"""Runs queries off the event loop, each within a time limit."""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from queue import SimpleQueue
+from typing import TypeVar
+
+from grasp.cancel import Cancel
+from grasp.errors import Refused
+from grasp.store.schema import open_for_reading
+
+R = TypeVar("R")
+
+QUERY_SECONDS = 5.0
+
+_THREADS = 4
+_STEPS_PER_CHECK = 200_000
+
+
+class Readers:
+    def __init__(self, path: Path, seconds: float = QUERY_SECONDS) -> None:
+        self._seconds = seconds
+        self._closing = Cancel()
+        self._threads = ThreadPoolExecutor(_THREADS, "reader")
+        self._idle: SimpleQueue[sqlite3.Connection] = SimpleQueue()
+        for _ in range(_THREADS):
+            database = open_for_reading(path)
+            database.execute("PRAGMA cache_size = -8192")
+            self._idle.put(database)
+
+    async def run(self, query: Callable[[sqlite3.Connection], R]) -> R:
+        """Raises `Refused` if the query fails or takes too long."""
+        return await asyncio.get_running_loop().run_in_executor(self._threads, self._run, query)
+
+    def close(self) -> None:
+        self._closing.cancel()
+        self._threads.shutdown(cancel_futures=True)
+        while not self._idle.empty():
+            self._idle.get().close()
+
+    def _run(self, query: Callable[[sqlite3.Connection], R]) -> R:
+        deadline = time.monotonic() + self._seconds
+        database = self._idle.get()
+        try:
+            database.set_progress_handler(
+                lambda: self._closing.cancelled or time.monotonic() > deadline, _STEPS_PER_CHECK
+            )
+            return query(database)
+        except sqlite3.Error as error:
+            if time.monotonic() > deadline:
+                limit = f"{self._seconds:g} seconds"
+                raise Refused(f"error: the query took more than {limit}; narrow it") from None
+            raise Refused(f"error: could not read the events: {error}") from None
+        finally:
+            self._idle.put(database)

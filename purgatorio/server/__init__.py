@@ -1,0 +1,1 @@
+"""The `serve` command: one port for the relay, git and the pages."""

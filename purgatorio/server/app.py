@@ -1,0 +1,104 @@
+"""Decides who answers each request."""
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from grasp.git.directory import DataDirectory
+from grasp.nip34.address import RepoAddress
+from grasp.nip34.policy import Policy
+from grasp.nostr.event import Pubkey
+from grasp.settings import Settings
+from purgatorio.producers.git.service import SERVICES, GitService
+from purgatorio.producers.relay.relay import Relay
+from purgatorio.server.gate import Gate
+from purgatorio.server.information import MEDIA_TYPE, relay_information
+from purgatorio.server.urls import SETTINGS
+from purgatorio.web import Site
+
+CORS = {
+    "Access-Control-Allow-Origin": "*",
+    "Access-Control-Allow-Methods": "GET, POST, OPTIONS",
+    "Access-Control-Allow-Headers": (
+        "Authorization, Content-Type, Git-Protocol, Accept, Content-Encoding, X-Requested-With"
+    ),
+}
+
+_READING = ("GET", "HEAD")
+
+
+def make_app(
+    settings: Settings, operator: Pubkey, relay: Relay, git: GitService, site: Site
+) -> web.Application:
+    app = web.Application(middlewares=[_preflight])
+    app[SETTINGS] = settings
+    # One route, because aiohttp's router decodes a path before splitting it.
+    app.router.add_route(
+        "*", r"/{path:[\s\S]*}", _Router(settings, operator, relay, git, site).route
+    )
+    app.on_response_prepare.append(_allow_any_origin)
+    return app
+
+
+class _Router:
+    def __init__(
+        self, settings: Settings, operator: Pubkey, relay: Relay, git: GitService, site: Site
+    ) -> None:
+        self._settings = settings
+        self._relay = relay
+        self._git = git
+        self._site = site
+        self._data = DataDirectory(settings.data)
+        self._policy = Policy(settings)
+        self._information = msgspec.json.encode(relay_information(settings, operator))
+        self._sockets = Gate(settings)
+        self._transfers = Gate(settings)
+        self._pages = {"/": self._root, "/metrics": site.metrics, "/healthz": site.healthz}
+
+    async def route(self, request: web.Request) -> web.StreamResponse:
+        path = request.rel_url.raw_path
+        if request.method in _READING and path in self._pages:
+            return await self._pages[path](request)
+        parts = path.split("/")
+        depth = 4 if path.startswith("/prs/") else 3
+        repo, rest = RepoAddress.from_url_path("/".join(parts[:depth])), "/".join(parts[depth:])
+        if repo is None or not self._is_hosted(repo):
+            return await self._site.not_found(request)
+        if request.method in _READING and not rest and not repo.contributor:
+            return await self._site.repository(request, repo)
+        service = request.query.get("service")
+        if request.method in _READING and rest == "info/refs" and service in SERVICES:
+            with self._transfers.admitting(request):
+                return await self._git.advertise(request, repo, service)
+        if request.method == "POST" and rest in SERVICES:
+            with self._transfers.admitting(request):
+                return await self._git.exchange(request, repo, rest)
+        return await self._site.not_found(request)
+
+    async def _root(self, request: web.Request) -> web.StreamResponse:
+        if request.method == "GET" and request.headers.get("Upgrade", "").lower() == "websocket":
+            with self._sockets.admitting(request):
+                return await self._relay.connect(request)
+        response: web.StreamResponse
+        if MEDIA_TYPE in ",".join(request.headers.getall("Accept", ())).lower():
+            response = web.Response(body=self._information, content_type=MEDIA_TYPE)
+        else:
+            response = await self._site.landing(request)
+        response.headers.add("Vary", "Accept")
+        return response
+
+    def _is_hosted(self, repo: RepoAddress) -> bool:
+        if self._policy.denies(repo):
+            return False
+        if repo.contributor:
+            return self._settings.contributor_repos
+        return self._data.repository(repo).exists()
+
+
+@web.middleware
+async def _preflight(request: web.Request, handler: Handler) -> web.StreamResponse:
+    return web.Response(status=204) if request.method == "OPTIONS" else await handler(request)
+
+
+async def _allow_any_origin(_: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(CORS)

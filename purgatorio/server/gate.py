@@ -1,0 +1,40 @@
+"""Limits on how many clients are served at one time."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from aiohttp import web
+
+from grasp.settings import Settings
+from purgatorio.server.urls import client_address
+
+
+class Gate:
+    """Counts open WebSockets, or git requests under way."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._total = 0
+        self._by_address: Counter[str] = Counter()
+
+    @contextmanager
+    def admitting(self, request: web.Request) -> Iterator[None]:
+        address = client_address(request)
+        if self._total >= (limit := self._settings.max_connections):
+            raise web.HTTPServiceUnavailable(
+                text=f"the server has {limit} connections already (max-connections)\n"
+            )
+        if self._by_address[address] >= (limit := self._settings.max_connections_per_address):
+            raise web.HTTPTooManyRequests(
+                text=f"your address has {limit} connections already (max-connections-per-address)\n"
+            )
+        self._total += 1
+        self._by_address[address] += 1
+        try:
+            yield
+        finally:
+            self._total -= 1
+            self._by_address[address] -= 1
+            if not self._by_address[address]:
+                del self._by_address[address]

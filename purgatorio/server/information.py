@@ -1,0 +1,50 @@
+"""The relay information document of NIP-11."""
+
+from importlib.metadata import version
+
+from grasp.nostr.event import Pubkey
+from grasp.settings import Settings
+
+MEDIA_TYPE = "application/nostr+json"
+
+
+def relay_information(settings: Settings, operator: Pubkey) -> dict[str, object]:
+    grasps = {
+        "GRASP-01": True,
+        "GRASP-02": settings.sync,
+        "GRASP-05": settings.archives,
+        "GRASP-06": settings.contributor_repos,
+    }
+    document: dict[str, object] = {
+        "name": settings.name,
+        "description": settings.description,
+        "software": "purgatorio",
+        "version": version("purgatorio"),
+        "pubkey": operator,
+        "supported_nips": [1, 9, 11, 34, 40, 42, 45, 62, 70, 77],
+        "supported_grasps": [name for name, enabled in grasps.items() if enabled],
+        "repo_acceptance_criteria": _criteria(settings),
+        "limitation": {
+            "max_message_length": settings.max_message_bytes,
+            "max_subscriptions": settings.max_subscriptions,
+            "max_limit": settings.max_results,
+            "default_limit": settings.max_results,
+            "max_subid_length": settings.max_subscription_id_bytes,
+        },
+    }
+    if settings.read_only:
+        document["curation"] = "A read-only archive of repositories that the operator selects."
+    elif settings.allow_repos:
+        document["curation"] = "Only repositories on the operator's allow list are hosted."
+    return document
+
+
+def _criteria(settings: Settings) -> str:
+    archived = "Every repository is" if settings.archive_all else "Selected repositories are"
+    if settings.read_only:
+        return f"{archived} archived. Pushes are refused."
+    return (
+        f"The announcement must list {settings.domain} in both its clone and relays tags"
+        + (", and the repository must be on the allow list." if settings.allow_repos else ".")
+        + (f" {archived} archived even without that." if settings.archives else "")
+    )

@@ -1,0 +1,32 @@
+"""The server's own key."""
+
+import os
+
+from grasp.errors import PurgatorioError
+from grasp.git.directory import DataDirectory
+from grasp.git.files import sync_directory
+from grasp.nostr.keys import Signer
+
+
+def operator_key(data: DataDirectory) -> Signer:
+    """Read the key, or make one. The caller must be the directory's only writer."""
+    path = data.root / "operator.key"
+    try:
+        if not path.exists():
+            draft = path.with_suffix(".draft")
+            draft.unlink(missing_ok=True)
+            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+                print(Signer().secret.hex(), file=file, flush=True)
+                os.fsync(file.fileno())
+            draft.replace(path)
+            sync_directory(data.root)
+        secret = bytes.fromhex(path.read_text("ascii"))
+        if len(secret) != 32:
+            raise ValueError
+        return Signer(secret)
+    except OSError as error:
+        raise PurgatorioError(f"cannot use {path}: {error.strerror}") from None
+    except ValueError:
+        raise PurgatorioError(
+            f"{path} must hold a secret key as 64 hex digits; delete it to get a new one"
+        ) from None

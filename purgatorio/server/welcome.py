@@ -1,0 +1,35 @@
+"""What the server prints once it is ready."""
+
+from ipaddress import ip_address
+
+from grasp.settings import Settings, parse_authority
+from grasp.text import printable
+
+
+def welcome(settings: Settings) -> str:
+    domain = settings.domain or settings.listen
+    host, port = parse_authority(domain)
+    # A bare public name means that a TLS proxy stands in front.
+    secure = "s" if port in (None, 443) and host != "localhost" and not _is_address(host) else ""
+    relay, web = f"ws{secure}://{domain}", f"http{secure}://{domain}"
+    lines = [
+        f"Listening on {settings.listen}",
+        f"  relay  {relay}",
+        f"  git    {web}/<npub>/<identifier>.git",
+        f"  data   {printable(str(settings.data))}",
+    ]
+    if _is_address(host) and ip_address(host).is_unspecified:
+        lines.append(f"No announcement can list {domain}: give the public name with --domain.")
+    elif settings.read_only:
+        lines.append(f"This is a read-only archive. See what it holds at {web}/")
+    else:
+        lines += ["Next, in a git repository:", f"  ngit init --grasp-server {relay}"]
+    return "\n".join(lines)
+
+
+def _is_address(host: str) -> bool:
+    try:
+        ip_address(host)
+    except ValueError:
+        return False
+    return True
