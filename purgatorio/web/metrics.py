@@ -1,0 +1,177 @@
+"""Prometheus metrics. Every label takes its values from a set that is fixed in the code."""
+
+import asyncio
+import logging
+import shutil
+from collections import Counter as Tally
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import assert_never
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    Metric,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+from actors.base import Vitals
+from actors.subscription import FellBehind
+from actors.system import System
+from grasp.fetch.contract import FetchResult
+from messages.notices import Expired, FetchEnded, HuntEnded, Released
+from messages.reports import RepoStatus
+from messages.requests import GetRepositories
+from purgatorio.producers.peers.status import PeerState, PeerStatus
+from purgatorio.server.traffic import Traffic
+from purgatorio.web import questions
+
+log = logging.getLogger("purgatorio.web")
+
+_RELEASE_SECONDS = (0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800)
+
+_Counted = Released | Expired | FetchEnded | HuntEnded
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """What only the engine and the disk can tell."""
+
+    vitals: list[Vitals]
+    work: questions.Workload
+    repositories: Mapping[RepoStatus, int]
+    free_bytes: int
+
+
+async def take_reading(system: System) -> Reading:
+    vitals = await questions.vitals(system)
+    known = await system.ask_async(GetRepositories())
+    disk = await asyncio.to_thread(shutil.disk_usage, system.settings.data)
+    repositories = Tally(info.status for info in known if info.hosted)
+    return Reading(vitals, await questions.workload(system), repositories, disk.free)
+
+
+class Metrics:
+    def __init__(
+        self, system: System, peers: Callable[[], Sequence[PeerStatus]], traffic: Traffic
+    ) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._system, self._peers, self._traffic = system, peers, traffic
+        self._registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self._release_seconds = Histogram(
+            "purgatorio_release_seconds",
+            "Time in purgatory of the events that were released.",
+            buckets=_RELEASE_SECONDS,
+            registry=registry,
+        )
+        self._served = self._counter("served_events", "Events that came to be served.")
+        self._expired = self._counter("expired_events", "Held events whose git data never came.")
+        self._fetched_bytes = self._counter("fetched_bytes", "Bytes fetched from other hosts.")
+        self._fetches = self._counter("fetches", "Fetches that have ended.", *FetchResult)
+        self._hunts = self._counter("hunts", "Hunts that have ended.", "complete", "incomplete")
+
+    async def count_notices(self) -> None:
+        """Runs until it is cancelled or the system stops."""
+        while True:
+            try:
+                with self._system.subscribe(Released, Expired, FetchEnded, HuntEnded) as notices:
+                    async for notice in notices:
+                        self._count(notice)
+                return
+            except FellBehind as error:
+                log.warning("the metrics missed some counts: %s", error)
+
+    def exposition(self, reading: Reading) -> bytes:
+        now = _Families([*_of_engine(reading), *_of_server(self._traffic, self._peers())])
+        return generate_latest(now) + generate_latest(self._registry)
+
+    def _counter(self, name: str, text: str, *outcomes: str) -> Counter:
+        labels = ["outcome"] if outcomes else []
+        counter = Counter(f"purgatorio_{name}", text, labels, registry=self._registry)
+        for outcome in outcomes:
+            counter.labels(outcome)  # At zero from the start, so that rates see the first one.
+        return counter
+
+    def _count(self, notice: _Counted) -> None:
+        match notice:
+            case Released(_, waited):
+                self._served.inc()
+                if waited is not None:
+                    self._release_seconds.observe(waited)
+            case Expired():
+                self._expired.inc()
+            case FetchEnded(_, _, outcome, received):
+                self._fetches.labels(outcome.result).inc()
+                self._fetched_bytes.inc(received)
+            case HuntEnded(_, complete):
+                self._hunts.labels("complete" if complete else "incomplete").inc()
+            case _:
+                assert_never(notice)
+
+
+@dataclass(frozen=True, slots=True)
+class _Families:
+    families: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.families
+
+
+def _of_engine(reading: Reading) -> Iterator[Metric]:
+    work, held = reading.work, reading.work.held
+    statuses = {s: reading.repositories.get(s, 0) for s in (RepoStatus.SERVED, RepoStatus.HELD)}
+    yield _gauges("repositories", "Hosted repositories.", "status", statuses.items())
+    kinds = {
+        "announcement": held.announcements,
+        "state": held.states,
+        "pull_request": held.pull_requests,
+    }
+    yield _gauges("held_events", "Events in purgatory.", "kind", kinds.items())
+    yield _gauge("held_bytes", "Size of the events in purgatory.", held.bytes)
+    yield _gauge("oldest_held_seconds", "Age of the oldest held event.", held.oldest_age)
+    yield _gauge("placeholders", "Pushes that wait for their pull request.", held.placeholders)
+    yield _gauge("parked_events", "Events that wait for one that they refer to.", held.parked)
+    yield _gauge("sync_queue", "Identifiers in the sync queue.", work.queued)
+    yield _gauge("domains", "Domains fetched from lately, or about to be.", len(work.domains))
+    yield _gauge("disk_free_bytes", "Free space under the data directory.", reading.free_bytes)
+    inboxes = Tally({"throttle": 0})
+    for actor in reading.vitals:
+        inboxes[actor.name.removesuffix("Actor").lower()] += actor.inbox
+    yield _gauges("inbox_depth", "Messages that wait for an actor.", "actor", inboxes.items())
+
+
+def _of_server(traffic: Traffic, peers: Sequence[PeerStatus]) -> Iterator[Metric]:
+    yield _gauge("connections", "Open WebSocket connections.", traffic.connections)
+    yield _gauge("subscriptions", "Open subscriptions.", traffic.subscriptions)
+    yield _gauge("git_processes", "Clones and pushes under way.", traffic.git_processes)
+    states = ((state, sum(peer.state is state for peer in peers)) for state in PeerState)
+    yield _gauges("peers", "Relays that are followed.", "state", states)
+
+    events = CounterMetricFamily(
+        "purgatorio_client_events", "Events that clients sent.", labels=["outcome"]
+    )
+    for outcome, count in traffic.events.items():
+        events.add_metric([outcome], count)
+    yield events
+    requests = CounterMetricFamily(
+        "purgatorio_git_requests", "Git requests that have ended.", labels=["service", "outcome"]
+    )
+    for labels, count in traffic.git_requests.items():
+        requests.add_metric(labels, count)
+    yield requests
+
+
+def _gauge(name: str, text: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"purgatorio_{name}", text, value)
+
+
+def _gauges(name: str, text: str, label: str, values: Iterable[tuple[str, int]]) -> Metric:
+    family = GaugeMetricFamily(f"purgatorio_{name}", text, labels=[label])
+    for key, value in values:
+        family.add_metric([key], value)
+    return family
