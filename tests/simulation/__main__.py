@@ -1,0 +1,45 @@
+"""python -m tests.simulation [--seeds N] [--first SEED] [--trace]"""
+
+import argparse
+import re
+import sys
+import time
+import traceback
+from collections import Counter
+
+from tests.simulation.world import simulate
+
+
+def narrate(line):
+    line = re.sub(r"sig='\w+'|<[^<>]* at 0x\w+>", "…", line)
+    print(re.sub(r"\b([0-9a-f]{8})[0-9a-f]{32,}", r"\1", line))
+
+
+def main():
+    parser = argparse.ArgumentParser(description="Run the deterministic simulation.")
+    parser.add_argument("--seeds", type=int, default=10_000, help="how many seeds to run")
+    parser.add_argument("--first", type=int, default=0, help="the seed to start with")
+    parser.add_argument("--trace", action="store_true", help="print each message of the first seed")
+    options = parser.parse_args()
+    count = 1 if options.trace else options.seeds
+    seen, failures, digest = Counter(), 0, 0
+    for seed in range(options.first, options.first + count):
+        try:
+            world = simulate(seed, narrate if options.trace else None)
+        except Exception as error:
+            failures += 1
+            print(f"seed {seed}: {error!r:.300}", flush=True)
+            if options.trace:
+                traceback.print_exc(file=sys.stdout)
+        else:
+            seen += world.seen
+            digest ^= world.digest
+    for name, times in sorted(seen.items(), key=lambda item: item[0].lower()):
+        print(f"{times:>12,} {name}")
+    print(f"{count:,} seeds, {failures} failed, digest {digest:08x}")
+    print(f"{time.process_time():.0f} s of CPU", file=sys.stderr)
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

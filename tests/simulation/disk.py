@@ -1,0 +1,176 @@
+"""Repositories as sets of commits, behind the methods that the real actors call."""
+
+import errno
+import hashlib
+import itertools
+from dataclasses import dataclass, field
+
+from grasp.errors import PurgatorioError
+from grasp.git.quarantine import BadPack
+from grasp.git.repack import Repacked
+
+
+class History:
+    """Every commit that anybody has made."""
+
+    def __init__(self):
+        self._ancestry = {}
+
+    def commit(self, parent=None):
+        oid = hashlib.sha1(b"%d" % len(self._ancestry)).hexdigest()
+        self._ancestry[oid] = self.reachable([parent]) | {oid}
+        return oid
+
+    def reachable(self, tips):
+        return frozenset().union(*(self._ancestry.get(tip, ()) for tip in tips))
+
+
+@dataclass
+class Files:
+    packs: dict = field(default_factory=dict)
+    refs: dict = field(default_factory=dict)
+    served: bool = False
+
+    @property
+    def objects(self):
+        return frozenset().union(*self.packs.values())
+
+
+class PackDirectory(dict):
+    def __truediv__(self, name):
+        return name, self[name]
+
+
+class Repository:
+    def __init__(self, disk, shelf, repo):
+        self._disk, self._shelf, self._repo = disk, shelf, repo
+
+    @property
+    def files(self):
+        return self._shelf.get(self._repo) or Files()
+
+    @property
+    def pack_directory(self):
+        return PackDirectory(self.files.packs)
+
+    def exists(self):
+        return self._repo in self._shelf
+
+    def packs(self):
+        return frozenset(self.files.packs)
+
+    def present(self, oids):
+        return self.files.objects.intersection(oids)
+
+    def refs(self):
+        return dict(self.files.refs)
+
+    def set_refs(self, refs):
+        self._disk.before_write()
+        self._disk.on_refs(self._repo, refs)
+        self.files.refs = dict(refs)
+
+    def set_head(self, branch):
+        pass
+
+    def mark_served(self):
+        self.files.served = True
+
+    def clear_debris(self):
+        pass
+
+
+class Disk:
+    """`before_write` may fail a write or kill the process; `on_refs` sees each ref change."""
+
+    def __init__(self, history, before_write, on_refs):
+        self.history = history
+        self.before_write = before_write
+        self.on_refs = on_refs
+        self.live, self.aside = {}, {}
+        self.quarantines = set()
+        self.serials = itertools.count(1)
+
+    def free_bytes(self):
+        return 1 << 40
+
+    def repository(self, repo):
+        return Repository(self, self.live, repo)
+
+    def withdrawn(self, repo):
+        return Repository(self, self.aside, repo)
+
+    def objects_under(self, identifier):
+        siblings = (files for repo, files in self.live.items() if repo.identifier == identifier)
+        return frozenset().union(*(files.objects for files in siblings))
+
+    def ensure(self, repo):
+        if repo not in self.live:
+            self.before_write()
+            self.live[repo] = self.aside.pop(repo, None) or Files()
+        return self.repository(repo)
+
+    def remove(self, repo):
+        if repo in self.live:
+            self.before_write()
+            self.on_refs(repo, None)
+            if (files := self.live.pop(repo)).served:
+                self.aside[repo] = files
+
+    def change_packs(self, repo, add, drop=()):
+        self.before_write()
+        kept = {name: pack for name, pack in self.live[repo].packs.items() if name not in drop}
+        self.live[repo].packs = kept | dict(add)
+
+    def repack(self, repo, keep):
+        files = self.repository(repo).files
+        if not files.packs:
+            return None
+        roots = files.objects.intersection([*keep, *files.refs.values()])
+        needed = self.history.reachable(roots)
+        return Repacked(repo, None, frozenset(files.packs), needed, files.objects - needed, roots)
+
+    def swap(self, repacked, prune):
+        files = self.repository(repacked.repo).files
+        if repacked.old <= files.packs.keys():
+            prune = prune and repacked.old == files.packs.keys()
+            kept = [repacked.needed] if prune else [repacked.needed, repacked.spare]
+            packs = [(next(self.serials), pack) for pack in kept if pack]
+            self.change_packs(repacked.repo, packs, repacked.old)
+
+
+class Quarantine:
+    def __init__(self, disk, repo):
+        self.repo = repo
+        self._disk = disk
+        self._pack = self._history = frozenset()
+        disk.quarantines.add(self)
+
+    def receive(self, tips):
+        """Take a thin pack: only what the repository lacks."""
+        self._history = self._disk.history.reachable(tips)
+        self._pack = self._history - self._disk.repository(self.repo).files.objects
+
+    def present(self, oids):
+        return self._pack.intersection(oids) | self._disk.repository(self.repo).present(oids)
+
+    def is_empty(self):
+        return not self._pack
+
+    def publish(self):
+        disk, repo = self._disk, self.repo
+        if self.is_empty():
+            return
+        repository = disk.ensure(repo) if repo.contributor else disk.repository(repo)
+        if not repository.exists():
+            raise PurgatorioError("the repository was removed during the transfer")
+        if self.present(self._history) != self._history:
+            raise BadPack("the repository changed during the transfer")
+        disk.change_packs(repo, [(next(disk.serials), self._pack)])
+
+    def discard(self):
+        self._disk.quarantines.discard(self)
+
+
+def no_space():
+    return OSError(errno.ENOSPC, "No space left on device")

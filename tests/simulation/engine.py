@@ -1,0 +1,188 @@
+"""One life of the process: the real actors, wired as `System` does, but without their threads."""
+
+import sqlite3
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+
+from actors.base import Post, Ref
+from actors.pool import PoolActor
+from actors.purgatory.actor import Asked, PurgatoryActor, Subscribe
+from actors.repository import RepositoryActor
+from actors.store import StoreActor
+from actors.throttle import ThrottleActor
+from actors.timer import TimerActor
+from grasp.errors import PurgatorioError
+from grasp.nip34.state import State
+from grasp.store.changes import Departure, Serve
+from grasp.store.records import history, load
+from grasp.store.writer import Writer
+from messages.base import Wake
+from messages.chores import CopyObjects, Repack
+from messages.purgatory import Done, Restore
+from messages.repository import Copied
+from tests.simulation.disk import Quarantine
+from tests.simulation.hosts import Fetching
+from tests.simulation.scheduler import Inbox, Violation
+
+_STOP = object()
+
+
+@dataclass
+class Clock:
+    world: object
+    offset: float
+
+    def now(self):
+        return round(self.world.scheduler.time + self.offset, 5)
+
+    def wall(self):
+        return self.world.wall()
+
+
+class FaultyWriter(Writer):
+    def __init__(self, world):
+        super().__init__(world.database, world.settings.domain)
+        self._world = world
+
+    @contextmanager
+    def transaction(self, uptime):
+        with super().transaction(uptime):
+            yield
+            if self._world.fails("store"):
+                raise sqlite3.OperationalError("database or disk is full")
+
+    def apply(self, change):
+        if isinstance(change, Serve):
+            self._world.records.serving(change.event)
+        elif isinstance(change, Departure) and (change.expired or "no longer" in change.reason):
+            self._world.records.departed(change.id)
+        super().apply(change)
+
+    def close(self):
+        """The database outlives the process."""
+
+
+class Reply:
+    """The asker's future."""
+
+    def __init__(self, engine, request, then):
+        self._engine, self._then = engine, then
+        engine.unanswered[self] = request
+
+    def set_result(self, value):
+        del self._engine.unanswered[self]
+        self._then(value)
+
+    def set_exception(self, error):
+        if not isinstance(error, PurgatorioError):
+            raise Violation("exception", repr(error)) from error
+        self.set_result(error)
+
+
+class Subscriber:
+    closed = False
+
+    def __init__(self, hear):
+        self._offer = hear
+
+
+class Engine:
+    def __init__(self, world):
+        self.world = world
+        self.running = True
+        self.ready = False
+        self.unanswered = {}
+        self.throttles = {}
+        self._inboxes = []
+        settings, disk = world.settings, world.disk
+        saved = load(world.database)
+        strays = {repo for repo in disk.live if repo.contributor} - {p.repo for p in saved.pins}
+        saved = replace(saved, dirty=(*saved.dirty, *sorted(strays)))
+
+        workers = [
+            self._listen(f"worker {number}", partial(Fetching, self))
+            for number in range(settings.fetch_workers)
+        ]
+        purgatory, timer = PurgatoryActor(settings, True), TimerActor()
+        self.store = StoreActor(FaultyWriter(world), disk)
+        pool, repositories = PoolActor(workers), [RepositoryActor(disk), RepositoryActor(disk)]
+        self.core = purgatory._purgatory
+        self.timer_patience = timer.actor_inbox.patience
+        self.clock = Clock(world, saved.uptime - world.scheduler.time)
+        self.post = Post(
+            settings,
+            self.clock,
+            purgatory=self._adopt("purgatory", purgatory),
+            store=self._adopt("store", self.store),
+            pool=self._adopt("pool", pool),
+            timer=self._adopt("timer", timer),
+            repositories=tuple(self._adopt("repository", actor) for actor in repositories),
+            copier=self._listen("copier", self._chore),
+            packer=self._listen("packer", self._chore),
+            died=None,
+        )
+        for actor in (purgatory, timer, self.store, pool, *repositories):
+            actor.post = self.post
+        self.post.purgatory.tell(Subscribe(Subscriber(world.heard)))
+        self.ask(Restore(saved), lambda _: setattr(self, "ready", True))
+
+    def ask(self, request, then=lambda _: None):
+        self.post.purgatory.tell(Asked(request, Reply(self, request, then)))
+
+    def start_throttle(self, post, domain, memory):
+        actor = ThrottleActor(post, domain, memory)
+        self.throttles[domain] = actor._throttle
+        return self._adopt(f"throttle {domain}", actor).actor
+
+    def ring_timer(self):
+        timer = self.post.timer.actor
+        if not timer.mail and self.timer_patience() == 0:
+            timer.tell(Wake())
+
+    def finish_writes(self):
+        """The end of a clean stop: the store reads its last mail and saves the clock."""
+        self.post.purgatory.actor.close()
+        for message in list(self.post.store.actor.mail):
+            self.store.handle(message)
+        self.store.close()
+
+    def end(self):
+        self.running = False
+        for inbox in self._inboxes:
+            inbox.close()
+
+    def _listen(self, name, receive):
+        self._inboxes.append(Inbox(self.world.scheduler, name, receive))
+        return Ref(self._inboxes[-1])
+
+    def _adopt(self, name, actor):
+        def receive(message):
+            if message is _STOP:
+                actor.ref.actor.close()
+            else:
+                actor.handle(message)
+
+        actor.ref = self._listen(name, receive)
+        actor.stop = partial(actor.ref.tell, _STOP)
+        return actor.ref
+
+    def _chore(self, message):
+        if isinstance(message, CopyObjects | Repack):
+            work = self._copy if isinstance(message, CopyObjects) else self._repack
+            self.world.scheduler.spawn(work(message), lambda: self.running)
+
+    def _copy(self, message):
+        disk, align = self.world.disk, message.align
+        quarantines = [Quarantine(disk, copy.target) for copy in message.copies]
+        for copy, quarantine in zip(message.copies, quarantines, strict=True):
+            quarantine.receive(disk.repository(copy.source).present(copy.oids))
+        yield self.world.random.choice((0, 0.2, 3))
+        copied = Copied(align.identifier, align, tuple(quarantines))
+        self.post.repository(align.identifier).tell(copied)
+
+    def _repack(self, message):
+        former = (State.parse(old.state).oids for old in history(self.world.database, message.repo))
+        repacked = self.world.disk.repack(message.repo, message.keep.union(*former))
+        yield self.world.random.choice((0, 0.2, 3))
+        self.post.purgatory.tell(Done(message.token, repacked))

@@ -1,0 +1,145 @@
+"""The promises about scheduling: slots, turns and hunts."""
+
+from collections import defaultdict
+
+from actors.pool import Routed
+from actors.purgatory.actor import Asked
+from actors.purgatory.domains import SHORTEST_LIFE
+from actors.purgatory.edit import SOON
+from actors.purgatory.wanted import wanted_by
+from messages.notices import Held
+from messages.pool import Granted
+from messages.purgatory import TurnOffered
+from messages.requests import ClearAll, EnqueueSync, HuntNow, RemoveFromQueue
+from messages.throttle import CapacityFreed, Enqueue, Recalled, Withdraw
+from tests.simulation.scheduler import Violation
+
+
+class Turns:
+    def __init__(self, world):
+        self._world = world
+        self._slots = defaultdict(set)
+        self._overtaken_by = defaultdict(dict)
+        """By domain and waiting identifier: who has been served meanwhile."""
+        self._hunt_owed = {}
+        self._just_begun = set()
+        self._unqueued = set()
+
+    def process_ended(self):
+        self.__init__(self._world)
+
+    def sent(self, message):
+        kind = type(message)
+        if kind is Routed and type(message.message) is Granted:
+            self._granted(message.message.job)
+        elif kind is CapacityFreed or kind is Recalled:
+            self._slots[message.domain].remove(message.job_id)
+        elif kind is TurnOffered:
+            self._world.seen["turn"] += 1
+            self._overtaken_by[message.domain].pop(message.identifier, None)
+
+    def received(self, message):
+        self._just_begun.clear()
+        match message.request if type(message) is Asked else message:
+            case Enqueue(domain, identifier):
+                self._overtaken_by[domain].setdefault(identifier, set())
+            case Withdraw(domain, identifier):
+                self._overtaken_by[domain].pop(identifier, None)
+            case EnqueueSync(identifier, delay):
+                self._owe_hunt(identifier, delay)
+            case HuntNow(identifier):
+                self._owe_hunt(identifier, 0)
+            case RemoveFromQueue(identifier):
+                self._unqueued.add(identifier)
+                self._hunt_owed.pop(identifier, None)
+            case ClearAll():
+                self._unqueued.add(None)
+
+    def heard(self, notice):
+        ledger = self._world.engine.core._ledger
+        identifier = ledger.identifier_of.get(notice.event.id) if type(notice) is Held else None
+        if identifier and identifier not in self._just_begun:
+            self._owe_hunt(identifier, max(SOON, self._world.settings.sync_delay))
+
+    def hunt_began(self, identifier):
+        self._just_begun.add(identifier)
+        self._hunt_owed.pop(identifier, None)
+
+    def check_at_rest(self):
+        engine = self._world.engine
+        core, now = engine.core, engine.clock.now()
+        for domain in core._domains._live:
+            counted, real = engine.throttles[domain].report(now).in_flight, len(self._slots[domain])
+            if counted != real or engine.throttles[domain]._offered:
+                raise Violation("leak", f"{domain} counts {counted} fetches; there are {real}")
+        for identifier, (hunt, deadline) in list(self._hunt_owed.items()):
+            if hunt is None or core._hunts.queue.get(identifier) is not hunt:
+                del self._hunt_owed[identifier]
+            elif deadline < now and identifier not in core._rounds._running:
+                raise Violation("late hunt", f"{identifier} was due {now - deadline:.1f} s ago")
+        for hunt in core._hunts.queue.values():
+            for source in hunt.untried():
+                is_ready = hunt.may_start(source, now)
+                if is_ready and self._has_room(source, now):
+                    raise Violation("idle", f"{source.domain} is free for {hunt.identifier}")
+
+    def check_all_hunted(self):
+        core = self._world.engine.core
+        for identifier, family in core._ledger.families.items():
+            excused = identifier in core._hunts.queue or self._unqueued & {identifier, None}
+            if not excused and wanted_by(family, self._world.settings.domain).lanes:
+                raise Violation("no hunt", f"{identifier} misses objects, but is not queued")
+
+    def check_end(self):
+        engine = self._world.engine
+        core = engine.core
+        leftovers = {
+            "requests": engine.unanswered,
+            "slots": [slots for slots in self._slots.values() if slots],
+            "quarantines": self._world.disk.quarantines,
+            "hunts": core._hunts.queue,
+            "flights": core._hunts._flights,
+            "throttles": core._domains.names(),
+            "pushes": core._pushes.running,
+            "empty families": [name for name, f in core._ledger.families.items() if f.is_empty()],
+        }
+        for name, left in leftovers.items():
+            if left:
+                raise Violation("leak", f"{name} are left at the end: {left}")
+
+    def _granted(self, job):
+        self._slots[job.domain].add(job.id)
+        for waiting, served in self._overtaken_by[job.domain].items():
+            if job.identifier in served and job.identifier != waiting:
+                detail = f"{job.identifier} had two turns at {job.domain} while {waiting} waited"
+                raise Violation("fairness", detail)
+            served.add(job.identifier)
+
+    def _owe_hunt(self, identifier, delay):
+        engine = self._world.engine
+        deadline, queue = engine.clock.now() + delay, engine.core._hunts.queue
+        hunt, sooner = self._hunt_owed.get(identifier, (None, deadline))
+        current = queue.get(identifier)
+        self._hunt_owed[identifier] = (
+            current,
+            min(deadline, sooner) if hunt is current else deadline,
+        )
+
+    def _has_room(self, source, now):
+        engine, domain = self._world.engine, source.domain
+        domains = engine.core._domains
+        if engine.core._hunts.health.is_backed_off(source.location):
+            return False
+        if domain in domains._live:
+            state = engine.throttles[domain].report(now)
+        else:
+            needed = [
+                name
+                for name, live in domains._live.items()
+                if self._slots[name] or now < live.since + SHORTEST_LIFE
+            ]
+            if len(needed) >= self._world.settings.max_throttles:
+                return False
+            state = domains._dormant_throttle(domain).report(now)
+        has_slot = len(self._slots[domain]) < state.max_concurrent
+        return has_slot and state.window_used < state.max_per_minute and not state.paused_for
