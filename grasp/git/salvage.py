@@ -1,0 +1,151 @@
+"""Finding damaged packs, and making it true again that a present object has its whole history."""
+
+import hashlib
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from dulwich.errors import PackedRefsException
+
+from grasp.cancel import Cancel
+from grasp.git.command import GitError, lines, run_git
+from grasp.git.directory import DataDirectory
+from grasp.git.files import sync_directory
+from grasp.git.journal import change_packs, link_pack
+from grasp.git.quarantine import STRICT
+from grasp.git.repository import Repository
+from grasp.nip34.address import Oid, RepoAddress, is_oid
+
+_CHECKSUM_BYTES = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Salvaged:
+    """A scratch repository with the whole histories that could be read from the packs `old`."""
+
+    repo: RepoAddress
+    path: Path
+    old: frozenset[str]
+
+    def discard(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)
+
+
+def is_intact(repository: Repository) -> bool:
+    """Whether it has the files without which git sees no repository."""
+    parts = ("HEAD", "config", "refs", "objects/pack")
+    return all((repository.path / part).exists() for part in parts)
+
+
+def fault_in(repository: Repository, pack: str) -> str | None:
+    """Why the pack is corrupt or refers to an object that is not here; None if it is sound."""
+    try:
+        run_git(repository.path, "index-pack", "--verify", STRICT, f"objects/pack/{pack}.pack")
+    except GitError as error:
+        return str(error)
+    with suppress(FileNotFoundError):
+        bitmap = (repository.pack_directory / f"{pack}.bitmap").read_bytes()
+        if hashlib.sha1(bitmap[:-_CHECKSUM_BYTES]).digest() != bitmap[-_CHECKSUM_BYTES:]:
+            return "its bitmap is corrupt"
+    return None
+
+
+def salvage(
+    data: DataDirectory, repo: RepoAddress, tips: Iterable[Oid], cancel: Cancel
+) -> Salvaged:
+    """Save the history of each ref and of each of `tips`, as far as it is whole."""
+    repository = data.repository(repo)
+    salvaged = Salvaged(repo, data.scratch(), _pack_files(repository))
+    source = Repository(data.scratch())
+    try:
+        source.create()
+        for name in salvaged.old:
+            _link_readable(repository, name, source, cancel)
+        Repository(salvaged.path).create()
+        wanted = sorted(filter(is_oid, {*tips, *readable_refs(repository).values()}))
+        _save(source, Repository(salvaged.path), wanted, [], cancel)
+    except BaseException:
+        salvaged.discard()
+        raise
+    finally:
+        shutil.rmtree(source.path, ignore_errors=True)
+    return salvaged
+
+
+def install(data: DataDirectory, salvaged: Salvaged) -> None:
+    """Swap the packs, and drop refs to what is lost. Only the repository's owner may call this."""
+    repository, saved = data.repository(salvaged.repo), Repository(salvaged.path)
+    # A pack that came since may build on what is lost, so the salvage has to be done again.
+    if not (saved.exists() and repository.exists() and _pack_files(repository) == salvaged.old):
+        return
+    # The old packs may hold the last copy of something, so they are put aside, not deleted.
+    aside = data.root / "damaged" / repository.path.relative_to(data.root / "git")
+    aside.mkdir(parents=True, exist_ok=True)
+    for name in salvaged.old:
+        link_pack(repository.pack_directory, name, aside)
+    sync_directory(aside)
+    if not is_intact(repository):
+        repository.create()
+    repository.start_epoch()
+    # A ref to a lost commit would tell a maintainer's git that there is nothing to push.
+    refs = readable_refs(repository)
+    kept = saved.present(refs.values())
+    repository.set_refs({name: oid for name, oid in refs.items() if oid in kept})
+    # In two steps, since a new pack can have the name of the damaged one that it replaces.
+    change_packs(data, salvaged.repo, [], salvaged.old)
+    change_packs(data, salvaged.repo, [saved.pack_directory / name for name in saved.packs()])
+
+
+def _pack_files(repository: Repository) -> frozenset[str]:
+    """Packs that have lost their index count too."""
+    return frozenset(file.stem for file in repository.pack_directory.glob("*.pack"))
+
+
+def readable_refs(repository: Repository) -> dict[str, Oid]:
+    try:
+        return repository.refs()
+    except (PackedRefsException, ValueError, StopIteration):
+        return {}
+
+
+def _link_readable(repository: Repository, name: str, view: Repository, cancel: Cancel) -> None:
+    """Take the pack with a new index if git can make one, as the old may be what is damaged."""
+    pack, index = f"objects/pack/{name}.pack", f"objects/pack/{name}.idx"
+    (view.path / pack).hardlink_to(repository.path / pack)
+    try:
+        run_git(view.path, "index-pack", pack, cancel=cancel)
+    except GitError:
+        with suppress(FileNotFoundError):
+            (view.path / index).hardlink_to(repository.path / index)
+
+
+def _save(
+    source: Repository, target: Repository, tips: list[Oid], saved: list[Oid], cancel: Cancel
+) -> None:
+    """Copy all of `tips` at once if that works, or else each half by itself."""
+    if not tips:
+        return
+    try:
+        _copy(source, target, tips, saved, cancel)
+    except GitError:
+        if middle := len(tips) // 2:
+            _save(source, target, tips[:middle], saved, cancel)
+            _save(source, target, tips[middle:], saved, cancel)
+    else:
+        saved += tips
+
+
+def _copy(
+    source: Repository, target: Repository, tips: list[Oid], saved: list[Oid], cancel: Cancel
+) -> None:
+    if not (tips := sorted(set(tips) - target.present(tips))):
+        return
+    revisions = lines([*tips, *(f"^{oid}" for oid in saved)])
+    packing = ("pack-objects", "--quiet", "--revs", "--delta-base-offset", "salvage")
+    name = run_git(source.path, *packing, stdin=revisions, cancel=cancel).decode().strip()
+    # Indexed afresh, so that every object is hashed and every reference followed.
+    pack = f"objects/pack/pack-{name}.pack"
+    (source.path / f"salvage-{name}.pack").replace(target.path / pack)
+    run_git(target.path, "index-pack", STRICT, pack, cancel=cancel)

@@ -1,0 +1,24 @@
+import typer
+
+from grasp.settings import Settings
+from purgatorio.cli.options import with_settings
+from purgatorio.cli.why import TargetText
+
+
+@with_settings()
+def history(settings: Settings, text: TargetText) -> None:
+    """List a repository's states of the last 30 days, with a command to get each back."""
+    from purgatorio.ops.client import ask
+    from purgatorio.ops.commands import AskHistory
+    from purgatorio.ops.display import describe_history
+    from purgatorio.ops.history import History
+    from purgatorio.ops.target import Target
+    from purgatorio.ops.terminal import show
+
+    target = Target.parse(text)
+    found = ask(settings, AskHistory(target), list[History])
+    if not found:
+        show([f"No repository here goes by {target}."])
+        raise typer.Exit(1)
+    for one in found:
+        show(describe_history(one))

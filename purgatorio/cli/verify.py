@@ -1,0 +1,34 @@
+from typing import Annotated
+
+import typer
+
+from grasp.settings import FETCHING, STORAGE, Settings
+from purgatorio.cli.options import AsJson, with_settings
+
+
+@with_settings(FETCHING, STORAGE)
+def verify(
+    settings: Settings,
+    as_json: AsJson = False,
+    mend: Annotated[
+        bool, typer.Option("--repair", help="Realign refs, and fetch what is missing.")
+    ] = False,
+) -> None:
+    """Check signatures, authority, refs and history. Exits with 1 on any difference."""
+    from purgatorio.ops.client import existing, explained
+    from purgatorio.ops.display import describe_audit
+    from purgatorio.ops.terminal import show, show_json
+    from purgatorio.ops.verify import audit, repair
+
+    data = existing(settings)
+    with explained(data):
+        before = audit(data)
+        after = repair(settings, before) if mend else before
+    left = after.differences
+    repaired = sorted(set(before.differences) - set(left))
+    if as_json:
+        counts = {"events": after.events, "repositories": len(after.layouts)}
+        show_json(counts | {"differences": left, "repaired": repaired})
+    else:
+        show(describe_audit(after, repaired if mend else None))
+    raise typer.Exit(1 if left else 0)

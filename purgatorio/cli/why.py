@@ -1,0 +1,31 @@
+from typing import Annotated
+
+import typer
+
+from grasp.settings import Settings
+from purgatorio.cli.options import AsJson, with_settings
+
+TargetText = Annotated[
+    str, typer.Argument(metavar="TARGET", help="An event id, an identifier or NPUB/IDENTIFIER.")
+]
+
+
+@with_settings()
+def why(settings: Settings, text: TargetText, as_json: AsJson = False) -> None:
+    """Explain why an event is held, or why it expired or was refused."""
+    from purgatorio.ops.client import ask
+    from purgatorio.ops.commands import AskWhy
+    from purgatorio.ops.display import describe_why
+    from purgatorio.ops.target import Target
+    from purgatorio.ops.terminal import show, show_json
+    from purgatorio.ops.why import Why
+
+    target = Target.parse(text)
+    answer = ask(settings, AskWhy(target), Why)
+    if as_json:
+        show_json(answer)
+    elif answer.is_empty:
+        show([f"Nothing is known of {target}: it is not served or held, and did not leave lately."])
+    else:
+        show(describe_why(answer))
+    raise typer.Exit(1 if answer.is_empty else 0)

@@ -1,0 +1,111 @@
+"""A consistent copy of a data directory that may be in use. It takes no lock there.
+
+The database is copied first, as of one moment. Objects are on disk before the events that name
+them, so packs copied afterwards hold all that the copy needs, and refs are set from the copy.
+"""
+
+import os
+import shutil
+import sqlite3
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from grasp.git.directory import DataDirectory
+from grasp.git.files import move
+from grasp.git.repository import Repository
+from grasp.store.changes import Mark
+from grasp.store.schema import open_for_writing, reading
+from grasp.store.writer import Writer
+from purgatorio.ops import destination
+from purgatorio.ops.copier import Copier, Draft, Wanted, repository_paths
+from purgatorio.ops.differences import LOOKS
+from purgatorio.ops.snapshot import Snapshot, finish_interrupted_work, repositories_on_disk
+
+
+@dataclass(frozen=True, slots=True)
+class BackedUp:
+    repositories: int
+    changed: int
+    packs: int
+    bytes: int
+    damaged: list[Path]
+    """Repositories of the source that lack history or have a corrupt pack."""
+
+
+def back_up(source: DataDirectory, target: DataDirectory) -> BackedUp:
+    with destination.claimed(target, source):
+        finish_interrupted_work(source)
+        target.reset_scratch()
+        try:
+            return _back_up(source, target)
+        finally:
+            target.reset_scratch()
+
+
+def _back_up(source: DataDirectory, target: DataDirectory) -> BackedUp:
+    copier = Copier(source, target)
+    # Objects that were deleted after the database was copied are not needed by the next copy.
+    for _ in range(LOOKS):
+        database = target.scratch() / target.database.name
+        wanted = _copy_database(source, database)
+        drafts = {
+            path: draft
+            for path, one in wanted.items()
+            if (draft := copier.draft(one, Repository(target.root / path)))
+        }
+        if not (damaged := sorted(path for path, draft in drafts.items() if not draft.is_whole)):
+            break
+    _copy_key(source, target)
+    _move_in(target, database, drafts, set(wanted))
+    with closing(sqlite3.connect(target.database)) as copy:
+        destination.label(target, source, destination.last_events(copy))
+    return BackedUp(len(wanted), len(drafts), copier.packs, copier.bytes, damaged)
+
+
+def _copy_database(source: DataDirectory, path: Path) -> dict[Path, Wanted]:
+    """Return the repositories that go with the copy, by their paths from the root."""
+    with reading(source.database) as original, closing(sqlite3.connect(path)) as copy:
+        original.backup(copy)
+    with closing(open_for_writing(path)) as copy:
+        snapshot = Snapshot.take(copy)
+        wanted = {
+            source.repository(repo).path: Wanted(
+                source.repository(repo), one, snapshot.promised(repo)
+            )
+            for repo, one in snapshot.layouts.items()
+        }
+        # These are on their way in or out. Whoever opens the backup puts them aside.
+        for repo in set(filter(None, repositories_on_disk(source).values())) - set(
+            snapshot.layouts
+        ):
+            wanted[source.repository(repo).path] = Wanted(source.repository(repo))
+            Writer(copy, None).apply(Mark(repo, dirty=True))
+    wanted |= {one: Wanted(Repository(one)) for one in source.root.glob("withdrawn/*/*.git")}
+    return {where.relative_to(source.root): one for where, one in wanted.items()}
+
+
+def _copy_key(source: DataDirectory, target: DataDirectory) -> None:
+    key, copy = source.root / destination.KEY, target.root / destination.KEY
+    if key.exists() and not copy.exists():
+        draft = Path(shutil.copy(key, target.scratch()))
+        with draft.open("rb") as file:
+            os.fsync(file.fileno())
+        move(draft, copy)
+
+
+def _move_in(
+    target: DataDirectory, database: Path, drafts: dict[Path, Draft], kept: set[Path]
+) -> None:
+    """Nothing but renames, so the older backup stays whole until the last moment."""
+    grave = target.scratch()
+    for path, draft in drafts.items():
+        if (target.root / path).exists():
+            (target.root / path).rename(grave / draft.repository.path.name)
+        move(draft.repository.path, target.root / path)
+    for suffix in ("-wal", "-shm"):
+        Path(f"{target.database}{suffix}").unlink(missing_ok=True)
+    move(database, target.database)
+    for number, path in enumerate(repository_paths(target)):
+        if path.relative_to(target.root) not in kept:
+            path.rename(grave / str(number))

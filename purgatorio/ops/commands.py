@@ -1,0 +1,65 @@
+"""The commands that need the engine, carried out alike in a server and on a stopped directory."""
+
+from collections.abc import Sequence
+from typing import assert_never
+
+import msgspec
+
+from actors.system import System
+from grasp.cancel import Cancel
+from purgatorio.ops.history import history
+from purgatorio.ops.repair import Damaged, repair
+from purgatorio.ops.retry import retry
+from purgatorio.ops.status import status
+from purgatorio.ops.target import Target
+from purgatorio.ops.why import why
+from purgatorio.producers.peers.status import PeerStatus
+
+
+class AskStatus(msgspec.Struct, tag=True):
+    pass
+
+
+class AskWhy(msgspec.Struct, tag=True):
+    target: Target
+
+
+class AskHistory(msgspec.Struct, tag=True):
+    target: Target
+
+
+class Retry(msgspec.Struct, tag=True):
+    target: Target
+
+
+class Repair(msgspec.Struct, tag=True):
+    damaged: dict[str, list[Damaged]]
+
+
+Command = AskStatus | AskWhy | AskHistory | Retry | Repair
+
+
+class Reply(msgspec.Struct):
+    value: object = None
+    error: str | None = None
+
+
+def carry_out(
+    command: Command, system: System, peers: Sequence[PeerStatus] | None, cancel: Cancel
+) -> object:
+    """Blocks until it is done. `peers` is None where no server runs."""
+    running = peers is not None
+    match command:
+        case AskStatus():
+            return status(system, running, peers or ())
+        case AskWhy(target):
+            return why(system, running, target)
+        case AskHistory(target):
+            return history(system, running, target)
+        case Retry(target):
+            return retry(system, running, target)
+        case Repair(damaged):
+            repair(system, running, damaged, cancel)
+            return None
+        case _:
+            assert_never(command)

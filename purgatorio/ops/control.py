@@ -1,0 +1,88 @@
+"""The server's end of the socket in the data directory: a line of JSON in, and one out."""
+
+import asyncio
+import logging
+import os
+import socket
+import tempfile
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+
+from actors.base import cause_of
+from actors.system import System
+from grasp.cancel import Cancel
+from purgatorio.ops.commands import Command, Reply, carry_out
+from purgatorio.producers.peers.status import PeerStatus
+
+SOCKET = "control.sock"
+
+_LONGEST_ADDRESS = 100
+_LONGEST_COMMAND = 16 << 20
+
+log = logging.getLogger("purgatorio.control")
+
+
+@asynccontextmanager
+async def control_socket(
+    system: System, peers: Callable[[], Sequence[PeerStatus]]
+) -> AsyncIterator[None]:
+    """Take commands for the length of the block, from the directory's owner alone."""
+    directory, stopping = system.settings.data, Cancel()
+
+    async def answer(line: bytes) -> Reply:
+        try:
+            command = msgspec.json.decode(line, type=Command)
+        except ValueError as error:
+            return Reply(error=f"the server runs another release, or the command is wrong: {error}")
+        try:
+            return Reply(await asyncio.to_thread(carry_out, command, system, peers(), stopping))
+        except TimeoutError:
+            return Reply(error="the server's engine does not answer; see its log")
+        except Exception as error:
+            return Reply(error=cause_of(error))
+
+    async def talk(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with (
+            closing(writer),
+            stopping.interrupting(writer.close),
+            suppress(OSError, ValueError, asyncio.CancelledError),
+        ):
+            writer.write(msgspec.json.encode(await answer(await reader.readline())) + b"\n")
+            await writer.drain()
+
+    try:
+        listener = _bind(directory)
+    except OSError as error:
+        log.warning("cannot make %s, so commands cannot reach this server: %s", SOCKET, error)
+        yield
+        return
+    server = await asyncio.start_unix_server(talk, sock=listener, limit=_LONGEST_COMMAND)
+    try:
+        yield
+    finally:
+        server.close()
+        stopping.cancel()
+        (directory / SOCKET).unlink(missing_ok=True)
+
+
+@contextmanager
+def socket_address(directory: Path) -> Iterator[str]:
+    """A path to the socket that fits in a socket address, however deep the directory lies."""
+    if len(os.fsencode(directory / SOCKET)) <= _LONGEST_ADDRESS:
+        yield str(directory / SOCKET)
+        return
+    with tempfile.TemporaryDirectory(dir="/tmp") as short:
+        os.symlink(directory, f"{short}/data")
+        yield f"{short}/data/{SOCKET}"
+
+
+def _bind(directory: Path) -> socket.socket:
+    # The system holds the directory's lock, so a socket that is there was left by a kill.
+    (directory / SOCKET).unlink(missing_ok=True)
+    with socket.socket(socket.AF_UNIX) as listener, socket_address(directory) as address:
+        listener.bind(address)
+        (directory / SOCKET).chmod(0o600)  # Nobody can connect before it listens.
+        return listener.dup()

@@ -1,0 +1,146 @@
+"""Copying repositories out of a directory that is being written to."""
+
+import hashlib
+import os
+import shutil
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from grasp.errors import PurgatorioError
+from grasp.git.align import Layout, apply_layout
+from grasp.git.command import GitError, lines, run_git
+from grasp.git.directory import DataDirectory
+from grasp.git.files import sync_directory
+from grasp.git.journal import link_pack
+from grasp.git.repository import PACK_SUFFIXES, Repository
+from grasp.git.salvage import is_intact, readable_refs
+from grasp.nip34.address import Oid
+from purgatorio.ops.differences import compare
+
+_TRIES = 500
+_CHECKSUM_BYTES = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Wanted:
+    """One repository of a backup. Without a layout it is copied as it is."""
+
+    source: Repository
+    layout: Layout | None = None
+    promised: frozenset[Oid] = frozenset()
+
+
+@dataclass(frozen=True, slots=True)
+class Draft:
+    repository: Repository
+    is_whole: bool
+
+
+class Copier:
+    """Packs are named after their content, so one that the backup has anywhere is only linked."""
+
+    def __init__(self, source: DataDirectory, target: DataDirectory) -> None:
+        self.packs = self.bytes = 0
+        self._source = source
+        self._target = target
+        self._known = {
+            name: repository.pack_directory
+            for repository in map(Repository, repository_paths(target))
+            for name in repository.packs()
+        }
+
+    def draft(self, wanted: Wanted, old: Repository) -> Draft | None:
+        """Build the repository in the backup's scratch space. None if `old` is up to date."""
+        if self._is_current(old, wanted):
+            return None
+        draft = Repository(self._target.scratch())
+        draft.create()
+        draft.path.chmod(self._target.root.stat().st_mode & 0o777)
+        refs = readable_refs(wanted.source)
+        is_whole = self._copy_packs(wanted.source, draft)
+        is_whole = is_whole and _has_history(draft, wanted.promised | draft.present(refs.values()))
+        # Damage to the source must not cost the backup its good copy.
+        for name in () if is_whole else old.packs():
+            link_pack(old.pack_directory, name, draft.pack_directory)
+        sync_directory(draft.pack_directory)
+        here = draft.present(refs.values())
+        draft.set_refs({name: oid for name, oid in refs.items() if oid in here})
+        if is_intact(wanted.source):
+            draft.set_head(wanted.source.head())
+        if wanted.layout:
+            apply_layout(draft, wanted.layout)
+        elif wanted.source.was_served():
+            draft.mark_served()
+            shutil.copystat(wanted.source.path, draft.path)  # It says when it was withdrawn.
+        return Draft(draft, is_whole)
+
+    def _is_current(self, old: Repository, wanted: Wanted) -> bool:
+        if not old.exists() or old.packs() != wanted.source.packs():
+            return False
+        if wanted.layout is None:
+            return readable_refs(old) == readable_refs(wanted.source)
+        is_marked = old.was_served() or not wanted.layout.served
+        return is_marked and not compare(old, wanted.layout, wanted.promised)
+
+    def _copy_packs(self, source: Repository, draft: Repository) -> bool:
+        """Return whether each was sound."""
+        for _ in range(_TRIES):
+            packs = source.packs()
+            # Half-way through a change, a pack may be there without the one that it builds on.
+            if any(self._source.journal.glob("*/entry.json")) or packs != source.packs():
+                time.sleep(0.02)
+                continue
+            try:
+                sound = [name for name in packs if self._fetch(source.pack_directory, name)]
+            except FileNotFoundError:  # It was repacked meanwhile.
+                continue
+            for name in sound:
+                link_pack(self._known[name], name, draft.pack_directory)
+            return len(sound) == len(packs)
+        raise PurgatorioError(f"the packs of {source.path} never stop changing; try again")
+
+    def _fetch(self, directory: Path, name: str) -> bool:
+        if name in self._known:
+            return True
+        copies = self._target.scratch()
+        for suffix in PACK_SUFFIXES:
+            file = directory / f"{name}{suffix}"
+            if suffix in (".pack", ".idx") or file.exists():
+                if not _copy_checked(file, copies / file.name):
+                    return False
+                self.bytes += (copies / file.name).stat().st_size
+        self._known[name] = copies
+        self.packs += 1
+        return True
+
+
+def repository_paths(data: DataDirectory) -> list[Path]:
+    patterns = ("git/npub1*/*.git", "git/prs/*/*.git", "withdrawn/*/*.git")
+    return [path for pattern in patterns for path in data.root.glob(pattern)]
+
+
+def _copy_checked(source: Path, target: Path) -> bool:
+    """Each of a pack's files ends in the checksum of the rest. Return whether that holds."""
+    digest, tail = hashlib.sha1(), b""
+    with source.open("rb") as original, target.open("wb") as copy:
+        while chunk := original.read(1 << 20):
+            copy.write(chunk)
+            tail += chunk
+            digest.update(tail[:-_CHECKSUM_BYTES])
+            tail = tail[-_CHECKSUM_BYTES:]
+        copy.flush()
+        os.fsync(copy.fileno())
+    target.chmod(0o444)
+    return digest.digest() == tail
+
+
+def _has_history(repository: Repository, tips: frozenset[Oid]) -> bool:
+    if repository.present(tips) != tips:
+        return False
+    try:
+        walk = ("rev-list", "--objects", "--quiet", "--stdin")
+        run_git(repository.path, *walk, stdin=lines(sorted(tips)))
+    except GitError:
+        return False
+    return True

@@ -1,0 +1,90 @@
+"""What `status` shows a person."""
+
+from collections.abc import Iterable, Iterator
+
+from rich.console import Group, RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from grasp.nostr import kinds
+from grasp.text import count_of, printable, size
+from messages.reports import DomainState, QueueEntry
+from purgatorio.ops.status import Status
+from purgatorio.ops.words import duration
+from purgatorio.producers.peers.status import PeerStatus
+
+
+def dashboard(status: Status) -> Group:
+    return Group(*_parts(status))
+
+
+def _parts(status: Status) -> Iterator[RenderableType]:
+    held = status.held
+    yield Text("Running", "green") if status.running else Text("Stopped", "yellow")
+    yield _heading(f"Held: {count_of(held.events, 'event')}, {size(held.bytes)}")
+    yield Text(
+        f"{count_of(held.announcements, 'announcement')}, {count_of(held.states, 'state')},"
+        f" {count_of(held.pull_requests, 'pull request')};"
+        f" {count_of(held.placeholders, 'placeholder')}, {held.parked} parked"
+    )
+    yield from _table(
+        ("Identifier", "Event", "Held for", "Expires in"),
+        (
+            (one.identifier, kinds.noun(one.kind), duration(one.age), duration(one.expires_in))
+            for one in status.oldest
+        ),
+        held.events,
+    )
+    yield _heading(f"Sync queue: {status.queue_size}")
+    yield from _table(
+        ("Identifier", "Next try", "Failed hunts"),
+        (_entry(entry, status.running) for entry in status.queue),
+        status.queue_size,
+    )
+    yield _heading(f"Domains: {len(status.domains)}")
+    busiest = sorted(status.domains, key=lambda one: (-one.queued, -one.window_used, one.domain))
+    yield from _table(
+        ("Domain", "In flight", "This minute", "Queued", "Paused for", "Health"),
+        map(_domain, busiest),
+    )
+    yield _heading(f"Peers: {len(status.peers)}")
+    yield from _table(("Relay", "State", "Repos", "Events", "Problem"), map(_peer, status.peers))
+
+
+def _heading(text: str) -> Text:
+    return Text(f"\n{text}", "bold")
+
+
+def _table(
+    headers: tuple[str, ...], rows: Iterable[tuple[object, ...]], total: int = 0
+) -> Iterator[RenderableType]:
+    columns = (Column(header, overflow="fold") for header in headers)
+    table = Table(*columns, box=None, pad_edge=False, header_style="dim")
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    if table.row_count:
+        yield table
+    if total > table.row_count:
+        yield Text(f"and {total - table.row_count} more", "dim")
+
+
+def _entry(entry: QueueEntry, running: bool) -> tuple[object, ...]:
+    when = "now" if entry.hunting or entry.due_in is None else f"in {duration(entry.due_in)}"
+    return entry.identifier, when if running else "at the next start", entry.attempts
+
+
+def _domain(state: DomainState) -> tuple[object, ...]:
+    return (
+        state.domain,
+        f"{state.in_flight}/{state.max_concurrent}",
+        f"{state.window_used}/{state.max_per_minute}",
+        state.queued,
+        duration(state.paused_for) if state.paused_for else "-",
+        f"down: {', '.join(state.down)}" if state.down else "ok",
+    )
+
+
+def _peer(peer: PeerStatus) -> tuple[object, ...]:
+    wait = "" if peer.retry_in is None else f", again in {duration(peer.retry_in)}"
+    problems = "; ".join(filter(None, (peer.problem, *peer.gaps)))
+    return peer.url, f"{peer.state}{wait}", peer.repositories, peer.received, problems

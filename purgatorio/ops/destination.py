@@ -1,0 +1,86 @@
+"""Making sure that a backup overwrites nothing but an older backup of the same directory."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import msgspec
+
+from grasp.errors import PurgatorioError
+from grasp.git.directory import DataDirectory, DirectoryInUse
+from grasp.git.files import replace_file
+from grasp.nostr.event import EventId
+from grasp.store.records import is_served
+from grasp.store.schema import reading
+
+KEY = "operator.key"
+
+_LABEL = "backup.json"
+_NEWEST = "SELECT lower(hex(id)) FROM events ORDER BY seq DESC LIMIT 1"
+
+
+class _Label(msgspec.Struct):
+    source: str
+    events: set[EventId] = set()
+    """Which event may be the last one served there, if it has taken none of its own."""
+
+
+@contextmanager
+def claimed(target: DataDirectory, source: DataDirectory) -> Iterator[None]:
+    """Lock the target, which is made if need be. Raises if it may not be overwritten."""
+    there, here = target.root.resolve(), source.root.resolve()
+    if there.is_relative_to(here) or here.is_relative_to(there):
+        raise PurgatorioError("the backup and the data directory must lie outside each other")
+    is_new = not there.exists() or all(file.name == "lost+found" for file in there.iterdir())
+    if not is_new and not (there / _LABEL).exists():
+        raise PurgatorioError(f"{target.root} is not empty, and is no backup; name a new directory")
+    there.mkdir(here.stat().st_mode & 0o777, parents=True, exist_ok=True)
+    if is_new:
+        label(target, source, set())
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(target.locked())
+        except DirectoryInUse:
+            raise PurgatorioError(f"{target.root} is in use by a server or a command") from None
+        _check_label(target, source)
+        yield
+
+
+def label(target: DataDirectory, source: DataDirectory, events: set[EventId]) -> None:
+    replace_file(target.root / _LABEL, msgspec.json.encode(_Label(_name(source), events)))
+
+
+def last_events(database: sqlite3.Connection) -> set[EventId]:
+    """The last served event, and the held ones, which a start may release."""
+    rows = (*database.execute(_NEWEST), *database.execute("SELECT id FROM held"))
+    return {event_id for (event_id,) in rows}
+
+
+def _check_label(target: DataDirectory, source: DataDirectory) -> None:
+    try:
+        found = msgspec.json.decode((target.root / _LABEL).read_bytes(), type=_Label)
+    except ValueError:
+        raise PurgatorioError(f"{target.root} is no backup; name a new directory") from None
+    key = _read(target.root / KEY)
+    if not (key == _read(source.root / KEY) if key else found.source == _name(source)):
+        raise PurgatorioError(
+            f"{target.root} is the backup of another server; name a new directory"
+        )
+    if not target.database.exists():
+        return
+    with reading(target.database) as copy, reading(source.database) as original:
+        newest = copy.execute(_NEWEST).fetchone()
+        if newest and newest[0] not in found.events and not is_served(original, newest[0]):
+            raise PurgatorioError(
+                f"{target.root} has taken events of its own since the last backup;"
+                " name a new directory"
+            )
+
+
+def _name(source: DataDirectory) -> str:
+    return source.root.resolve().as_uri()
+
+
+def _read(path: Path) -> bytes | None:
+    return path.read_bytes() if path.exists() else None

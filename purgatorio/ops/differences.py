@@ -1,0 +1,83 @@
+"""How one repository on disk differs from what was signed. It only reads."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+
+from grasp.git.align import Layout
+from grasp.git.repository import Repository
+from grasp.git.salvage import fault_in, is_intact
+from grasp.nip34.address import Oid
+from grasp.nip34.state import is_branch_or_tag
+from grasp.text import printable
+
+LOOKS = 3
+"""What a push or a repack makes look wrong is not wrong in the same way this often in a row."""
+
+
+class Check(StrEnum):
+    DATABASE = "database"
+    EVENT = "event"
+    AUTHORITY = "authority"
+    REFS = "refs"
+    OBJECTS = "objects"
+    STRAY = "stray"
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Difference:
+    """These fields are keys of `verify --json`."""
+
+    subject: str
+    check: Check
+    problem: str
+
+
+Finding = tuple[Check, str]
+
+
+def compare(repository: Repository, layout: Layout, promised: frozenset[Oid]) -> set[Finding]:
+    """`promised` holds those of the layout's objects whose absence is a fault."""
+    if not repository.exists():
+        return {(Check.OBJECTS, "the repository is not on disk")}
+    if not is_intact(repository):
+        return {(Check.OBJECTS, "it is not a git repository any more")}
+    try:
+        return set(_compare(repository, layout, promised))
+    except Exception as error:  # Dulwich has no one error for a damaged file.
+        reason = printable(str(error)) or type(error).__name__
+        return {(Check.OBJECTS, f"its refs or pack indexes cannot be read: {reason}")}
+
+
+def pack_faults(repository: Repository) -> set[Finding]:
+    """Read every object. If each pack is sound, every history is whole."""
+    faults: dict[str, str | None] = {}
+    for _ in range(LOOKS):
+        unsure = (name for name in repository.packs() if faults.get(name, "unread"))
+        faults.update({name: fault_in(repository, name) for name in unsure})
+    return {
+        (Check.OBJECTS, f"{name} is corrupt or lacks history: {fault}")
+        for name in repository.packs()
+        if (fault := faults.get(name))
+    }
+
+
+def _compare(repository: Repository, layout: Layout, promised: frozenset[Oid]) -> Iterator[Finding]:
+    state, actual = layout.state, repository.refs()
+    lacking = layout.oids - repository.present(layout.oids)
+    signed = {name: oid for name, oid in layout.pull_refs if oid in promised or oid not in lacking}
+    unsettled = set(state.symbolic if state else ())
+    if state and not (lacking & state.oids) - promised:
+        signed.update(state.refs)
+        if state.head and repository.head() != state.head:
+            head = printable(repository.head())
+            yield Check.REFS, f"HEAD is {head} but is signed as {printable(state.head)}"
+    elif state:  # A held announcement's repository, which is still being filled.
+        unsettled.update(filter(is_branch_or_tag, actual))
+    for name in (actual.keys() | signed.keys()) - unsettled:
+        found, wanted = actual.get(name), signed.get(name)
+        if wanted in lacking:
+            yield Check.OBJECTS, f"{wanted} of {printable(name)} is missing"
+        if found != wanted and (found or wanted not in lacking):
+            verdict = f"is signed as {wanted}" if wanted else "no current event signs it"
+            yield Check.REFS, f"{printable(name)} is {printable(found or 'absent')} but {verdict}"

@@ -1,0 +1,96 @@
+"""The states that a repository used to have, and how to get each back."""
+
+import shlex
+import sqlite3
+from dataclasses import dataclass
+
+from actors.system import System
+from grasp.git.command import lines, run_git
+from grasp.git.directory import DataDirectory
+from grasp.git.repository import Repository
+from grasp.nip34.address import Oid, RepoAddress
+from grasp.nip34.state import Refs, State
+from grasp.nostr.event import Event, EventId, Pubkey, is_hex32
+from grasp.store.changes import Superseded
+from grasp.store.records import history as former_states
+from grasp.store.schema import reading
+from messages.reports import RepositoryInfo
+from purgatorio.ops.target import Target
+
+
+@dataclass(frozen=True, slots=True)
+class Former:
+    id: EventId
+    author: Pubkey
+    replaced_at: float
+    refs: Refs
+    """Those that the current state has otherwise, or not at all."""
+    dropped: frozenset[Oid]
+    """Their commits that are in no current branch or tag."""
+    command: str | None
+    """None if there is nothing to fetch."""
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    repository: str
+    states: list[Former]
+
+
+def history(system: System, running: bool, target: Target) -> list[History]:
+    data = DataDirectory(system.settings.data)
+    found = []
+    with reading(data.database) as database:
+        for info in target.repositories(system) or _of_event(system, database, target.name):
+            if info.hosted:
+                repository = data.repository(info.address)
+                url = _url_here(info, system.settings.domain) if running else None
+                states = _describe(repository, url, info, former_states(database, info.address))
+                found.append(History(str(info.address), states))
+    return found
+
+
+def _of_event(system: System, database: sqlite3.Connection, event_id: str) -> list[RepositoryInfo]:
+    """The repositories that an announcement or a state, held, served or former, belongs to."""
+    if not is_hex32(event_id):
+        return []
+    row = database.execute(
+        "SELECT json FROM events WHERE id = ?1 UNION SELECT json FROM held WHERE id = ?2"
+        " UNION SELECT json FROM history WHERE id = ?2",
+        (bytes.fromhex(event_id), event_id),
+    ).fetchone()
+    if row is None:
+        return []
+    event = Event.from_json(row[0])
+    siblings = Target(event.value("d") or "").repositories(system)
+    return [info for info in siblings if event.pubkey in info.maintainers] or siblings
+
+
+def _url_here(info: RepositoryInfo, domain: str | None) -> str | None:
+    ours = (url for url in info.announcement.clone_urls if url.is_at(domain))
+    return next((str(u) for u in ours if RepoAddress.from_url_path(u.path) == info.address), None)
+
+
+def _describe(
+    repository: Repository, url: str | None, info: RepositoryInfo, former: list[Superseded]
+) -> list[Former]:
+    current = set(info.state.refs if info.state else ())
+    changed = [tuple(r for r in State.parse(old.state).refs if r not in current) for old in former]
+    here = repository.present(oid for refs in (*changed, current) for _, oid in refs)
+    revisions = [*here, *(f"^{oid}" for _, oid in current if oid in here)]
+    listing = run_git(repository.path, "rev-list", "--stdin", stdin=lines(revisions))
+    dropped = here.intersection(listing.decode().split())
+    found = []
+    for old, refs in zip(former, changed, strict=True):
+        specs = [f"{oid}:{_recovered(name, old.state.id)}" for name, oid in refs if oid in here]
+        command = shlex.join(["git", "fetch", url or repository.path.as_uri(), *specs])
+        own = dropped.intersection(oid for _, oid in refs)
+        found.append(
+            Former(old.state.id, old.state.pubkey, old.at, refs, own, command if specs else None)
+        )
+    return found
+
+
+def _recovered(name: str, state: EventId) -> str:
+    _, kind, rest = name.split("/", 2)
+    return f"refs/{kind}/recovered/{state[:8]}/{rest}"

@@ -1,0 +1,46 @@
+"""What the engine is doing. These fields are the keys of `status --json`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from actors.system import ASK_SECONDS, System
+from grasp.nostr.event import EventId
+from messages.reports import DomainState, HeldCount, QueueEntry
+from messages.requests import CountHeld, Explain, GetDomain, GetQueue, GetQueueSize, ListDomains
+from purgatorio.producers.peers.status import PeerStatus
+
+ROWS = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Waiting:
+    id: EventId
+    kind: int
+    identifier: str
+    age: float
+    expires_in: float
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    running: bool
+    held: HeldCount
+    oldest: list[Waiting]
+    queue_size: int
+    queue: tuple[QueueEntry, ...]
+    domains: list[DomainState]
+    peers: list[PeerStatus]
+
+
+def status(system: System, running: bool, peers: Sequence[PeerStatus]) -> Status:
+    oldest = system.ask(Explain(limit=ROWS))
+    domains = [system.ask_later(GetDomain(name)) for name in system.ask(ListDomains())]
+    return Status(
+        running,
+        system.ask(CountHeld()),
+        [Waiting(one.id, one.kind, one.identifier, one.age, one.expires_in) for one in oldest],
+        system.ask(GetQueueSize()),
+        system.ask(GetQueue(ROWS)),
+        [answer.result(ASK_SECONDS) for answer in domains],
+        list(peers),
+    )

@@ -1,0 +1,148 @@
+"""Checking a data directory against the signatures in it. It takes no lock, and asks no server."""
+
+import os
+import sqlite3
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from types import NoneType
+
+from grasp.git.align import Layout
+from grasp.git.directory import DataDirectory, DirectoryInUse
+from grasp.nip34.address import Oid, RepoAddress
+from grasp.nip34.state import State
+from grasp.nostr import kinds
+from grasp.nostr.event import Event
+from grasp.settings import Settings
+from grasp.store.records import history
+from grasp.store.schema import reading
+from purgatorio.ops.client import ask
+from purgatorio.ops.commands import Repair
+from purgatorio.ops.differences import LOOKS, Check, Difference, Finding, compare, pack_faults
+from purgatorio.ops.repair import Damaged
+from purgatorio.ops.rows import BadRow, check_rows, damage_to, mend_rows
+from purgatorio.ops.snapshot import Snapshot, finish_interrupted_work, repositories_on_disk
+
+_Subject = RepoAddress | str
+"""A hosted repository, or the path of a stray one."""
+
+
+@dataclass(slots=True)
+class Audit:
+    events: int = 0
+    layouts: dict[RepoAddress, Layout] = field(default_factory=dict)
+    damage: list[str] = field(default_factory=list)
+    rows: list[BadRow] = field(default_factory=list)
+    unauthorised: list[BadRow] = field(default_factory=list)
+    findings: set[tuple[_Subject, Finding]] = field(default_factory=set)
+
+    @property
+    def forged(self) -> set[Event]:
+        return {row.event for row in self.rows if row.event and not row.is_genuine}
+
+    @property
+    def differences(self) -> list[Difference]:
+        return [
+            *(Difference("events.sqlite", Check.DATABASE, text) for text in self.damage),
+            *(Difference(row.id, Check.EVENT, row.problem) for row in self.rows),
+            *(Difference(row.id, Check.AUTHORITY, row.problem) for row in self.unauthorised),
+            *sorted(Difference(str(subject), *finding) for subject, finding in self.findings),
+        ]
+
+
+def audit(data: DataDirectory) -> Audit:
+    with reading(data.database) as database:
+        if damage := damage_to(database):
+            return Audit(damage=damage)
+        finish_interrupted_work(data)
+        found, snapshot = _audit_events(database)
+        found.findings = _compare(data, snapshot, [*snapshot.layouts, *repositories_on_disk(data)])
+        for _ in range(LOOKS - 1):
+            if suspects := {subject for subject, _ in found.findings}:
+                found.findings &= _compare(data, Snapshot.take(database, found.forged), suspects)
+    found.findings |= _read_packs(data, list(found.layouts))
+    return found
+
+
+def repair(settings: Settings, found: Audit) -> Audit:
+    """Mend what can be mended, and return what is left."""
+    data = DataDirectory(settings.data)
+    if (found.rows or found.unauthorised) and _mend_events(data):
+        found = audit(data)
+    if damaged := _to_realign(data, found):
+        ask(settings, Repair(damaged), NoneType)
+        found = audit(data)
+    return found
+
+
+def _audit_events(database: sqlite3.Connection) -> tuple[Audit, Snapshot]:
+    events, rows = check_rows(database)
+    found = Audit(events, rows=rows)
+    snapshot = Snapshot.take(database, found.forged)
+    found.layouts = snapshot.layouts
+    problem = "a state is served whose author maintains no repository of that name"
+    row_of = "SELECT seq FROM events WHERE id = ?"
+    found.unauthorised = [
+        BadRow("events", seq, state.id, problem, state)
+        for state in snapshot.unauthorised
+        for (seq,) in database.execute(row_of, (bytes.fromhex(state.id),))
+    ]
+    return found, snapshot
+
+
+def _mend_events(data: DataDirectory) -> bool:
+    """Not while a server runs: it has the one write connection, and events in its memory."""
+    with suppress(DirectoryInUse), data.locked():
+        with reading(data.database) as database:
+            found, _ = _audit_events(database)  # Row numbers hold only while nobody writes.
+        mend_rows(data, [*found.rows, *found.unauthorised])
+        return True
+    return False
+
+
+def _to_realign(data: DataDirectory, found: Audit) -> dict[str, list[Damaged]]:
+    faults = {(repo, check) for repo, (check, _) in found.findings if isinstance(repo, RepoAddress)}
+    # The engine may believe a forged event. And refs that have lost their state would all go.
+    unsafe = {event.value("d") for event in found.forged if event.kind in kinds.GIT}
+    for repo, _ in faults:
+        if found.layouts[repo].served and found.layouts[repo].state is None:
+            unsafe.add(repo.identifier)
+    damaged: dict[str, list[Damaged]] = {}
+    for repo, check in faults:
+        if repo.identifier not in unsafe:
+            to_salvage = damaged.setdefault(repo.identifier, [])
+            if check is Check.OBJECTS and data.repository(repo).exists():
+                to_salvage.append(Damaged(repo, found.layouts[repo].oids | _former(data, repo)))
+    return damaged
+
+
+def _former(data: DataDirectory, repo: RepoAddress) -> frozenset[Oid]:
+    with reading(data.database) as database:
+        return frozenset().union(*(State.parse(old.state).oids for old in history(database, repo)))
+
+
+def _compare(
+    data: DataDirectory, snapshot: Snapshot, subjects: Iterable[_Subject]
+) -> set[tuple[_Subject, Finding]]:
+    on_disk = repositories_on_disk(data)
+    found: set[tuple[_Subject, Finding]] = set()
+    for subject in subjects:
+        if isinstance(subject, str):
+            repo = on_disk.get(subject)
+            is_known = repo in snapshot.layouts or repo in snapshot.dirty
+            if subject in on_disk and not is_known:
+                found.add((subject, (Check.STRAY, "no announcement accounts for this repository")))
+        elif subject in snapshot.layouts and subject not in snapshot.dirty:
+            layout, promised = snapshot.layouts[subject], snapshot.promised(subject)
+            found.update((subject, f) for f in compare(data.repository(subject), layout, promised))
+    return found
+
+
+def _read_packs(data: DataDirectory, repos: list[RepoAddress]) -> set[tuple[_Subject, Finding]]:
+    pool = ThreadPoolExecutor(min(4, os.cpu_count() or 1))
+    try:
+        faults = pool.map(pack_faults, map(data.repository, repos))
+        return {(repo, fault) for repo, own in zip(repos, faults, strict=True) for fault in own}
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

@@ -1,0 +1,127 @@
+"""All that is known about a target. These fields are the keys of `why --json`."""
+
+import time
+from dataclasses import dataclass
+
+from actors.system import System
+from grasp.fetch.contract import FetchResult
+from grasp.git.directory import DataDirectory
+from grasp.nip34.address import Oid
+from grasp.nostr.event import EventId, Pubkey
+from grasp.store.changes import Departure
+from grasp.store.records import is_served
+from grasp.store.schema import reading
+from messages.reports import Explanation, RepositoryInfo, RepoStatus, SourceReport
+from purgatorio.ops import words
+from purgatorio.ops.target import Target
+
+MAX_HELD, MAX_DEPARTED = 100, 20
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    url: str
+    outcome: FetchResult | None
+    answer: str
+
+
+@dataclass(frozen=True, slots=True)
+class Held:
+    id: EventId
+    kind: int
+    author: Pubkey
+    identifier: str
+    reason: str
+    missing: tuple[Oid, ...]
+    sources: list[Source]
+    next_try_in: float | None
+    expires_in: float
+    outlook: str
+    advice: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Departed:
+    id: EventId
+    kind: int
+    identifier: str | None
+    expired: bool
+    reason: str
+    at: float
+    revivable: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Announced:
+    repository: str
+    status: RepoStatus
+    hosted: bool
+    state: EventId | None
+    missing: list[Oid]
+    """Objects of that served state which the repository lacks."""
+
+
+@dataclass(frozen=True, slots=True)
+class Why:
+    served: bool
+    """Whether the target is the id of a served event."""
+    repositories: list[Announced]
+    held: list[Held]
+    departed: list[Departed]
+    truncated: bool
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.served or self.repositories or self.held or self.departed)
+
+
+def why(system: System, running: bool, target: Target) -> Why:
+    data = DataDirectory(system.settings.data)
+    held = target.held(system, MAX_HELD + 1)
+    with reading(data.database) as database:
+        served = is_served(database, target.name)
+        departed = target.departed(system, database)
+    return Why(
+        served,
+        [_announced(data, info) for info in target.repositories(system)],
+        [_held(one, running) for one in held[:MAX_HELD]],
+        [_departed(gone) for gone in departed[:MAX_DEPARTED]],
+        truncated=len(held) > MAX_HELD or len(departed) > MAX_DEPARTED,
+    )
+
+
+def _held(held: Explanation, running: bool) -> Held:
+    when = words.next_try(held) if running else "Its time stands still until a server runs."
+    return Held(
+        held.id,
+        held.kind,
+        held.author,
+        held.identifier,
+        words.waits_for(held),
+        held.missing,
+        [_source(source) for source in held.sources],
+        held.next_try_in if running else None,
+        held.expires_in,
+        f"{when} {words.expiry(held)}",
+        words.advice(held),
+    )
+
+
+def _source(source: SourceReport) -> Source:
+    answer = words.last_answer(source, time.time(), remote_text=True)
+    return Source(source.url, source.last.result if source.last else None, answer)
+
+
+def _departed(gone: Departure) -> Departed:
+    revivable = gone.event is not None
+    return Departed(
+        gone.id, gone.kind, gone.identifier, gone.expired, gone.reason, gone.at, revivable
+    )
+
+
+def _announced(data: DataDirectory, info: RepositoryInfo) -> Announced:
+    state = info.state
+    signed = state.oids if state and info.hosted else frozenset()
+    missing = sorted(signed - data.repository(info.address).present(signed))
+    state_id = state.event.id if state else None
+    return Announced(str(info.address), info.status, info.hosted, state_id, missing)
