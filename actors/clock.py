@@ -22,13 +22,14 @@ class Clock:
     """Seconds that the data directory has been in use: monotonic, and still while we are down."""
 
     offset: float
+    running: bool
 
     @classmethod
-    def resuming_at(cls, uptime: float) -> "Clock":
-        return cls(uptime - time.monotonic())
+    def resuming_at(cls, uptime: float, running: bool) -> "Clock":
+        return cls(uptime - time.monotonic() if running else uptime, running)
 
     def now(self) -> float:
-        return later(time.monotonic(), self.offset)
+        return later(time.monotonic(), self.offset) if self.running else self.offset
 
     def wall(self) -> float:
         """Unix time: for events and records, never for deadlines."""

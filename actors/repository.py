@@ -12,6 +12,7 @@ from grasp.git.directory import DataDirectory
 from grasp.git.quarantine import Quarantine
 from grasp.git.repack import swap
 from grasp.git.repository import Repository
+from grasp.git.salvage import install
 from grasp.nip34.address import RepoAddress
 from messages.chores import CopyObjects
 from messages.purgatory import Aligned, Done, Failure, FetchFinished, Result, Surveyed
@@ -73,6 +74,8 @@ class RepositoryActor(Actor[RepositoryMessage]):
     def _begin_aligning(self, align: Align) -> None:
         kept = [(plan, plan.layout) for plan in align.plans if plan.layout]
         try:
+            for salvaged in align.salvaged:
+                install(self._data, salvaged)
             for plan, _ in kept:
                 repository = self._data.ensure(plan.repo)
                 if align.recovering:

@@ -53,7 +53,7 @@ class System:
     """A running actor system. Every method may be called from any thread."""
 
     def __init__(self, settings: Settings, fetcher: Fetcher | None, hunting: bool = True) -> None:
-        """Without `hunting` it only answers: nothing is fetched, expired or repacked."""
+        """Without `hunting` it only answers: time stands still, and nothing is fetched."""
         self.settings = settings = replace(settings, data=DataDirectory(settings.data).root)
         self.stopped: Future[None] = Future()
         """Completes once the system has stopped; with `Stopped` if an actor died."""
@@ -71,7 +71,7 @@ class System:
         )
         self._post = post = Post(
             settings,
-            Clock.resuming_at(saved.uptime),
+            Clock.resuming_at(saved.uptime, hunting),
             purgatory=_start(PurgatoryActor, settings, hunting),
             store=_start(StoreActor, writer, data),
             pool=_start(PoolActor, self._workers),

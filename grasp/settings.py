@@ -146,6 +146,9 @@ class Settings:
         SERVER, (), "Addresses or networks whose X-Forwarded-* headers count.", each=ip_network
     )
     max_git_processes: int = _setting(SERVER, 32, "Clones and pushes served at one time.")
+    client_idle_seconds: float = _setting(
+        SERVER, 60.0, "Drop a client that stalls a transfer, or stops reading, for this long."
+    )
 
     allow_repos: tuple[str, ...] = _setting(
         POLICY, (), "Host only these: NPUB, NPUB/IDENTIFIER or IDENTIFIER.", each=parse_entry

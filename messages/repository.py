@@ -6,6 +6,7 @@ from grasp.fetch.contract import FetchOutcome
 from grasp.git.align import Plan
 from grasp.git.quarantine import Quarantine
 from grasp.git.repack import Repacked
+from grasp.git.salvage import Salvaged
 from grasp.nip34.address import Oid, RepoAddress
 
 Holdings = tuple[tuple[RepoAddress, frozenset[Oid]], ...]
@@ -29,6 +30,7 @@ class Align:
     plans: tuple[Plan, ...]
     recovering: bool = False
     """A kill may have left locks and half-written files."""
+    salvaged: tuple[Salvaged, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from grasp.git.align import Plan
 from grasp.git.quarantine import Quarantine
+from grasp.git.salvage import Salvaged
 from grasp.nip34.address import Oid, RepoAddress
 from grasp.nip34.policy import Origin
 from grasp.nip34.push import RefUpdate
@@ -99,6 +100,8 @@ class Explain(Request[tuple[Explanation, ...]]):
 
     target: str | None = None
     limit: int | None = None
+    repo: RepoAddress | None = None
+    """Only those that concern this repository."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,6 +155,8 @@ class Realign(Request[None]):
     """Set the refs of this identifier's repositories afresh, and hunt for what they lack."""
 
     identifier: str
+    salvaged: tuple[Salvaged, ...] = ()
+    """What is left of damaged repositories, to put in place first."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -133,8 +133,8 @@ class Purgatory:
                 answer(self._reports.queue(limit))
             case asked.CountHeld():
                 answer(self._reports.count_held(len(self._intake.parking)))
-            case asked.Explain(target, limit):
-                answer(self._reports.explain(target, limit))
+            case asked.Explain(target, limit, repo):
+                answer(self._reports.explain(target, limit, repo))
             case asked.GetRepositories(identifier):
                 answer(self._reports.repositories(identifier))
             case asked.ListDomains():
@@ -151,10 +151,11 @@ class Purgatory:
             case asked.ServeStateless():
                 ready = [name for name, one in families.items() if release.stateless_mirrors(one)]
                 self._rounds.run_each(ready, release.serve_stateless, answer)
-            case asked.GetPlans(identifier):
-                self._rounds.run(identifier, _nothing, partial(self._plans, identifier, answer))
+            case asked.GetPlans(name):
+                plans = self._reports.plans
+                self._rounds.run(name, lambda _: None, lambda error: answer(error or plans(name)))
             case asked.Realign(identifier):
-                self._rounds.run(identifier, _realign, answer)
+                self._rounds.run(identifier, partial(_realign, request), answer)
             case asked.RunUpkeep():
                 self._upkeep.sweep(ticket)
             case asked.BeginPush():
@@ -203,13 +204,6 @@ class Purgatory:
         for identifier in list(self._hunts.queue):
             self._hunts.remove(identifier)
         then(error)
-
-    def _plans(
-        self, identifier: str, answer: Callable[[object], None], error: Exception | None
-    ) -> None:
-        family = self._ledger.family(identifier)
-        layouts = family.layouts()
-        answer(error or tuple(family.plan(repo, layouts) for repo in layouts))
 
     def _answer_with_health(self, ticket: Ticket, state: DomainState) -> None:
         down = sorted(url.endpoint for url in self._hunts.health.down(state.domain))
@@ -262,11 +256,8 @@ def _guarded(action: Callable[[], None]) -> None:
         log.exception("a step in purgatory failed")
 
 
-def _nothing(_: Edit) -> None:
-    """A job that only waits for its family's round."""
-
-
-def _realign(edit: Edit) -> None:
+def _realign(request: asked.Realign, edit: Edit) -> None:
+    edit.salvaged += request.salvaged
     edit.dirty.update(edit.family.layouts())
     edit.family.lacking.clear()
     edit.survey = edit.recovering = True

@@ -7,6 +7,7 @@ from actors.purgatory.context import Context
 from actors.purgatory.family import Family, Listing
 from actors.purgatory.ledger import Ledger
 from grasp.git.repack import Repacked
+from grasp.git.salvage import Salvaged
 from grasp.nip34.address import RepoAddress
 from grasp.nip34.policy import Origin
 from grasp.nip34.pull_request import PullRequest
@@ -42,6 +43,7 @@ class Edit:
     """Repositories to align even if their layout is unchanged."""
     elsewhere: list[tuple[str, Callable[["Edit"], None]]] = field(default_factory=list)
     """What other families must do in consequence."""
+    salvaged: tuple[Salvaged, ...] = ()
     swap: tuple[Repacked, bool] | None = None
     hunt_in: float | None = None
     survey: bool = False

@@ -107,7 +107,9 @@ class Hunt:
     fresh: bool = False
     """Enqueued, and its hunt has not begun yet."""
     surveys: int = 0
-    """While the repositories are being looked at, nothing starts."""
+    """While the repositories are being looked at, the hunt does not move on."""
+    deliveries: int = 0
+    """Those of the surveys that follow a fetch. Until they end, what is missing is unknown."""
     wanted: Wanted = field(default_factory=Wanted)
     sources: list[Source] = field(default_factory=list)
     flights: list[Flight] = field(default_factory=list)
@@ -155,7 +157,7 @@ class Hunt:
             if flight.job.request.repo == source.lane.repo
             and (flight.job.trusted or not source.trusted)
         ]
-        if self.surveys or len(in_the_way) > 1:
+        if self.deliveries or len(in_the_way) > 1:
             return False
         return all(f.is_silent(now) and f.job.domain != source.domain for f in in_the_way)
 

@@ -185,9 +185,11 @@ class Hunts:
     def _survey(self, hunt: Hunt, arrived: bool, then: Callable[[], None]) -> None:
         def surveyed() -> None:
             hunt.surveys -= 1
+            hunt.deliveries -= arrived
             then()
 
         hunt.surveys += 1
+        hunt.deliveries += arrived
         self._resurvey(hunt.identifier, arrived, surveyed)
 
     def _advance(self, hunt: Hunt) -> None:

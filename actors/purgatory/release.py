@@ -10,6 +10,7 @@ from grasp.nip34.announcement import Hosting
 from grasp.nip34.policy import Origin
 from grasp.nip34.state import State
 from grasp.nostr.event import newest_first
+from grasp.store.changes import Orphaned
 from messages.repository import Holdings
 
 Present = Mapping[RepoAddress, frozenset[Oid]]
@@ -59,6 +60,9 @@ def drop_unauthorised(edit: Edit) -> None:
             edit.remove(event_id, state.event.pubkey)
             reason = "invalid: its author no longer maintains a repository here"
             edit.note_departure(hold, reason, expired=False)
+    for author, state in family.served_states.items():
+        if not family.maintained_by(author):
+            edit.changes.append(Orphaned(state.event.id))
 
 
 def stateless_mirrors(family: Family) -> list[Listing]:

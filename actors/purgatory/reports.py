@@ -11,6 +11,7 @@ from actors.purgatory.hunt import Hunt
 from actors.purgatory.hunts import Hunts
 from actors.purgatory.ledger import Ledger
 from actors.purgatory.wanted import Lane, lanes_of_author, lanes_of_request, wanted_by
+from grasp.git.align import Plan
 from grasp.nip34.address import RepoAddress
 from grasp.nostr import kinds
 from grasp.nostr.event import EventId
@@ -66,7 +67,14 @@ class Reports:
         )
         return tuple(_info(family, one) for family in chosen for one in family.listings.values())
 
-    def explain(self, target: str | None, limit: int | None) -> tuple[Explanation, ...]:
+    def plans(self, identifier: str) -> tuple[Plan, ...]:
+        family = self._ledger.families[identifier]
+        layouts = family.layouts()
+        return tuple(family.plan(repo, layouts) for repo in layouts)
+
+    def explain(
+        self, target: str | None, limit: int | None, repo: RepoAddress | None
+    ) -> tuple[Explanation, ...]:
         ledger = self._ledger
         ids: Iterable[EventId] = ledger.held
         if target in ledger.held:
@@ -75,6 +83,10 @@ class Reports:
             holds = ledger.families[target].holds if target in ledger.families else {}
             ids = sorted(
                 (id for id in holds if id in ledger.held), key=lambda id: holds[id].arrived
+            )
+        if repo is not None:
+            ids = (
+                id for id in ids if repo in ledger.families[ledger.identifier_of[id]].concerned(id)
             )
         lanes: dict[str, dict[RepoAddress, Lane]] = {}
         found = []

@@ -146,7 +146,9 @@ class Rounds:
             yield partial(Write, changes=tuple(first))
         if dirty:
             plans = tuple(family.plan(repo, after) for repo in dirty)
-            aligned = yield partial(Align, identifier, plans=plans, recovering=edit.recovering)
+            aligned = yield lambda token: Align(
+                identifier, token, plans, edit.recovering, edit.salvaged
+            )
             assert isinstance(aligned, Aligned)
             self._note_alignment(edit, dirty, after, aligned)
         if last := [*map(Serve, edit.to_serve.values()), *_marks(dirty, False)]:

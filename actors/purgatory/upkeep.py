@@ -16,6 +16,7 @@ from grasp.text import printable
 from messages.base import Ticket
 from messages.chores import PurgeWithdrawn, Repack
 from messages.purgatory import Failure, Result
+from messages.store import Write
 
 FIRST_SWEEP_SECONDS = 3600.0
 SWEEP_SECONDS = 24 * 3600.0
@@ -37,8 +38,12 @@ class Upkeep:
     def sweep(self, ticket: Ticket | None) -> None:
         context = self._context
         context.set_alarm(context.after(SWEEP_SECONDS), self.sweep, None)
-        context.record(Tidy(context.wall))
         context.send(PurgeWithdrawn())
+        # Former states must go first, since each keeps its objects.
+        token = context.expect(partial(self._queue_all, ticket))
+        context.send(Write(token, (Tidy(context.wall),)))
+
+    def _queue_all(self, ticket: Ticket | None, _: Result) -> None:
         self._waiting.append(ticket)
         for family in self._ledger.families.values():
             pushed_to = (repo for pins in family.pins.values() for repo in pins if repo.contributor)

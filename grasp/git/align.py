@@ -1,6 +1,5 @@
 """Making a repository on disk match what purgatory has decided."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from grasp.cancel import Cancel
@@ -10,7 +9,6 @@ from grasp.git.journal import change_packs
 from grasp.git.quarantine import Quarantine
 from grasp.git.repository import Repository
 from grasp.nip34.address import Oid, RepoAddress
-from grasp.nip34.pull_request import NOSTR_REFS
 from grasp.nip34.state import Refs, State, is_branch_or_tag
 
 
@@ -87,12 +85,11 @@ def apply_layout(repository: Repository, layout: Layout) -> frozenset[Oid]:
     state = layout.state
     whole = state is None or lacking.isdisjoint(state.oids)
     before = repository.refs()
-    untouched: Iterable[str] = state.symbolic if state else ()
+    untouched = state.symbolic if state else ()
     after = {
         name: oid
         for name, oid in before.items()
-        if not name.startswith(NOSTR_REFS)
-        and (not is_branch_or_tag(name) or not whole or name in untouched)
+        if is_branch_or_tag(name) and (not whole or name in untouched)
     }
     after.update((name, oid) for name, oid in layout.pull_refs if oid not in lacking)
     if state and whole:

@@ -70,8 +70,9 @@ class Repository:
 
     def refs(self) -> dict[str, Oid]:
         container = DiskRefsContainer(self.path)
-        found = {n.decode(errors="surrogateescape"): o for n, o in container.as_dict().items()}
-        return {name: oid.decode() for name, oid in found.items() if name != "HEAD"}
+        found = container.as_dict() if self._loose_refs() else container.get_packed_refs()
+        named = ((name.decode(errors="surrogateescape"), oid) for name, oid in found.items())
+        return {name: oid.decode() for name, oid in named if name != "HEAD"}
 
     def set_refs(self, refs: Mapping[str, Oid]) -> None:
         """Replace all refs in one atomic step, by keeping them in `packed-refs` alone."""
@@ -80,12 +81,16 @@ class Repository:
             for name, oid in refs.items()
         }
         content = io.BytesIO()
+        content.write(b"# pack-refs with: sorted \n")  # dulwich cannot read an empty file.
         write_packed_refs(content, encoded)
         replace_file(self.path / "packed-refs", content.getvalue())
-        # Loose refs are somebody else's doing, and would hide ours.
-        for directory, _, names in os.walk(self.path / "refs"):
-            for name in names:
-                os.unlink(os.path.join(directory, name))
+        for path in self._loose_refs():
+            os.unlink(path)
+
+    def _loose_refs(self) -> list[str]:
+        """These are somebody else's doing, and hide ours."""
+        walk = os.walk(self.path / "refs")
+        return [os.path.join(directory, name) for directory, _, names in walk for name in names]
 
     def head(self) -> str:
         text = (self.path / "HEAD").read_text("utf-8", errors="replace")

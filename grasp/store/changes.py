@@ -73,6 +73,13 @@ class Superseded:
 
 
 @dataclass(frozen=True, slots=True)
+class Orphaned:
+    """A state stays served without authority, ready for its repository to be announced again."""
+
+    id: EventId
+
+
+@dataclass(frozen=True, slots=True)
 class Departure:
     """An event that expired in purgatory, or else was refused."""
 
@@ -129,6 +136,7 @@ Change = (
     | Unpin
     | Mark
     | Superseded
+    | Orphaned
     | Departure
     | Attempt
     | ForgetAttempts

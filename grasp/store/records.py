@@ -50,7 +50,7 @@ def load(database: sqlite3.Connection) -> Saved:
     erasers = {author for (author,) in rows("SELECT DISTINCT author FROM tombstones")}
     events = (*served, *(hold.event for hold in held))
     return Saved(
-        uptime=rows("SELECT uptime FROM clock").fetchone()[0],
+        uptime=rows("SELECT uptime FROM server").fetchone()[0],
         served=served,
         held=held,
         erased=frozenset(e.id for e in events if e.pubkey in erasers and is_erased(database, e)),
@@ -106,6 +106,15 @@ def departures(database: sqlite3.Connection, name: str, limit: int = 50) -> list
         )
         for event_id, expired, kind, author, identifier, origin, reason, at, text in rows
     ]
+
+
+def orphans(database: sqlite3.Connection) -> set[EventId]:
+    return {event_id.hex() for (event_id,) in database.execute("SELECT id FROM orphans")}
+
+
+def last_domain(database: sqlite3.Connection) -> str | None:
+    domain: str | None = database.execute("SELECT domain FROM server").fetchone()[0]
+    return domain
 
 
 def is_served(database: sqlite3.Connection, event_id: EventId) -> bool:

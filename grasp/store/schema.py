@@ -123,8 +123,12 @@ CREATE TABLE attempts (
 -- Throttles as they stood at the last clean stop, in Unix time.
 CREATE TABLE throttles (domain TEXT PRIMARY KEY, starts TEXT NOT NULL, paused_until REAL NOT NULL);
 
-CREATE TABLE clock (uptime REAL NOT NULL);
-INSERT INTO clock VALUES (0);
+-- Served states whose authors have since lost their authority.
+CREATE TABLE orphans (id BLOB PRIMARY KEY) WITHOUT ROWID;
+
+-- One row: the running time so far, and the domain that was last served under.
+CREATE TABLE server (uptime REAL NOT NULL, domain TEXT);
+INSERT INTO server VALUES (0, NULL);
 """
 
 

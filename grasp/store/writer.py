@@ -24,6 +24,7 @@ class Writer:
     def __init__(self, database: sqlite3.Connection, domain: str | None) -> None:
         self._database = database
         self._served = ServedEvents(database, domain)
+        self._domain = domain
         self._departures = 0
 
     def close(self) -> None:
@@ -44,7 +45,9 @@ class Writer:
                 self._database.execute("ROLLBACK")
 
     def save_clock(self, uptime: float) -> None:
-        self._database.execute("UPDATE clock SET uptime = ?", (uptime,))
+        self._database.execute(
+            "UPDATE server SET uptime = ?, domain = coalesce(?, domain)", (uptime, self._domain)
+        )
 
     def admit(self, event: Event, origin: Origin) -> Finding:
         if origin is Origin.PEER and event.kind in kinds.GIT and self._expired_here(event):
@@ -79,6 +82,8 @@ class Writer:
             case changes.Superseded(repo, state, at):
                 row = (repo.owner, repo.identifier, state.id, state.pubkey, at, state.to_json())
                 self._put("history", *row)
+            case changes.Orphaned(event_id):
+                self._put("orphans", bytes.fromhex(event_id))
             case changes.Departure():
                 self._record(change)
             case changes.Attempt(identifier, url, result, detail, at):
@@ -126,6 +131,7 @@ class Writer:
         execute("DELETE FROM departed WHERE at < ?", (at - DEPARTED_DAYS * DAY,))
         execute("DELETE FROM attempts WHERE at < ?", (at - DEPARTED_DAYS * DAY,))
         execute("DELETE FROM throttles WHERE paused_until < ?", (at - DAY,))
+        execute("DELETE FROM orphans WHERE id NOT IN (SELECT id FROM events)")
         self._trim_departed()
         self._served.delete_where("expiration <= ?", at, spare_git=True)
 

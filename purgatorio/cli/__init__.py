@@ -8,11 +8,18 @@ import typer
 
 from grasp.errors import PurgatorioError
 from grasp.text import printable
+from purgatorio.cli.backup import backup
 from purgatorio.cli.demo import demo
+from purgatorio.cli.history import history
 from purgatorio.cli.mirror import mirror
+from purgatorio.cli.retry import retry
+from purgatorio.cli.serve import serve
+from purgatorio.cli.status import status
+from purgatorio.cli.verify import verify
+from purgatorio.cli.why import why
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (mirror, demo):
+for command in (serve, mirror, demo, status, why, retry, history, verify, backup):
     app.command()(command)
 
 

@@ -20,9 +20,9 @@ _BOMS = (
 _EVENTLESS_FRAMES = ("EOSE", "OK", "NOTICE", "CLOSED", "CLOSE", "REQ", "COUNT", "AUTH")
 # An array of events needs no more than this: its brackets and commas are only separators.
 _SEPARATORS = re.compile(r"(?:[\s,\]\ufeff\x1a\x1e]+|\[(?!\s*\"))*")
-_PRETTY_START = re.compile(r"\n[ \t]*(?:\},?[ \t]*)?(?=\{)|\n(?=\[\")")
-# Inside a string the quotes would be escaped.
-_INLINE_START = re.compile(r'\{\s*"(?:id|pubkey|created_at|kind|tags|content|sig)"\s*:')
+# Inside a string the quotes would be escaped, so this can only start an event.
+_EVENT_START = re.compile(r'\{\s*"(?:id|pubkey|created_at|kind|tags|content|sig)"\s*:')
+_ITEM_START = re.compile(r'\{|\[\s*"EVENT"[^{]{0,300}\{')
 _DECODER = json.JSONDecoder()
 
 
@@ -54,6 +54,10 @@ def parse_events(source: str, text: str) -> Iterator[Entry]:
     while (position := _skip_separators(text, position)) < len(text):
         line += text.count("\n", counted, position)
         start = counted = position
+        if text[start] not in "{[":
+            position = _next_item(text, start)
+            yield Entry(source, line, None, None, "invalid: not an event or a relay frame in JSON")
+            continue
         try:
             value, position = _DECODER.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
@@ -84,14 +88,13 @@ def _skip_separators(text: str, position: int) -> int:
 
 
 def _next_item(text: str, broken: int) -> int:
-    """Where to go on after the item that starts at `broken`."""
+    """Where to go on after the item that starts at `broken`: at the next event or line."""
     line_end = text.find("\n", broken) % (len(text) + 1)
-    if text[broken:line_end].strip() in ("{", "["):
-        # It was pretty-printed. Events hold no objects, so the next brace starts another.
-        found = _PRETTY_START.search(text, line_end)
-        return found.end() if found else len(text)
-    found = _INLINE_START.search(text, broken + 1, line_end)
-    return found.start() if found else line_end
+    is_pretty = text[broken:line_end].rstrip().endswith(("{", "["))
+    end = len(text) if is_pretty else line_end
+    own = _ITEM_START.match(text, broken, end)
+    found = _EVENT_START.search(text, own.end() if own else broken + 1, end)
+    return found.start() if found else end
 
 
 def _entry(source: str, line: int, value: object) -> Entry:

@@ -3,13 +3,14 @@
 import io
 import time
 from collections import defaultdict, deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from queue import SimpleQueue
 
 from dulwich.object_format import SHA1
 from dulwich.objects import Blob, Commit, ObjectID, ShaFile, Tree
 from dulwich.pack import write_pack_objects
 
+from grasp.cancel import Cancel
 from grasp.fetch.contract import FetchOutcome, FetchRequest, Transfer
 from grasp.nip34.address import Oid
 
@@ -22,6 +23,17 @@ class FetchCall:
     """Unix time, which is frozen inside a `FrozenSystem`."""
 
 
+@dataclass(slots=True, eq=False)
+class _Blocked:
+    """A fetch that waits for bytes to report, or for None to go on."""
+
+    url: str
+    cancel: Cancel
+    signals: SimpleQueue[int | None] = field(default_factory=SimpleQueue)
+    sent: int = 0
+    handled: int = 0
+
+
 class ScriptedFetcher:
     """By default every URL answers at once that it has nothing."""
 
@@ -31,8 +43,7 @@ class ScriptedFetcher:
         self._offers: defaultdict[str, set[Oid]] = defaultdict(set)
         self._scripts: defaultdict[str, deque[FetchOutcome | Exception]] = defaultdict(deque)
         self._blocked: set[str] = set()
-        # Each blocked fetch, until it is sent bytes to report or None to go on.
-        self._waiting: dict[SimpleQueue[int | None], str] = {}
+        self._waiting: list[_Blocked] = []
 
     def commit(self, text: str, parent: Oid | None = None) -> Oid:
         """Make a commit that hosts can be told to offer. The same arguments give the same id."""
@@ -91,25 +102,22 @@ class ScriptedFetcher:
         return FetchOutcome()
 
     def _wait(self, url: str, transfer: Transfer) -> None:
-        signals: SimpleQueue[int | None] = SimpleQueue()
-
-        def interrupt() -> None:
-            signals.put(None)
-            self._waiting.pop(signals, None)
-
-        self._waiting[signals] = url
-        with transfer.cancel.interrupting(interrupt):
-            while (received := signals.get()) is not None:
-                transfer.progress(received)
-                self._waiting[signals] = url
-        self._waiting.pop(signals, None)
+        blocked = _Blocked(url, transfer.cancel)
+        self._waiting.append(blocked)
+        try:
+            with transfer.cancel.interrupting(lambda: blocked.signals.put(None)):
+                while url in self._blocked and (received := blocked.signals.get()) is not None:
+                    transfer.progress(received)
+                    blocked.handled += 1
+        finally:
+            self._waiting.remove(blocked)
         transfer.cancel.check()
 
     def _nudge(self, url: str, signal: int | None) -> None:
-        for signals, waiting_at in self._waiting.copy().items():
-            if waiting_at == url:
-                self._waiting.pop(signals, None)
-                signals.put(signal)
+        for blocked in self._waiting.copy():
+            if blocked.url == url:
+                blocked.sent += 1
+                blocked.signals.put(signal)
 
     def _count_waiting(self) -> int:
-        return sum(signals.empty() for signals in self._waiting.copy())
+        return sum(b.sent == b.handled and not b.cancel.cancelled for b in self._waiting.copy())

@@ -1,0 +1,34 @@
+import os
+
+import pytest
+
+from grasp.git import journal
+from tests.fetch.conftest import REPO
+
+
+def test_a_change_of_packs_that_is_cut_short_is_finished_at_start_up(
+    client, serve, work, monkeypatch
+):
+    url = serve().clone
+    first = work.commit("one")
+    client.turn(url, first)
+    client.turn(url, work.commit("two"), haves=[first])
+    old = client.repository.packs()
+    work.git("repack", "-adq")
+    (merged,) = (work.git_dir / "objects/pack").glob("*.pack")
+    unlink, calls = os.unlink, []
+
+    def die_half_way(*arguments, **options):
+        calls.append(arguments)
+        if len(calls) == 5:
+            raise KeyboardInterrupt
+        unlink(*arguments, **options)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(os, "unlink", die_half_way)
+        journal.change_packs(client.data, REPO, [merged.with_suffix("")], old)
+    assert len(client.repository.packs()) == 2
+
+    journal.replay_journal(client.data)
+    assert client.repository.packs() == {merged.stem}
+    assert list(client.data.journal.iterdir()) == []

@@ -1,0 +1,41 @@
+import pytest
+
+from purgatorio import Settings, SettingsError
+from purgatorio.config import load_settings
+
+
+def test_flags_beat_variables_which_beat_the_file(tmp_path):
+    config = tmp_path / "settings.toml"
+    config.write_text('max-concurrent = 1\nmax_per_minute = 1\nmax-pack-bytes = "1.5 MiB"\n')
+    variables = {"PURGATORIO_MAX_CONCURRENT": "2", "PURGATORIO_MAX_PER_MINUTE": "2"}
+    settings = load_settings(
+        {"max_concurrent": "3", "deny_repos": ["a, b", "c"]}, variables, config
+    )
+    assert (settings.max_concurrent, settings.max_per_minute) == (3, 2)
+    assert (settings.max_pack_bytes, settings.deny_repos) == (1572864, ("a", "b", "c"))
+
+
+def test_every_wrong_or_unknown_setting_is_named():
+    flags = {"max_concurrent": "0", "sync_delay": "nan", "allow_repos": ["npub1typo"]}
+    variables = {"PURGATORIO_MAX_PER_MINUT": "1", "PURGATORIO_SYNC": "maybe"}
+    with pytest.raises(SettingsError) as raised:
+        load_settings(
+            flags | {"domain": "https://x.example", "max_pack_bytes": "big"}, variables, None
+        )
+    for name in ("max-concurrent", "sync-delay", "npub1typo", "domain", "max-pack-bytes"):
+        assert name in str(raised.value)
+    assert "did you mean max-per-minute" in str(raised.value)
+    assert "PURGATORIO_SYNC: expected true or false" in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "conflict",
+    [
+        {"archive_all": True, "archive_services": ("x.example",)},
+        {"archive_read_only": True},
+        {"archive_all": True, "allow_repos": ("x",)},
+    ],
+)
+def test_archive_settings_that_contradict_each_other(conflict):
+    with pytest.raises(SettingsError, match="archive"):
+        Settings(**conflict)
