@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from grasp.git.align import Plan
 from grasp.git.quarantine import Quarantine
 from grasp.git.salvage import Salvaged
 from grasp.nip34.address import Oid, RepoAddress
@@ -144,13 +143,6 @@ class HuntNow(Request[None]):
 
 
 @dataclass(frozen=True, slots=True)
-class GetPlans(Request[tuple[Plan, ...]]):
-    """What the repositories with this identifier should show, once work under way is done."""
-
-    identifier: str
-
-
-@dataclass(frozen=True, slots=True)
 class Realign(Request[None]):
     """Set the refs of this identifier's repositories afresh, and hunt for what they lack."""
 
@@ -207,7 +199,6 @@ ProducerRequest = (
     | AwaitIdle
     | ServeStateless
     | HuntNow
-    | GetPlans
     | Realign
     | RunUpkeep
     | BeginPush

@@ -151,9 +151,6 @@ class Purgatory:
             case asked.ServeStateless():
                 ready = [name for name, one in families.items() if release.stateless_mirrors(one)]
                 self._rounds.run_each(ready, release.serve_stateless, answer)
-            case asked.GetPlans(name):
-                plans = self._reports.plans
-                self._rounds.run(name, lambda _: None, lambda error: answer(error or plans(name)))
             case asked.Realign(identifier):
                 self._rounds.run(identifier, partial(_realign, request), answer)
             case asked.RunUpkeep():
@@ -182,6 +179,7 @@ class Purgatory:
         family, identifier = edit.family, edit.family.identifier
         self._expiry.round_ended(edit)
         self._intake.round_ended(edit)
+        self._pushes.round_ended(edit)
         if edit.hunt_in is not None and not self._stopping:
             self._hunts.enqueue(identifier, edit.hunt_in)
         if identifier in self._hunts.queue:

@@ -41,6 +41,8 @@ class Edit:
     erased: set[EventId] = field(default_factory=set)
     dirty: set[RepoAddress] = field(default_factory=set)
     """Repositories to align even if their layout is unchanged."""
+    removed: set[RepoAddress] = field(default_factory=set)
+    """Repositories that this round took off the disk."""
     elsewhere: list[tuple[str, Callable[["Edit"], None]]] = field(default_factory=list)
     """What other families must do in consequence."""
     salvaged: tuple[Salvaged, ...] = ()

@@ -33,6 +33,8 @@ class Pushes:
         self._ledger = ledger
         self._rounds = rounds
         self._uploading: dict[int, BeginPush] = {}
+        self._finishing: dict[int, BeginPush] = {}
+        """Handed over, and dropped from here if their objects go with a removed repository."""
         self._permits = itertools.count()
 
     def begin(self, push: BeginPush) -> PushPermit:
@@ -50,9 +52,15 @@ class Pushes:
             adjust(self.running, push.repo, -1)
 
     def finish(self, permit: int, quarantine: Quarantine, ticket: Ticket | None) -> None:
-        push = self._uploading.pop(permit)
-        token = self._context.expect(partial(self._published, push, ticket))
+        push = self._finishing[permit] = self._uploading.pop(permit)
+        token = self._context.expect(partial(self._published, permit, push, ticket))
         self._context.send(PublishPush(push.repo.identifier, token, quarantine))
+
+    def round_ended(self, edit: Edit) -> None:
+        if edit.removed:
+            self._finishing = {
+                n: p for n, p in self._finishing.items() if p.repo not in edit.removed
+            }
 
     def hold_placeholder(self, edit: Edit, request: HoldPlaceholder) -> None:
         if not (is_hex32(request.event_id) and is_oid(request.oid)):
@@ -60,20 +68,27 @@ class Pushes:
         self._check_pull_refs(request.repo, [RefUpdate(NOSTR_REFS + request.event_id, request.oid)])
         pins.place(edit, request.repo, request.event_id, request.oid)
 
-    def _published(self, push: BeginPush, ticket: Ticket | None, result: Result) -> None:
+    def _published(
+        self, permit: int, push: BeginPush, ticket: Ticket | None, result: Result
+    ) -> None:
         def done(error: Exception | None) -> None:
+            self._finishing.pop(permit, None)
             adjust(self.running, push.repo, -1)
             self._context.answer(ticket, error)
 
         if isinstance(result, Failure):
             done(PushRefused(result.reason))
+            if push.repo.contributor:  # It may have been created, and must go again.
+                self._rounds.run(push.repo.identifier, lambda edit: edit.dirty.add(push.repo))
         else:
-            self._rounds.run(push.repo.identifier, partial(self._commit, push), done, optional=True)
+            self._rounds.run(push.repo.identifier, partial(self._commit, permit, push), done)
 
-    def _commit(self, push: BeginPush, edit: Edit) -> None:
+    def _commit(self, permit: int, push: BeginPush, edit: Edit) -> None:
         # Even if the push is refused now, its objects are here and its repository may be new.
         edit.dirty |= {push.repo, *edit.family.lacking}
         edit.survey = True
+        if permit not in self._finishing:
+            raise PushRefused("the repository was removed during the push; push again")
         for change in self._authorise(push):
             if change.event_id is None:
                 continue

@@ -11,7 +11,6 @@ from actors.purgatory.hunt import Hunt
 from actors.purgatory.hunts import Hunts
 from actors.purgatory.ledger import Ledger
 from actors.purgatory.wanted import Lane, lanes_of_author, lanes_of_request, wanted_by
-from grasp.git.align import Plan
 from grasp.nip34.address import RepoAddress
 from grasp.nostr import kinds
 from grasp.nostr.event import EventId
@@ -66,11 +65,6 @@ class Reports:
             families.values() if identifier is None else filter(None, [families.get(identifier)])
         )
         return tuple(_info(family, one) for family in chosen for one in family.listings.values())
-
-    def plans(self, identifier: str) -> tuple[Plan, ...]:
-        family = self._ledger.families[identifier]
-        layouts = family.layouts()
-        return tuple(family.plan(repo, layouts) for repo in layouts)
 
     def explain(
         self, target: str | None, limit: int | None, repo: RepoAddress | None

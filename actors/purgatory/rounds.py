@@ -151,6 +151,9 @@ class Rounds:
             )
             assert isinstance(aligned, Aligned)
             self._note_alignment(edit, dirty, after, aligned)
+            if family.missing and len(after) > 1:
+                # What came from a sibling may complete another held event.
+                edit.elsewhere.append((identifier, _look_again))
         if last := [*map(Serve, edit.to_serve.values()), *_marks(dirty, False)]:
             yield partial(Write, changes=tuple(last))
 
@@ -243,6 +246,7 @@ class Rounds:
         aligned: Aligned,
     ) -> None:
         family = edit.family
+        edit.removed = {repo for repo in dirty if repo not in layouts}
         known = {repo: family.lacking.pop(repo, frozenset()) for repo in dirty}
         for repo, oids in aligned.lacking:
             if oids and not repo.contributor:
@@ -256,6 +260,10 @@ class Rounds:
                         edit.newly_lacking = True
         for repo in aligned.crowded:
             self._crowded(repo)
+
+
+def _look_again(edit: Edit) -> None:
+    edit.survey = True
 
 
 def _marks(repos: Iterable[RepoAddress], dirty: bool) -> list[Change]:

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import logging
 import re
 import sys
 from collections.abc import Iterator
@@ -25,6 +26,8 @@ _EVENT_START = re.compile(r'\{\s*"(?:id|pubkey|created_at|kind|tags|content|sig)
 _ITEM_START = re.compile(r'\{|\[\s*"EVENT"[^{]{0,300}\{')
 _DECODER = json.JSONDecoder()
 
+log = logging.getLogger("purgatorio.files")
+
 
 @dataclass(frozen=True, slots=True)
 class Entry:
@@ -44,7 +47,10 @@ def read_file(name: str) -> Iterator[Entry]:
     except OSError as error:
         raise PurgatorioError(f"cannot read {name}: {error.strerror}") from None
     source = "standard input" if name == "-" else name
-    return parse_events(source, _decode(source, content))
+    text = _decode(source, content)
+    if _skip_separators(text, 0) == len(text):
+        log.warning("%s is empty: it holds no events", source)
+    return parse_events(source, text)
 
 
 def parse_events(source: str, text: str) -> Iterator[Entry]:

@@ -85,3 +85,8 @@ def test_what_cannot_be_read_at_all_is_named(tmp_path):
         read_file(str(tmp_path / "absent"))
     with pytest.raises(PurgatorioError, match="byte order mark"):
         read(tmp_path, LINES[0].encode("utf-16-le"))
+
+
+def test_an_empty_file_is_pointed_out(tmp_path, caplog):
+    assert read(tmp_path, b"[]\n") == []
+    assert "holds no events" in caplog.text
