@@ -16,6 +16,7 @@ from actors.system import System, start
 from grasp.errors import PurgatorioError
 from grasp.git.directory import DataDirectory
 from grasp.settings import Settings, format_authority, parse_authority
+from purgatorio.ops.control import control_socket
 from purgatorio.producers.git.service import GitService
 from purgatorio.producers.relay.relay import Relay
 from purgatorio.server.app import make_app
@@ -58,6 +59,7 @@ async def _serve(system: System, listener: socket.socket) -> None:
         relay = await stack.enter_async_context(Relay(system, traffic))
         git = await stack.enter_async_context(GitService(system, traffic))
         site = await stack.enter_async_context(Site(system, lambda: (), traffic))
+        await stack.enter_async_context(control_socket(system, lambda: ()))
         app = make_app(settings, operator.pubkey, relay, git, site)
         app.on_shutdown.append(lambda _: relay.drain())
         await stack.enter_async_context(_listening(app, listener))
