@@ -18,7 +18,7 @@ from grasp.nostr.filter import Filter
 Match = tuple[int, EventId, int, int]
 """Negated time, id, row and size in bytes. Sorted, the newest comes first."""
 
-_PROBE_ROWS = 1000
+_PROBE_ROWS = 500
 _ITEMS_PER_STATEMENT = 10_000
 _INDEXES = {"pubkey": "events_by_author", "kind": "events_by_kind"}
 _ROWS = "FROM json_each(?) AS wanted CROSS JOIN events ON seq = wanted.value"
@@ -147,20 +147,32 @@ def _conditions(database: sqlite3.Connection, filter: Filter) -> list[_Condition
         found.append(_Condition("kind", list(filter.kinds)))
     if filter.ids is not None:
         return [_Condition("id", [bytes.fromhex(key) for key in filter.ids]), *found]
+    if len(found) < 2:
+        return found
+    costs = [
+        _rows_of(database, filter, walked)
+        * (1 + sum(len(other.values) for other in found if other.tag and other is not walked))
+        for walked in found
+    ]
+    found.insert(0, found.pop(costs.index(min(costs))))
+    return found
 
-    def cost(walked: _Condition) -> int:
-        if not walked.values:
-            return 0
-        parameters: list[object] = []
-        (rows,) = database.execute(
-            f"SELECT count(*) FROM (SELECT 1 FROM {walked.source}"
-            f" WHERE {walked.sql('walk', parameters)} LIMIT {_PROBE_ROWS})",
-            parameters,
-        ).fetchone()
-        lookups = sum(len(other.values) for other in found if other.tag and other is not walked)
-        return int(rows) * (1 + lookups)
 
-    return sorted(found, key=cost) if len(found) > 1 else found
+def _rows_of(database: sqlite3.Connection, filter: Filter, condition: _Condition) -> float:
+    """How many rows meet the condition, guessed from how fast the newest of them came."""
+    if not condition.values:
+        return 0
+    parameters: list[object] = [filter.since, filter.until]
+    rows, span, first = database.execute(
+        "SELECT count(*), max(created_at) - min(created_at), min(created_at) FROM"
+        f" (SELECT created_at FROM {condition.source} WHERE created_at BETWEEN ? AND ?"
+        f" AND {condition.sql('walk', parameters)} ORDER BY created_at DESC LIMIT {_PROBE_ROWS})",
+        parameters,
+    ).fetchone()
+    if rows < _PROBE_ROWS:
+        return float(rows)
+    (dawn,) = database.execute("SELECT min(created_at) FROM events").fetchone()
+    return float(rows * (1 + (first - max(dawn, filter.since)) / (span + 1)))
 
 
 def _walk(

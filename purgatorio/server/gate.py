@@ -1,8 +1,10 @@
 """Limits on how many clients are served at one time."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from weakref import WeakValueDictionary
 
 from aiohttp import web
 
@@ -38,3 +40,14 @@ class Gate:
             self._by_address[address] -= 1
             if not self._by_address[address]:
                 del self._by_address[address]
+
+
+class Shares:
+    """Keeps one address from taking the whole of a pool that everybody waits for."""
+
+    def __init__(self, pool_size: int) -> None:
+        self._size = max(1, pool_size * 3 // 4)
+        self._shares: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+
+    def of(self, address: str) -> asyncio.Semaphore:
+        return self._shares.setdefault(address, asyncio.Semaphore(self._size))

@@ -89,7 +89,7 @@ class ReceivePack:
             return quarantine
 
         try:
-            async with self._slots.taken():
+            async with self._slots.taken(transfer.address):
                 quarantine = await loop.run_in_executor(self._threads, fill)
         finally:
             cancel.cancel()

@@ -104,7 +104,7 @@ class GitService:
         return "ok", commands.report()
 
     def _transfer(self, request: web.Request, kind: str) -> Transfer:
-        return Transfer(request, f"application/x-{kind}", self._settings.fetch_idle_seconds)
+        return Transfer(request, f"application/x-{kind}", self._settings.client_idle_seconds)
 
     def _find(self, repo: RepoAddress) -> Repository:
         repository = self._data.repository(repo)

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 from grasp.errors import PurgatorioError
+from purgatorio.server.gate import Shares
 from purgatorio.server.traffic import Traffic
 
 WAIT_SECONDS = 20.0
@@ -18,23 +19,22 @@ class Slots:
     """A burst waits its turn, in order of arrival."""
 
     def __init__(self, count: int, traffic: Traffic, wait: float = WAIT_SECONDS) -> None:
-        self._count = count
         self._traffic = traffic
         self._wait = wait
+        self._shares = Shares(count)
         self._free = asyncio.Semaphore(count)
 
     @asynccontextmanager
-    async def taken(self) -> AsyncIterator[None]:
-        try:
-            async with asyncio.timeout(self._wait):
-                await self._free.acquire()
-        except TimeoutError:
-            raise Busy(
-                f"the server is busy with {self._count} transfers (max-git-processes); try again"
-            ) from None
-        self._traffic.git_processes += 1
-        try:
-            yield
-        finally:
-            self._traffic.git_processes -= 1
-            self._free.release()
+    async def taken(self, address: str) -> AsyncIterator[None]:
+        async with AsyncExitStack() as held:
+            try:
+                async with asyncio.timeout(self._wait):
+                    await held.enter_async_context(self._shares.of(address))
+                    await held.enter_async_context(self._free)
+            except TimeoutError:
+                raise Busy("the server is busy (max-git-processes); try again later") from None
+            self._traffic.git_processes += 1
+            try:
+                yield
+            finally:
+                self._traffic.git_processes -= 1

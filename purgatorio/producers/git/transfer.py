@@ -9,6 +9,7 @@ from aiohttp.http import HttpProcessingError
 
 from grasp.errors import PurgatorioError
 from grasp.settings import KIB
+from purgatorio.server.urls import client_address
 
 T = TypeVar("T")
 
@@ -36,6 +37,7 @@ class Transfer:
 
     def __init__(self, request: web.Request, content_type: str, idle_seconds: float) -> None:
         self.request = request
+        self.address = client_address(request)
         self.response = web.StreamResponse(
             headers={"Content-Type": content_type, "Cache-Control": "no-cache"}
         )

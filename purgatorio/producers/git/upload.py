@@ -24,7 +24,7 @@ _COMMAND = (
     *("-c", "uploadpackfilter.sparse:oid.allow=false"),
     *("upload-pack", "--strict", "--stateless-rpc"),
 )
-# Before 2.41, git advertises no capabilities for an empty repository.
+# Git 2.39 advertises no capabilities for an empty repository.
 _NO_REFS = line(
     f"{ZERO_OID} capabilities^{{}}\0multi_ack thin-pack side-band side-band-64k ofs-delta shallow"
     " deepen-since deepen-not deepen-relative no-progress include-tag multi_ack_detailed"
@@ -42,7 +42,7 @@ class UploadPack:
         # Version 2 lists no refs here, so one answer does for every repository.
         if version == 2 and self._capabilities:
             return self._capabilities
-        output = self._run(repository, version, b"", "--advertise-refs")
+        output = self._run(transfer, repository, b"", "--advertise-refs")
         listing = b"".join([chunk async for chunk in output])
         if version == 2:
             self._capabilities = listing
@@ -57,18 +57,18 @@ class UploadPack:
             request += chunk
             if len(request) > MAX_REQUEST_BYTES:
                 raise BadRequest(f"the request is larger than {size(MAX_REQUEST_BYTES)}")
-        async with aclosing(self._run(repository, _version(transfer), request)) as output:
+        async with aclosing(self._run(transfer, repository, request)) as output:
             async for chunk in output:
                 await transfer.write(chunk)
 
     async def _run(
-        self, repository: Repository, version: int, request: bytes | bytearray, *options: str
+        self, transfer: Transfer, repository: Repository, request: bytes | bytearray, *options: str
     ) -> AsyncGenerator[bytes, None]:
-        async with self._slots.taken():
+        async with self._slots.taken(transfer.address):
             git = await asyncio.create_subprocess_exec(
                 *(git_program(), *_COMMAND, *options, "."),
                 cwd=repository.path,
-                env=git_environment({"GIT_PROTOCOL": f"version={version}"}),
+                env=git_environment({"GIT_PROTOCOL": f"version={_version(transfer)}"}),
                 stdin=PIPE,
                 stdout=PIPE,
                 stderr=PIPE,

@@ -15,7 +15,7 @@ from grasp.text import printable
 from purgatorio.producers.relay.outbox import Outbox
 from purgatorio.producers.relay.publishing import Publishing
 from purgatorio.producers.relay.rates import Bucket
-from purgatorio.producers.relay.readers import Readers
+from purgatorio.producers.relay.readers import Read
 from purgatorio.producers.relay.reconcile import Reconciliations
 from purgatorio.producers.relay.submissions import Submissions
 from purgatorio.producers.relay.subscriptions import Subscription, Subscriptions
@@ -29,6 +29,13 @@ class _Identified(msgspec.Struct):
     id: str
 
 
+class _Start(msgspec.Struct, array_like=True):
+    """Enough of a frame to refuse it properly."""
+
+    verb: str
+    subject: msgspec.Raw
+
+
 class Connection:
     """Frames are handled in order. A query sees every event that the client sent before it."""
 
@@ -37,28 +44,29 @@ class Connection:
         settings: Settings,
         submissions: Submissions,
         live: FilterIndex[Subscription],
-        readers: Readers,
+        read: Read,
         outbox: Outbox,
         traffic: Traffic,
     ) -> None:
         self.publishing = Publishing(settings, submissions, outbox, traffic)
-        self._subscriptions = Subscriptions(settings, live, readers, outbox, traffic)
+        self._subscriptions = Subscriptions(settings, live, read, outbox, traffic)
         self.outbox = outbox
         self._settings = settings
-        self._readers = readers
+        self._read = read
         self._reconciliations = Reconciliations(settings, self._load_items)
         self._messages = Bucket("messages", settings.messages_per_minute, time.monotonic())
         self._queries = Bucket("queries", settings.queries_per_minute, time.monotonic())
 
     async def receive(self, message: bytes) -> None:
-        try:
-            first, *arguments = _decode_frame(message)
-            verb = msgspec.json.decode(first, type=str)
-        except _MALFORMED:
-            verb, arguments = None, []
+        # Decoded, megabytes of tiny values would take fifty times the room.
+        most = max(self._settings.max_event_bytes, 2 * MAX_VALUES)
+        is_bloated = len(message) > most and message.count(b",") > most
+        verb, arguments = _split(message, only_start=is_bloated)
         try:
             if verb not in ("CLOSE", "NEG-CLOSE"):  # Letting go is always welcome.
                 self._messages.take(time.monotonic())
+            if is_bloated:
+                raise Refused(f"invalid: the message has over {most} values (max-event-bytes)")
             await self._handle(verb, arguments)
         except Refused as refusal:
             self._refuse(verb, arguments, printable(str(refusal), 1000))
@@ -126,14 +134,25 @@ class Connection:
         return self._name(name), filters
 
     async def _count(self, name: str, filters: list[Filter]) -> None:
-        total = await self._readers.run(partial(queries.count, filters=filters, wall=time.time()))
+        total = await self._read(partial(queries.count, filters=filters, wall=time.time()))
         self.outbox.send("COUNT", name, {"count": total})
 
     async def _load_items(self, filter: Filter, limit: int) -> list[tuple[int, bytes]]:
         self._queries.take(time.monotonic())
         await self.publishing.settle()
         query = partial(queries.items, filter=filter, wall=time.time(), limit=limit)
-        return await self._readers.run(query)
+        return await self._read(query)
+
+
+def _split(message: bytes, only_start: bool) -> tuple[str | None, list[msgspec.Raw]]:
+    try:
+        if only_start:
+            start = msgspec.json.decode(message, type=_Start)
+            return start.verb, [start.subject]
+        verb, *arguments = _decode_frame(message)
+        return msgspec.json.decode(verb, type=str), arguments
+    except _MALFORMED:
+        return None, []
 
 
 def _decode(json: msgspec.Raw) -> Any:

@@ -8,17 +8,18 @@ from collections.abc import Iterable
 import msgspec
 from aiohttp.abc import AbstractStreamWriter
 
-from grasp.settings import MIB
+from grasp.settings import KIB, MIB
 
 log = logging.getLogger("purgatorio.relay")
 
 MAX_UNREAD_BYTES = 8 * MIB
 
 _TEXT_FRAME = 0x81
+_WRITE_BYTES = 256 * KIB
 
 
 class Outbox:
-    """Sending never waits, and one turn of the event loop makes one write.
+    """Sending never waits, and small frames from one turn of the event loop share a write.
 
     aiohttp's own `send_str` makes a system call per frame, and waits for a slow reader.
     """
@@ -30,6 +31,7 @@ class Outbox:
         self._writer = writer
         self._patience = patience
         self._parts: list[bytes] = []
+        self._gathered = 0
 
     def send(self, *frame: object) -> None:
         self.send_events(msgspec.json.encode(frame)[:-1], [b""])
@@ -42,9 +44,12 @@ class Outbox:
         around = len(opening) + 1
         for event in events:
             parts += (_header(around + len(event)), opening, event, b"]")
+            self._gathered += around + len(event)
+        if self._gathered > _WRITE_BYTES:
+            self.flush()
 
     def flush(self) -> None:
-        parts, self._parts = self._parts, []
+        parts, self._parts, self._gathered = self._parts, [], 0
         if not parts or self._transport.is_closing():
             return
         if self._transport.get_write_buffer_size() > MAX_UNREAD_BYTES:

@@ -3,15 +3,16 @@
 import asyncio
 import sqlite3
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from queue import SimpleQueue
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from grasp.cancel import Cancel
 from grasp.errors import Refused
 from grasp.store.schema import open_for_reading
+from purgatorio.server.gate import Shares
 
 R = TypeVar("R")
 
@@ -21,30 +22,39 @@ _THREADS = 4
 _STEPS_PER_CHECK = 200_000
 
 
+class Read(Protocol):
+    """`Readers.run` on behalf of one client."""
+
+    async def __call__(self, query: Callable[[sqlite3.Connection], R]) -> R: ...
+
+
 class Readers:
     def __init__(self, path: Path, seconds: float = QUERY_SECONDS) -> None:
         self._seconds = seconds
         self._closing = Cancel()
         self._threads = ThreadPoolExecutor(_THREADS, "reader")
-        self._idle: SimpleQueue[sqlite3.Connection] = SimpleQueue()
+        self._shares = Shares(_THREADS)
+        # The last one used comes first, since its cache is warm.
+        self._idle: deque[sqlite3.Connection] = deque()
         for _ in range(_THREADS):
             database = open_for_reading(path)
             database.execute("PRAGMA cache_size = -8192")
-            self._idle.put(database)
+            self._idle.append(database)
 
-    async def run(self, query: Callable[[sqlite3.Connection], R]) -> R:
+    async def run(self, address: str, query: Callable[[sqlite3.Connection], R]) -> R:
         """Raises `Refused` if the query fails or takes too long."""
-        return await asyncio.get_running_loop().run_in_executor(self._threads, self._run, query)
+        async with self._shares.of(address):
+            return await asyncio.get_running_loop().run_in_executor(self._threads, self._run, query)
 
     def close(self) -> None:
         self._closing.cancel()
         self._threads.shutdown(cancel_futures=True)
-        while not self._idle.empty():
-            self._idle.get().close()
+        while self._idle:
+            self._idle.pop().close()
 
     def _run(self, query: Callable[[sqlite3.Connection], R]) -> R:
         deadline = time.monotonic() + self._seconds
-        database = self._idle.get()
+        database = self._idle.pop()
         try:
             database.set_progress_handler(
                 lambda: self._closing.cancelled or time.monotonic() > deadline, _STEPS_PER_CHECK
@@ -56,4 +66,4 @@ class Readers:
                 raise Refused(f"error: the query took more than {limit}; narrow it") from None
             raise Refused(f"error: could not read the events: {error}") from None
         finally:
-            self._idle.put(database)
+            self._idle.append(database)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from contextlib import suppress
+from functools import partial
 from typing import Literal, Self
 
 from aiohttp import WSCloseCode, WSMsgType, web
@@ -18,12 +19,14 @@ from purgatorio.producers.relay.readers import Readers
 from purgatorio.producers.relay.submissions import Submissions
 from purgatorio.producers.relay.subscriptions import Subscription
 from purgatorio.server.traffic import Traffic
+from purgatorio.server.urls import client_address
 
 log = logging.getLogger("purgatorio.relay")
 
 _PING_SECONDS = 120.0
 _GOODBYE_SECONDS = 0.5
 _WORK_PER_TURN = 128
+_BYTES_PER_WORK = 8192
 
 _Socket = web.WebSocketResponse[Literal[False]]
 
@@ -59,9 +62,10 @@ class Relay:
         writer = await socket.prepare(request)
         if (transport := request.transport) is None:
             return socket
-        outbox = Outbox(transport, writer, settings.fetch_idle_seconds)
+        outbox = Outbox(transport, writer, settings.client_idle_seconds)
+        read = partial(self._readers.run, client_address(request))
         connection = Connection(
-            settings, self._submissions, self._live, self._readers, outbox, self._traffic
+            settings, self._submissions, self._live, read, outbox, self._traffic
         )
         self._connections[connection] = socket
         self._traffic.connections += 1
@@ -119,7 +123,8 @@ class Relay:
                 json = event.to_json()
                 for subscription in subscriptions:
                     subscription.deliver(event.id, json)
-            work += 1 + len(subscriptions) // 32
+                work += len(subscriptions) * len(json) // _BYTES_PER_WORK
+            work += 1
             if work >= _WORK_PER_TURN:
                 work = 0
                 await asyncio.sleep(0)

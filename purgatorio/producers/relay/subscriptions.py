@@ -14,7 +14,7 @@ from grasp.nostr.filter_index import FilterIndex
 from grasp.settings import MIB, Settings
 from grasp.store import queries
 from purgatorio.producers.relay.outbox import MAX_UNREAD_BYTES, Outbox
-from purgatorio.producers.relay.readers import Readers
+from purgatorio.producers.relay.readers import Read
 from purgatorio.server.traffic import Traffic
 
 MAX_VALUES_PER_CONNECTION = 100_000
@@ -54,13 +54,13 @@ class Subscriptions:
         self,
         settings: Settings,
         live: FilterIndex[Subscription],
-        readers: Readers,
+        read: Read,
         outbox: Outbox,
         traffic: Traffic,
     ) -> None:
         self._settings = settings
         self._live = live
-        self._readers = readers
+        self._read = read
         self._outbox = outbox
         self._traffic = traffic
         self._open: dict[str, Subscription] = {}
@@ -102,11 +102,11 @@ class Subscriptions:
 
         if not filters:
             return []
-        matches, events = await self._readers.run(begin)
+        matches, events = await self._read(begin)
         self._outbox.send_events(subscription.opening, events)
         for batch in list(_batches(matches))[1:]:
             await self._outbox.drain()
-            events = await self._readers.run(partial(queries.load, matches=batch))
+            events = await self._read(partial(queries.load, matches=batch))
             self._outbox.send_events(subscription.opening, events)
         return matches
 

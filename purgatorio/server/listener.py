@@ -1,0 +1,75 @@
+"""The socket, and HTTP below the routes."""
+
+import asyncio
+import logging
+import os
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from grasp.errors import PurgatorioError
+from grasp.settings import parse_authority
+from purgatorio.server.app import CORS
+
+log = logging.getLogger("purgatorio.server")
+
+_BACKLOG = 1024
+# Longer than nginx keeps an idle connection to us, so that it never picks a closed one.
+_REQUEST_SECONDS = 75.0
+# aiohttp waits this long for requests to end, and as long again after cutting off their bodies.
+_DRAIN_SECONDS = 0.5
+
+
+def bind(address: str) -> socket.socket:
+    host, port = parse_authority(address)
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        # Resolved first: `create_server` hides why a name could not be.
+        where = socket.getaddrinfo(host, port, family, socket.SOCK_STREAM)[0][4]
+        bound = socket.create_server(where, family=family, dualstack_ipv6=host == "::")
+    except OSError as error:
+        is_name = isinstance(error, socket.gaierror)
+        reason = error.strerror if is_name else os.strerror(error.errno or 0)
+        raise PurgatorioError(
+            f"cannot listen on {address}: {reason}; choose another address with --listen"
+        ) from None
+    # Made anew, it knows that it is TCP. Only then does asyncio turn off Nagle's delay.
+    return socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP, bound.detach())
+
+
+@asynccontextmanager
+async def listening(app: web.Application, listener: socket.socket) -> AsyncIterator[None]:
+    loop = asyncio.get_running_loop()
+    runner = web.AppRunner(app, shutdown_timeout=_DRAIN_SECONDS)
+    await runner.setup()
+
+    def connection() -> _Http:
+        assert runner.server is not None
+        return _Http(runner.server, loop=loop, keepalive_timeout=_REQUEST_SECONDS)
+
+    server = await loop.create_server(connection, sock=listener, backlog=_BACKLOG)
+    try:
+        yield
+    finally:
+        server.close()
+        await runner.cleanup()
+
+
+class _Http(web.RequestHandler):
+    """Covers requests that are too broken to reach a route."""
+
+    def handle_error(self, *arguments: Any, **options: Any) -> web.StreamResponse:
+        response = super().handle_error(*arguments, **options)
+        response.headers.update(CORS)
+        return response
+
+    def log_exception(self, *arguments: Any, **options: Any) -> None:
+        error = options.get("exc_info")
+        if isinstance(error, HttpProcessingError | web.RequestPayloadError | ConnectionError):
+            log.debug("a request was malformed or cut short: %s", error)
+        else:
+            super().log_exception(*arguments, **options)

@@ -1,0 +1,136 @@
+"""The real client, whichever version is on the PATH."""
+
+import re
+import shutil
+import subprocess
+import time
+
+import pytest
+
+from tests.support.events import Author
+from tests.support.git import ENV, git, refs_of
+from tests.support.netns import loopback_only
+from tests.support.server import Server
+
+pytestmark = pytest.mark.skipif(not shutil.which("ngit"), reason="ngit is not on the PATH")
+
+
+def has_roles():
+    version = subprocess.run(["ngit", "--version"], capture_output=True, text=True).stdout
+    return int(re.search(r"\d+", version)[0]) >= 3
+
+
+class User(Author):
+    """Someone with their own home directory, who knows of no relay but ours."""
+
+    def __init__(self, home, server):
+        super().__init__()
+        self.copy = home / "demo"
+        self.copy.mkdir(parents=True)
+        lists = ("GRASP_DEFAULT", "RELAY_DEFAULT", "RELAY_ANNOUNCEMENT_INDEXER", "RELAY_BLASTER")
+        self._environment = ENV | {
+            "HOME": str(home),
+            "GIT_CONFIG_GLOBAL": str(home / ".gitconfig"),
+            "NGIT_SECRET_STORAGE": "git-config",
+            **{f"NGIT_{name}_SET": server.ws for name in (*lists, "RELAY_SIGNER_FALLBACK")},
+        }
+        self.git("config", "--global", "user.name", home.name)
+        self.git("config", "--global", "user.email", f"{home.name}@example.invalid")
+        self.ngit("account", "login", "--nsec", self.secret.hex(), "--offline")
+
+    def attempt(self, *command):
+        if {"push", "init", "accept"}.intersection(command) and not has_roles():
+            # Version 2 can sign two versions within a second, and then the later may lose.
+            time.sleep(1 - time.time() % 1)
+        options = {"capture_output": True, "text": True, "stdin": subprocess.DEVNULL}
+        done = subprocess.run(command, cwd=self.copy, env=self._environment, **options)
+        print("$", *command, f"\n{done.stdout}{done.stderr}")
+        return done
+
+    def run(self, *command):
+        done = self.attempt(*command)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    def git(self, *arguments):
+        return self.run("git", *arguments)
+
+    def ngit(self, *arguments):
+        return self.run("ngit", *arguments)
+
+    def commit(self, name):
+        (self.copy / name).write_text(name)
+        self.git("add", name)
+        self.git("commit", "--quiet", "--message", f"Add {name}")
+        return self.git("rev-parse", "HEAD")
+
+    def start_repository(self, server):
+        self.git("init", "--quiet", "--initial-branch=main")
+        first = self.commit("first")
+        self.ngit("init", "--name", "demo", "--grasp-server", server.ws, "--defaults")
+        self.git("push", "--set-upstream", "origin", "main")
+        return first, self.git("remote", "get-url", "origin")
+
+
+@loopback_only
+def test_a_project_from_init_to_a_merged_pull_request(tmp_path):
+    with Server(tmp_path / "data") as server, server.connect() as relay:
+        alice, bob, carol = (User(tmp_path / name, server) for name in ("alice", "bob", "carol"))
+
+        def hosted(owner=alice):
+            return refs_of(server.repository(owner, "demo"))
+
+        first, remote = alice.start_repository(server)
+        assert hosted() == {"refs/heads/main": first}
+        assert sorted(event["kind"] for event in relay.query({"#d": ["demo"]})) == [30617, 30618]
+
+        assert remote.startswith("nostr://")
+        bob.git("clone", remote, ".")
+        assert bob.git("rev-parse", "HEAD") == first
+
+        alice.git("tag", "--annotate", "--message", "One", "v1")
+        alice.git("push", "origin", "v1")
+        assert hosted()["refs/tags/v1"] == alice.git("rev-parse", "v1") != first
+
+        alice.commit("mistake")
+        alice.git("push", "origin", "main", "main:topic")
+        alice.git("reset", "--hard", first)
+        rewritten = alice.commit("second")
+        alice.git("push", "--force", "origin", "main")
+        assert hosted()["refs/heads/main"] == rewritten
+
+        assert "refs/heads/topic" in hosted()
+        alice.git("push", "origin", "--delete", "topic")
+        assert "refs/heads/topic" not in hosted()
+
+        if has_roles():
+            alice.ngit("repo", "edit", "--add-maintainer", bob.npub)
+        else:
+            alice.ngit("init", "--other-maintainers", bob.npub, "--defaults")
+        bob.git("pull", "--ff-only")
+        bob.ngit("repo", "accept", "--grasp-server", server.ws)
+        shared = bob.commit("third")
+        bob.git("push", "origin", "main")
+        assert hosted()["refs/heads/main"] == hosted(bob)["refs/heads/main"] == shared
+
+        carol.git("clone", remote, ".")
+        carol.ngit("issue", "create", "--subject", "It breaks", "--body", "Often")
+        assert [issue["content"] for issue in relay.query({"kinds": [1621]})] == ["Often"]
+
+        carol.git("switch", "--create", "pr/mend")
+        proposed = carol.commit("mend")
+        carol.git("push", "--set-upstream", "origin", "pr/mend")
+        (request,) = relay.ids({"kinds": [1618]})
+        assert hosted()[f"refs/nostr/{request}"] == proposed
+
+        updated = carol.commit("mend-more")
+        carol.git("push")
+        (update,) = relay.ids({"kinds": [1619], "#E": [request]})
+        assert hosted()[f"refs/nostr/{update}"] == updated
+
+        alice.git("pull", "--ff-only")
+        alice.ngit("pr", "merge", request)
+        alice.git("push", "origin", "main")
+        assert relay.count({"kinds": [1631], "#e": [request]}) == 1
+        git(tmp_path, "clone", server.clone_url(alice, "demo"), "plain")
+        git(tmp_path / "plain", "merge-base", "--is-ancestor", updated, "HEAD")
