@@ -1,0 +1,127 @@
+"""Many relay clients and a few git users, at a steady pace."""
+
+import itertools
+import shutil
+from collections import Counter
+from random import Random
+
+from grasp.nostr.negentropy import Initiator, Items
+from tests.crash.project import Project
+from tests.support.events import Author
+from tests.support.git import git
+
+EPHEMERAL, ARTICLE = 20001, 30023
+
+
+class Traffic:
+    def __init__(self, root, server, host, connections):
+        self.tally = Counter()
+        self._root, self._server, self._host = root, server, host
+        self._random = Random(0)
+        self._pushed = [Project(server, root / f"pushed{number}") for number in range(4)]
+        self._fetched = [Project(server, root / f"fetched{number}", host) for number in range(2)]
+        self._projects = self._pushed + self._fetched
+        for project in self._projects:
+            project.advance()
+        self._people = [Author() for _ in range(20)]
+        self._clients = [self._connect() for _ in range(connections)]
+        self._turns = itertools.cycle(range(connections))
+
+    def close(self):
+        for client in self._clients:
+            client.close()
+
+    def use_relay(self):
+        """The next client in turn does one thing, and reads its live events on the way."""
+        turn = next(self._turns)
+        client = self._clients[turn]
+        weights = {self._query: 8, self._chat: 3, self._revise: 3, self._report: 1}
+        weights |= {self._resubscribe: 2, self._reconcile: 1, self._blunder: 1, self._leave: 2}
+        (action,) = self._random.choices(list(weights), weights.values())
+        self._clients[turn] = action(client) or client
+        self.tally[action.__name__.strip("_")] += 1
+        self.tally["live event"] += sum(frame[0] == "EVENT" for frame in client.skipped)
+        client.skipped.clear()
+
+    def use_git(self, number):
+        actions = (self._push, self._fetch, self._clone, self._browse, self._strand)
+        action = actions[number % len(actions)]
+        action()
+        self.tally[action.__name__.strip("_")] += 1
+
+    def check_nothing_lost(self):
+        for project in self._projects:
+            project.check_nothing_lost()
+
+    def _connect(self):
+        client = self._server.connect()
+        self._resubscribe(client)
+        return client
+
+    def _resubscribe(self, client):
+        author = self._random.choice(self._people).pubkey
+        client.subscribe("live", {"#a": [self._coordinate()], "authors": [author], "limit": 0})
+
+    def _leave(self, client):
+        client.close()
+        return self._connect()
+
+    def _query(self, client):
+        client.query({"#a": [self._coordinate()], "limit": 20})
+
+    def _chat(self, client):
+        self._publish(client, EPHEMERAL)
+
+    def _revise(self, client):
+        self._publish(client, ARTICLE, ("d", str(self._random.randrange(10))))
+
+    def _report(self, client):
+        self._publish(client, 1621)
+
+    def _reconcile(self, client):
+        """It is never closed, so the server must let it go by itself."""
+        wanted = {"kinds": [ARTICLE], "#a": [self._coordinate()]}
+        client.send("NEG-OPEN", "sync", wanted, Initiator(Items([])).opening().hex())
+        client.expect("NEG-MSG", "sync")
+
+    def _blunder(self, client):
+        client.send_raw('["EVENT",')
+        client.expect("NOTICE")
+
+    def _publish(self, client, kind, *tags):
+        author = self._random.choice(self._people)
+        event = author.event(kind, ("a", self._coordinate()), *tags, content="Words " * 30)
+        accepted, message = client.publish(event)
+        assert accepted, message
+
+    def _coordinate(self):
+        project = self._random.choice(self._pushed)
+        return project.owner.coordinate(project.name)
+
+    def _push(self):
+        self._random.choice(self._pushed).advance()
+
+    def _fetch(self):
+        self._random.choice(self._fetched).advance()
+
+    def _clone(self):
+        project, clone = self._random.choice(self._pushed), self._root / "clone"
+        git(
+            self._root,
+            "clone",
+            "--bare",
+            self._server.clone_url(project.owner, project.name),
+            clone,
+        )
+        shutil.rmtree(clone)
+
+    def _browse(self):
+        project = self._random.choice(self._pushed)
+        for path in ("/", "/metrics", self._server.path(project.owner, project.name)):
+            assert self._server.get(path).status == 200, path
+
+    def _strand(self):
+        """A repository whose commit never comes: it is held, hunted and expired."""
+        owner, name = Author(), f"stranded{self.tally['strand']}"
+        announcement = self._server.announcement(owner, name, f"{self._host.url}/{name}")
+        self._server.publish(announcement, owner.state(name, "1" * 40))
