@@ -33,20 +33,22 @@ class Declined(Exception):
 class Project:
     """With a `host`, commits are put there for the server to fetch; without, they are pushed."""
 
-    def __init__(self, server, path, host=None):
+    def __init__(self, server, path, host=None, peer=None):
         self.owner, self.name = Author(), path.name
         self.events, self.deleted, self.state = set(), set(), None
         self.commits, self.pushed, self.pull_refs = [], None, {}
         self._server, self._path, self.host = server, path, host
         Repo.init_bare(path, mkdir=True).close()
         sources = [host.add(self.name, path)] if host else []
-        self._announcement = server.announcement(self.owner, self.name, *sources)
+        sources += [peer.clone_url(self.owner, self.name)] if peer else []
+        relays = [peer.ws] if peer else []
+        self.announcement = server.announcement(self.owner, self.name, *sources, relays=relays)
         self._is_announced = False
 
     def advance(self, size=2000):
         """Sign a new commit, and push it unless it can be fetched."""
         if not self._is_announced:
-            self._publish(self._announcement)
+            self._publish(self.announcement)
             self._is_announced = True
         self.commits.append(self._commit(MAIN, size))
         state = self.owner.state(self.name, self.commits[-1])
@@ -88,7 +90,7 @@ class Project:
             database.execute("BEGIN")
             saved = load(database)
         known = [*saved.served, *(hold.event for hold in saved.held)]
-        assert not self._is_announced or self._announcement in known, "an announcement is lost"
+        assert not self._is_announced or self.announcement in known, "an announcement is lost"
         if self.state:
             versions = (event for event in known if event.coordinate == self.state.coordinate)
             assert any(not self.state.outranks(event) for event in versions), "a state is lost"

@@ -49,7 +49,8 @@ def run(root, seconds, connections, git_pause=1.0, on_sample=lambda _: None):
     with (
         GitHost("127.0.0.2") as host,
         Server(root / "data", **settings) as server,
-        closing(Traffic(root, server, host, connections)) as traffic,
+        Server(root / "peer", host="127.0.0.3", **BUSY) as peer,
+        closing(Traffic(root, server, host, peer, connections)) as traffic,
     ):
         over, samples = threading.Event(), []
 

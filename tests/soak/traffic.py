@@ -9,21 +9,28 @@ from grasp.nostr.negentropy import Initiator, Items
 from tests.crash.project import Project
 from tests.support.events import Author
 from tests.support.git import git
+from tests.support.server import wait_for
 
 EPHEMERAL, ARTICLE = 20001, 30023
 
 
 class Traffic:
-    def __init__(self, root, server, host, connections):
+    def __init__(self, root, server, host, peer, connections):
         self.tally = Counter()
         self._root, self._server, self._host = root, server, host
+        self._peer = peer
         self._random = Random(0)
         self._pushed = [Project(server, root / f"pushed{number}") for number in range(4)]
         self._fetched = [Project(server, root / f"fetched{number}", host) for number in range(2)]
+        self._shared = Project(server, root / "shared", peer=peer)
+        self._pushed.append(self._shared)
         self._projects = self._pushed + self._fetched
         for project in self._projects:
             project.advance()
+        peer.publish(self._shared.announcement)
+        wait_for(lambda: peer.serves(self._shared.announcement), 120)
         self._people = [Author() for _ in range(20)]
+        self._sync()
         self._clients = [self._connect() for _ in range(connections)]
         self._turns = itertools.cycle(range(connections))
 
@@ -44,7 +51,7 @@ class Traffic:
         client.skipped.clear()
 
     def use_git(self, number):
-        actions = (self._push, self._fetch, self._clone, self._browse, self._strand)
+        actions = (self._push, self._fetch, self._clone, self._browse, self._strand, self._sync)
         action = actions[number % len(actions)]
         action()
         self.tally[action.__name__.strip("_")] += 1
@@ -52,6 +59,7 @@ class Traffic:
     def check_nothing_lost(self):
         for project in self._projects:
             project.check_nothing_lost()
+        wait_for(lambda: self._server.serves(self._from_peer), 120)
 
     def _connect(self):
         client = self._server.connect()
@@ -119,6 +127,10 @@ class Traffic:
         project = self._random.choice(self._pushed)
         for path in ("/", "/metrics", self._server.path(project.owner, project.name)):
             assert self._server.get(path).status == 200, path
+
+    def _sync(self):
+        self._from_peer = self._people[0].issue(self._shared.owner, self._shared.name)
+        self._peer.publish(self._from_peer)
 
     def _strand(self):
         """A repository whose commit never comes: it is held, hunted and expired."""

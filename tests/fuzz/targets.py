@@ -1,0 +1,259 @@
+"""Each target hands any bytes to a parser, which must refuse them in words or read them soundly."""
+
+import asyncio
+import functools
+import io
+import json
+from contextlib import suppress
+from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import aiohttp
+from dulwich.errors import GitProtocolError
+from requests import Request
+from urllib3.util import parse_url as parse_as_dialled
+
+from actors.purgatory.intake import parse_git_event
+from grasp.errors import PurgatorioError, Refused
+from grasp.fetch import wire
+from grasp.nip34.address import RepoAddress, is_oid
+from grasp.nip34.announcement import Announcement
+from grasp.nip34.authority import maintainers_of
+from grasp.nip34.policy import Origin, Policy
+from grasp.nip34.push import PushRefused, check_names, check_signed
+from grasp.nip34.state import State
+from grasp.nostr import bech32 as names
+from grasp.nostr.event import Event
+from grasp.nostr.filter import Filter
+from grasp.nostr.filter_index import FilterIndex
+from grasp.nostr.negentropy import Initiator, Items, respond
+from grasp.nostr.negentropy_wire import BadMessage, decode
+from grasp.settings import Settings, format_authority, parse_authority
+from grasp.store import queries
+from grasp.store.changes import Serve
+from grasp.store.schema import open_for_writing
+from grasp.store.writer import Writer
+from grasp.urls import HTTP, WEBSOCKET, parse_url
+from messages.reports import Receipt, Standing
+from purgatorio.producers.files import read_file
+from purgatorio.producers.git import pktline
+from purgatorio.producers.git.commands import Commands
+from purgatorio.producers.git.transfer import BadRequest
+from purgatorio.producers.peers.dial import Unreachable
+from purgatorio.producers.peers.limits import classify
+from purgatorio.producers.peers.link import Link
+from purgatorio.producers.relay.connection import Connection
+from purgatorio.server.traffic import Traffic
+from tests.fuzz.samples import AUTHOR, DOMAIN, EVENTS, ITEMS, item
+
+SETTINGS = Settings(domain=DOMAIN, contributor_repos=True)
+POLICY = Policy(SETTINGS)
+WALL = 1000
+
+
+@functools.cache
+def _database():
+    database = open_for_writing(Path(":memory:"))
+    for event in EVENTS:
+        Writer(database, DOMAIN).apply(Serve(event))
+    return database
+
+
+@functools.cache
+def _runner():
+    return asyncio.Runner()
+
+
+def _text(data):
+    return data.decode(errors="surrogateescape")
+
+
+def events(data):
+    """Whatever has the shape of an event is signed afresh, to get past the signature check."""
+    with suppress(Refused):
+        given = Event.from_json(data)
+        assert Event.from_json(given.to_json()) == given
+        with suppress(Refused):
+            given.verify()
+        event = AUTHOR.sign(given.kind, given.tags, given.content, given.created_at)
+        POLICY.check_welcome(event, Origin.CLIENT, False, WALL)
+        match parse_git_event(event):
+            case Announcement() as announcement:
+                POLICY.hosting(announcement, Origin.CLIENT)
+                maintainers_of(event.pubkey, {event.pubkey: announcement})
+            case State() as state:
+                assert not any(c <= " " or c == "\x7f" for name, _ in state.refs for c in name)
+            case request if request:
+                POLICY.contributor_repo(request)
+        _database().execute("BEGIN")
+        try:
+            writer = Writer(_database(), DOMAIN)
+            writer.admit(event, Origin.CLIENT)
+            writer.apply(Serve(event))
+        finally:
+            _database().execute("ROLLBACK")
+
+
+class _Outbox:
+    def __init__(self):
+        self.frames = []
+
+    def send(self, *frame):
+        self.frames.append(json.dumps(frame, ensure_ascii=False).encode())
+
+    def send_events(self, opening, events):
+        self.frames += [json.loads(opening + event + b"]") for event in events]
+
+    async def drain(self):
+        pass
+
+
+def client_frames(data):
+    """One frame a line. Each but a close must be answered, and none may leave anything behind."""
+
+    async def submit(event, _, then):
+        then(Receipt(event.id, Standing.SERVED))
+
+    async def read(query):
+        return query(_database())
+
+    async def converse():
+        outbox, live = _Outbox(), FilterIndex()
+        engine = SimpleNamespace(submit=submit)
+        connection = Connection(SETTINGS, engine, live, read, outbox, Traffic())
+        for frame in data.split(b"\n"):
+            outbox.frames.clear()
+            await connection.receive(frame)
+            assert outbox.frames or b"CLOSE" in frame or b"\\u00" in frame
+        connection.close()
+        assert not live
+
+    _runner().run(converse())
+
+
+def peer_frames(data):
+    messages = [aiohttp.WSMessage(aiohttp.WSMsgType.TEXT, one, None) for one in data.split(b"\n")]
+
+    async def receive():
+        closed = aiohttp.WSMessage(aiohttp.WSMsgType.CLOSED, None, None)
+        return messages.pop(0) if messages else closed
+
+    async def take(*_):
+        pass
+
+    async def converse():
+        socket = SimpleNamespace(receive=receive, send_frame=take)
+        url = parse_url("ws://peer.example", WEBSOCKET)
+        link = Link(socket, url, AUTHOR, SimpleNamespace(put=take))
+        link.open([Filter()]).page = {}
+        with suppress(Unreachable):
+            await link.read(classify)
+        assert not messages
+
+    _runner().run(converse())
+
+
+def event_files(data):
+    with patch("sys.stdin", SimpleNamespace(buffer=io.BytesIO(data))), suppress(PurgatorioError):
+        entries = list(read_file("-"))
+        assert all(bool(entry.event) != bool(entry.problem.encode()) for entry in entries)
+        lines = [entry.line for entry in entries]
+        assert lines == sorted(lines)
+
+
+def filters(data):
+    """The database, the index of live subscriptions and `matches` must agree."""
+    try:
+        given = json.loads(data)
+        json.dumps(given, ensure_ascii=False).encode()  # The relay's decoder has no surrogates.
+        wanted = Filter.parse(given)
+    except (ValueError, RecursionError, Refused):
+        return
+    expected = [event.id for event in reversed(EVENTS) if wanted.matches(event)]
+    found = queries.items(_database(), wanted, WALL, 100)
+    assert {event_id.hex() for _, event_id in found} == set(expected[: wanted.limit])
+    assert queries.count(_database(), [wanted], WALL) == len(expected)
+    live = FilterIndex()
+    live.add("subscriber", [wanted])
+    assert [event.id for event in reversed(EVENTS) if live.matching(event)] == expected
+
+
+def push_commands(data):
+    async def converse():
+        body, commands = io.BytesIO(data), Commands()
+
+        async def read_exactly(length):
+            if len(found := body.read(length)) < length:
+                raise BadRequest("the request ends in the middle of its commands")
+            return found
+
+        try:
+            await commands.read(SimpleNamespace(read_exactly=read_exactly))
+            check_names(commands.updates, contributor=False)
+            assert all(update.deletes or is_oid(update.new) for update in commands.updates)
+            commands.report()
+            check_signed({}, commands.updates, [State.parse(EVENTS[1])])
+        except (BadRequest, PushRefused) as refusal:
+            assert len(pktline.failure(str(refusal), commands.side_band)) <= pktline.MAX_LENGTH
+
+    _runner().run(converse())
+
+
+def fetch_replies(data):
+    with suppress(GitProtocolError):
+        listing = wire.read_advertisement(io.BytesIO(data).read)
+        assert all(map(is_oid, listing.tips)) and listing.branches_and_tags <= listing.tips
+    for reader in (
+        wire.read_pack_v2,
+        functools.partial(wire.read_pack_v0, offered=frozenset()),
+        functools.partial(wire.read_pack_v0, offered=frozenset([b"side-band-64k"])),
+    ):
+        with suppress(GitProtocolError, wire.WantRefused):
+            assert len(b"".join(reader(io.BytesIO(data).read))) <= len(data)
+
+
+def negentropy(data):
+    """The bytes are a message to each side, and also a set that must reconcile with ours."""
+    limit = 4096
+    for answer in (functools.partial(respond, ITEMS, limit=limit), Initiator(ITEMS, limit).answer):
+        try:
+            reply = answer(data)
+        except BadMessage:
+            continue
+        assert reply is None or (len(reply) <= limit and list(decode(reply)) is not None)
+    ours = {ITEMS[index] for index in range(len(ITEMS))}
+    theirs = set(map(item, data))
+    initiator = Initiator(Items(theirs), limit)
+    message = initiator.opening()
+    while message:
+        message = initiator.answer(respond(ITEMS, message, limit))
+    assert initiator.need == {event_id for _, event_id in ours - theirs}
+    assert initiator.have == {event_id for _, event_id in theirs - ours}
+
+
+def bech32(data):
+    encoded = names.encode("naddr", data[:300])
+    assert names.decode("naddr", encoded) == data[:300]
+    for text in (_text(data), encoded):
+        with suppress(ValueError):
+            names.decode_naddr(text)
+    with suppress(ValueError):
+        assert names.encode_npub(names.decode_npub(_text(data))) == _text(data).lower()
+
+
+def urls(data):
+    """The host that is throttled and checked must be the host that is dialled."""
+    text = _text(data)
+    if url := parse_url(text, HTTP + WEBSOCKET):
+        assert parse_url(str(url), HTTP + WEBSOCKET) == url
+    if url and url.scheme in HTTP:
+        dialled = parse_as_dialled(Request("GET", f"{url}/info/refs").prepare().url)
+        assert (dialled.host.strip("[]"), dialled.port) == (url.host, url.port)
+    for repo in filter(None, (RepoAddress.from_url_path(text), RepoAddress.from_coordinate(text))):
+        assert RepoAddress.from_url_path(repo.url_path) == repo
+    try:
+        authority = parse_authority(text)
+    except ValueError:
+        return
+    assert parse_authority(format_authority(*authority)) == authority
