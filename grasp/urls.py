@@ -54,7 +54,7 @@ def parse_url(text: str, schemes: tuple[str, ...] = HTTP) -> Url | None:
         return None
     if port == _DEFAULT_PORTS[parts.scheme]:
         port = None
-    return Url(parts.scheme, host, port, parts.path.rstrip("/"))
+    return Url(parts.scheme, host, port, parts.path.rstrip("/ "))
 
 
 def _normal_host(host: str) -> str:

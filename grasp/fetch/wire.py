@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from dulwich.errors import GitProtocolError
-from dulwich.protocol import Protocol, extract_capabilities, pkt_line
+from dulwich.protocol import Protocol, pkt_line
 
 from grasp.nip34.address import Oid, is_oid
 from grasp.text import printable
@@ -50,7 +50,8 @@ def read_advertisement(read: Read) -> Advertisement:
         if line.startswith(b"ERR "):
             raise GitProtocolError(line[4:].decode(errors="replace"))
         if b"\0" in line:
-            line, capabilities = extract_capabilities(line)
+            line, _, offered = line.partition(b"\0")
+            capabilities = offered.split()
         oid, _, name = line.decode(errors="replace").rstrip("\n").partition(" ")
         if is_oid(oid) and not name.endswith("^{}"):
             tips.add(oid)
