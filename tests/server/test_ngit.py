@@ -1,5 +1,7 @@
 """The real client, whichever version is on the PATH."""
 
+import functools
+import json
 import re
 import shutil
 import subprocess
@@ -7,16 +9,22 @@ import time
 
 import pytest
 
+from grasp.nip34.announcement import Announcement
+from grasp.nip34.authority import maintainers_of
+from grasp.nostr.event import Event
 from tests.support.events import Author
 from tests.support.git import ENV, git, refs_of
-from tests.support.netns import loopback_only
+from tests.support.netns import loopback_only, namespace_command
 from tests.support.server import Server
 
 pytestmark = pytest.mark.skipif(not shutil.which("ngit"), reason="ngit is not on the PATH")
 
 
+@functools.cache
 def has_roles():
-    version = subprocess.run(["ngit", "--version"], capture_output=True, text=True).stdout
+    if not (shutil.which("ngit") and namespace_command()):
+        return False
+    version = subprocess.check_output([*namespace_command(), "ngit", "--version"], text=True)
     return int(re.search(r"\d+", version)[0]) >= 3
 
 
@@ -134,3 +142,32 @@ def test_a_project_from_init_to_a_merged_pull_request(tmp_path):
         assert relay.count({"kinds": [1631], "#e": [request]}) == 1
         git(tmp_path, "clone", server.clone_url(alice, "demo"), "plain")
         git(tmp_path / "plain", "merge-base", "--is-ancestor", updated, "HEAD")
+
+
+@pytest.mark.skipif(not has_roles(), reason="role tags need ngit 3")
+@loopback_only
+def test_we_read_role_tags_as_ngit_does(tmp_path):
+    with Server(tmp_path / "data") as server, server.connect() as relay:
+        alice, bob, carol = (User(tmp_path / name, server) for name in ("alice", "bob", "carol"))
+        _, remote = alice.start_repository(server)
+        for user in (bob, carol):
+            user.git("clone", remote, ".")
+        accept = ("accept", "--grasp-server", server.ws)
+        steps = [
+            (alice, ("edit", "--add-maintainer", bob.npub), [alice]),
+            (bob, accept, [alice, bob]),
+            (alice, ("edit", "--add-maintainer", carol.npub), [alice, bob]),
+            (carol, accept, [alice, bob, carol]),
+            (alice, ("edit", "--remove-maintainer", carol.npub), [alice, bob]),
+            (bob, ("follow-lead",), [alice, bob]),
+            (bob, ("edit", "--lead-maintainer", bob.npub), [alice, bob]),
+            (alice, ("edit", "--lead-maintainer", bob.npub), [alice, bob]),
+            (alice, ("leave",), [bob]),
+        ]
+        for user, command, members in steps:
+            user.ngit("repo", *command)
+            events = [Event.from_json(json.dumps(e)) for e in relay.query({"kinds": [30617]})]
+            siblings = {event.pubkey: Announcement.parse(event) for event in events}
+            theirs = json.loads(bob.ngit("repo", "--json"))["confirmed_maintainers"]
+            assert set(theirs) == {member.npub for member in members}
+            assert maintainers_of(alice.pubkey, siblings) == {member.pubkey for member in members}

@@ -95,9 +95,10 @@ class Transfer:
         try:
             async with asyncio.timeout(self._patience.left):
                 return await step
-        except TimeoutError:
+        except OSError as error:
             if self.request.transport:
                 self.request.transport.abort()
-            raise ConnectionResetError("the client stalled (client-idle-seconds)") from None
+            # Always this class: the quarantine would take a broken pipe for git's.
+            raise ConnectionResetError(str(error) or "stalled (client-idle-seconds)") from None
         finally:
             self._patience.record(clock() - began, 0)

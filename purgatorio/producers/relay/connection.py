@@ -125,7 +125,8 @@ class Connection:
 
     async def _query(self, name: msgspec.Raw, given: list[msgspec.Raw]) -> tuple[str, list[Filter]]:
         self._queries.take(time.monotonic())
-        if not 0 < len(given) <= (limit := self._settings.max_filters):
+        limit = self._settings.max_filters
+        if not 0 < len(given) <= limit:
             raise Refused(f"invalid: a request must have 1 to {limit} filters (max-filters)")
         filters = [Filter.parse(_decode(one)) for one in given]
         if sum(one.size for one in filters) > MAX_VALUES:
