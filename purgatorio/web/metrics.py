@@ -6,7 +6,6 @@ import shutil
 from collections import Counter as Tally
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import assert_never
 
 from prometheus_client import (
     CollectorRegistry,
@@ -23,7 +22,7 @@ from actors.base import Vitals
 from actors.subscription import FellBehind
 from actors.system import System
 from grasp.fetch.contract import FetchResult
-from messages.notices import Expired, FetchEnded, HuntEnded, Released
+from messages.notices import Expired, FetchEnded, HuntEnded, Notice, Released
 from messages.reports import RepoStatus
 from messages.requests import GetRepositories
 from purgatorio.producers.peers.status import PeerState, PeerStatus
@@ -33,8 +32,6 @@ from purgatorio.web import questions
 log = logging.getLogger("purgatorio.web")
 
 _RELEASE_SECONDS = (0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800)
-
-_Counted = Released | Expired | FetchEnded | HuntEnded
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +94,7 @@ class Metrics:
             counter.labels(outcome)  # At zero from the start, so that rates see the first one.
         return counter
 
-    def _count(self, notice: _Counted) -> None:
+    def _count(self, notice: Notice) -> None:
         match notice:
             case Released(_, waited):
                 self._served.inc()
@@ -110,8 +107,6 @@ class Metrics:
                 self._fetched_bytes.inc(received)
             case HuntEnded(_, complete):
                 self._hunts.labels("complete" if complete else "incomplete").inc()
-            case _:
-                assert_never(notice)
 
 
 @dataclass(frozen=True, slots=True)
