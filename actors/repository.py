@@ -20,6 +20,7 @@ from messages.repository import (
     Align,
     Copied,
     Holdings,
+    InstallSalvaged,
     PublishFetch,
     PublishPush,
     RepositoryMessage,
@@ -51,6 +52,8 @@ class RepositoryActor(Actor[RepositoryMessage]):
                 except Exception as error:
                     outcome = failed(error)
                 self.post.purgatory.tell(FetchFinished(job_id, outcome, received, published=True))
+            case InstallSalvaged(_, token, salvaged):
+                self._answer(token, lambda: install(self._data, salvaged))
             case SwapPacks(_, token, repacked, prune):
                 self._answer(token, lambda: swap(self._data, repacked, prune))
             case _:
@@ -74,8 +77,6 @@ class RepositoryActor(Actor[RepositoryMessage]):
     def _begin_aligning(self, align: Align) -> None:
         kept = [(plan, plan.layout) for plan in align.plans if plan.layout]
         try:
-            for salvaged in align.salvaged:
-                install(self._data, salvaged)
             for plan, _ in kept:
                 repository = self._data.ensure(plan.repo)
                 if align.recovering:

@@ -30,7 +30,6 @@ class Align:
     plans: tuple[Plan, ...]
     recovering: bool = False
     """A kill may have left locks and half-written files."""
-    salvaged: tuple[Salvaged, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +60,13 @@ class PublishFetch:
 
 
 @dataclass(frozen=True, slots=True)
+class InstallSalvaged:
+    identifier: str
+    token: int
+    salvaged: Salvaged
+
+
+@dataclass(frozen=True, slots=True)
 class SwapPacks:
     identifier: str
     token: int
@@ -68,4 +74,6 @@ class SwapPacks:
     prune: bool
 
 
-RepositoryMessage = Survey | Align | Copied | PublishPush | PublishFetch | SwapPacks
+RepositoryMessage = (
+    Survey | Align | Copied | PublishPush | PublishFetch | InstallSalvaged | SwapPacks
+)

@@ -32,6 +32,7 @@ from messages import purgatory as told
 from messages import requests as asked
 from messages.base import Ticket, Wake
 from messages.reports import DomainState
+from messages.repository import InstallSalvaged
 
 _ALARMS_PER_MESSAGE = 256
 """When thousands fall due together, other messages get a word in between."""
@@ -151,8 +152,12 @@ class Purgatory:
             case asked.ServeStateless():
                 ready = [name for name, one in families.items() if release.stateless_mirrors(one)]
                 self._rounds.run_each(ready, release.serve_stateless, answer)
-            case asked.Realign(identifier):
-                self._rounds.run(identifier, partial(_realign, request), answer)
+            case asked.Realign(identifier, salvaged):
+                # Ahead of any round, since the damage may be what keeps one from ending.
+                for one in salvaged:
+                    token = self._context.expect(_log_failed_repair)
+                    self._context.send(InstallSalvaged(identifier, token, one))
+                self._rounds.run(identifier, _realign, answer)
             case asked.RunUpkeep():
                 self._upkeep.sweep(ticket)
             case asked.BeginPush():
@@ -254,8 +259,12 @@ def _guarded(action: Callable[[], None]) -> None:
         log.exception("a step in purgatory failed")
 
 
-def _realign(request: asked.Realign, edit: Edit) -> None:
-    edit.salvaged += request.salvaged
+def _log_failed_repair(result: told.Result) -> None:
+    if isinstance(result, told.Failure):
+        log.error("a repair failed: %s", result.reason)
+
+
+def _realign(edit: Edit) -> None:
     edit.dirty.update(edit.family.layouts())
     edit.family.lacking.clear()
     edit.survey = edit.recovering = True

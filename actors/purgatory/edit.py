@@ -7,7 +7,6 @@ from actors.purgatory.context import Context
 from actors.purgatory.family import Family, Listing
 from actors.purgatory.ledger import Ledger
 from grasp.git.repack import Repacked
-from grasp.git.salvage import Salvaged
 from grasp.nip34.address import RepoAddress
 from grasp.nip34.policy import Origin
 from grasp.nip34.pull_request import PullRequest
@@ -45,7 +44,6 @@ class Edit:
     """Repositories that this round took off the disk."""
     elsewhere: list[tuple[str, Callable[["Edit"], None]]] = field(default_factory=list)
     """What other families must do in consequence."""
-    salvaged: tuple[Salvaged, ...] = ()
     swap: tuple[Repacked, bool] | None = None
     hunt_in: float | None = None
     survey: bool = False

@@ -146,9 +146,7 @@ class Rounds:
             yield partial(Write, changes=tuple(first))
         if dirty:
             plans = tuple(family.plan(repo, after) for repo in dirty)
-            aligned = yield lambda token: Align(
-                identifier, token, plans, edit.recovering, edit.salvaged
-            )
+            aligned = yield partial(Align, identifier, plans=plans, recovering=edit.recovering)
             assert isinstance(aligned, Aligned)
             self._note_alignment(edit, dirty, after, aligned)
             if family.missing and len(after) > 1:
