@@ -1,0 +1,95 @@
+"""Runs benchmarks, and prints medians, ratios and whether each target is met."""
+
+import argparse
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from bench import engine, mirror, relay, sync, transfers
+from bench.harness import Bench, BenchError
+from bench.report import Figure
+from bench.servers import Rival
+
+BENCHMARKS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
+    "mirror": mirror.many,
+    "archive": sync.archive,
+    "large": mirror.large,
+    "throttle": mirror.throttled,
+    "slot": engine.slot,
+    "held": engine.held,
+    "ingest": relay.ingest,
+    "query": relay.query,
+    "clone": transfers.clone,
+    "push": transfers.push,
+    "restart": sync.restart,
+    "spread": sync.spread,
+    "heavy-mirror": mirror.heavy,
+    "heavy-push": transfers.heavy,
+}
+
+
+def main() -> int:
+    options = _parse_arguments()
+    with_rival = shutil.which(Rival.name) is not None
+    if with_rival and [name for _, name in socket.if_nameindex()] != ["lo"]:
+        _restart_without_network()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that servers are stopped.
+    if options.quick:
+        print("Quick scale: a twentieth of the stated sizes, so the verdicts mean little.\n")
+    cache = options.cache.absolute()
+    cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+    failures = 0
+    for name in options.names or BENCHMARKS:
+        print(f"{name}: {BENCHMARKS[name].__doc__}", flush=True)
+        with tempfile.TemporaryDirectory(dir=cache, prefix="work-") as work:
+            try:
+                for figure in BENCHMARKS[name](Bench(cache, Path(work), options.quick, with_rival)):
+                    print(figure, flush=True)
+            except (BenchError, OSError) as error:
+                print(f"  FAILED: {error}", flush=True)
+                failures += 1
+    return 1 if failures else 0
+
+
+def _parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python -m bench",
+        description=__doc__,
+        epilog="\n".join(f"{name:<14}{run.__doc__}" for name, run in BENCHMARKS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("names", nargs="*", metavar="NAME", help="what to run; by default all")
+    parser.add_argument("--quick", action="store_true", help="small sizes, to try it out")
+    parser.add_argument(
+        "--cache",
+        type=Path,
+        metavar="DIR",
+        default=Path(tempfile.gettempdir()) / "purgatorio-bench",
+        help="where inputs are kept and the work is done (%(default)s)",
+    )
+    options = parser.parse_args()
+    if unknown := [name for name in options.names if name not in BENCHMARKS]:
+        parser.error(f"no benchmark {unknown[0]!r}; choose from {', '.join(BENCHMARKS)}")
+    return options
+
+
+def _restart_without_network() -> None:
+    """The rival looks for public relays, so it runs only where there is nothing but loopback."""
+    unshare = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])]
+    isolated = [*unshare, "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    if not shutil.which("unshare") or subprocess.run([*isolated, "true"]).returncode != 0:
+        sys.exit(
+            f"{Rival.name} is run only in a network namespace, and `unshare` and `ip` could not"
+            " make one; take it off the PATH to run the rest"
+        )
+    os.execvp("unshare", [*isolated, sys.executable, "-m", "bench", *sys.argv[1:]])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

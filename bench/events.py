@@ -1,0 +1,47 @@
+"""Signed events for generated repositories. Keys follow from names, so caches stay valid."""
+
+import hashlib
+import itertools
+import time
+from collections.abc import Sequence
+
+from bench.git import MAIN
+from grasp.nip34.address import RepoAddress
+from grasp.nostr import kinds
+from grasp.nostr.event import Event
+from grasp.nostr.keys import Signer
+
+# Each event is a second newer than the one before, and none lies in the future.
+_seconds = itertools.count(int(time.time()) - 100_000_000)
+_ISSUE_TEXT = "The build fails on a clean checkout; the log and the steps follow. " * 6
+
+
+def signer(name: str) -> Signer:
+    return Signer(hashlib.sha256(name.encode()).digest())
+
+
+class Project:
+    """A repository with an owner of its own."""
+
+    def __init__(self, identifier: str) -> None:
+        self.owner = signer(identifier)
+        self.address = RepoAddress(self.owner.pubkey, identifier)
+
+    def url_at(self, domain: str) -> str:
+        return f"http://{domain}{self.address.url_path}"
+
+    def announcement(self, clone: Sequence[str], relays: Sequence[str] = ()) -> Event:
+        return self._sign(kinds.ANNOUNCEMENT, ("clone", *clone), ("relays", *relays))
+
+    def announcement_listing(self, *domains: str) -> Event:
+        return self.announcement([self.url_at(d) for d in domains], [f"ws://{d}" for d in domains])
+
+    def state(self, tip: str) -> Event:
+        return self._sign(kinds.STATE, (MAIN, tip), ("HEAD", f"ref: {MAIN}"))
+
+    def issue(self, author: Signer) -> Event:
+        tags = [("a", self.address.coordinate), ("p", self.owner.pubkey), ("subject", "It fails")]
+        return author.sign(kinds.ISSUE, tags, _ISSUE_TEXT, next(_seconds))
+
+    def _sign(self, kind: int, *tags: Sequence[str]) -> Event:
+        return self.owner.sign(kind, [("d", self.address.identifier), *tags], "", next(_seconds))

@@ -1,0 +1,130 @@
+"""`purgatorio mirror`, against plain git."""
+
+import json
+import subprocess
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import purgatorio
+from bench.git import git, heavy_repository, large_repository, small_repositories, tip
+from bench.harness import Bench, alternate, require, timed
+from bench.hosts import Remote, hosted
+from bench.processes import ENVIRONMENT, PURGATORIO, UNTHROTTLED, peak_mib
+from bench.report import Figure, at_least, at_most, measured, ratio
+from grasp.nostr.event import Event
+from grasp.settings import Settings
+
+_DEFAULTS = Settings()
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    seconds: float
+    peak_mib: float
+
+
+def many(bench: Bench) -> Iterator[Figure]:
+    """Cold mirror of 1,000 small repositories on 10 hosts, throttles lifted"""
+    with hosted(small_repositories(bench, bench.scaled(1000)), hosts=10) as remotes:
+        sides = [partial(way, bench, remotes) for way in (_fetch_with_command, _fetch_with_git)]
+        ours, plain = alternate(bench.runs(3), *sides)
+    yield measured("purgatorio mirror", ours, "s")
+    yield measured("a pool of git init and git fetch", plain, "s")
+    yield ratio("git / purgatorio", plain, ours, at_least(2))
+
+
+def large(bench: Bench) -> Iterator[Figure]:
+    """One repository of 50,000 objects"""
+    repository = large_repository(bench, bench.scaled(50_000))
+    with hosted([(repository, tip(repository))], hosts=1) as remotes:
+        ways = (_fetch_with_git, _fetch_with_command, _fetch_with_engine)
+        plain, command, engine = alternate(
+            bench.runs(7), *(partial(w, bench, remotes) for w in ways)
+        )
+    yield measured("git init and git fetch", plain, "s")
+    yield measured("purgatorio mirror", command, "s")
+    yield ratio("purgatorio mirror / git", command, plain, at_most(1.15))
+    yield measured("a running engine", engine, "s")
+    yield ratio("a running engine / git", engine, plain, at_most(1.15))
+
+
+def throttled(bench: Bench) -> Iterator[Figure]:
+    """180 repositories on one host, default throttle"""
+    repositories = small_repositories(bench, bench.scaled(1000))[: bench.scaled(180)]
+    least = 60 * ((len(repositories) - 1) // _DEFAULTS.max_per_minute)
+    start_up = mirror(bench, [], bench.scratch()).seconds
+    with hosted(repositories, hosts=1) as remotes:
+        seconds = mirror(bench, _events(remotes), bench.scratch()).seconds
+    require(seconds >= least, "the throttle was exceeded")
+    yield measured("the least that the limits allow", [least], "s")
+    yield measured("start-up: a mirror of nothing", [start_up], "s")
+    yield measured("mirror, less start-up", [seconds - start_up], "s", at_most(least * 1.02))
+
+
+def heavy(bench: Bench) -> Iterator[Figure]:
+    """Mirror of a 500 MB repository"""
+    repository = heavy_repository(bench, bench.scaled(500))
+    with hosted([(repository, tip(repository))], hosts=1) as remotes:
+        run = mirror(bench, _events(remotes), bench.scratch())
+    yield measured("time", [run.seconds], "s")
+    yield measured("peak memory", [run.peak_mib], "MiB", at_most(150))
+
+
+def mirror(bench: Bench, events: Sequence[Event], data: Path, *flags: str) -> Run:
+    """The whole command, from start to exit. Every event must be released."""
+    scratch = bench.scratch()
+    source, result = scratch / "events.jsonl", scratch / "result.json"
+    source.write_bytes(b"\n".join(event.to_json() for event in events))
+    command = [*PURGATORIO, "mirror", str(source), f"--data={data}", "--json"]
+    command += ["--allow-private-hosts", "--log-level=warning", *flags]
+    peak = 0.0
+    with (
+        result.open("wb") as output,
+        timed() as watch,
+        subprocess.Popen(command, env=ENVIRONMENT, stdout=output) as process,
+    ):
+        while process.poll() is None:
+            peak = max(peak, peak_mib(process.pid))
+            time.sleep(0.01)
+    require(process.returncode == 0, f"mirror exited with status {process.returncode}")
+    released = json.loads(result.read_bytes())["released"]
+    require(len(released) == len(events), f"mirror released {len(released)} of {len(events)}")
+    return Run(watch.seconds, peak)
+
+
+def _fetch_with_command(bench: Bench, remotes: Sequence[Remote]) -> float:
+    return mirror(bench, _events(remotes), bench.scratch(), *UNTHROTTLED).seconds
+
+
+def _fetch_with_engine(bench: Bench, remotes: Sequence[Remote]) -> float:
+    """From the first event to the last release, in an engine that is running already."""
+    events = _events(remotes)
+    with purgatorio.start(Settings(data=bench.scratch(), allow_private_hosts=True)) as system:
+        with timed() as watch:
+            for event in events:
+                system.ask(purgatorio.HoldEvent(event, delay=0))
+            system.ask(purgatorio.AwaitIdle())
+        require(system.ask(purgatorio.CountHeld()).events == 0, "not everything was released")
+    return watch.seconds
+
+
+def _fetch_with_git(bench: Bench, remotes: Sequence[Remote]) -> float:
+    directory = bench.scratch()
+
+    def fetch(remote: Remote) -> None:
+        name = remote.project.address.identifier
+        git(directory, "init", "--quiet", "--bare", "--template=", name)
+        lean = ["--quiet", "--no-tags", "--no-auto-maintenance"]
+        git(directory / name, "fetch", *lean, remote.url, "+refs/heads/*:refs/heads/*")
+
+    with timed() as watch, ThreadPoolExecutor(_DEFAULTS.fetch_workers) as pool:
+        list(pool.map(fetch, remotes))
+    return watch.seconds
+
+
+def _events(remotes: Sequence[Remote]) -> list[Event]:
+    return [event for remote in remotes for event in remote.events()]

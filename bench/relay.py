@@ -1,0 +1,119 @@
+"""Writing events to a relay, and reading them back."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+
+from bench.client import frame
+from bench.events import Project, signer
+from bench.git import small_repositories
+from bench.harness import Bench, alternate, require, timed
+from bench.report import Figure, against_rival, at_least, at_most, ratio
+from bench.servers import Ours, Server, contenders, running
+from grasp.git.directory import DataDirectory
+from grasp.nostr.event import Event
+from grasp.store.changes import Serve
+from grasp.store.schema import open_for_writing
+from grasp.store.writer import Writer
+
+_CONNECTIONS = 20
+_EVENTS_PER_CONNECTION = 50  # The rival's allowance is fixed at 60 a minute.
+_WAVE = _CONNECTIONS * _EVENTS_PER_CONNECTION
+_LIMIT = 500
+_EVENTS_PER_TRANSACTION = 50_000
+
+_PROJECTS = [Project(f"discussed-{number}") for number in range(100)]
+_AUTHORS = [signer(f"author-{number}") for number in range(997)]
+
+
+def ingest(bench: Bench) -> Iterator[Figure]:
+    """Durable event ingest over 20 connections"""
+    projects, waves = _PROJECTS[: bench.scaled(100)], bench.scaled(5)
+
+    def events_per_second(server: Server) -> float:
+        seconds = sum(_send_wave(server, _issues(projects, _WAVE)) for _ in range(waves))
+        return waves * _WAVE / seconds
+
+    with running(bench) as servers:
+        for server in servers:
+            _host(bench, server, projects)
+        samples = alternate(bench.runs(5), *(partial(events_per_second, s) for s in servers))
+    yield from against_rival("acknowledged", samples, "/s", at_least(2))
+
+
+def query(bench: Bench) -> Iterator[Figure]:
+    """The newest 500 events that tag one repository"""
+    projects = _PROJECTS[: bench.scaled(100)]
+    ours = []
+    for size in (bench.scaled(100_000), bench.scaled(1_000_000)):
+        stores = {kind: _store(bench, kind, projects, size) for kind in contenders(bench)}
+        with ExitStack() as stack:
+            servers = [stack.enter_context(kind(data)) for kind, data in stores.items()]
+            for server in servers:
+                server.await_quiet()
+            sides = [partial(_query_all, server, projects) for server in servers]
+            samples = alternate(1 + bench.runs(5), *sides)
+        warm = [taken[1:] for taken in samples]
+        ours.append(warm[0])
+        yield from against_rival(f"{size:,} stored", warm, "ms", at_most(1))
+    yield ratio("purgatorio, larger store / smaller", ours[1], ours[0], at_most(1.5))
+
+
+def _query_all(server: Server, projects: Sequence[Project]) -> float:
+    """The mean milliseconds from request to the end of stored events."""
+    with server.connect() as client:
+        started = time.perf_counter()
+        for project in projects:
+            found = client.subscribe({"#a": [project.address.coordinate], "limit": _LIMIT})
+            require(len(found) == _LIMIT, f"{server.name} returned {len(found)} events")
+        return (time.perf_counter() - started) * 1000 / len(projects)
+
+
+def _send_wave(server: Server, events: Sequence[Event]) -> float:
+    """Seconds until all are acknowledged, sent without waiting over fresh connections."""
+    frames = [frame("EVENT", event) for event in events]
+    with ExitStack() as connected:
+        clients = [connected.enter_context(server.connect()) for _ in range(_CONNECTIONS)]
+        with timed(sync=False) as watch:
+            for number, client in enumerate(clients):
+                client.send(b"".join(frames[number::_CONNECTIONS]))
+            for number, client in enumerate(clients):
+                for _ in frames[number::_CONNECTIONS]:
+                    client.await_acceptance()
+    return watch.seconds
+
+
+def _issues(projects: Sequence[Project], count: int) -> list[Event]:
+    return [projects[n % len(projects)].issue(_AUTHORS[n % len(_AUTHORS)]) for n in range(count)]
+
+
+def _host(bench: Bench, server: Server, projects: Sequence[Project]) -> None:
+    repository, _ = small_repositories(bench, 1)[0]
+    for project in projects:
+        server.host(project, repository)
+
+
+def _store(bench: Bench, kind: type[Server], projects: Sequence[Project], size: int) -> Path:
+    """A data directory with `size` issues, spread evenly over the projects and over time."""
+
+    def build(data: Path) -> None:
+        with kind(data) as server:
+            _host(bench, server, projects)
+            if kind is not Ours:
+                for _ in range(size // _WAVE):
+                    _send_wave(server, _issues(projects, _WAVE))
+        if kind is Ours:
+            _write_directly(data, projects, size)
+
+    return bench.cached(f"store-{kind.name}-{len(projects)}-{size}", build)
+
+
+def _write_directly(data: Path, projects: Sequence[Project], size: int) -> None:
+    """The same rows as through the relay, in a fraction of the time."""
+    with closing(Writer(open_for_writing(DataDirectory(data).database), None)) as writer:
+        for done in range(0, size, _EVENTS_PER_TRANSACTION):
+            with writer.transaction(uptime=0):
+                for event in _issues(projects, min(_EVENTS_PER_TRANSACTION, size - done)):
+                    writer.apply(Serve(event))
