@@ -23,7 +23,7 @@ def welcome(settings: Settings) -> str:
     elif settings.read_only:
         lines.append(f"This is a read-only archive. See what it holds at {web}/")
     else:
-        lines += ["Next, in a git repository:", f"  ngit init --grasp-server {relay}"]
+        lines += ["Next, in a git repository:", f"  ngit init --defaults --grasp-server {relay}"]
     return "\n".join(lines)
 
 

@@ -39,7 +39,7 @@ def test_what_was_acknowledged_survives_a_kill_and_a_stop(alice, work, tmp_path)
             assert server.stop() == 0
             with pytest.raises(ConnectionError, match="1001"):
                 client.receive()
-        assert f"ngit init --grasp-server {server.ws}\n" in server.output
+        assert f"ngit init --defaults --grasp-server {server.ws}\n" in server.output
         assert not list(server.data.glob("tmp/*/log"))
 
         server.start()

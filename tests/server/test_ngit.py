@@ -75,7 +75,7 @@ class User(Author):
     def start_repository(self, server):
         self.git("init", "--quiet", "--initial-branch=main")
         first = self.commit("first")
-        self.ngit("init", "--name", "demo", "--grasp-server", server.ws, "--defaults")
+        self.ngit("init", "--defaults", "--grasp-server", server.ws)
         self.git("push", "--set-upstream", "origin", "main")
         return first, self.git("remote", "get-url", "origin")
 
@@ -162,6 +162,7 @@ def test_we_read_role_tags_as_ngit_does(tmp_path):
             (bob, ("follow-lead",), [alice, bob]),
             (bob, ("edit", "--lead-maintainer", bob.npub), [alice, bob]),
             (alice, ("edit", "--lead-maintainer", bob.npub), [alice, bob]),
+            (bob, ("follow-lead",), [alice, bob]),
             (alice, ("leave",), [bob]),
         ]
         for user, command, members in steps:
