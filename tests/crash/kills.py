@@ -10,8 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 from random import Random
 
+from grasp.git.directory import DataDirectory
 from grasp.store.schema import reading
 from purgatorio.demo.host import GitHost
+from purgatorio.ops.verify import audit
 from tests.crash.project import BUSY, Declined, Project
 from tests.support.cli import purgatorio
 from tests.support.git import git
@@ -47,7 +49,8 @@ class Ordeal:
         server.start()
         for project in self._projects:
             project.check_nothing_lost()
-        assert_verifies(server)
+        # What `purgatorio verify` runs, without the cost of starting it.
+        assert audit(DataDirectory(server.data)).differences == []
         assert "Traceback" not in server.log, server.log
 
     def finish(self):

@@ -4,10 +4,12 @@ Needs atheris. An input that fails is saved in the current directory as `crash-T
 """
 
 import argparse
+import io
 import re
 import subprocess
 import sys
 import tempfile
+from contextlib import redirect_stderr
 from pathlib import Path
 
 try:
@@ -15,7 +17,10 @@ try:
 except ImportError:
     sys.exit("coverage-guided fuzzing needs atheris: pip install atheris")
 
-with atheris.instrument_imports(include=["grasp", "purgatorio"]):
+with (
+    redirect_stderr(io.StringIO()),  # It names every module.
+    atheris.instrument_imports(include=["grasp", "purgatorio"]),
+):
     from tests.fuzz import targets
     from tests.fuzz.samples import SAMPLES, WORDS
 

@@ -79,7 +79,7 @@ class Turns:
                 raise Violation("late hunt", f"{identifier} was due {now - deadline:.1f} s ago")
         for hunt in core._hunts.queue.values():
             for source in hunt.untried():
-                is_ready = hunt.may_start(source, now)
+                is_ready = hunt.may_start(source, now) and not hunt.surveys
                 if is_ready and self._has_room(source, now):
                     raise Violation("idle", f"{source.domain} is free for {hunt.identifier}")
 

@@ -2,6 +2,7 @@
 
 import itertools
 import shutil
+import time
 from collections import Counter
 from random import Random
 
@@ -9,6 +10,7 @@ from grasp.nostr.negentropy import Initiator, Items
 from tests.crash.project import Project
 from tests.support.events import Author
 from tests.support.git import git
+from tests.support.relay import PONG
 from tests.support.server import wait_for
 
 EPHEMERAL, ARTICLE = 20001, 30023
@@ -31,6 +33,7 @@ class Traffic:
         wait_for(lambda: peer.serves(self._shared.announcement), 120)
         self._people = [Author() for _ in range(20)]
         self._sync()
+        self._keep_alive_at = 0
         self._clients = [self._connect() for _ in range(connections)]
         self._turns = itertools.cycle(range(connections))
 
@@ -40,6 +43,7 @@ class Traffic:
 
     def use_relay(self):
         """The next client in turn does one thing, and reads its live events on the way."""
+        self._keep_alive()
         turn = next(self._turns)
         client = self._clients[turn]
         weights = {self._query: 8, self._chat: 3, self._revise: 3, self._report: 1}
@@ -60,6 +64,13 @@ class Traffic:
         for project in self._projects:
             project.check_nothing_lost()
         wait_for(lambda: self._server.serves(self._from_peer), 120)
+
+    def _keep_alive(self):
+        """These clients read only in their turn: on a slow machine, too late for a ping."""
+        if time.monotonic() > self._keep_alive_at:
+            self._keep_alive_at = time.monotonic() + 60
+            for client in self._clients:
+                client.send_raw(b"", PONG)
 
     def _connect(self):
         client = self._server.connect()
