@@ -1,0 +1,35 @@
+"""How long to leave a relay alone after it has failed."""
+
+CONNECT_SECONDS = 5.0
+
+_HOUR, _DAY = 3600.0, 86400.0
+_STABLE_SECONDS = 300.0
+
+
+def doubled(first: float, times: int, most: float) -> float:
+    return min(first * (1 << min(times, 30)), most)
+
+
+class Backoff:
+    def __init__(self) -> None:
+        self._failures = 0
+        self._failing_since = 0.0
+        self._connected_at: float | None = None
+
+    def connected(self, now: float) -> None:
+        self._connected_at = now
+
+    def failures(self, now: float) -> int:
+        """A connection must last a while to count: some relays accept and then hang up."""
+        stable = self._connected_at is not None and now - self._connected_at >= _STABLE_SECONDS
+        return 0 if stable else self._failures
+
+    def failed(self, now: float) -> float:
+        """Return the seconds to wait."""
+        earlier = self.failures(now)
+        self._failures, self._connected_at = earlier + 1, None
+        if not earlier:
+            self._failing_since = now
+        if now - self._failing_since >= _DAY:
+            return _DAY
+        return doubled(CONNECT_SECONDS, earlier, _HOUR)
