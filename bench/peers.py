@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import msgspec
 from aiohttp import web
-from grasp.nostr.filter import Filter
 
 from grasp.nostr.event import Event, newest_first
+from grasp.nostr.filter import Filter
 
 _PORT = 17335
 _PAGE = 500
