@@ -43,7 +43,7 @@ def fault_in(repository: Repository, pack: str) -> str | None:
     """Why the pack is corrupt or refers to an object that is not here; None if it is sound."""
     try:
         run_git(repository.path, "index-pack", "--verify", STRICT, f"objects/pack/{pack}.pack")
-    except GitError as error:
+    except (GitError, FileNotFoundError) as error:  # The repository may just have been removed.
         return str(error)
     with suppress(FileNotFoundError):
         bitmap = (repository.pack_directory / f"{pack}.bitmap").read_bytes()

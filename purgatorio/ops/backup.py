@@ -18,9 +18,15 @@ from grasp.store.changes import Mark
 from grasp.store.schema import open_for_writing, reading
 from grasp.store.writer import Writer
 from purgatorio.ops import destination
-from purgatorio.ops.copier import Copier, Draft, Wanted, repository_paths
+from purgatorio.ops.copier import Copier, Draft, Wanted
 from purgatorio.ops.differences import LOOKS
-from purgatorio.ops.snapshot import Snapshot, finish_interrupted_work, repositories_on_disk
+from purgatorio.ops.snapshot import (
+    HOSTED,
+    WITHDRAWN,
+    Snapshot,
+    finish_interrupted_work,
+    repositories_in,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +50,7 @@ def back_up(source: DataDirectory, target: DataDirectory) -> BackedUp:
 
 
 def _back_up(source: DataDirectory, target: DataDirectory) -> BackedUp:
-    copier = Copier(source, target)
+    copier = Copier(target)
     # Objects that were deleted after the database was copied are not needed by the next copy.
     for _ in range(LOOKS):
         database = target.scratch() / target.database.name
@@ -69,20 +75,17 @@ def _copy_database(source: DataDirectory, path: Path) -> dict[Path, Wanted]:
         original.backup(copy)
     with closing(open_for_writing(path)) as copy:
         snapshot = Snapshot.take(copy)
-        wanted = {
-            source.repository(repo).path: Wanted(
-                source.repository(repo), one, snapshot.promised(repo)
-            )
-            for repo, one in snapshot.layouts.items()
-        }
-        # These are on their way in or out. Whoever opens the backup puts them aside.
-        for repo in set(filter(None, repositories_on_disk(source).values())) - set(
-            snapshot.layouts
-        ):
-            wanted[source.repository(repo).path] = Wanted(source.repository(repo))
-            Writer(copy, None).apply(Mark(repo, dirty=True))
-    wanted |= {one: Wanted(Repository(one)) for one in source.root.glob("withdrawn/*/*.git")}
-    return {where.relative_to(source.root): one for where, one in wanted.items()}
+        # Listed twice, so that one which moves meanwhile is still seen.
+        on_disk = repositories_in(source, HOSTED, WITHDRAWN, HOSTED).values()
+        wanted = {}
+        for repo in {*snapshot.layouts, *filter(None, on_disk)}:
+            one = Wanted(source, repo, snapshot.layouts.get(repo), snapshot.promised(repo))
+            place = source.repository(repo) if one.layout else one.source
+            if one.layout is None and place == source.repository(repo):
+                # It is on its way in or out. Whoever opens the backup puts it aside.
+                Writer(copy, None).apply(Mark(repo, dirty=True))
+            wanted[place.path.relative_to(source.root)] = one
+    return wanted
 
 
 def _copy_key(source: DataDirectory, target: DataDirectory) -> None:
@@ -106,6 +109,6 @@ def _move_in(
     for suffix in ("-wal", "-shm"):
         Path(f"{target.database}{suffix}").unlink(missing_ok=True)
     move(database, target.database)
-    for number, path in enumerate(repository_paths(target)):
+    for number, path in enumerate(repositories_in(target, HOSTED, WITHDRAWN)):
         if path.relative_to(target.root) not in kept:
             path.rename(grave / str(number))

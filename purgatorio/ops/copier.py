@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,10 +15,12 @@ from grasp.git.directory import DataDirectory
 from grasp.git.files import sync_directory
 from grasp.git.journal import link_pack
 from grasp.git.repository import PACK_SUFFIXES, Repository
-from grasp.git.salvage import is_intact, readable_refs
-from grasp.nip34.address import Oid
-from purgatorio.ops.differences import compare
+from grasp.git.salvage import readable_refs
+from grasp.nip34.address import Oid, RepoAddress
+from purgatorio.ops.differences import compare, unreadable
+from purgatorio.ops.snapshot import HOSTED, WITHDRAWN, repositories_in
 
+_SUSPECT = "copied-from-damage"
 _TRIES = 500
 _CHECKSUM_BYTES = 20
 
@@ -26,9 +29,17 @@ _CHECKSUM_BYTES = 20
 class Wanted:
     """One repository of a backup. Without a layout it is copied as it is."""
 
-    source: Repository
-    layout: Layout | None = None
-    promised: frozenset[Oid] = frozenset()
+    data: DataDirectory
+    repo: RepoAddress
+    layout: Layout | None
+    promised: frozenset[Oid]
+
+    @property
+    def source(self) -> Repository:
+        """Where it is right now: it can be withdrawn or brought back at any moment."""
+        hosted, withdrawn = self.data.repository(self.repo), self.data.withdrawn(self.repo)
+        is_withdrawn = not (self.repo.contributor or hosted.exists()) and withdrawn.exists()
+        return withdrawn if is_withdrawn else hosted
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,13 +51,13 @@ class Draft:
 class Copier:
     """Packs are named after their content, so one that the backup has anywhere is only linked."""
 
-    def __init__(self, source: DataDirectory, target: DataDirectory) -> None:
+    def __init__(self, target: DataDirectory) -> None:
         self.packs = self.bytes = 0
-        self._source = source
         self._target = target
         self._known = {
             name: repository.pack_directory
-            for repository in map(Repository, repository_paths(target))
+            for repository in map(Repository, repositories_in(target, HOSTED, WITHDRAWN))
+            if not unreadable(repository)
             for name in repository.packs()
         }
 
@@ -58,47 +69,55 @@ class Copier:
         draft.create()
         draft.path.chmod(self._target.root.stat().st_mode & 0o777)
         refs = readable_refs(wanted.source)
-        is_whole = self._copy_packs(wanted.source, draft)
+        is_whole = self._copy_packs(wanted, draft)
         is_whole = is_whole and _has_history(draft, wanted.promised | draft.present(refs.values()))
-        # Damage to the source must not cost the backup its good copy.
-        for name in () if is_whole else old.packs():
-            link_pack(old.pack_directory, name, draft.pack_directory)
+        if not is_whole:
+            (draft.path / _SUSPECT).touch()
+            # Damage to the source must not cost the backup its good copy.
+            for name in () if unreadable(old) else old.packs():
+                link_pack(old.pack_directory, name, draft.pack_directory)
         sync_directory(draft.pack_directory)
         here = draft.present(refs.values())
         draft.set_refs({name: oid for name, oid in refs.items() if oid in here})
-        if is_intact(wanted.source):
+        with suppress(FileNotFoundError):
             draft.set_head(wanted.source.head())
         if wanted.layout:
             apply_layout(draft, wanted.layout)
-        elif wanted.source.was_served():
+        else:
             draft.mark_served()
-            shutil.copystat(wanted.source.path, draft.path)  # It says when it was withdrawn.
+            with suppress(FileNotFoundError):
+                shutil.copystat(wanted.source.path, draft.path)  # It says when it was withdrawn.
         return Draft(draft, is_whole)
 
     def _is_current(self, old: Repository, wanted: Wanted) -> bool:
-        if not old.exists() or old.packs() != wanted.source.packs():
+        if (
+            old.packs() != wanted.source.packs()
+            or unreadable(old)
+            or (old.path / _SUSPECT).exists()
+        ):
             return False
         if wanted.layout is None:
             return readable_refs(old) == readable_refs(wanted.source)
         is_marked = old.was_served() or not wanted.layout.served
         return is_marked and not compare(old, wanted.layout, wanted.promised)
 
-    def _copy_packs(self, source: Repository, draft: Repository) -> bool:
+    def _copy_packs(self, wanted: Wanted, draft: Repository) -> bool:
         """Return whether each was sound."""
         for _ in range(_TRIES):
+            source = wanted.source
             packs = source.packs()
             # Half-way through a change, a pack may be there without the one that it builds on.
-            if any(self._source.journal.glob("*/entry.json")) or packs != source.packs():
+            if any(wanted.data.journal.glob("*/entry.json")) or packs != wanted.source.packs():
                 time.sleep(0.02)
                 continue
             try:
                 sound = [name for name in packs if self._fetch(source.pack_directory, name)]
-            except FileNotFoundError:  # It was repacked meanwhile.
+            except FileNotFoundError:  # It was repacked or moved meanwhile.
                 continue
             for name in sound:
                 link_pack(self._known[name], name, draft.pack_directory)
             return len(sound) == len(packs)
-        raise PurgatorioError(f"the packs of {source.path} never stop changing; try again")
+        raise PurgatorioError(f"the packs of {wanted.repo} never stop changing; try again")
 
     def _fetch(self, directory: Path, name: str) -> bool:
         if name in self._known:
@@ -113,11 +132,6 @@ class Copier:
         self._known[name] = copies
         self.packs += 1
         return True
-
-
-def repository_paths(data: DataDirectory) -> list[Path]:
-    patterns = ("git/npub1*/*.git", "git/prs/*/*.git", "withdrawn/*/*.git")
-    return [path for pattern in patterns for path in data.root.glob(pattern)]
 
 
 def _copy_checked(source: Path, target: Path) -> bool:

@@ -14,6 +14,8 @@ from grasp.text import printable
 LOOKS = 3
 """What a push or a repack makes look wrong is not wrong in the same way this often in a row."""
 
+_IN_NO_PACK = "f" * 40
+
 
 class Check(StrEnum):
     DATABASE = "database"
@@ -36,17 +38,28 @@ class Difference:
 Finding = tuple[Check, str]
 
 
+def unreadable(repository: Repository) -> str | None:
+    """Why not even the refs and the pack indexes can be used; None if they can."""
+    if not repository.exists():
+        return "the repository is not on disk"
+    if not is_intact(repository):
+        return "it is not a git repository any more"
+    try:
+        repository.refs()
+        repository.present([_IN_NO_PACK])
+    except Exception as error:  # Dulwich has no one error for a damaged file.
+        return f"its refs or pack indexes cannot be read: {printable(str(error))}"
+    return None
+
+
 def compare(repository: Repository, layout: Layout, promised: frozenset[Oid]) -> set[Finding]:
     """`promised` holds those of the layout's objects whose absence is a fault."""
-    if not repository.exists():
-        return {(Check.OBJECTS, "the repository is not on disk")}
-    if not is_intact(repository):
-        return {(Check.OBJECTS, "it is not a git repository any more")}
+    if reason := unreadable(repository):
+        return {(Check.OBJECTS, reason)}
     try:
         return set(_compare(repository, layout, promised))
-    except Exception as error:  # Dulwich has no one error for a damaged file.
-        reason = printable(str(error)) or type(error).__name__
-        return {(Check.OBJECTS, f"its refs or pack indexes cannot be read: {reason}")}
+    except FileNotFoundError:
+        return {(Check.OBJECTS, "the repository is not on disk")}
 
 
 def pack_faults(repository: Repository) -> set[Finding]:

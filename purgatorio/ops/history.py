@@ -5,6 +5,7 @@ import sqlite3
 from dataclasses import dataclass
 
 from actors.system import System
+from grasp.errors import PurgatorioError
 from grasp.git.command import lines, run_git
 from grasp.git.directory import DataDirectory
 from grasp.git.repository import Repository
@@ -15,6 +16,7 @@ from grasp.store.changes import Superseded
 from grasp.store.records import history as former_states
 from grasp.store.schema import reading
 from messages.reports import RepositoryInfo
+from purgatorio.ops.differences import unreadable
 from purgatorio.ops.target import Target
 
 
@@ -44,6 +46,8 @@ def history(system: System, running: bool, target: Target) -> list[History]:
         for info in target.repositories(system) or _of_event(system, database, target.name):
             if info.hosted:
                 repository = data.repository(info.address)
+                if reason := unreadable(repository):
+                    raise PurgatorioError(f"{info.address}: {reason}; run `purgatorio verify`")
                 url = _url_here(info, system.settings.domain) if running else None
                 states = _describe(repository, url, info, former_states(database, info.address))
                 found.append(History(str(info.address), states))

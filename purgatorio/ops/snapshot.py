@@ -4,6 +4,7 @@ import sqlite3
 from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Self
 
 from actors.purgatory.context import Context
@@ -19,6 +20,8 @@ from grasp.nostr.event import Event, EventId
 from grasp.settings import Settings
 from grasp.store.records import load, orphans
 from grasp.store.schema import StoreError, reading
+
+HOSTED, WITHDRAWN = "git", "withdrawn"
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,18 +81,15 @@ def finish_interrupted_work(data: DataDirectory) -> None:
             System(Settings(data=data.root), None, hunting=False).stop()
 
 
-def repositories_on_disk(data: DataDirectory) -> dict[str, RepoAddress | None]:
-    """By path from the root; None where the path is not one that a repository could have."""
-    paths = {*data.root.glob("git/*/*.git"), *data.root.glob("git/prs/*/*.git")}
-    found: dict[str, RepoAddress | None] = {}
-    for path in paths:
-        owner, identifier = path.parent.name, path.name.removesuffix(".git")
-        contributor = path.parent.parent != data.root / "git"
-        try:
-            repo = RepoAddress(
-                owner if contributor else decode_npub(owner), identifier, contributor
-            )
-        except ValueError:
-            repo = None
-        found[str(path.relative_to(data.root))] = repo
+def repositories_in(data: DataDirectory, *homes: str) -> dict[Path, RepoAddress | None]:
+    """What lies in these directories; None where the path is not one that a repository has."""
+    found: dict[Path, RepoAddress | None] = {}
+    for home in homes:
+        for path in data.root.glob(f"{home}/*/*.git"):
+            try:
+                found[path] = RepoAddress(decode_npub(path.parent.name), path.name[: -len(".git")])
+            except ValueError:
+                found[path] = None
+    if HOSTED in homes:
+        found |= {data.repository(repo).path: repo for repo in data.contributor_repos()}
     return found

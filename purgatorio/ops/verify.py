@@ -19,10 +19,18 @@ from grasp.store.records import history
 from grasp.store.schema import reading
 from purgatorio.ops.client import ask
 from purgatorio.ops.commands import Repair
-from purgatorio.ops.differences import LOOKS, Check, Difference, Finding, compare, pack_faults
+from purgatorio.ops.differences import (
+    LOOKS,
+    Check,
+    Difference,
+    Finding,
+    compare,
+    pack_faults,
+    unreadable,
+)
 from purgatorio.ops.repair import Damaged
 from purgatorio.ops.rows import BadRow, check_rows, damage_to, mend_rows
-from purgatorio.ops.snapshot import Snapshot, finish_interrupted_work, repositories_on_disk
+from purgatorio.ops.snapshot import HOSTED, Snapshot, finish_interrupted_work, repositories_in
 
 _Subject = RepoAddress | str
 """A hosted repository, or the path of a stray one."""
@@ -56,8 +64,8 @@ def audit(data: DataDirectory) -> Audit:
         if damage := damage_to(database):
             return Audit(damage=damage)
         finish_interrupted_work(data)
-        found, snapshot = _audit_events(database)
-        found.findings = _compare(data, snapshot, [*snapshot.layouts, *repositories_on_disk(data)])
+        found, snapshot = _audit_events(data, database)
+        found.findings = _compare(data, snapshot, [*snapshot.layouts, *_on_disk(data)])
         for _ in range(LOOKS - 1):
             if suspects := {subject for subject, _ in found.findings}:
                 found.findings &= _compare(data, Snapshot.take(database, found.forged), suspects)
@@ -76,7 +84,7 @@ def repair(settings: Settings, found: Audit) -> Audit:
     return found
 
 
-def _audit_events(database: sqlite3.Connection) -> tuple[Audit, Snapshot]:
+def _audit_events(data: DataDirectory, database: sqlite3.Connection) -> tuple[Audit, Snapshot]:
     events, rows = check_rows(database)
     found = Audit(events, rows=rows)
     snapshot = Snapshot.take(database, found.forged)
@@ -86,6 +94,8 @@ def _audit_events(database: sqlite3.Connection) -> tuple[Audit, Snapshot]:
     found.unauthorised = [
         BadRow("events", seq, state.id, problem, state)
         for state in snapshot.unauthorised
+        # With a repository of its own, it is the announcement that was lost: that shows as a stray.
+        if not data.repository(RepoAddress(state.pubkey, State.parse(state).identifier)).exists()
         for (seq,) in database.execute(row_of, (bytes.fromhex(state.id),))
     ]
     return found, snapshot
@@ -95,7 +105,7 @@ def _mend_events(data: DataDirectory) -> bool:
     """Not while a server runs: it has the one write connection, and events in its memory."""
     with suppress(DirectoryInUse), data.locked():
         with reading(data.database) as database:
-            found, _ = _audit_events(database)  # Row numbers hold only while nobody writes.
+            found, _ = _audit_events(data, database)  # Row numbers hold only while nobody writes.
         mend_rows(data, [*found.rows, *found.unauthorised])
         return True
     return False
@@ -125,7 +135,7 @@ def _former(data: DataDirectory, repo: RepoAddress) -> frozenset[Oid]:
 def _compare(
     data: DataDirectory, snapshot: Snapshot, subjects: Iterable[_Subject]
 ) -> set[tuple[_Subject, Finding]]:
-    on_disk = repositories_on_disk(data)
+    on_disk = _on_disk(data)
     found: set[tuple[_Subject, Finding]] = set()
     for subject in subjects:
         if isinstance(subject, str):
@@ -133,10 +143,20 @@ def _compare(
             is_known = repo in snapshot.layouts or repo in snapshot.dirty
             if subject in on_disk and not is_known:
                 found.add((subject, (Check.STRAY, "no announcement accounts for this repository")))
-        elif subject in snapshot.layouts and subject not in snapshot.dirty:
+        elif subject in snapshot.dirty:
+            # Its refs may lag, but damage would keep it from ever catching up.
+            repository = data.repository(subject)
+            if repository.exists() and (reason := unreadable(repository)):
+                found.add((subject, (Check.OBJECTS, reason)))
+        elif subject in snapshot.layouts:
             layout, promised = snapshot.layouts[subject], snapshot.promised(subject)
             found.update((subject, f) for f in compare(data.repository(subject), layout, promised))
     return found
+
+
+def _on_disk(data: DataDirectory) -> dict[str, RepoAddress | None]:
+    found = repositories_in(data, HOSTED)
+    return {str(path.relative_to(data.root)): repo for path, repo in found.items()}
 
 
 def _read_packs(data: DataDirectory, repos: list[RepoAddress]) -> set[tuple[_Subject, Finding]]:

@@ -13,6 +13,7 @@ from grasp.store.records import is_served
 from grasp.store.schema import reading
 from messages.reports import Explanation, RepositoryInfo, RepoStatus, SourceReport
 from purgatorio.ops import words
+from purgatorio.ops.differences import unreadable
 from purgatorio.ops.target import Target
 
 MAX_HELD, MAX_DEPARTED = 100, 20
@@ -122,6 +123,7 @@ def _departed(gone: Departure) -> Departed:
 def _announced(data: DataDirectory, info: RepositoryInfo) -> Announced:
     state = info.state
     signed = state.oids if state and info.hosted else frozenset()
-    missing = sorted(signed - data.repository(info.address).present(signed))
+    repository = data.repository(info.address)
+    missing = sorted(signed if unreadable(repository) else signed - repository.present(signed))
     state_id = state.event.id if state else None
     return Announced(str(info.address), info.status, info.hosted, state_id, missing)
