@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from actors.base import Vitals
 from actors.system import System
 from grasp.nip34.address import RepoAddress
+from grasp.nip34.policy import Policy
+from grasp.settings import Settings
 from messages.reports import DomainState, Explanation, HeldCount, RepositoryInfo, RepoStatus
 from messages.requests import (
     CountHeld,
@@ -40,10 +42,14 @@ class Hosted:
 async def catalogue(system: System) -> list[RepositoryInfo]:
     """The served repositories, the latest change first."""
     known = await system.ask_async(GetRepositories())
+    return await asyncio.to_thread(_listed, known, system.settings)
+
+
+def _listed(known: tuple[RepositoryInfo, ...], settings: Settings) -> list[RepositoryInfo]:
+    policy = Policy(settings)  # The engine keeps what was hosted before it was denied.
     served = (info for info in known if info.hosted and info.status is RepoStatus.SERVED)
-    return await asyncio.to_thread(
-        lambda: sorted(served, key=lambda info: (-changed_at(info), info.announcement.event.id))
-    )
+    allowed = (info for info in served if not policy.denies(info.address))
+    return sorted(allowed, key=lambda info: (-changed_at(info), info.announcement.event.id))
 
 
 def changed_at(info: RepositoryInfo) -> int:

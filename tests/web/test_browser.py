@@ -1,0 +1,98 @@
+"""The pages in real Chromium."""
+
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from tests.web.conftest import MARKUP, SPELLED_OUT, landing_after_a_fetch
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+# The WCAG contrast of the least readable text against its nearest opaque background.
+LEAST_CONTRAST = """() => {
+  const channels = color => color.match(/[\\d.]+/g).map(Number);
+  const luminance = color => channels(color).slice(0, 3)
+    .map(c => c / 255).map(c => c <= 0.04045 ? c / 12.92 : ((c + 0.055) / 1.055) ** 2.4)
+    .reduce((sum, c, i) => sum + c * [0.2126, 0.7152, 0.0722][i], 0.05);
+  const behind = element => {
+    const color = getComputedStyle(element).backgroundColor;
+    return channels(color).length == 3 ? color : behind(element.parentElement);
+  };
+  return Math.min(...[...document.body.querySelectorAll("*")]
+    .filter(element => [...element.childNodes].some(n => n.nodeType == 3 && n.data.trim()))
+    .map(element => luminance(getComputedStyle(element).color) / luminance(behind(element)))
+    .map(ratio => Math.max(ratio, 1 / ratio)));
+}"""
+
+pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="chromium is not on the PATH")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
+
+
+@pytest.fixture
+def page(browser, site):
+    with browser.new_context(base_url=site.server.url) as context:
+        yield context.new_page()
+
+
+def test_every_page_is_self_contained_readable_and_fits_a_phone(page, site):
+    requested, complaints = [], []
+    page.on("request", lambda request: requested.append(request.url))
+    page.on("console", lambda message: "404" in message.text or complaints.append(message.text))
+    paths = ["/", *vars(site.paths).values(), "/nothing"]
+    for path in paths:
+        page.goto(path)
+        backgrounds = set()
+        for scheme, width in (("light", 1200), ("dark", 320)):
+            page.emulate_media(color_scheme=scheme)
+            page.set_viewport_size({"width": width, "height": 700})
+            assert page.evaluate("document.documentElement.scrollWidth") <= width, path
+            assert page.evaluate(LEAST_CONTRAST) >= 4.5, (path, scheme)
+            backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
+        assert len(backgrounds) == 2
+    assert requested == [site.server.url + path for path in paths]
+    assert complaints == []
+
+
+def test_a_gauge_is_filled_as_far_as_its_figures_say(page, site):
+    landing_after_a_fetch(site)
+    page.goto("/")
+    gauge = page.locator(".gauge", has_text="Last minute")
+    used, limit = map(int, gauge.locator(".figure").inner_text().split("/"))
+    fill, track = (gauge.locator(part).bounding_box()["width"] for part in ("rect", "svg"))
+    assert fill / track == pytest.approx(used / limit, rel=0.1)
+
+
+def test_a_visitor_goes_from_the_list_to_a_clone_command_and_selects_it_with_a_click(page, site):
+    page.goto("/")
+    page.get_by_role("link", name="Astrolabe").click()
+    page.get_by_text("git clone http://").click()
+    selected = page.evaluate("getSelection().toString()").strip()
+    assert selected == f"git clone {site.server.url}{site.paths.served}"
+
+
+def test_markup_stays_text_and_the_policy_would_stop_a_script_anyway(page, site):
+    page.goto(site.paths.odd)
+    assert page.locator("h1").inner_text() == MARKUP + SPELLED_OUT
+    assert page.title() == f"{MARKUP}{SPELLED_OUT} · Test <Git>"
+    assert page.locator("main img, main b, main i").count() == 0
+    ran = page.evaluate("""() => {
+      const script = document.createElement("script");
+      script.textContent = "window.ran = true";
+      document.body.append(script);
+      return window.ran === true;
+    }""")
+    assert not ran

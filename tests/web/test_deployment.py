@@ -1,0 +1,151 @@
+"""Runs the configuration files of docs/deployment.md, with only names, ports and paths changed."""
+
+import random
+import re
+import shutil
+import socket
+import ssl
+import subprocess
+import sys
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import pytest
+import requests
+
+from grasp.nip34.address import RepoAddress
+from tests.support.cli import ROOT
+from tests.support.events import Author
+from tests.support.git import git
+from tests.support.relay import Rejected, RelayClient
+from tests.support.server import Server, wait_for
+from tests.web.conftest import ODD_IDENTIFIER
+
+PAGE = (ROOT / "docs" / "deployment.md").read_text()
+HOST = "127.0.0.9"
+
+
+def block(language, replacements):
+    text = re.search(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)[1]
+    for old, new in replacements.items():
+        assert old in text
+        text = text.replace(old, str(new))
+    return text
+
+
+def require(*programs):
+    for program in programs:
+        if not shutil.which(program):
+            pytest.skip(f"{program} is not on the PATH")
+
+
+def write_nginx_config(folder, address, upstream):
+    site = block(
+        "nginx",
+        {
+            "    listen [::]:443 ssl;\n": "",
+            "listen 443": f"listen {address}",
+            "/etc/letsencrypt/live/git.example.org": folder,
+            "127.0.0.1:7334": upstream,
+        },
+    )
+    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    scratch = "".join(f"{kind}_temp_path {folder}/{kind};" for kind in kinds)
+    (folder / "nginx.conf").write_text(
+        f"daemon off; master_process off; pid {folder}/nginx.pid; events {{}}"
+        f" http {{ access_log off; {scratch}\n{site} }}"
+    )
+
+
+@pytest.fixture(scope="module")
+def public(tmp_path_factory):
+    require("nginx", "openssl")
+    folder = tmp_path_factory.mktemp("deployment")
+    make_certificate = (
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=t"
+        f" -addext subjectAltName=IP:{HOST} -keyout privkey.pem -out fullchain.pem"
+    )
+    subprocess.run(make_certificate.split(), cwd=folder, check=True, capture_output=True)
+    # Bound but not listening, this keeps the port for nginx, which also sets SO_REUSEADDR.
+    with socket.socket() as reserved:
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind((HOST, 0))
+        address = f"{HOST}:{reserved.getsockname()[1]}"
+        config = folder / "purgatorio.toml"
+        config.write_text(block("toml", {"git.example.org": address}))
+        settings = {"sync": False, "min_free_bytes": 0, "max_connections_per_address": 2}
+        with Server(folder / "data", "--config", config, **settings) as server:
+            write_nginx_config(folder, address, server.address)
+            command = ["nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
+            with subprocess.Popen(command) as nginx:
+                try:
+                    wait_for(lambda: nginx.poll() is not None or (folder / "nginx.pid").exists())
+                    assert nginx.poll() is None
+                    certificate = str(folder / "fullchain.pem")
+                    yield SimpleNamespace(address=address, certificate=certificate)
+                finally:
+                    nginx.terminate()
+
+
+def get(public, path, **headers):
+    with requests.Session() as session:
+        session.trust_env = False
+        url = f"https://{public.address}{path}"
+        return session.get(url, headers=headers, verify=public.certificate)
+
+
+def connect(public, source, headers=()):
+    """A relay client that comes from the address `source`, over TLS."""
+    host, port = public.address.split(":")
+    plain = socket.create_connection((host, port), 30, (source, 0))
+    context = ssl.create_default_context(cafile=public.certificate)
+    secured = context.wrap_socket(plain, server_hostname=host)
+    with patch("socket.create_connection", return_value=secured):
+        return RelayClient(f"wss://{public.address}", headers)
+
+
+def test_publish_push_subscribe_and_clone_through_tls(public, work, tmp_path):
+    owner = Author()
+    path = RepoAddress(owner.pubkey, ODD_IDENTIFIER).url_path
+    url, relay = f"https://{public.address}{path}", f"wss://{public.address}"
+    trust = ("-c", f"http.sslCAInfo={public.certificate}")
+    # More than nginx takes by default, and enough for git to send it chunked.
+    tip = work.commit(random.Random(0).randbytes(3 << 20), "large")
+    state = owner.state(ODD_IDENTIFIER, tip)
+    with connect(public, "127.0.0.20") as client:
+        for event in (owner.announce(ODD_IDENTIFIER, url, relays=[relay]), state):
+            accepted, message = client.publish(event)
+            assert accepted and message.startswith("purgatory:")
+        assert client.subscribe("live", {"ids": [state.id]}) == []
+        work.git(*trust, "push", url, "main")
+        assert client.expect("EVENT", "live")[2]["id"] == state.id
+    git(tmp_path, *trust, "clone", url, "copy")
+    assert git(tmp_path / "copy", "rev-parse", "HEAD") == tip
+    page = get(public, path).text
+    assert f"git clone {url}" in page
+    assert f"nostr://{owner.npub}/{public.address.replace(':', '%3A')}/" in page
+
+
+def test_connection_limits_count_each_client_and_not_the_proxy(public):
+    with connect(public, "127.0.0.21"), connect(public, "127.0.0.21"):
+        with pytest.raises(Rejected, match="max-connections-per-address"):
+            connect(public, "127.0.0.21", {"X-Forwarded-For": "127.0.0.99"})
+        with connect(public, "127.0.0.22") as other:
+            assert other.ids({"kinds": [1]}) == []
+
+
+def test_health_and_relay_information_are_public_but_metrics_are_not(public):
+    assert get(public, "/healthz").text == "ok\n"
+    information = get(public, "/", Accept="application/nostr+json")
+    assert information.json()["name"] == "Example Git"
+    assert information.headers["Access-Control-Allow-Origin"] == "*"
+    assert get(public, "/metrics").status_code == 404
+
+
+def test_systemd_finds_nothing_wrong_with_the_unit(tmp_path):
+    require("systemd-analyze")
+    unit = tmp_path / "purgatorio.service"
+    unit.write_text(block("ini", {"/opt/purgatorio/bin/purgatorio": sys.executable}))
+    done = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
+    # An unknown key or a bad value is only a warning, which names the unit.
+    assert done.returncode == 0 and unit.name not in done.stderr, done.stderr

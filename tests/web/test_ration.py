@@ -1,0 +1,84 @@
+"""On an event loop whose clock jumps to the next timer instead of waiting for it."""
+
+import asyncio
+import selectors
+
+import pytest
+
+from purgatorio.web.ration import ANSWER_SECONDS, MAX_QUESTIONS, Busy, Ration
+
+
+class JumpingSelector(selectors.DefaultSelector):
+    now = 0.0
+
+    def select(self, timeout=None):
+        self.now += timeout
+        return []
+
+
+def run(main):
+    selector = JumpingSelector()
+    loop = asyncio.SelectorEventLoop(selector)
+    loop.time = lambda: selector.now
+    with asyncio.Runner(loop_factory=lambda: loop) as runner:
+        return runner.run(main)
+
+
+class Engine:
+    def __init__(self, seconds):
+        self.seconds = seconds
+        self.asked_at = []
+
+    async def answer(self, *_):
+        self.asked_at.append(round(asyncio.get_running_loop().time(), 3))
+        await asyncio.sleep(self.seconds)
+        return len(self.asked_at)
+
+
+def test_a_crowd_shares_one_answer_until_it_is_old():
+    async def main():
+        ration, engine = Ration(), Engine(0.1)
+        assert set(await asyncio.gather(*(ration.get(engine.answer) for _ in range(500)))) == {1}
+        await asyncio.sleep(1.9)
+        assert await ration.get(engine.answer) == 1
+        await asyncio.sleep(0.2)
+        assert await ration.get(engine.answer) == 2
+
+    run(main())
+
+
+def test_different_questions_take_a_quarter_of_the_time_even_if_their_askers_leave():
+    async def main():
+        ration, engine = Ration(), Engine(0.1)
+        leavers = [asyncio.create_task(ration.get(engine.answer, n)) for n in range(3)]
+        await asyncio.sleep(0.01)
+        for leaver in leavers:
+            leaver.cancel()
+        await ration.get(engine.answer, "patient")
+        assert engine.asked_at == [0, 0.4, 0.8, 1.2]
+
+    run(main())
+
+
+def test_the_line_is_bounded_and_clears():
+    async def main():
+        ration, engine = Ration(), Engine(0.001)
+        asked = (ration.get(engine.answer, n) for n in range(MAX_QUESTIONS + 1))
+        *answers, last = await asyncio.gather(*asked, return_exceptions=True)
+        assert answers == list(range(1, MAX_QUESTIONS + 1))
+        assert isinstance(last, Busy)
+        assert await ration.get(engine.answer, "later") == MAX_QUESTIONS + 1
+
+    run(main())
+
+
+def test_silence_is_a_timeout_that_is_not_remembered():
+    async def main():
+        ration, engine = Ration(), Engine(ANSWER_SECONDS + 1)
+        with pytest.raises(TimeoutError):
+            await ration.get(engine.answer)
+        engine.seconds = 0.1
+        await asyncio.sleep(0.01)
+        assert await ration.get(engine.answer) == 2
+
+    run(main())
