@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import islice
 
 from actors.base import Actor, Post, Ref, cause_of
 from actors.pool import Routed
@@ -23,7 +22,7 @@ DEFAULT_PAUSE = 60.0
 LONGEST_PAUSE = 3600.0
 
 _MAX_HAVES = 256
-_ANCESTORS = 16
+_ANCESTORS = 64
 
 
 class FetchWorker(Actor[Routed[WorkerMessage]]):
@@ -105,7 +104,7 @@ class _Transfer:
         tips = list(dict.fromkeys([*self._job.haves, *(refs[name] for name in sorted(refs))]))
         here = repository.present(tips[:_MAX_HAVES])
         tips = [tip for tip in tips if tip in here]
-        older = islice(repository.recent_history(tips, _ANCESTORS), _MAX_HAVES)
+        older = repository.recent_history(tips, _ANCESTORS, self.cancel) if tips else []
         return list(dict.fromkeys([*tips, *older]))
 
     def present(self, oids: Iterable[Oid]) -> frozenset[Oid]:
@@ -122,7 +121,10 @@ class _Transfer:
             self._post.purgatory.tell(FetchProgressed(self._job.id, self.received))
 
     def receive_pack(self, pack: Iterable[bytes]) -> None:
-        self.quarantine.receive(self._then_checking(pack), self.cancel)
+        try:
+            self.quarantine.receive(self._then_checking(pack), self.cancel)
+        finally:
+            self._post.purgatory.tell(FetchProgressed(self._job.id, self.received))
         # A maintainer's history will be wanted soon; a stranger's only if it was asked for.
         self.worth_keeping = not self.quarantine.is_empty() and (
             self._job.trusted or bool(self.present(self._job.request.wants))
@@ -130,5 +132,4 @@ class _Transfer:
 
     def _then_checking(self, pack: Iterable[bytes]) -> Iterator[bytes]:
         yield from pack
-        self._report_at = 0.0
         self._post.purgatory.tell(FetchProgressed(self._job.id, self.received, checking=True))

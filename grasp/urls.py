@@ -3,6 +3,7 @@
 import ipaddress
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 MAX_URL_LENGTH = 2048
@@ -42,7 +43,12 @@ class Url:
 
 def parse_url(text: str, schemes: tuple[str, ...] = HTTP) -> Url | None:
     """Return None unless `text` has one of `schemes` and no credentials, query or fragment."""
-    if len(text) > MAX_URL_LENGTH or any(c in text for c in "\\?#") or not text.isprintable():
+    return _parse(text, schemes) if len(text) <= MAX_URL_LENGTH else None
+
+
+@lru_cache(maxsize=256)
+def _parse(text: str, schemes: tuple[str, ...]) -> Url | None:
+    if any(c in text for c in "\\?#") or not text.isprintable():
         return None
     try:
         parts = urlsplit(text.strip())
@@ -60,6 +66,9 @@ def parse_url(text: str, schemes: tuple[str, ...] = HTTP) -> Url | None:
 def _normal_host(host: str) -> str:
     if ":" in host and "%" not in host:
         return str(ipaddress.IPv6Address(host))
+    # Encoding takes quadratic time, and no real name is longer.
+    if len(host) > (254 if host.isascii() else 100):
+        raise ValueError("the host name is too long")
     host = host.removesuffix(".").encode("idna").decode().lower()
     if not _HOSTNAME.fullmatch(host):
         raise ValueError(f"not a host name: {host!r}")

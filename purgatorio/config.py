@@ -70,7 +70,11 @@ def _given(
             yield key, key.removeprefix(PREFIX).lower(), value
     for name, value in flags.items():
         if value is not None:
-            yield f"--{name.replace('_', '-')}", name, value
+            yield (
+                f"--{name.replace('_', '-')}",
+                name,
+                ",".join(value) if isinstance(value, list) else value,
+            )
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -85,11 +89,10 @@ def _read_toml(path: Path) -> dict[str, Any]:
 def _convert(name: str, raw: object) -> object:
     kind = FIELDS[name].type
     if is_list(name):
-        parts = raw if isinstance(raw, list) else [raw]
+        parts = raw if isinstance(raw, list) else str(raw).split(",")
         if not all(isinstance(part, str) for part in parts):
             raise ValueError("expected a list of texts")
-        entries = ",".join(map(str, parts)).split(",")
-        return tuple(filter(None, map(str.strip, entries)))
+        return tuple(filter(None, map(str.strip, parts)))
     text = str(raw).strip().lower()
     if is_switch(name):
         if text not in _TRUTH:

@@ -5,7 +5,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
-from actors.base import Actor, Dismiss, Ref, Stopped, settle
+from actors.base import Actor, Dismiss, Ref, Stopped, log, settle
 from actors.purgatory.context import Outgoing
 from actors.purgatory.core import Purgatory
 from actors.subscription import Subscription
@@ -56,7 +56,12 @@ class PurgatoryActor(Actor[PurgatoryMessage | Asked | Subscribe]):
         request = message.request if isinstance(message, Asked) else message
         clock = self.post.clock
         now = clock.now()
-        self._deliver(self._purgatory.handle(request, now, clock.wall(), ticket))
+        outbox = self._purgatory.handle(request, now, clock.wall(), ticket)
+        try:
+            self._deliver(outbox)
+        except Exception:
+            log.exception("purgatory's decisions cannot be delivered, so it cannot go on")
+            self.stop()
         self.wake_at(self._purgatory.next_due(), now)
 
     def children(self) -> tuple[Ref[Any], ...]:

@@ -27,7 +27,9 @@ def admit_announcement(edit: Edit, new: Announcement, origin: Origin, delay: flo
     if old and old.hosting in (Hosting.MIRRORED, Hosting.ARCHIVED):
         hosting = old.hosting
     replaces_served = old is not None and family.is_served(old)
-    if not old and len(family.listings) >= MAX_SIBLINGS:
+    # Counted apart, so that a stranger's invitations leave room for repositories.
+    alike = sum(bool(one.hosting) == bool(hosting) for one in family.listings.values())
+    if alike >= MAX_SIBLINGS and not (old and bool(old.hosting) == bool(hosting)):
         raise Refused(f"blocked: {MAX_SIBLINGS} repositories here share that identifier already")
     if hosting and not old:
         edit.ledger.check_room(event)

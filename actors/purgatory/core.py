@@ -93,7 +93,7 @@ class Purgatory:
             case told.TurnOffered(domain, identifier):
                 self._hunts.turn_offered(domain, identifier)
             case told.FetchProgressed():
-                self._hunts.progressed(message)
+                self._hunts.flights.progressed(message)
             case told.FetchFinished():
                 self._hunts.finished(message)
             case told.DomainReported(ticket, state):
@@ -187,15 +187,15 @@ class Purgatory:
         self._pushes.round_ended(edit)
         if edit.hunt_in is not None and not self._stopping:
             self._hunts.enqueue(identifier, edit.hunt_in)
-        if identifier in self._hunts.queue:
+        if identifier in self._hunts.queue and not edit.is_void():
             self._hunts.update(identifier, wanted_by(family, self._context.settings.domain))
         if not family.is_pending():
             self._hunts.forget_attempts(identifier)
 
-    def _resurvey(self, identifier: str, arrived: bool, then: Callable[[], None]) -> None:
+    def _resurvey(self, identifier: str, then: Callable[[], None]) -> None:
         def look(edit: Edit) -> None:
             edit.survey = True
-            edit.dirty.update(edit.family.lacking if arrived else ())
+            edit.dirty.update(edit.family.lacking)
 
         self._rounds.run(identifier, look, lambda _: then(), patient=True)
 

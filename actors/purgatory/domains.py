@@ -1,5 +1,6 @@
 """Starts and retires throttles, so that any number of domains needs few threads."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from actors.clock import later
@@ -28,6 +29,8 @@ class _Live:
     since: float
     used: float
     fetches: int = 0
+    trusted: bool = False
+    """A maintainer's state has been fetched there."""
 
 
 class Domains:
@@ -40,6 +43,7 @@ class Domains:
         self._asleep: dict[str, ThrottleMemory] = {}
         self._backlog: dict[str, list[ToThrottle]] = {}
         """Domains that wait for an actor, with their mail."""
+        self._urgent: dict[str, None] = {}
         self._closed = False
 
     def names(self) -> set[str]:
@@ -51,10 +55,14 @@ class Domains:
     def send(self, message: ToThrottle) -> None:
         if live := self._live.get(message.domain):
             live.used = self._context.now
-            live.fetches += isinstance(message, TryFetch | TakeTurn)
+            if isinstance(message, TryFetch | TakeTurn):
+                live.fetches += 1
+                live.trusted |= message.job.trusted
             self._context.send(message)
         else:
             self._backlog.setdefault(message.domain, []).append(message)
+            if isinstance(message, TryFetch) and message.job.trusted:
+                self._urgent[message.domain] = None
             self._make_room(None)
 
     def fetch_over(self, domain: str) -> None:
@@ -119,6 +127,7 @@ class Domains:
     def _wake(self, domain: str) -> None:
         if self._asleep[domain].queue:
             self._backlog.setdefault(domain, [])
+            self._urgent[domain] = None  # It has waited already, perhaps for a maintainer.
             self._make_room(None)
         else:
             del self._asleep[domain]
@@ -128,11 +137,11 @@ class Domains:
         if self._closed or not self._backlog:
             return
         while len(self._live) + len(self._retiring) < context.settings.max_throttles:
-            domain = next((name for name in self._backlog if name not in self._retiring), None)
+            domain = next((name for name in self._deserving() if name not in self._retiring), None)
             if domain is None:
                 return
             self._start(domain)
-        if len(self._backlog) > len(self._retiring):
+        if len(self._deserving()) > len(self._retiring):
             resting = [(live.since, name) for name, live in self._live.items() if not live.fetches]
             since, domain = min(resting, default=(0.0, None))
             if domain and later(since, SHORTEST_LIFE) <= context.now:
@@ -140,9 +149,17 @@ class Domains:
             elif domain:
                 context.set_alarm(later(since, SHORTEST_LIFE), self._make_room, None)
 
+    def _deserving(self) -> Collection[str]:
+        """The waiting domains that may have an actor. Strangers' fetches pin half at most."""
+        pinned = sum(1 for live in self._live.values() if live.fetches and not live.trusted)
+        if self._urgent or 2 * pinned >= self._context.settings.max_throttles:
+            return self._urgent
+        return self._backlog
+
     def _start(self, domain: str) -> None:
         context = self._context
         context.cancel_alarm(self._wake, domain)
+        self._urgent.pop(domain, None)
         context.send(StartThrottle(domain, self._asleep.pop(domain, ThrottleMemory())))
         self._live[domain] = _Live(context.now, context.now)
         context.set_alarm(context.after(IDLE_SECONDS), self._retire_if_idle, domain)

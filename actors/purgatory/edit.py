@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from actors.clock import later
 from actors.purgatory.context import Context
 from actors.purgatory.family import Family, Listing
 from actors.purgatory.ledger import Ledger
@@ -18,6 +19,8 @@ from messages.notices import Released
 
 SOON = 0.5
 """Seconds until a hunt that has no push to wait for."""
+
+LONGEST_STAY = 24 * 3600.0
 
 Parsed = Listing | State | PullRequest
 
@@ -50,6 +53,9 @@ class Edit:
     recovering: bool = False
     announcements_changed: bool = False
     newly_lacking: bool = False
+
+    def is_void(self) -> bool:
+        return not (self.survey or self.changes or self.to_serve or self.dirty)
 
     def remember(self, event: Event, parsed: Parsed, hold: Hold | None) -> None:
         """Put an event in memory alone, as at start-up."""
@@ -97,9 +103,11 @@ class Edit:
         self.announcements_changed = self.survey = True
 
     def postpone(self, event_id: EventId, seconds: float) -> None:
-        """Let a held event live this long from now."""
-        hold = replace(self.family.holds[event_id], expires=self.context.after(seconds))
-        self.family.holds[event_id] = hold
+        """Let a held event live this long from now, within the longest stay."""
+        hold, expires = self.family.holds[event_id], self.context.after(seconds)
+        if not hold.dormant:
+            expires = min(expires, max(hold.expires, later(hold.arrived, LONGEST_STAY)))
+        hold = self.family.holds[event_id] = replace(hold, expires=expires)
         self.changes.append(hold)
 
     def put_to_sleep(self, event_id: EventId, seconds: float) -> None:

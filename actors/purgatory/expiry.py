@@ -82,4 +82,10 @@ class Expiry:
             later = self._context.after(removal.REPRIEVE_SECONDS)
             self._context.set_alarm(later, self._stop_repairing, identifier)
         else:
-            self._rounds.run(identifier, lambda edit: edit.family.lacking.clear())
+            self._rounds.run(identifier, _forget_lacking)
+
+
+def _forget_lacking(edit: Edit) -> None:
+    """The repository stays marked incomplete, so upkeep and the next start try again."""
+    edit.family.lacking.clear()
+    edit.survey = True

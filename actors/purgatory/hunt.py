@@ -6,6 +6,7 @@ from enum import Enum, auto
 
 from actors.clock import later
 from actors.purgatory.wanted import Lane, Wanted
+from grasp.fetch.contract import FetchOutcome
 from grasp.nip34.address import RepoAddress
 from grasp.settings import Settings
 from grasp.text import size
@@ -58,7 +59,7 @@ class Flight:
     received: int = 0
     checking: bool = False
     rate_mark: tuple[float, int] = (0.0, 0)
-    given_up: str | None = None
+    given_up: FetchOutcome | None = None
 
     def progressed(self, progress: FetchProgressed, now: float) -> None:
         if self.last_byte is None or self.checking:
@@ -112,8 +113,20 @@ class Hunt:
     """Those of the surveys that follow a fetch. Until they end, what is missing is unknown."""
     wanted: Wanted = field(default_factory=Wanted)
     sources: list[Source] = field(default_factory=list)
-    flights: list[Flight] = field(default_factory=list)
+    flights_by_lane: dict[RepoAddress, list[Flight]] = field(default_factory=dict)
     places: dict[str, Place] = field(default_factory=dict)
+
+    @property
+    def flights(self) -> list[Flight]:
+        return [flight for flights in self.flights_by_lane.values() for flight in flights]
+
+    def add_flight(self, flight: Flight) -> None:
+        self.flights_by_lane.setdefault(flight.job.request.repo, []).append(flight)
+
+    def remove_flight(self, flight: Flight) -> None:
+        self.flights_by_lane[flight.job.request.repo].remove(flight)
+        if not self.flights_by_lane[flight.job.request.repo]:
+            del self.flights_by_lane[flight.job.request.repo]
 
     def want(self, wanted: Wanted) -> None:
         known = {(source.lane.repo, source.url): source for source in self.sources}
@@ -151,18 +164,15 @@ class Hunt:
 
         A stranger's URL is never in a maintainer's way.
         """
-        in_the_way = [
-            flight
-            for flight in self.flights
-            if flight.job.request.repo == source.lane.repo
-            and (flight.job.trusted or not source.trusted)
-        ]
+        flights = self.flights_by_lane.get(source.lane.repo, ())
+        in_the_way = [flight for flight in flights if flight.job.trusted or not source.trusted]
         if self.deliveries or len(in_the_way) > 1:
             return False
         return all(f.is_silent(now) and f.job.domain != source.domain for f in in_the_way)
 
     def pointless_flights(self) -> list[Flight]:
-        wants = {lane.repo: set(lane.wants) for lane in self.wanted.lanes}
+        lanes = (lane for lane in self.wanted.lanes if lane.repo in self.flights_by_lane)
+        wants = {lane.repo: set(lane.wants) for lane in lanes}
         return [
             flight
             for flight in self.flights

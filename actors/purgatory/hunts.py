@@ -1,23 +1,21 @@
 """The sync queue: when each identifier is hunted, and which source is asked next."""
 
-import itertools
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 from actors.purgatory.context import Context
 from actors.purgatory.domains import Domains
+from actors.purgatory.flights import Flights
 from actors.purgatory.health import Health
 from actors.purgatory.hunt import Flight, Hunt, Place, Source
 from actors.purgatory.wanted import Wanted
-from grasp.cancel import Cancel
-from grasp.fetch.contract import FetchOutcome, FetchRequest, FetchResult
+from grasp.fetch.contract import FetchOutcome, FetchResult
 from grasp.nip34.address import RepoAddress
 from grasp.store.changes import Attempt, ForgetAttempts
 from grasp.urls import parse_url
-from messages.job import FetchJob
-from messages.notices import FetchBegan, FetchEnded, FetchQueued, HuntEnded
-from messages.purgatory import FetchFinished, FetchProgressed
+from messages.notices import FetchEnded, FetchQueued, HuntEnded
+from messages.purgatory import FetchFinished
 from messages.throttle import Enqueue, SkipTurn, TakeTurn, TryFetch, Withdraw
 
 RETRY_SECONDS = (20.0, 40.0, 80.0, 120.0)
@@ -25,8 +23,8 @@ EXTRA_TURNS = {FetchResult.ANOTHER_TURN: 8, FetchResult.RATE_LIMITED: 3}
 MAINTAINERS_AGAIN_SECONDS = 60.0
 MAX_ATTEMPTS_KEPT = 256
 
-Resurvey = Callable[[str, bool, Callable[[], None]], None]
-"""Look at an identifier's repositories, told whether objects came; call `update`, then back."""
+Resurvey = Callable[[str, Callable[[], None]], None]
+"""Look at an identifier's repositories, call `update`, and then call back."""
 
 
 class Hunts:
@@ -35,11 +33,10 @@ class Hunts:
         self.attempts: dict[str, dict[str, Attempt]] = {}
         """By identifier and URL."""
         self.health = Health(context)
+        self.flights = Flights(context, self._advance)
         self._context = context
         self._domains = domains
         self._resurvey = resurvey
-        self._flights: dict[int, tuple[Hunt, Flight]] = {}
-        self._job_ids = itertools.count()
         self._maybe_unheard: dict[str, None] = {}
 
     def enqueue(self, identifier: str, delay: float) -> None:
@@ -126,23 +123,15 @@ class Hunts:
         if ready is None:
             self._domains.send(Withdraw(domain, identifier))
             return
-        self._domains.send(TakeTurn(domain, self._take_off(hunt, ready)))
+        self._domains.send(TakeTurn(domain, self.flights.take_off(hunt, ready)))
         if len(waiting) > 1:
             self._join_queue(hunt, domain)
-
-    def progressed(self, progress: FetchProgressed) -> None:
-        hunt, flight = self._flights[progress.job_id]
-        context, request = self._context, flight.job.request
-        if flight.last_byte is None:
-            context.send(FetchBegan(hunt.identifier, request.url, len(request.wants)))
-        flight.progressed(progress, context.now)
-        self._review(progress.job_id)
 
     def finished(self, finished: FetchFinished) -> None:
         hunt, flight = self._land(finished.job_id)
         source, outcome = flight.source, finished.outcome
         if flight.given_up and outcome.result is FetchResult.CANCELLED:
-            outcome = FetchOutcome(FetchResult.TIMED_OUT, flight.given_up)
+            outcome = flight.given_up
         if flight.last_byte is not None:
             url = flight.job.request.url
             self._context.send(FetchEnded(hunt.identifier, url, outcome, finished.received))
@@ -190,7 +179,7 @@ class Hunts:
 
         hunt.surveys += 1
         hunt.deliveries += arrived
-        self._resurvey(hunt.identifier, arrived, surveyed)
+        self._resurvey(hunt.identifier, surveyed)
 
     def _advance(self, hunt: Hunt) -> None:
         """Start whatever may start, and end the hunt if nothing is left to wait for."""
@@ -206,7 +195,7 @@ class Hunts:
                 if place is Place.SKIPPED:
                     self._join_queue(hunt, source.domain)
                 else:
-                    self._domains.send(TryFetch(source.domain, self._take_off(hunt, source)))
+                    self._domains.send(TryFetch(source.domain, self.flights.take_off(hunt, source)))
         if hunt.running and not hunt.wanted.missing:
             self._complete(hunt)
         elif hunt.running and not hunt.flights:
@@ -252,34 +241,10 @@ class Hunts:
         hunt.places[domain] = Place.QUEUED
         self._domains.send(Enqueue(domain, hunt.identifier))
 
-    def _take_off(self, hunt: Hunt, source: Source) -> FetchJob:
-        lane = source.lane
-        request = FetchRequest(str(source.location), lane.repo, lane.wants, source.memo)
-        job_id = next(self._job_ids)
-        job = FetchJob(job_id, source.domain, request, lane.haves, source.trusted, Cancel())
-        source.tried, source.flight = True, Flight(job, source)
-        hunt.flights.append(source.flight)
-        self._flights[job_id] = (hunt, source.flight)
-        return job
-
     def _land(self, job_id: int) -> tuple[Hunt, Flight]:
-        hunt, flight = self._flights.pop(job_id)
-        hunt.flights.remove(flight)
-        flight.source.flight = None
-        self._context.cancel_alarm(self._review, job_id)
+        hunt, flight = self.flights.land(job_id)
         self._domains.fetch_over(flight.job.domain)
         return hunt, flight
-
-    def _review(self, job_id: int) -> None:
-        hunt, flight = self._flights[job_id]
-        settings, now = self._context.settings, self._context.now
-        flight.given_up = flight.given_up or flight.fault(settings, now)
-        if flight.given_up:
-            flight.job.cancel.cancel()
-        else:
-            self._context.set_alarm(flight.next_review(settings, now), self._review, job_id)
-        if flight.is_silent(now):
-            self._advance(hunt)
 
     def _conclude(self, source: Source, outcome: FetchOutcome) -> None:
         source.memo = outcome.memo or source.memo
@@ -294,9 +259,7 @@ class Hunts:
     def _record(self, hunt: Hunt, source: Source, outcome: FetchOutcome) -> None:
         known, url = self.attempts.setdefault(hunt.identifier, {}), str(source.url)
         if outcome.result is FetchResult.ANOTHER_TURN and source.tried:
-            outcome = replace(
-                outcome, result=FetchResult.FAILED, detail="it takes too many requests"
-            )
+            outcome = replace(outcome, result=FetchResult.FAILED, detail="it takes too many turns")
         if outcome.result is FetchResult.CANCELLED:
             return
         if url in known or source.trusted or len(known) < MAX_ATTEMPTS_KEPT:

@@ -60,6 +60,10 @@ def identifier_of(parsed: GitEvent) -> str:
     return parsed.address.identifier if isinstance(parsed, Announcement) else parsed.identifier
 
 
+def _coordinate(kind: int, author: Pubkey, identifier: str) -> str:
+    return f"{kind}:{author}:{identifier}"
+
+
 class Intake:
     def __init__(self, context: Context, ledger: Ledger, rounds: Rounds) -> None:
         self.parking = Parking()
@@ -105,8 +109,7 @@ class Intake:
             self._wake_around(notice.event)
         if edit.announcements_changed:
             # In a round of its own: this one's refusals are not parked yet.
-            identifier = edit.family.identifier
-            self._rounds.run(identifier, lambda _: self._wake([identifier]))
+            self._rounds.run(edit.family.identifier, self._wake_the_authorised)
 
     def _judged(self, submission: _Submission, finding: Result) -> None:
         self._at_store -= 1
@@ -194,7 +197,7 @@ class Intake:
         adjust(self._queued, key, -1)
         event_id, is_new = submission.event.id, submission.is_new
         if isinstance(error, Refused):
-            self._refuse(submission, error, [key[1]])
+            self._refuse(submission, error, [_coordinate(submission.event.kind, *key)])
         elif error:
             self._answer(submission, Standing.REFUSED, f"error: {error}")
         elif event_id in self._ledger.held:
@@ -227,6 +230,13 @@ class Intake:
     def _wake_around(self, served: Event) -> None:
         if self.parking:
             self._wake([*served.names, *served.references])
+
+    def _wake_the_authorised(self, edit: Edit) -> None:
+        family = edit.family
+        for owner, listing in family.listings.items() if self.parking else ():
+            states = ((kinds.STATE, key) for key in family.maintainers(owner))
+            invited = ((kinds.ANNOUNCEMENT, key) for key in listing.announcement.named)
+            self._wake([_coordinate(*who, family.identifier) for who in (*states, *invited)])
 
     def _wake(self, names: list[str]) -> None:
         for event, origin in self.parking.take_waiting_for(names):

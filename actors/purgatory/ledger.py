@@ -39,6 +39,8 @@ class Ledger:
         self.held_bytes = 0
         self.also_named: Counter[str] = Counter()
         """Identifiers that held pull requests name after their first."""
+        self.incomplete: set[RepoAddress] = set()
+        """Repositories that lack objects, whether or not those are still hunted for."""
         self._holds = 0
         self._holds_by_author: Counter[Pubkey] = Counter()
 

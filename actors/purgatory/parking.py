@@ -23,7 +23,7 @@ class Parking:
         return len(self._parked)
 
     def park(self, event: Event, origin: Origin, dependencies: Iterable[str]) -> None:
-        """A dependency is an event id, a coordinate or an identifier."""
+        """A dependency is an event id or a coordinate."""
         if event.id in self._parked:
             self._take(event.id)
         names = list(dict.fromkeys(dependencies))[:MAX_DEPENDENCIES]

@@ -3,7 +3,8 @@
 from collections.abc import Container
 from dataclasses import replace
 
-from actors.purgatory.edit import SOON, Edit
+from actors.clock import later
+from actors.purgatory.edit import LONGEST_STAY, SOON, Edit
 from actors.purgatory.family import Family
 from actors.purgatory.pins import review_everywhere
 from grasp.nip34.address import RepoAddress
@@ -12,7 +13,7 @@ from grasp.nostr import kinds
 from grasp.nostr.erasure import Erasure
 from grasp.nostr.event import EventId, Pubkey
 
-DORMANT_SECONDS = LONGEST_STAY = 24 * 3600.0
+DORMANT_SECONDS = 24 * 3600.0
 REPRIEVE_SECONDS = 60.0
 
 
@@ -60,9 +61,9 @@ def expire_event(edit: Edit, event_id: EventId, busy: Container[RepoAddress]) ->
     if hold.dormant:
         edit.remove(event_id, event.pubkey)
         return
-    time_left = hold.arrived + LONGEST_STAY - now
-    if time_left > 0 and any(repo in busy for repo in _waits_on(family, event_id)):
-        edit.postpone(event_id, min(REPRIEVE_SECONDS, time_left))
+    has_time = now < later(hold.arrived, LONGEST_STAY)
+    if has_time and any(repo in busy for repo in _waits_on(family, event_id)):
+        edit.postpone(event_id, REPRIEVE_SECONDS)
         return
     is_announcement = event.kind == kinds.ANNOUNCEMENT
     missing = family.missing.get(event_id, ())
@@ -97,6 +98,7 @@ def clear(edit: Edit) -> None:
         if pin.expires is not None:
             edit.unpin(pin.repo, pin.id)
     family.lacking.clear()
+    edit.survey = True
 
 
 def _remove(edit: Edit, event_id: EventId, author: Pubkey) -> None:

@@ -47,7 +47,8 @@ def restore(
         if not pins.is_settled(pin, ledger.pull_request(pin.id)):
             unsettled[pin.repo.identifier].append(pin.id)
     dirty: defaultdict[str, set[RepoAddress]] = defaultdict(set)
-    for repo in saved.dirty:
+    ledger.incomplete.update(saved.incomplete)
+    for repo in (*saved.dirty, *saved.incomplete):
         dirty[repo.identifier].add(repo)
 
     def catch_up(edit: Edit) -> None:

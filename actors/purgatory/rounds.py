@@ -20,7 +20,7 @@ from grasp.errors import PurgatorioError
 from grasp.git.align import Layout
 from grasp.nip34.address import RepoAddress
 from grasp.nostr import kinds
-from grasp.store.changes import Change, Mark, Serve, Superseded
+from grasp.store.changes import Change, Incomplete, Mark, Serve, Superseded
 from grasp.text import printable
 from messages.notices import AnnouncementsChanged, Expired, Held
 from messages.purgatory import Aligned, Failure, Result, Surveyed
@@ -152,7 +152,11 @@ class Rounds:
             if family.missing and len(after) > 1:
                 # What came from a sibling may complete another held event.
                 edit.elsewhere.append((identifier, _look_again))
-        if last := [*map(Serve, edit.to_serve.values()), *_marks(dirty, False)]:
+        if last := [
+            *map(Serve, edit.to_serve.values()),
+            *_marks(dirty, False),
+            *self._gaps(edit, dirty),
+        ]:
             yield partial(Write, changes=tuple(last))
 
         if not unchanged:
@@ -235,6 +239,13 @@ class Rounds:
             if old.state and old.state.event.id not in edit.erased
             if repo in after and after[repo].state is not old.state
         ]
+
+    def _gaps(self, edit: Edit, aligned: list[RepoAddress]) -> list[Change]:
+        """Note which repositories have become incomplete, or whole again."""
+        lacking, incomplete = edit.family.lacking, self._ledger.incomplete
+        changed = [repo for repo in aligned if (repo in lacking) != (repo in incomplete)]
+        incomplete.symmetric_difference_update(changed)
+        return [Incomplete(repo, repo in lacking) for repo in changed]
 
     def _note_alignment(
         self,

@@ -65,7 +65,16 @@ class Upkeep:
         self._busy = True
         repo, _ = self._queue.popitem(last=False)
         # After a round, memory and disk agree on what is needed.
-        self._rounds.run(repo.identifier, lambda _: None, partial(self._start, repo), patient=True)
+        self._rounds.run(
+            repo.identifier,
+            partial(self._retry_if_incomplete, repo),
+            partial(self._start, repo),
+            patient=True,
+        )
+
+    def _retry_if_incomplete(self, repo: RepoAddress, edit: Edit) -> None:
+        if repo in self._ledger.incomplete:
+            edit.dirty.add(repo)
 
     def _start(self, repo: RepoAddress, _: Exception | None) -> None:
         family = self._ledger.family(repo.identifier)

@@ -1,15 +1,19 @@
 """What a family is missing, and where to ask for it."""
 
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice, zip_longest
 
 from actors.purgatory.family import Family
 from grasp.nip34.address import Oid, RepoAddress, is_oid
+from grasp.nip34.announcement import MAX_URLS_PER_EVENT
 from grasp.nip34.pull_request import PullRequest
 from grasp.nostr.event import Pubkey, newest_first
 from grasp.urls import Url
 
 MAX_WANTS = 5000
+MAX_OTHER_SOURCES = 1024
+"""Per identifier, besides the maintainers' own URLs. Lanes share them."""
+MAX_SIBLING_SOURCES = 64
 _MAX_HAVES = 64
 
 
@@ -46,9 +50,15 @@ def wanted_by(family: Family, domain: str | None) -> Wanted:
     for request in reversed(list(family.held_pull_requests())):
         for repo in lanes_of_request(family, request):
             requests.setdefault(repo, []).append(request)
+    repos = {**for_states, **requests}
+    share = max(MAX_URLS_PER_EVENT, MAX_OTHER_SOURCES // max(1, len(repos)))
+    announced = (url for one in family.listings.values() for url in one.announcement.clone_urls)
+    siblings = list(islice(announced, min(share, MAX_SIBLING_SOURCES)))
     lanes = (
-        _lane(family, repo, for_states.get(repo, []), requests.get(repo, []), domain)
-        for repo in {**for_states, **requests}
+        _lane(
+            family, repo, for_states.get(repo, []), requests.get(repo, []), siblings, share, domain
+        )
+        for repo in repos
     )
     missing = bool(family.lacking) or any(family.missing.values())
     return Wanted(family.is_pending(), missing, tuple(lane for lane in lanes if lane.wants))
@@ -82,6 +92,8 @@ def _lane(
     repo: RepoAddress,
     for_states: list[Oid],
     requests: list[PullRequest],
+    siblings: list[Url],
+    share: int,
     domain: str | None,
 ) -> Lane:
     def usable(urls: list[Url]) -> dict[Url, None]:
@@ -89,10 +101,15 @@ def _lane(
 
     for_states = list(filter(is_oid, for_states))
     wants = dict.fromkeys([*for_states, *filter(is_oid, (request.tip for request in requests))])
-    maintainers = [repo.owner, *sorted(family.maintainers(repo.owner) & family.listings.keys())]
-    own = [url for key in maintainers for url in family.listings[key].announcement.clone_urls]
-    theirs = [url for request in requests for url in request.clone_urls]
-    siblings = [url for one in family.listings.values() for url in one.announcement.clone_urls]
+    maintainers = [
+        repo.owner,
+        *sorted(family.maintainers(repo.owner) & family.listings.keys() - {repo.owner}),
+    ]
+    urls = (url for key in maintainers for url in family.listings[key].announcement.clone_urls)
+    own = list(islice(urls, max(share, 2 * MAX_URLS_PER_EVENT)))
+    # Every pull request's first URL comes before any second.
+    ranks = zip_longest(*(request.clone_urls for request in requests[:share]))
+    theirs = list(islice(filter(None, chain.from_iterable(ranks)), share))
     trusted = usable(own) if for_states else {}
     others = (url for url in usable([*theirs, *own, *siblings]) if url not in trusted)
     haves = (o for state in family.held_states.values() for _, o in state.refs if o not in wants)

@@ -74,12 +74,14 @@ def spawn_git(
         if process.returncode is None:
             kill_group(process.pid)
 
-    # Closing flushes what git never read.
-    with suppress(BrokenPipeError), process, cancel.interrupting(kill):
+    with process, cancel.interrupting(kill):
         try:
             yield process
         finally:
             kill()
+            assert process.stdin is not None
+            with suppress(BrokenPipeError):  # Closing flushes what git never read.
+                process.stdin.close()
 
 
 def run_git(

@@ -6,7 +6,8 @@ The whole change is first put in the journal, and start-up finishes whatever it 
 
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -21,6 +22,8 @@ class _Entry(msgspec.Struct):
     repo: RepoAddress
     add: list[str]
     drop: list[str]
+    had: list[str]
+    """Those of `add` that were there before."""
 
 
 def change_packs(
@@ -32,7 +35,8 @@ def change_packs(
         for pack in add:
             link_pack(pack.parent, pack.name, draft)
         added = packs_in(draft)
-        entry = _Entry(repo, sorted(added), sorted(set(drop) - added))
+        had = sorted(added & data.repository(repo).packs())
+        entry = _Entry(repo, sorted(added), sorted(set(drop) - added), had)
         write_file(draft / "entry.json", msgspec.json.encode(entry))
         sync_directory(draft)
         move(draft, data.journal / draft.name)
@@ -44,7 +48,8 @@ def change_packs(
 
 def replay_journal(data: DataDirectory) -> None:
     for directory in data.journal.glob("tmp????????"):
-        _carry_out(data, directory)
+        with suppress(OSError):  # It was undone, and a full disk must not stop start-up.
+            _carry_out(data, directory)
 
 
 def link_pack(source: Path, name: str, target: Path) -> None:
@@ -56,17 +61,30 @@ def link_pack(source: Path, name: str, target: Path) -> None:
 
 def _carry_out(data: DataDirectory, directory: Path) -> None:
     plan = directory / "entry.json"
-    if plan.exists():
-        entry = msgspec.json.decode(plan.read_bytes(), type=_Entry)
-        repository = data.repository(entry.repo)
-        if repository.exists():
-            packs = repository.pack_directory
+    entry = msgspec.json.decode(plan.read_bytes(), type=_Entry) if plan.exists() else None
+    if entry and data.repository(entry.repo).exists():
+        packs = data.repository(entry.repo).pack_directory
+        try:
             for name in entry.add:
                 link_pack(directory, name, packs)
-            sync_directory(packs)
-            for name in entry.drop:
-                for suffix in reversed(PACK_SUFFIXES):
-                    (packs / f"{name}{suffix}").unlink(missing_ok=True)
-            sync_directory(packs)
-        plan.unlink()
+        except OSError:
+            # The process lives on, and nobody may build on half a change.
+            _unlink_packs(packs, set(entry.add) - set(entry.had))
+            _strike_out(directory)
+            raise
+        sync_directory(packs)
+        _unlink_packs(packs, entry.drop)
+    _strike_out(directory)
+
+
+def _unlink_packs(packs: Path, names: Collection[str]) -> None:
+    for suffix in reversed(PACK_SUFFIXES):
+        for name in names:
+            (packs / f"{name}{suffix}").unlink(missing_ok=True)
+    if names:
+        sync_directory(packs)
+
+
+def _strike_out(directory: Path) -> None:
+    (directory / "entry.json").unlink(missing_ok=True)
     shutil.rmtree(directory)

@@ -13,11 +13,11 @@ from typing import Self
 
 from grasp.cancel import Cancel
 from grasp.errors import PurgatorioError
-from grasp.git.command import GitError, run_git, spawn_git, summarise
+from grasp.git.command import spawn_git, summarise
 from grasp.git.directory import DataDirectory
 from grasp.git.files import sync_directory
 from grasp.git.journal import change_packs, link_pack
-from grasp.git.repository import Repository, objects_present, packs_in
+from grasp.git.repository import NO_EPOCH, Repository, objects_present, packs_in
 from grasp.nip34.address import Oid, RepoAddress
 from grasp.settings import Settings
 from grasp.text import size
@@ -109,8 +109,9 @@ class Quarantine:
         for room, reason in self._quotas():
             if room < 0:
                 raise NoRoom(reason)
-        if self.epoch not in (repository.epoch(), (0, 0)):
-            self._check_again(packs)
+        if self.epoch not in (repository.epoch(), NO_EPOCH):
+            # Objects that git's check relied on may be gone.
+            raise PurgatorioError("the repository changed during the transfer; try again")
         if len(packs) > 1:
             change_packs(data, self.repo, [self.path / "pack" / name for name in packs])
         else:
@@ -120,19 +121,11 @@ class Quarantine:
     def discard(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)
 
-    def _check_again(self, packs: Iterable[str]) -> None:
-        """Objects that the first check relied on may have been pruned since."""
-        for name in packs:
-            pack = str(self.path / f"pack/{name}.pack")
-            try:
-                run_git(self._base().path, "index-pack", "--verify", STRICT, pack, env=self._env())
-            except GitError as error:
-                raise BadPack(f"the repository changed during the transfer: {error}") from None
-
     def _base(self) -> Repository:
         data = DataDirectory(self.settings.data)
         repository = data.repository(self.repo)
-        return repository if repository.exists() else data.empty_repository
+        existed = self.epoch != NO_EPOCH and repository.exists()
+        return repository if existed else data.empty_repository
 
     def _env(self) -> dict[str, str]:
         return {

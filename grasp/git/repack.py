@@ -73,6 +73,7 @@ def swap(data: DataDirectory, repacked: Repacked, prune: bool) -> None:
         packs = repository.packs()
         if not repacked.old <= packs:
             return
+        repository.clear_debris()
         # A pack that came since may build on the spare objects.
         prune = prune and packs == repacked.old
         names = [name for name in (repacked.needed, None if prune else repacked.spare) if name]

@@ -2,15 +2,17 @@
 
 import io
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from dulwich.object_store import DiskObjectStore
-from dulwich.objects import Commit, ObjectID
+from dulwich.objects import ObjectID
 from dulwich.refs import DiskRefsContainer, Ref, write_packed_refs
 
+from grasp.cancel import Cancel
+from grasp.git.command import lines, run_git
 from grasp.git.files import replace_file, sync_directory, write_file
 from grasp.nip34.address import Oid, is_oid
 
@@ -18,6 +20,7 @@ _CONFIG = b"[core]\n\trepositoryformatversion = 0\n\tbare = true\n[gc]\n\tauto =
 _UNBORN_HEAD = b"ref: refs/heads/master\n"
 # The index comes last, because it is what makes a pack visible.
 PACK_SUFFIXES = (".pack", ".rev", ".bitmap", ".idx")
+NO_EPOCH = (0, 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,19 +57,10 @@ class Repository:
         """Which of `oids` are here. An object that is here has its whole history."""
         return objects_present(self.path / "objects", oids)
 
-    def recent_history(self, tips: Iterable[Oid], depth: int) -> Iterator[Oid]:
-        """Yield each tip that is here, and its nearest first parents."""
-        with closing(DiskObjectStore(self.path / "objects")) as store:
-            for tip in tips:
-                oid = ObjectID(tip.encode())
-                for _ in range(depth):
-                    if oid not in store:
-                        break
-                    yield oid.decode()
-                    commit = store[oid]
-                    if not isinstance(commit, Commit) or not commit.parents:
-                        break
-                    oid = commit.parents[0]
+    def recent_history(self, tips: Sequence[Oid], count: int, cancel: Cancel) -> list[Oid]:
+        """The latest commits under `tips`. Git reads them, since one may be of any size."""
+        walk = ("rev-list", f"--max-count={count}", "--ignore-missing", "--stdin")
+        return run_git(self.path, *walk, stdin=lines(tips), cancel=cancel).decode().split()
 
     def refs(self) -> dict[str, Oid]:
         container = DiskRefsContainer(self.path)
@@ -120,7 +114,7 @@ class Repository:
         try:
             status = (self.path / "config").stat()
         except FileNotFoundError:
-            return 0, 0
+            return NO_EPOCH
         return status.st_ino, status.st_mtime_ns
 
     def start_epoch(self) -> None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import chain, islice
 from typing import Self
 
 from grasp.nip34.address import RepoAddress, require_identifier
@@ -62,13 +63,10 @@ class Announcement:
 
 
 def urls_in(event: Event, name: str, schemes: tuple[str, ...]) -> tuple[Url, ...]:
-    """The first usable URLs among all values of all tags with this name."""
-    urls: dict[Url, None] = {}
-    for values in event.named(name):
-        for text in values:
-            if len(urls) < MAX_URLS_PER_EVENT and (url := parse_url(text, schemes)):
-                urls[url] = None
-    return tuple(urls)
+    """The first usable URLs among the leading values of the tags with this name."""
+    texts = islice(chain.from_iterable(event.named(name)), 2 * MAX_URLS_PER_EVENT)
+    urls = dict.fromkeys(filter(None, (parse_url(text, schemes) for text in texts)))
+    return tuple(islice(urls, MAX_URLS_PER_EVENT))
 
 
 def _is_active(role: tuple[str, ...]) -> bool:

@@ -66,6 +66,12 @@ class Mark:
 
 
 @dataclass(frozen=True, slots=True)
+class Incomplete:
+    repo: RepoAddress
+    incomplete: bool
+
+
+@dataclass(frozen=True, slots=True)
 class Superseded:
     repo: RepoAddress
     state: Event
@@ -135,6 +141,7 @@ Change = (
     | Pin
     | Unpin
     | Mark
+    | Incomplete
     | Superseded
     | Orphaned
     | Departure

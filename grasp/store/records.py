@@ -31,6 +31,7 @@ class Saved:
     hosts: tuple[Host, ...] = ()
     pins: tuple[Pin, ...] = ()
     dirty: tuple[RepoAddress, ...] = ()
+    incomplete: tuple[RepoAddress, ...] = ()
     attempts: tuple[Attempt, ...] = ()
     throttles: tuple[SavedThrottle, ...] = ()
 
@@ -66,6 +67,7 @@ def load(database: sqlite3.Connection) -> Saved:
             RepoAddress(owner, identifier, bool(contributor))
             for owner, identifier, contributor in rows("SELECT * FROM dirty")
         ),
+        incomplete=tuple(RepoAddress(*row) for row in rows("SELECT * FROM incomplete")),
         attempts=tuple(
             Attempt(identifier, url, FetchResult(result), detail, at)
             for identifier, url, result, detail, at in rows("SELECT * FROM attempts")

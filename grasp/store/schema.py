@@ -83,6 +83,13 @@ CREATE TABLE dirty (
     PRIMARY KEY (owner, identifier, contributor)
 ) WITHOUT ROWID;
 
+-- Repositories that lack objects of served events, and are aligned again until they have them.
+CREATE TABLE incomplete (
+    owner TEXT NOT NULL,
+    identifier TEXT NOT NULL,
+    PRIMARY KEY (owner, identifier)
+) WITHOUT ROWID;
+
 -- States that were once a repository's current one.
 CREATE TABLE history (
     owner TEXT NOT NULL,

@@ -79,6 +79,10 @@ class Writer:
                 self._put("dirty", *_columns(repo).values())
             case changes.Mark(repo):
                 self._delete("dirty", **_columns(repo))
+            case changes.Incomplete(repo, True):
+                self._put("incomplete", repo.owner, repo.identifier)
+            case changes.Incomplete(repo):
+                self._delete("incomplete", owner=repo.owner, identifier=repo.identifier)
             case changes.Superseded(repo, state, at):
                 row = (repo.owner, repo.identifier, state.id, state.pubkey, at, state.to_json())
                 self._put("history", *row)

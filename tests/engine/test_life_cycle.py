@@ -265,3 +265,16 @@ def test_purgatory_has_limits_and_names_them(start, alice, limit):
     assert next(iter(limit)).replace("_", "-") in refusal
     engine.publish(alice.delete(states[0]))
     assert engine.publish(states[2]).accepted
+
+
+def test_announcing_again_keeps_no_state_beyond_a_day(start, alice):
+    engine = start(hold_seconds=DAY - 100)
+    state = alice.state("repo", "1" * 40)
+    engine.publish(listing_us(alice, "repo"), state)
+    engine.ask(RemoveFromQueue("repo"))
+    engine.advance(DAY - 200)
+    engine.publish(listing_us(alice, "repo"))
+    engine.advance(199)
+    assert engine.is_held(state)
+    engine.advance(1)
+    assert not engine.is_held(state)

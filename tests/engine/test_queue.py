@@ -4,6 +4,7 @@ from itertools import pairwise, permutations
 
 import pytest
 
+from actors.purgatory.family import Family
 from purgatorio import (
     Activity,
     ClearAll,
@@ -223,3 +224,16 @@ def test_a_held_event_is_explained(engine, alice):
     engine.settle()
     announcement, why = engine.ask(Explain("repo"))
     assert (why.hunting, why.next_try_in, announcement.missing) == (False, 20, (commit,))
+
+
+def test_a_deadline_touches_only_its_own_identifier(engine, alice, monkeypatch):
+    for n in range(1000):
+        engine.system.tell(HoldEvent(alice.state(f"idle{n}", "1" * 40), 1000))
+    engine.settle()
+    touched, layouts = set(), Family.layouts
+    monkeypatch.setattr(Family, "layouts", lambda f: touched.add(f.identifier) or layouts(f))
+
+    engine.want(alice, "repo", A)
+    engine.advance(100)
+
+    assert (touched, engine.ask(CountHeld()).states) == ({"repo"}, 1001)

@@ -3,8 +3,23 @@
 import logging
 from itertools import pairwise
 
+from actors.purgatory.hunt import Flight
+from messages.purgatory import FetchProgressed
 from messages.requests import HuntNow
-from purgatorio import EnqueueSync, FetchEnded, FetchOutcome, FetchResult, GetDomain
+from purgatorio import (
+    EnqueueSync,
+    Explain,
+    FetchEnded,
+    FetchOutcome,
+    FetchResult,
+    GetDomain,
+    Origin,
+    Settings,
+    SubmitEvent,
+)
+from purgatorio.testing import ScriptedFetcher
+from tests.engine.conftest import Engine
+from tests.support.events import Author
 
 A, B, C = (f"https://{name}.example/repo.git" for name in "abc")
 DOWN = FetchOutcome(FetchResult.UNREACHABLE, "connection refused")
@@ -147,3 +162,68 @@ def test_strangers_urls_do_not_take_every_worker(start, alice, bob):
     state, _ = engine.want(alice, "repo", B, offered=True)
     engine.advance(0.5)
     assert engine.is_served(state)
+
+
+def test_long_fetches_under_many_names_make_way(start, alice, bob):
+    engine = start(fetch_workers=4)
+    slow = dead_urls(engine, "slow", 4)
+    for n, url in enumerate(slow):
+        engine.want(bob, f"slow{n}", url)
+    engine.advance(1)
+    state, _ = engine.want(alice, "repo", A, offered=True)
+    for _ in range(4):
+        assert not engine.is_served(state)
+        for n, url in enumerate(slow):
+            engine.fetcher.trickle(url, 100_000 * (n + 1))
+        engine.advance(20)
+    assert engine.is_served(state)
+    assert results(engine) == [(slow[0], FetchResult.ANOTHER_TURN), (A, FetchResult.FETCHED)]
+    assert engine.urls()[-1] == slow[0]
+
+
+def test_strangers_urls_do_not_take_every_throttle(start, alice, bob):
+    engine = start(max_throttles=4, fetch_workers=4)
+    for n in range(6):
+        engine.want(alice, f"r{n}", C, offered=True)
+        engine.advance(1)
+    for n in range(6):
+        engine.submit(bob.pull_request(alice, f"r{n}", "9" * 40, *dead_urls(engine, f"r{n}-", 1)))
+    engine.advance(3)
+    state, _ = engine.want(alice, "repo", B, offered=True)
+    engine.advance(2)
+    assert engine.is_served(state)
+
+
+def test_sources_do_not_multiply_with_owners_who_share_an_identifier(engine):
+    for n in range(40):
+        owner = Author()
+        urls = [f"https://h{n}.example/{m}" for m in range(16)]
+        engine.system.tell(SubmitEvent(owner.announce("repo", *urls), Origin.FILE))
+        engine.system.tell(SubmitEvent(owner.state("repo", "1" * 40), Origin.FILE))
+    engine.settle()
+    assert max(len(why.sources) for why in engine.ask(Explain("repo"))) <= 16 + 1024 // 40
+
+
+def test_a_fetch_offers_what_is_here(tmp_path, alice):
+    class Watching(ScriptedFetcher):
+        def fetch(self, request, transfer):
+            haves.append(transfer.haves())
+            return super().fetch(request, transfer)
+
+    haves, fetcher = [], Watching()
+    first = fetcher.commit("first")
+    second = fetcher.commit("second", first)
+    fetcher.offer(A, second)
+    with Engine(Settings(data=tmp_path), fetcher) as engine:
+        engine.submit(alice.announce("repo", A), alice.state("repo", second))
+        engine.advance(1)
+        engine.submit(alice.state("repo", "1" * 40))
+        engine.advance(1)
+    assert haves == [[], [second, first]]
+
+
+def test_git_gets_half_an_hour_to_check_a_pack_without_a_hedge():
+    flight, settings = Flight(job=None, source=None), Settings()
+    flight.progressed(FetchProgressed(0, 10, checking=True), now=0)
+    assert (flight.is_silent(1799), flight.fault(settings, 1799)) == (False, None)
+    assert flight.fault(settings, 1800) == "git took too long to check its pack"

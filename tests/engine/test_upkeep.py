@@ -2,10 +2,12 @@
 
 import pytest
 
-from grasp.git.quarantine import Quarantine
+from actors import chores
+from grasp.git.quarantine import NoRoom, Quarantine
 from grasp.nip34.push import PushRefused
 from messages.requests import FinishPush, Realign, RunUpkeep
 from purgatorio import Cancel, RepoAddress
+from tests.engine.conftest import listing_us
 from tests.support.git import git
 
 A = "https://a.example/repo.git"
@@ -89,3 +91,23 @@ def test_lost_objects_are_fetched_again(engine, alice):
     engine.advance(1)
     assert repository.present([commit])
     assert engine.entry("repo") is None
+
+
+@pytest.mark.parametrize("retry", ["hunt", "restart", "upkeep"])
+def test_a_copy_that_failed_is_made_later(engine, alice, bob, monkeypatch, retry):
+    second = engine.fetcher.commit("second", engine.host(alice, "repo"))
+    engine.publish(listing_us(bob, "repo", maintainers=[alice]), alice.state("repo", second))
+
+    def no_room(*_):
+        raise NoRoom("the disk is full")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(chores, "copy_objects", no_room)
+        engine.push(bob, "repo", {MAIN: second})
+        engine.advance(1 if retry == "hunt" else 1801)
+    assert engine.refs(alice, "repo") != {MAIN: second}
+
+    if retry == "restart":
+        engine.restart()
+    engine.advance(1800 if retry == "upkeep" else 20)
+    assert engine.refs(alice, "repo") == {MAIN: second}

@@ -1,3 +1,4 @@
+import errno
 import os
 
 import pytest
@@ -20,7 +21,7 @@ def test_a_change_of_packs_that_is_cut_short_is_finished_at_start_up(
 
     def die_half_way(*arguments, **options):
         calls.append(arguments)
-        if len(calls) == 5:
+        if len(calls) == 2:
             raise KeyboardInterrupt
         unlink(*arguments, **options)
 
@@ -32,3 +33,21 @@ def test_a_change_of_packs_that_is_cut_short_is_finished_at_start_up(
     journal.replay_journal(client.data)
     assert client.repository.packs() == {merged.stem}
     assert list(client.data.journal.iterdir()) == []
+
+
+def test_a_change_of_packs_that_fails_is_undone(client, work, monkeypatch):
+    for text in "ab":
+        work.commit(text)
+        work.git("repack", "-dq")
+    packs = [path.with_suffix("") for path in (work.git_dir / "objects/pack").glob("*.pack")]
+    link = os.link
+
+    def run_out_of_room(source, target):
+        if target.parent == client.repository.pack_directory and client.repository.packs():
+            raise OSError(errno.ENOSPC, "No space left on device")
+        link(source, target)
+
+    monkeypatch.setattr(os, "link", run_out_of_room)
+    with pytest.raises(OSError, match="No space"):
+        journal.change_packs(client.data, REPO, packs)
+    assert [*client.repository.pack_directory.iterdir(), *client.data.journal.iterdir()] == []

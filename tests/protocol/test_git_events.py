@@ -91,3 +91,10 @@ def test_addresses_survive_coordinates_and_urls(identifier):
 )
 def test_no_url_leaves_its_owners_directory(name):
     assert RepoAddress.from_url_path(f"/{PEOPLE['a'].npub}/{name}") is None
+
+
+def test_only_short_host_names_and_leading_values_are_looked_at():
+    endless = "https://" + "".join(map(chr, range(0x4E00, 0x4E00 + 101)))
+    urls = [endless, "https://bücher.example/x", *["ssh://x"] * 30, "https://late.example"]
+    announcement = Announcement.parse(PEOPLE["a"].announce("x", *urls))
+    assert list(map(str, announcement.clone_urls)) == ["https://xn--bcher-kva.example/x"]

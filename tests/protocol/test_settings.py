@@ -6,12 +6,15 @@ from purgatorio.config import load_settings
 
 def test_flags_beat_variables_which_beat_the_file(tmp_path):
     config = tmp_path / "settings.toml"
-    config.write_text('max-concurrent = 1\nmax_per_minute = 1\nmax-pack-bytes = "1.5 MiB"\n')
+    config.write_text(
+        'max-concurrent = 1\nmax_per_minute = 1\nmax-pack-bytes = "1.5 MiB"\nallow-repos = ["a,b"]\n'
+    )
     variables = {"PURGATORIO_MAX_CONCURRENT": "2", "PURGATORIO_MAX_PER_MINUTE": "2"}
     settings = load_settings(
         {"max_concurrent": "3", "deny_repos": ["a, b", "c"]}, variables, config
     )
     assert (settings.max_concurrent, settings.max_per_minute) == (3, 2)
+    assert settings.allow_repos == ("a,b",)
     assert (settings.max_pack_bytes, settings.deny_repos) == (1572864, ("a", "b", "c"))
 
 
