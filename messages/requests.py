@@ -131,6 +131,11 @@ class AwaitIdle(Request[None]):
 
 
 @dataclass(frozen=True, slots=True)
+class SkipDelays(Request[None]):
+    """Begin the hunts that only wait for more events to arrive. Back-off still holds."""
+
+
+@dataclass(frozen=True, slots=True)
 class ServeStateless(Request[None]):
     """Serve the mirrored announcements that have no state to wait for."""
 
@@ -197,6 +202,7 @@ ProducerRequest = (
     | GetDomain
     | GetRepositories
     | AwaitIdle
+    | SkipDelays
     | ServeStateless
     | HuntNow
     | Realign

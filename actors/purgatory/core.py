@@ -124,6 +124,9 @@ class Purgatory:
             case asked.HuntNow(identifier):
                 hunts.hunt_now(identifier)
                 answer(None)
+            case asked.SkipDelays():
+                hunts.skip_delays()
+                answer(None)
             case asked.RemoveFromQueue(identifier):
                 answer(hunts.remove(identifier))
             case asked.HasPendingEvents(identifier):

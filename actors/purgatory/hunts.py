@@ -46,6 +46,11 @@ class Hunts:
         self._maybe_unheard[identifier] = None
         self._schedule(hunt, due if hunt.due is None else min(due, hunt.due))
 
+    def skip_delays(self) -> None:
+        for hunt in self.queue.values():
+            if hunt.fresh and hunt.due is not None:
+                self._schedule(hunt, min(hunt.due, self._context.now))
+
     def hunt_now(self, identifier: str) -> None:
         self.enqueue(identifier, 0.0)
         for source in self.queue[identifier].sources:

@@ -1,5 +1,6 @@
 """The `purgatorio` command. Each subcommand imports its machinery only when it runs."""
 
+import gc
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -39,6 +40,7 @@ def _purgatorio(
 
 
 def main() -> None:
+    gc.freeze()  # What is imported stays for good, and searching it slows the start and the exit.
     try:
         app(prog_name="purgatorio")
     except PurgatorioError as error:
