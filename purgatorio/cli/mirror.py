@@ -5,22 +5,38 @@ from typing import Annotated
 
 import typer
 
-from actors.system import start
+from actors.system import System, start
+from grasp.errors import PurgatorioError
 from grasp.git.directory import DataDirectory
 from grasp.settings import FETCHING, STORAGE, Settings
+from grasp.text import printable
 from purgatorio.cli.options import AsJson, with_settings
 from purgatorio.mirror.display import Progress, print_outcome
+from purgatorio.mirror.feed import Feed
 from purgatorio.mirror.outcome import classify
 from purgatorio.mirror.run import MirrorRun, OutOfTime
+from purgatorio.mirror.sources import Sources, parse_sources
 from purgatorio.producers.files import read_file
+
+_SOURCES = (
+    "Files of events (- is standard input), relay URLs, nostr:// URLs, naddrs, or npubs"
+    " with --relay."
+)
 
 
 @with_settings(FETCHING, STORAGE)
 def mirror(
     settings: Settings,
-    sources: Annotated[
-        list[str], typer.Argument(metavar="SOURCE...", help="Files of events; - is standard input.")
-    ],
+    names: Annotated[list[str], typer.Argument(metavar="SOURCE...", help=_SOURCES)],
+    relays: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--relay", metavar="URL", help="Look here for npubs, naddrs and nostr:// URLs."
+        ),
+    ] = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", help="Keep running, and stay current.")
+    ] = False,
     as_json: AsJson = False,
     timeout: Annotated[
         float | None, typer.Option(metavar="SECONDS", min=0, help="Stop after this long.")
@@ -28,24 +44,50 @@ def mirror(
 ) -> None:
     """Fetch the git data of signed events, and keep repositories that match them."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    files = [read_file(name) for name in sources]
+    sources = parse_sources(names, relays or [])
+    files = [read_file(name) for name in sources.files]
     with start(settings) as system:
         progress = Progress(system)
-        run = MirrorRun(system, timeout, progress.refresh)
+        refresh = (lambda: progress.refresh(feed.reading)) if progress.is_shown else None
+        run = MirrorRun(system, timeout, refresh)
+        feed: Feed = Feed(run)
+        cut_short = False
         try:
             with progress:
                 for entries in files:
                     run.add(entries)
-                run.finish()
+                _work(system, sources, run, feed, follow)
         except (KeyboardInterrupt, OutOfTime) as stop:
-            why = "Timed out" if isinstance(stop, OutOfTime) else "Interrupted"
-            print(f"{why}; run the same command again to carry on.", file=sys.stderr)
-            cut_short = True
-        else:
-            cut_short = False
+            if cut_short := not (follow and feed.first):
+                why = "Timed out" if isinstance(stop, OutOfTime) else "Interrupted"
+                where = f" while reading {', '.join(feed.reading)}" if feed.reading else ""
+                _say(f"{why}{where}; run the same command again to carry on.")
         outcome = classify(system, run)
-    if as_json:
+    errors, gaps = (feed.first.errors, feed.first.gaps) if feed.first else ((), ())
+    if as_json and (run.entries or not errors):
         print(json.dumps(outcome.to_json()))
-    else:
+    elif run.entries or not errors:
         print_outcome(outcome, DataDirectory(settings.data))
-    raise typer.Exit(0 if outcome.is_clean and not cut_short else 1)
+    if errors:
+        raise PurgatorioError("\n".join(errors))
+    for gap in gaps:
+        _say(f"Incomplete: {gap}")
+    raise typer.Exit(0 if outcome.is_clean and not cut_short and not gaps else 1)
+
+
+def _work(system: System, sources: Sources, run: MirrorRun, feed: Feed, follow: bool) -> None:
+    if not (sources.whole_relays or sources.targets or follow):
+        run.finish()
+        return
+    from purgatorio.mirror.network import Network
+
+    run.submit()
+    with Network(system, sources, follow) as network:
+        caught_up = feed.catch_up(network.news)
+        if follow and not caught_up.errors:
+            feed.follow(network.news)
+    run.finish(input_is_whole=not caught_up.errors)
+
+
+def _say(line: str) -> None:
+    print(printable(line, 2000), file=sys.stderr)

@@ -37,7 +37,7 @@ class Progress:
 
     def __enter__(self) -> Self:
         self._notices = self._system.subscribe(FetchBegan, FetchEnded, Released, backlog=1 << 30)
-        if self._console.is_terminal:
+        if self.is_shown:
             self._live.start()
         else:
             self._notices.close()
@@ -47,9 +47,11 @@ class Progress:
         self._notices.close()
         self._live.stop()
 
-    def refresh(self) -> None:
-        if not self._console.is_terminal:
-            return
+    @property
+    def is_shown(self) -> bool:
+        return self._console.is_terminal
+
+    def refresh(self, relays: tuple[str, ...]) -> None:
         for notice in self._notices.drain():
             if isinstance(notice, FetchBegan):
                 self._fetching[notice.identifier, notice.url] = None
@@ -62,6 +64,7 @@ class Progress:
         totals = f"{self._released} released, {held.events} held, {size(self._received)} fetched"
         self._spinner.update(text=Text(totals))
         lines = [f"fetching {name} from {url}" for name, url in self._fetching] or self._waits()
+        lines += [f"reading {relay}" for relay in relays]
         shown = (
             Text(f"  {printable(line)}", "dim", no_wrap=True) for line in lines[:_FETCHES_SHOWN]
         )

@@ -1,11 +1,13 @@
 """Feeds a batch of events to the engine and waits until no more can be done for them."""
 
+import math
 import time
 from collections.abc import Callable, Iterable
 from concurrent import futures
 from concurrent.futures import Future
 from typing import TypeVar
 
+from actors.purgatory.parking import MAX_PARKED_BYTES, MAX_PARKED_EVENTS
 from actors.system import System
 from grasp.errors import Refused
 from grasp.git.directory import DataDirectory
@@ -22,6 +24,7 @@ R = TypeVar("R")
 
 _IN_FLIGHT = 500
 _REFRESH_SECONDS = 0.1
+_DAY = 86400.0
 
 
 class OutOfTime(Exception):
@@ -31,7 +34,9 @@ class OutOfTime(Exception):
 class MirrorRun:
     """`on_wait` is called ten times a second while the engine works."""
 
-    def __init__(self, system: System, timeout: float | None, on_wait: Callable[[], None]) -> None:
+    def __init__(
+        self, system: System, timeout: float | None, on_wait: Callable[[], None] | None
+    ) -> None:
         self.entries: dict[EventId, Entry] = {}
         """The genuine events, each with the place where it first stood."""
         self.malformed: list[Entry] = []
@@ -40,6 +45,10 @@ class MirrorRun:
         self._policy = Policy(system.settings)
         self._deadline = None if timeout is None else time.monotonic() + timeout
         self._on_wait = on_wait
+        self._refreshed_at = time.monotonic()
+        self._fresh: list[Event] = []
+        self._parked: dict[EventId, int] = {}
+        """With their sizes."""
 
     def add(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
@@ -54,39 +63,67 @@ class MirrorRun:
                     problem = str(refusal)
                     self.malformed.append(Entry(entry.source, entry.line, None, entry.id, problem))
                 else:
-                    self.entries.setdefault(event.id, entry)
+                    if self.entries.setdefault(event.id, entry) is entry:
+                        self._fresh.append(event)
 
-    def finish(self) -> None:
-        """Submit what was added and see it through. Raises `OutOfTime`."""
-        events = [entry.event for entry in self.entries.values() if entry.event]
-        fresh = sorted((event for event in events if event.id not in self.receipts), key=_order)
-        self._submit(fresh)
+    def submit(self) -> None:
+        """Submit what was added since the last time. Raises `OutOfTime`, as all that waits does."""
+        fresh, self._fresh = self._fresh, []
+        self._submit(sorted(fresh, key=_order))
+
+    def finish(self, input_is_whole: bool = True) -> None:
+        """See the events through. If some may be missing, no repository passes for stateless."""
+        self.submit()
         while True:
             self._wait(self._system.ask_later(AwaitIdle()))
-            self._wait(self._system.ask_later(ServeStateless()))
-            self._wait(self._system.ask_later(AwaitIdle()))
-            # Parking is bounded, so what it dropped gets its chance here.
-            parked = [e for e in events if self.receipts[e.id].standing is Standing.PARKED]
-            with reading(DataDirectory(self._system.settings.data).database) as database:
-                waiting = sorted((e for e in parked if not is_served(database, e.id)), key=_order)
-            self._submit(waiting)
-            if all(self.receipts[event.id].standing is Standing.PARKED for event in waiting):
+            if input_is_whole:
+                self.serve_stateless()
+                self._wait(self._system.ask_later(AwaitIdle()))
+            if not self._submit_parked():
                 return
+
+    def serve_stateless(self) -> None:
+        self._wait(self._system.ask_later(ServeStateless()))
+
+    def rescue_evicted(self) -> None:
+        """For a run that does not finish: resubmit parked events if some may have been dropped."""
+        if len(self._parked) >= MAX_PARKED_EVENTS or sum(self._parked.values()) >= MAX_PARKED_BYTES:
+            while self._submit_parked():
+                pass
+
+    def patience(self) -> float:
+        """How long a caller may wait for something else before it asks again."""
+        now = time.monotonic()
+        left = math.inf if self._deadline is None else self._deadline - now
+        if left <= 0:
+            raise OutOfTime
+        if self._on_wait and now - self._refreshed_at >= _REFRESH_SECONDS:
+            self._refreshed_at = now
+            self._on_wait()
+        return min(left, _REFRESH_SECONDS if self._on_wait else _DAY)
+
+    def _submit_parked(self) -> bool:
+        """Parking is bounded, so what it dropped gets its chance here. Return if any took it."""
+        with reading(DataDirectory(self._system.settings.data).database) as database:
+            self._parked = {id: n for id, n in self._parked.items() if not is_served(database, id)}
+        waiting = [event for id in self._parked if (event := self.entries[id].event)]
+        self._submit(sorted(waiting, key=_order))
+        return len(self._parked) < len(waiting)
 
     def _submit(self, events: list[Event]) -> None:
         for start in range(0, len(events), _IN_FLIGHT):
             batch = events[start : start + _IN_FLIGHT]
             answers = [self._system.ask_later(SubmitEvent(event, Origin.FILE)) for event in batch]
-            for answer in answers:
-                receipt = self._wait(answer)
-                self.receipts[receipt.id] = receipt
+            for event, answer in zip(batch, answers, strict=True):
+                receipt = self.receipts[event.id] = self._wait(answer)
+                if receipt.standing is Standing.PARKED:
+                    self._parked[event.id] = len(event.to_json())
+                else:
+                    self._parked.pop(event.id, None)
 
     def _wait(self, answer: "Future[R]") -> R:
         while not answer.done():
-            if self._deadline is not None and time.monotonic() >= self._deadline:
-                raise OutOfTime
-            if not futures.wait([answer], _REFRESH_SECONDS).done:
-                self._on_wait()
+            futures.wait([answer], self.patience())
         return answer.result()
 
 

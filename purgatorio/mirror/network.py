@@ -1,0 +1,193 @@
+"""Reads relays for `mirror`, in a thread of its own, and sends word of what it finds."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Self
+
+from actors.system import System
+from grasp.errors import PurgatorioError, Refused
+from grasp.git.directory import DataDirectory
+from grasp.nip34.policy import Policy
+from grasp.nostr.event import Event, EventId, Pubkey, is_hex32
+from grasp.nostr.filter import Filter
+from grasp.nostr.keys import Signer
+from grasp.nostr.negentropy import Items
+from grasp.settings import GIB
+from grasp.text import size
+from grasp.urls import Url
+from messages.notices import Released
+from purgatorio.mirror.news import CaughtUp, Found, News, Reading
+from purgatorio.mirror.nip05 import look_up
+from purgatorio.mirror.selection import Selection
+from purgatorio.mirror.sources import Nip05, Sources
+from purgatorio.producers.files import Entry
+from purgatorio.producers.peers.dial import Guard
+from purgatorio.producers.peers.peer import Means, Peer
+from purgatorio.producers.peers.plan import WINDOW_SECONDS, Plan
+from purgatorio.producers.peers.reader import Reader
+from purgatorio.producers.peers.status import PeerState, PeerStatus
+
+MAX_BYTES = 2 * GIB
+MAX_FORGERIES = 1000
+
+_BRIEF_WINDOW = 0.05
+_STOP_SECONDS = 3.0
+_AT_REST = (PeerState.LIVE, PeerState.INCOMPLETE, PeerState.DOWN)
+
+
+class Network:
+    """Runs for the length of a `with` block."""
+
+    def __init__(self, system: System, sources: Sources, follow: bool) -> None:
+        self.news: SimpleQueue[News] = SimpleQueue()
+        self._loop = asyncio.new_event_loop()
+        self._task = self._loop.create_task(_Gatherer(system, sources, follow, self.news).run())
+        self._thread = threading.Thread(target=self._run, name="relays", daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with suppress(RuntimeError):  # It has failed, and closed its loop.
+            self._loop.call_soon_threadsafe(self._task.cancel)
+        self._thread.join(_STOP_SECONDS)
+
+    def _run(self) -> None:
+        try:
+            self._loop.run_until_complete(self._task)
+        except asyncio.CancelledError:
+            pass
+        except Exception as error:
+            self.news.put(error.exceptions[0] if isinstance(error, ExceptionGroup) else error)
+        finally:
+            self._loop.close()
+
+
+class _Gatherer:
+    def __init__(
+        self, system: System, sources: Sources, follow: bool, news: "SimpleQueue[News]"
+    ) -> None:
+        self._system, self._sources, self._follow, self._news = system, sources, follow, news
+        self._settings = settings = system.settings
+        self._policy = Policy(settings)
+        self._selection = Selection()
+        self._owners: list[Pubkey] = []
+        self._peers: dict[Url, Peer] = {}
+        self._genuine: dict[EventId, Event] = {}
+        self._bytes = self._forgeries = 0
+        self._changed = asyncio.Event()
+        self._has_news = True
+        guard = Guard(settings, sources.named_relays)
+        self._means = Means(settings, guard, Signer(), self, self._changed.set)
+
+    async def run(self) -> None:
+        for url in self._sources.whole_relays:
+            self._selection.want_relay(url)
+        for target in self._sources.targets:
+            owner, relays = target.owner, list(target.relays)
+            if isinstance(owner, Nip05):
+                owner, suggested = await look_up(owner, self._settings)
+                relays += suggested
+            if not relays:
+                raise PurgatorioError(f"{target.owner} suggests no relay; add --relay URL")
+            self._owners.append(owner)
+            self._selection.want(owner, target.identifier, relays)
+        self._reader = Reader(DataDirectory(self._settings.data).database)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                if self._follow:
+                    tasks.create_task(self._pass_on_releases())
+                await self._steer(tasks)
+        finally:
+            await self._reader.close()
+
+    async def items(self, wanted: Filter) -> Items:
+        """None, so that the relay lists all it has: the report covers earlier runs' events too."""
+        return Items(())
+
+    async def lacking(self, peer: Url, ids: Collection[EventId]) -> list[EventId]:
+        at_hand = [self._genuine[event_id] for event_id in ids if event_id in self._genuine]
+        at_hand += await self._reader.served([one for one in ids if one not in self._genuine])
+        await self.deliver(peer, at_hand)
+        return list(set(ids).difference(event.id for event in at_hand))
+
+    async def deliver(self, peer: Url, events: list[Event]) -> list[EventId]:
+        entries = []
+        for event in events:
+            try:
+                if event.id not in self._genuine:
+                    self._policy.check_genuine(event)
+                    self._genuine[event.id] = event
+                    self._bytes += len(event.to_json())
+                self._selection.offer(peer, self._genuine[event.id])
+            except Refused as refusal:
+                self._forgeries += 1
+                if self._forgeries <= MAX_FORGERIES:
+                    claimed = event.id if is_hex32(event.id) else None
+                    entries.append(Entry(str(peer), None, None, claimed, str(refusal)))
+        chosen, self._selection.chosen = self._selection.chosen, []
+        entries += (Entry(str(url), None, event, event.id) for url, event in chosen)
+        if entries:
+            self._news.put(Found(tuple(entries)))
+            self._has_news = True
+        self._changed.set()
+        return []
+
+    async def _steer(self, tasks: asyncio.TaskGroup) -> None:
+        reading: tuple[str, ...] = ()
+        while self._bytes <= MAX_BYTES:
+            self._changed.clear()
+            self._put_questions(tasks)
+            statuses = {url: peer.status() for url, peer in self._peers.items()}
+            busy = tuple(one.url for one in statuses.values() if one.state not in _AT_REST)
+            if busy != reading:
+                self._news.put(Reading(reading := busy))
+            if self._has_news and not busy:
+                self._has_news = False
+                self._news.put(self._verdict(statuses))
+            await self._changed.wait()
+        raise PurgatorioError(f"the relays sent over {size(MAX_BYTES)} of events; mirror less")
+
+    def _put_questions(self, tasks: asyncio.TaskGroup) -> None:
+        now, questions = time.monotonic(), self._selection.questions
+        for url, topics in questions.items():
+            if url not in self._peers and (
+                len(self._peers) < self._settings.max_peers or url in self._sources.named_relays
+            ):
+                plan = Plan(now, WINDOW_SECONDS if self._follow else _BRIEF_WINDOW, self._follow)
+                self._peers[url] = Peer(url, plan, self._means)
+                tasks.create_task(self._peers[url].run())
+            if peer := self._peers.get(url):
+                peer.plan.want(topics, now)
+                peer.wake()
+        questions.clear()
+
+    def _verdict(self, statuses: dict[Url, PeerStatus]) -> CaughtUp:
+        failed = {url: status.problem for url, status in statuses.items() if status.problem}
+        vital = failed.keys() & self._sources.named_relays
+        for announcement in self._selection.stateless():
+            # Its state may well be on its own relays, so it must not pass for empty.
+            if all(url in failed for url in announcement.relay_urls):
+                vital.update(announcement.relay_urls)
+        absent = [
+            target.text
+            for target, owner in zip(self._sources.targets, self._owners, strict=True)
+            if not self._selection.has_found(owner, target.identifier)
+        ]
+        unreadable = sorted(failed if absent else vital, key=str)
+        errors = [f"cannot read {url}: {failed[url]}" for url in unreadable]
+        if absent and not errors and not self._follow:
+            asked = ", ".join(sorted(map(str, statuses)))
+            errors = [f"found no repository for {text} on {asked}" for text in absent]
+        gaps = tuple(f"{one.url}: {gap}" for one in statuses.values() for gap in one.gaps)
+        return CaughtUp(tuple(errors), gaps)
+
+    async def _pass_on_releases(self) -> None:
+        with self._system.subscribe(Released, backlog=1 << 30) as notices:
+            async for notice in notices:
+                self._news.put(notice)

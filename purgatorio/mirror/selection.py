@@ -1,0 +1,150 @@
+"""Which of the events on relays belong to what `mirror` was asked for, and what to ask next.
+
+The engine hosts every announcement that a mirror gives it, so strangers' are held back here.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from grasp.errors import Refused
+from grasp.nip34.address import RepoAddress
+from grasp.nip34.announcement import Announcement
+from grasp.nip34.authority import maintainers_of
+from grasp.nostr import kinds
+from grasp.nostr.event import Event, EventId, Pubkey
+from grasp.urls import Url
+from purgatorio.producers.peers.topics import ALL_ANNOUNCEMENTS, Layer, Topic
+
+
+@dataclass(slots=True)
+class _Family:
+    """What is known under one identifier."""
+
+    owners: dict[Pubkey, bool] = field(default_factory=dict)
+    """Whose repositories are wanted, and whether to visit the relays that they name."""
+    siblings: dict[Pubkey, Announcement] = field(default_factory=dict)
+    states: dict[EventId, tuple[Url, Event]] = field(default_factory=dict)
+    """Those whose authors are not known to be maintainers, yet."""
+    found_on: dict[Pubkey, Url] = field(default_factory=dict)
+    members: set[Pubkey] = field(default_factory=set)
+    relays: set[Url] = field(default_factory=set)
+    topics: set[Topic] = field(default_factory=set)
+
+
+class Selection:
+    """Offer it genuine events; then empty `chosen` and `questions`."""
+
+    def __init__(self) -> None:
+        self.chosen: list[tuple[Url, Event]] = []
+        self.questions: defaultdict[Url, list[Topic]] = defaultdict(list)
+        self._taken: set[EventId] = set()
+        self._whole_relays: set[Url] = set()
+        self._authors: dict[Pubkey, set[Url]] = {}
+        self._families: defaultdict[str, _Family] = defaultdict(_Family)
+        self._family_of: dict[str, _Family] = {}
+        """By coordinate or event id."""
+
+    def want_relay(self, url: Url) -> None:
+        self._whole_relays.add(url)
+        self.questions[url].append(ALL_ANNOUNCEMENTS)
+
+    def want(self, owner: Pubkey, identifier: str | None, relays: Iterable[Url]) -> None:
+        if identifier is None:
+            for url in relays:
+                self._authors.setdefault(owner, set()).add(url)
+                self.questions[url].append((Layer.AUTHORS, owner))
+        else:
+            family = self._families[identifier]
+            family.owners[owner] = True
+            self._ask(family, [(Layer.SIBLINGS, identifier)], relays)
+
+    def has_found(self, owner: Pubkey, identifier: str | None) -> bool:
+        families = self._families.values() if identifier is None else [self._families[identifier]]
+        return any(owner in family.siblings for family in families)
+
+    def stateless(self) -> list[Announcement]:
+        """Repositories, asked for by name or owner, for which no relay has had a state."""
+        return [
+            family.siblings[owner]
+            for identifier, family in self._families.items()
+            for owner, visits in family.owners.items()
+            if visits and owner in family.siblings
+            if not any(f"{kinds.STATE}:{m}:{identifier}" in self._family_of for m in family.members)
+        ]
+
+    def offer(self, url: Url, event: Event) -> None:
+        if event.kind == kinds.ANNOUNCEMENT:
+            self._offer_announcement(url, event)
+        elif event.kind == kinds.STATE:
+            if family := self._families.get(event.value("d") or ""):
+                family.states[event.id] = (url, event)
+                self._take_states(family, [event.id])
+        elif not kinds.is_ephemeral(event.kind):
+            for name in event.references:
+                if family := self._family_of.get(name):
+                    # Every reply is asked about in turn: not all that answer it name its root.
+                    self._ask(family, [(Layer.THREADS, event.id)])
+                    self._take(url, event, family)
+
+    def _offer_announcement(self, url: Url, event: Event) -> None:
+        try:
+            announcement = Announcement.parse(event)
+        except Refused:
+            if url in self._whole_relays or event.pubkey in self._authors:
+                self._take(url, event, _Family())  # For the engine to say what is wrong.
+            return
+        author, identifier = event.pubkey, announcement.address.identifier
+        family = self._families[identifier]
+        if author in self._authors:
+            self.want(author, identifier, self._authors[author])
+        if url in self._whole_relays:
+            family.owners.setdefault(author, False)
+            self._ask(family, [], [url])
+        known = family.siblings.get(author)
+        if known is None or event.outranks(known.event):
+            family.siblings[author], family.found_on[author] = announcement, url
+        self._review(identifier, family)
+
+    def _review(self, identifier: str, family: _Family) -> None:
+        siblings = family.siblings
+        family.members = set()
+        for owner in family.owners.keys() & siblings.keys():
+            members = {*_leads_from(owner, siblings), *maintainers_of(owner, siblings)}
+            family.members |= members
+            for author in members & siblings.keys():
+                announcement = siblings[author]
+                coordinate = RepoAddress(author, identifier).coordinate
+                topics = [(Layer.STATES, identifier), (Layer.REPOSITORIES, coordinate)]
+                self._ask(family, topics, announcement.relay_urls if family.owners[owner] else ())
+                self._take(family.found_on[author], announcement.event, family)
+        self._take_states(family, list(family.states))
+
+    def _take_states(self, family: _Family, ids: list[EventId]) -> None:
+        for event_id in ids:
+            if family.states[event_id][1].pubkey in family.members:
+                self._take(*family.states.pop(event_id), family)
+
+    def _take(self, url: Url, event: Event, family: _Family) -> None:
+        if event.id not in self._taken:
+            self._taken.add(event.id)
+            self._family_of.update(dict.fromkeys(event.names, family))
+            self.chosen.append((url, event))
+
+    def _ask(self, family: _Family, topics: list[Topic], relays: Iterable[Url] = ()) -> None:
+        fresh = [topic for topic in topics if topic not in family.topics]
+        family.topics.update(fresh)
+        for url in family.relays if fresh else ():
+            self.questions[url] += fresh
+        for url in set(relays) - family.relays:
+            family.relays.add(url)
+            self.questions[url] += family.topics
+
+
+def _leads_from(owner: Pubkey, siblings: dict[Pubkey, Announcement]) -> list[Pubkey]:
+    """The owner and the chain of leads, without which the engine cannot tell who maintains."""
+    chain = [owner]
+    for author in chain:
+        if author in siblings and len(siblings[author].leads) == 1:
+            chain += siblings[author].leads.difference(chain)
+    return chain
