@@ -1,6 +1,7 @@
 """The server's life: bind, start the engine, answer, drain."""
 
 import asyncio
+import gc
 import logging
 import resource
 import signal
@@ -31,6 +32,7 @@ def run(settings: Settings) -> None:
     """Serve until SIGTERM or SIGINT. Raises `Stopped` if an actor dies."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     _raise_file_limit()
+    gc.freeze()  # Else every full collection, and the exit, walks all imported modules.
     with suppress(KeyboardInterrupt), bind(settings.listen) as listener:
         address = format_authority(parse_authority(settings.listen)[0], listener.getsockname()[1])
         with start(replace(settings, listen=address, domain=settings.domain or address)) as system:

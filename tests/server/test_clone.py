@@ -110,3 +110,20 @@ def test_deleting_the_announcement_withdraws_the_repository(server, alice, work,
     assert "not found" in try_git(tmp_path, "ls-remote", url).stderr
     server.publish(server.announcement(alice, "demo"), alice.state("demo", work.refs()))
     assert work.git("rev-parse", "HEAD") in git(tmp_path, "ls-remote", url)
+
+
+@pytest.mark.parametrize("version", [0, 2])
+def test_the_list_of_refs_is_never_stale(server, alice, work, url, version):
+    def listing(*options):
+        return work.git("-c", f"protocol.version={version}", "ls-remote", "--symref", *options, url)
+
+    assert listing() == listing()
+    tip = work.commit("second")
+    work.git("branch", "next")
+    server.push(alice, "demo", work)
+    assert f"{tip}\trefs/heads/next" in listing()
+    assert listing("--tags") == ""
+    server.publish(alice.state("demo", work.refs(), head="refs/heads/next"))
+    assert "ref: refs/heads/next\tHEAD" in listing()
+    git(server.repository(alice, "demo"), "tag", "by-hand")
+    assert "refs/tags/by-hand" in listing()

@@ -158,12 +158,12 @@ def test_we_read_role_tags_as_ngit_does(tmp_path):
             (bob, accept, [alice, bob]),
             (alice, ("edit", "--add-maintainer", carol.npub), [alice, bob]),
             (carol, accept, [alice, bob, carol]),
+            (carol, ("leave",), [alice, bob]),
             (alice, ("edit", "--remove-maintainer", carol.npub), [alice, bob]),
             (bob, ("follow-lead",), [alice, bob]),
             (bob, ("edit", "--lead-maintainer", bob.npub), [alice, bob]),
             (alice, ("edit", "--lead-maintainer", bob.npub), [alice, bob]),
-            (bob, ("follow-lead",), [alice, bob]),
-            (alice, ("leave",), [bob]),
+            (bob, ("follow-lead",), [bob]),
         ]
         for user, command, members in steps:
             user.ngit("repo", *command)

@@ -79,12 +79,11 @@ class GitService:
 
     async def _fetch(self, transfer: Transfer, repo: RepoAddress) -> tuple[str, bytes]:
         try:
-            await self._upload.serve(transfer, self._find(repo))
+            return "ok", await self._upload.serve(transfer, self._find(repo))
         except ConnectionError:
             raise
         except (PurgatorioError, OSError) as error:
             return "failed", failure(cause_of(error))
-        return "ok", b""
 
     async def _push(self, transfer: Transfer, repo: RepoAddress) -> tuple[str, bytes]:
         commands = Commands()

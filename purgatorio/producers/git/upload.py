@@ -1,6 +1,7 @@
 """Clones and fetches, through `git upload-pack`."""
 
 import asyncio
+import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from subprocess import PIPE
@@ -10,6 +11,7 @@ from grasp.git.repository import Repository
 from grasp.nip34.address import ZERO_OID
 from grasp.settings import KIB, MIB
 from grasp.text import size
+from purgatorio.producers.git.listings import Listings
 from purgatorio.producers.git.pktline import FLUSH, line
 from purgatorio.producers.git.slots import Slots
 from purgatorio.producers.git.transfer import BadRequest, Transfer
@@ -17,6 +19,7 @@ from purgatorio.producers.git.transfer import BadRequest, Transfer
 MAX_REQUEST_BYTES = 10 * MIB
 
 _CHUNK_BYTES = 128 * KIB
+_LS_REFS = re.compile(rb"(?s)001[34]command=ls-refs.{0,8192}")
 _COMMAND = (
     *("-c", "uploadpack.allowTipSHA1InWant=true"),
     *("-c", "uploadpack.allowReachableSHA1InWant=true"),
@@ -36,30 +39,44 @@ class UploadPack:
     def __init__(self, slots: Slots) -> None:
         self._slots = slots
         self._capabilities = b""
+        self._listings = Listings()
 
     async def advertisement(self, transfer: Transfer, repository: Repository) -> bytes:
         version = _version(transfer)
         # Version 2 lists no refs here, so one answer does for every repository.
         if version == 2 and self._capabilities:
             return self._capabilities
-        output = self._run(transfer, repository, b"", "--advertise-refs")
-        listing = b"".join([chunk async for chunk in output])
+        listing = await self._list(transfer, repository, b"", "--advertise-refs")
         if version == 2:
             self._capabilities = listing
         elif listing in (FLUSH, line("version 1") + FLUSH):
             return listing.removesuffix(FLUSH) + _NO_REFS + FLUSH
         return listing
 
-    async def serve(self, transfer: Transfer, repository: Repository) -> None:
+    async def serve(self, transfer: Transfer, repository: Repository) -> bytes:
+        """Return what is left to send."""
         # Read whole first, so that a slow sender holds no process.
         request = bytearray()
         while chunk := await transfer.read():
             request += chunk
             if len(request) > MAX_REQUEST_BYTES:
                 raise BadRequest(f"the request is larger than {size(MAX_REQUEST_BYTES)}")
+        if _LS_REFS.fullmatch(request):
+            return await self._list(transfer, repository, bytes(request))
         async with aclosing(self._run(transfer, repository, request)) as output:
             async for chunk in output:
                 await transfer.write(chunk)
+        return b""
+
+    async def _list(
+        self, transfer: Transfer, repository: Repository, request: bytes, *options: str
+    ) -> bytes:
+        async def ask() -> bytes:
+            return b"".join(
+                [part async for part in self._run(transfer, repository, request, *options)]
+            )
+
+        return await self._listings.get(repository, b"%d%b" % (_version(transfer), request), ask)
 
     async def _run(
         self, transfer: Transfer, repository: Repository, request: bytes | bytearray, *options: str
