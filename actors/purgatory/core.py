@@ -164,7 +164,7 @@ class Purgatory:
             case asked.RunUpkeep():
                 self._upkeep.sweep(ticket)
             case asked.BeginPush():
-                answer(self._pushes.begin(request))
+                self._pushes.begin(request, ticket)
             case asked.FinishPush(permit, quarantine):
                 self._pushes.finish(permit, quarantine, ticket)
             case asked.AbortPush(permit):

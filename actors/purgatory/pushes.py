@@ -37,7 +37,17 @@ class Pushes:
         """Handed over, and dropped from here if their objects go with a removed repository."""
         self._permits = itertools.count()
 
-    def begin(self, push: BeginPush) -> PushPermit:
+    def begin(self, push: BeginPush, ticket: Ticket | None) -> None:
+        def decide(trouble: Exception | None) -> None:
+            try:
+                self._context.answer(ticket, trouble or self._permit(push))
+            except PushRefused as refusal:
+                self._context.answer(ticket, refusal)
+
+        # Between rounds, since one under way may be dropping objects that the push builds on.
+        self._rounds.run(push.repo.identifier, lambda _: None, decide, optional=True)
+
+    def _permit(self, push: BeginPush) -> PushPermit:
         changes = self._authorise(push)
         known = self._ledger.pull_request
         vouched = any(not change.event_id or known(change.event_id) for change in changes)

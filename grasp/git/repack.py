@@ -77,10 +77,12 @@ def swap(data: DataDirectory, repacked: Repacked, prune: bool) -> None:
         # A pack that came since may build on the spare objects.
         prune = prune and packs == repacked.old
         names = [name for name in (repacked.needed, None if prune else repacked.spare) if name]
-        if prune and repacked.spare:
-            repository.start_epoch()
         built = Repository(repacked.path).pack_directory
-        change_packs(data, repacked.repo, [built / name for name in names], repacked.old)
+        try:
+            change_packs(data, repacked.repo, [built / name for name in names], repacked.old)
+        finally:
+            if prune and repacked.spare:
+                repository.start_epoch()
         if prune or not repacked.spare:
             replace_file(repository.path / _STAMP, _stamp(names, repacked.roots))
     finally:
