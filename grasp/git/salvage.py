@@ -88,13 +88,13 @@ def install(data: DataDirectory, salvaged: Salvaged) -> None:
     sync_directory(aside)
     if not is_intact(repository):
         repository.create()
-    repository.start_epoch()
     # A ref to a lost commit would tell a maintainer's git that there is nothing to push.
     refs = readable_refs(repository)
     kept = saved.present(refs.values())
     repository.set_refs({name: oid for name, oid in refs.items() if oid in kept})
     # In two steps, since a new pack can have the name of the damaged one that it replaces.
     change_packs(data, salvaged.repo, [], salvaged.old)
+    repository.start_epoch()  # Transfers under way may have relied on what is lost.
     change_packs(data, salvaged.repo, [saved.pack_directory / name for name in saved.packs()])
 
 
