@@ -77,8 +77,9 @@ def test_metrics_count_fetches_hunts_and_expiries(tmp_path, site):
     settings = {"sync": False, "sync_delay": 0, "allow_private_hosts": True}
     with Server(tmp_path / "data", host="127.0.0.3", **settings) as server:
         server.publish(server.announcement(owner, "one", source), owner.state("one", site.tip))
-        found = scrape_until(server, {"fetches_total fetched": 1, "hunts_total complete": 1})
+        found = scrape_until(server, {"fetches_total fetched": 1, "served_events_total": 2})
         assert found["fetched_bytes_total"] > 0
+        wait_for(lambda: scrape(server)["hunts_total complete"])
         server.publish(owner.state("one", ABSENT))
         wait_for(lambda: scrape(server)["hunts_total incomplete"])
         assert scrape_until(server, {"sync_queue": 1, "domains": 1})["fetches_total missing"] >= 1
