@@ -79,7 +79,8 @@ class _Gatherer:
         self._owners: list[Pubkey] = []
         self._peers: dict[Url, Peer] = {}
         self._genuine: dict[EventId, Event] = {}
-        self._bytes = self._forgeries = 0
+        self._forgeries: set[Entry] = set()
+        self._bytes = 0
         self._changed = asyncio.Event()
         self._has_news = True
         guard = Guard(settings, sources.named_relays)
@@ -126,10 +127,11 @@ class _Gatherer:
                     self._bytes += len(event.to_json())
                 self._selection.offer(peer, self._genuine[event.id])
             except Refused as refusal:
-                self._forgeries += 1
-                if self._forgeries <= MAX_FORGERIES:
-                    claimed = event.id if is_hex32(event.id) else None
-                    entries.append(Entry(str(peer), None, None, claimed, str(refusal)))
+                claimed = event.id if is_hex32(event.id) else None
+                forgery = Entry(str(peer), None, None, claimed, str(refusal))
+                if forgery not in self._forgeries and len(self._forgeries) < MAX_FORGERIES:
+                    self._forgeries.add(forgery)
+                    entries.append(forgery)
         chosen, self._selection.chosen = self._selection.chosen, []
         entries += (Entry(str(url), None, event, event.id) for url, event in chosen)
         if entries:

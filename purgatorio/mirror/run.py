@@ -17,7 +17,7 @@ from grasp.nostr.event import Event, EventId, newest_first
 from grasp.store.records import is_served
 from grasp.store.schema import reading
 from messages.reports import Receipt, Standing
-from messages.requests import AwaitIdle, ServeStateless, SubmitEvent
+from messages.requests import AwaitIdle, ServeStateless, SkipDelays, SubmitEvent
 from purgatorio.producers.files import Entry
 
 R = TypeVar("R")
@@ -75,6 +75,7 @@ class MirrorRun:
         """See the events through. If some may be missing, no repository passes for stateless."""
         self.submit()
         while True:
+            self._system.tell(SkipDelays())
             self._wait(self._system.ask_later(AwaitIdle()))
             if input_is_whole:
                 self.serve_stateless()

@@ -27,6 +27,7 @@ MAX_NEEDED = 50_000
 _PAGE_SECONDS = 300.0
 _MAX_PAUSES = 5
 _MAX_ROUNDS = 1000
+_NO_ANSWER = "it did not answer in time"
 
 
 class Client:
@@ -143,7 +144,7 @@ class Client:
         noticed_at, notice = self._notice
         if channel.answer:
             return channel.answer
-        return ("NOTICE", notice) if noticed_at >= sent else ("silence", "no answer in time")
+        return ("NOTICE", notice) if noticed_at >= sent else ("silence", _NO_ANSWER)
 
     async def _insist(self, attempt: Callable[[], Awaitable[T]], history: bool) -> T:
         pauses, has_authenticated = 0, False
@@ -164,7 +165,7 @@ class Client:
 
     def _declined(self, text: str, filters: int | None) -> Declined:
         """Learn from a refusal. A reconciliation has no `filters` to learn about."""
-        complaint = classify(text)
+        complaint = Complaint.SILENT if text == _NO_ANSWER else classify(text)
         if filters is None and text.startswith("blocked:"):
             complaint = Complaint.OTHER  # "Too many records" is about size, not speed.
         elif complaint is Complaint.TOO_FAST:

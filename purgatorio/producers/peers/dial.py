@@ -117,6 +117,8 @@ def explaining_failures() -> Iterator[None]:
         raise Unreachable("the TLS handshake failed; it may not speak TLS") from None
     except aiohttp.TooManyRedirects:
         raise Unreachable("it redirects without end") from None
+    except aiohttp.RedirectClientError:
+        raise Unreachable("it redirects to something other than an http(s) URL") from None
     except aiohttp.WSServerHandshakeError as error:
         raise Unreachable(f"it is not a relay: it answered HTTP {error.status}") from None
     except (aiohttp.ClientError, OSError, ValueError, PrivateAddress) as error:

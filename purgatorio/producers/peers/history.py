@@ -10,7 +10,7 @@ from grasp.nostr.filter import Filter
 from grasp.nostr.negentropy import Items
 from grasp.urls import Url
 from purgatorio.producers.peers.client import Client
-from purgatorio.producers.peers.limits import Declined
+from purgatorio.producers.peers.limits import Complaint, Declined
 from purgatorio.producers.peers.missing import Missing
 from purgatorio.producers.peers.paging import Pager
 from purgatorio.producers.peers.plan import Backfill
@@ -52,9 +52,9 @@ class History:
                 try:
                     await self._fetch(wanted, start)
                 except Declined as declined:
+                    if declined.complaint not in (Complaint.FORBIDDEN, Complaint.OTHER):
+                        return declined
                     refusal = declined
-                    if self._client.limits.values < per_filter:
-                        return refusal
         return refusal
 
     async def by_id(self, ids: Sequence[EventId]) -> list[EventId]:

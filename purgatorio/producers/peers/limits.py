@@ -21,6 +21,7 @@ class Complaint(Enum):
     TOO_FAST = auto()
     AUTH_REQUIRED = auto()
     FORBIDDEN = auto()
+    SILENT = auto()
     OTHER = auto()
 
 
