@@ -6,8 +6,7 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from itertools import pairwise
-from pathlib import Path
+from itertools import islice, pairwise
 
 import purgatorio
 from bench.events import Project
@@ -20,6 +19,8 @@ from grasp.fetch.fetcher import HttpFetcher
 
 _PATIENCE_SECONDS = 300
 _IDLE_SECONDS = 3
+_IN_FLIGHT = 256
+_GROUP = 5
 _PROBES = 200
 _MESSAGES_PER_PROBE = 5
 _LATER = 1500.0
@@ -70,17 +71,19 @@ class _TimedFetcher:
 
 def held(bench: Bench) -> Iterator[Figure]:
     """100,000 held events against 10,000"""
-    # In a new process, so that memory and processor time are the engine's alone.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        yield from process.submit(_measure_held, bench, bench.scratch()).result()
+    for measure in (_hold_apart, _hold_in_groups):
+        # In a new process, so that memory and processor time are the engine's alone.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            yield from process.submit(measure, bench).result()
 
 
-def _measure_held(bench: Bench, data: Path) -> list[Figure]:
+def _hold_apart(bench: Bench) -> list[Figure]:
+    """Each state has an author and an identifier of its own, which costs the most memory."""
     few, many = bench.scaled(10_000), bench.scaled(100_000)
-    with purgatorio.start(purgatorio.Settings(data=data, max_held_events=UNLIMITED)) as system:
+    with _roomy_engine(bench) as system:
         costs = []
         for size in (few, many):
-            _hold_until(system, size)
+            _hold(system, map(_state, range(system.ask(purgatorio.CountHeld()).events, size)))
             costs.append([_microseconds_per_message(system) for _ in range(bench.runs(5))])
         time.sleep(1)  # The last writes end.
         before = time.process_time()
@@ -90,16 +93,33 @@ def _measure_held(bench: Bench, data: Path) -> list[Figure]:
             measured(f"processor time per message, {few:,} held", costs[0], "µs"),
             measured(f"processor time per message, {many:,} held", costs[1], "µs"),
             ratio("more / fewer", costs[1], costs[0], at_most(1.5)),
-            measured("peak memory", [peak_mib(os.getpid())], "MiB", at_most(400)),
             measured("processor time while idle", [idle], "ms/s", at_most(0.1)),
+            _memory("an identifier each"),
         ]
 
 
-def _hold_until(system: purgatorio.System, size: int) -> None:
-    """Each state has an author and an identifier of its own, which costs the most memory."""
-    for number in range(system.ask(purgatorio.CountHeld()).events, size - 1):
-        system.tell(purgatorio.HoldEvent(_state(number), _LATER))
-    system.ask(purgatorio.HoldEvent(_state(size - 1), _LATER))
+def _hold_in_groups(bench: Bench) -> list[Figure]:
+    count = bench.scaled(100_000)
+    projects = [Project(f"held-{number}") for number in range(count // _GROUP)]
+    with _roomy_engine(bench) as system:
+        _hold(system, (projects[n % len(projects)].state(_oid(n)) for n in range(count)))
+        require(system.ask(purgatorio.CountHeld()).events == count, "not every state was held")
+        return [_memory(f"{_GROUP} to an identifier")]
+
+
+def _roomy_engine(bench: Bench) -> purgatorio.System:
+    return purgatorio.start(purgatorio.Settings(data=bench.scratch(), max_held_events=UNLIMITED))
+
+
+def _hold(system: purgatorio.System, states: Iterator[purgatorio.Event]) -> None:
+    while batch := list(islice(states, _IN_FLIGHT)):
+        answers = [system.ask_later(purgatorio.HoldEvent(state, _LATER)) for state in batch]
+        for answer in answers:
+            require(answer.result(_PATIENCE_SECONDS).accepted, "a state was refused")
+
+
+def _memory(shape: str) -> Figure:
+    return measured(f"peak memory, {shape}", [peak_mib(os.getpid())], "MiB", at_most(400))
 
 
 def _microseconds_per_message(system: purgatorio.System) -> float:
@@ -117,4 +137,8 @@ def _microseconds_per_message(system: purgatorio.System) -> float:
 
 
 def _state(number: int) -> purgatorio.Event:
-    return Project(f"held-{number}").state(f"{number + 1:040x}")
+    return Project(f"held-{number}").state(_oid(number))
+
+
+def _oid(number: int) -> str:
+    return f"{number + 1:040x}"
