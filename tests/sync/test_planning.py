@@ -12,6 +12,7 @@ from grasp.settings import Settings
 from grasp.urls import WEBSOCKET, parse_url
 from messages.reports import RepositoryInfo, RepoStatus
 from purgatorio.producers.peers import refusals
+from purgatorio.producers.peers.backlog import Backlog
 from purgatorio.producers.peers.backoff import Backoff
 from purgatorio.producers.peers.catalogue import Catalogue
 from purgatorio.producers.peers.dial import Guard
@@ -290,3 +291,28 @@ def test_the_guard_checks_every_address_of_a_name():
     for host, port in (("other.example", 443), ("own.example", 22)):
         with pytest.raises(PrivateAddress):
             asyncio.run(guard.resolve(host, port))
+
+
+def test_a_full_backlog_makes_the_reader_wait():
+    async def flood():
+        batches, judged, event = [], asyncio.Event(), Author().event(1)
+
+        async def deliver(events):
+            batches.append(len(events))
+            await judged.wait()
+
+        async def read():
+            for _ in range(1000):
+                await backlog.put(event, 100)
+
+        backlog = Backlog(deliver)
+        judging, reading = asyncio.create_task(backlog.run()), asyncio.create_task(read())
+        for _ in range(20):
+            await asyncio.sleep(0)
+        assert batches == [200] and not reading.done()
+        judged.set()
+        await reading
+        judging.cancel()
+        assert batches == [200] * 5
+
+    asyncio.run(flood())
