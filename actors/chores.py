@@ -44,7 +44,9 @@ class ChoreWorker(Actor[ChoreMessage]):
         for copy in copies:
             quarantine = None
             try:
-                quarantine = Quarantine.open(self.post.settings, copy.target)
+                quarantine = Quarantine.open(
+                    self.post.settings, copy.target, guest=copy.source.contributor
+                )
                 copy_objects(copy, quarantine, self._stopping)
             except Exception as error:
                 log.warning("could not copy objects into %s: %s", copy.target, cause_of(error))

@@ -65,7 +65,7 @@ class _Transfer:
     """The fetcher's view of one job."""
 
     def __init__(self, post: Post, job: FetchJob, throttle: Ref[ThrottleMessage]) -> None:
-        self.quarantine = Quarantine.open(post.settings, job.request.repo)
+        self.quarantine = Quarantine.open(post.settings, job.request.repo, guest=not job.trusted)
         self.received = 0
         self.worth_keeping = False
         self._post = post

@@ -25,10 +25,8 @@ def require_public(host: str, addresses: Sequence[str]) -> None:
     """Raise unless every address is public. Callers dial these very addresses afterwards."""
     for address in addresses:
         if not _is_public(ipaddress.ip_address(address)):
-            raise PrivateAddress(
-                f"{host} resolves to the private address {address};"
-                " --allow-private-hosts permits that"
-            )
+            fault = "is a private address" if host == address else f"resolves to private {address}"
+            raise PrivateAddress(f"{host} {fault}; --allow-private-hosts permits that")
 
 
 def _is_public(address: ipaddress.IPv4Address | ipaddress.IPv6Address) -> bool:

@@ -35,7 +35,9 @@ def test_the_readme_example_mirrors_a_repository(tmp_path):
             cwd=tmp_path,
             capture_output=True,
         )
-    assert done.stdout.decode().splitlines() == [f"released {e.id}" for e in events], done.stderr
+    assert done.stdout.decode().splitlines()[2:] == [f"released {e.id}" for e in events], (
+        done.stderr
+    )
 
 
 def test_the_fetcher_example_delivers(tmp_path):

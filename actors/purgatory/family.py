@@ -153,6 +153,8 @@ class Family:
         return Layout(self.current_state(repo.owner), refs, served)
 
     def _who(self) -> "_Authority":
+        if not self.listings:
+            return _NOBODY
         if self._authority is None:
             siblings = {owner: listing.announcement for owner, listing in self.listings.items()}
             self._authority = _Authority({o: maintainers_of(o, siblings) for o in siblings}, {})
@@ -168,3 +170,6 @@ class _Authority:
     """By owner."""
     owners: dict[Pubkey, list[Pubkey]]
     """By maintainer."""
+
+
+_NOBODY = _Authority({}, {})

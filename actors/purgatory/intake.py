@@ -19,7 +19,7 @@ from grasp.nip34.state import State
 from grasp.nostr import kinds
 from grasp.nostr.erasure import Erasure, erasure_of
 from grasp.nostr.event import Event, EventId, Pubkey, is_hex32
-from grasp.store.changes import Departure
+from grasp.store.changes import Departure, Tidy
 from grasp.store.served import Finding
 from messages.base import Ticket
 from messages.notices import Released
@@ -160,6 +160,7 @@ class Intake:
         event = submission.event
         self._context.send(Released(event))
         self._wake_around(event)
+        self._sweep_when_expired(event)
         erasure = erasure_of(event, self._context.settings.domain)
         if erasure is None:
             self._answer(submission, Standing.SERVED)
@@ -170,6 +171,16 @@ class Intake:
             partial(removal.erase, erasure=erasure),
             lambda _: self._answer(submission, Standing.SERVED),
         )
+
+    def _sweep_when_expired(self, event: Event) -> None:
+        """One alarm a minute at most, and none for what the daily upkeep will reach first."""
+        context, expiration = self._context, event.expiration
+        if expiration is not None and expiration < context.wall + 86400:
+            minute = expiration // 60 + 1
+            context.set_alarm(context.after(minute * 60 - context.wall), self._sweep, minute)
+
+    def _sweep(self, _: int) -> None:
+        self._context.record(Tidy(self._context.wall))
 
     def _touched_by(self, erasure: Erasure) -> set[str]:
         own = self._ledger.by_author.get(erasure.author, Counter())

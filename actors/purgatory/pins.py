@@ -9,12 +9,19 @@ from grasp.nip34.pull_request import PullRequest
 from grasp.nostr.event import EventId
 from grasp.store.changes import Pin
 
+MAX_PLACEHOLDERS_PER_REPO = 1000
+
 
 def place(edit: Edit, repo: RepoAddress, event_id: EventId, oid: Oid) -> None:
     """Record a ref as a placeholder, which its pull request claims at once if it is known."""
     context = edit.context
     edit.pin(Pin(repo, event_id, oid, context.now, context.after(context.settings.hold_seconds)))
     review(edit, event_id)
+    if edit.ledger.placeholders[repo] > MAX_PLACEHOLDERS_PER_REPO:
+        # The oldest goes, so that a flood cannot shut honest contributors out.
+        own = (pins[repo] for pins in edit.family.pins.values() if repo in pins)
+        oldest = min((pin for pin in own if pin.expires is not None), key=lambda pin: pin.arrived)
+        edit.unpin(repo, oldest.id)
 
 
 def review(edit: Edit, event_id: EventId) -> None:

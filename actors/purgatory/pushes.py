@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 
 from actors.purgatory import admission, pins
@@ -23,7 +24,7 @@ from messages.reports import PushPermit
 from messages.repository import PublishPush
 from messages.requests import BeginPush, HoldPlaceholder
 
-MAX_PLACEHOLDERS_PER_REPO = 1000
+MAX_PLACEHOLDERS_PER_PUSH = 32
 
 
 class Pushes:
@@ -62,6 +63,8 @@ class Pushes:
             adjust(self.running, push.repo, -1)
 
     def finish(self, permit: int, quarantine: Quarantine, ticket: Ticket | None) -> None:
+        """If this raises, the quarantine is still the caller's to discard."""
+        self._authorise_again(self._uploading[permit])
         push = self._finishing[permit] = self._uploading.pop(permit)
         token = self._context.expect(partial(self._published, permit, push, ticket))
         self._context.send(PublishPush(push.repo.identifier, token, quarantine))
@@ -99,7 +102,7 @@ class Pushes:
         edit.survey = True
         if permit not in self._finishing:
             raise PushRefused("the repository was removed during the push; push again")
-        for change in self._authorise(push):
+        for change in self._authorise_again(push):
             if change.event_id is None:
                 continue
             if change.deletes:
@@ -109,6 +112,18 @@ class Pushes:
         signed = any(update.event_id is None for update in push.updates)
         if signed and (listing := edit.family.listings.get(push.repo.owner)):
             admission.keep_alive(edit, listing, self._context.settings.sync_delay)
+
+    def _authorise_again(self, push: BeginPush) -> list[RefUpdate]:
+        """The refs may have moved during the upload. Return what would change them now."""
+        family = self._ledger.families.get(push.repo.identifier)
+        layout = family.layouts().get(push.repo) if family else None
+        refs = (*layout.pull_refs, *(layout.state.refs if layout.state else ())) if layout else ()
+        try:
+            self._authorise(replace(push, refs=refs))
+        except PushRefused:
+            self._authorise(push)  # The disk may have lagged behind the state.
+        now = dict(refs)
+        return [update for update in push.updates if now.get(update.name, ZERO_OID) != update.new]
 
     def _authorise(self, push: BeginPush) -> tuple[RefUpdate, ...]:
         """Return the commands that change something, or raise `PushRefused`."""
@@ -139,14 +154,16 @@ class Pushes:
                     f"{update.name} belongs to a pull request whose author, identifier"
                     " or clone URL is not this repository's"
                 )
-        room = min(
-            MAX_PLACEHOLDERS_PER_REPO - self._ledger.placeholders[repo],
-            self._context.settings.max_held_events - self._ledger.placeholder_count,
-        )
-        if placeholders > max(0, room):
+        if placeholders > MAX_PLACEHOLDERS_PER_PUSH:
             raise PushRefused(
-                f"too many refs here await their pull request ({MAX_PLACEHOLDERS_PER_REPO} per"
-                " repository, max-held-events in all); publish the event first"
+                f"one push may have {MAX_PLACEHOLDERS_PER_PUSH} refs whose pull requests are"
+                " not published yet; publish the events first"
+            )
+        limit = self._context.settings.max_held_events
+        if placeholders > max(0, limit - self._ledger.placeholder_count):
+            raise PushRefused(
+                f"{limit} refs here await their pull request already (max-held-events);"
+                " publish the event first"
             )
 
 

@@ -4,6 +4,7 @@ A pack is indexed beside the repository, never in it, and git refuses it unless 
 it refers to is in the pack or already here. Hence a present object has its whole history.
 """
 
+import resource
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
@@ -25,6 +26,7 @@ from grasp.text import size
 # Old, honest history has these blemishes.
 STRICT = "--strict=zeroPaddedFilemode=ignore,badTimezone=ignore,missingSpaceBeforeDate=ignore"
 
+_CPU_SECONDS = 1800
 _EMPTY_PACK_BYTES = 32
 _DISK_CHECK_BYTES = 16 << 20
 
@@ -46,14 +48,20 @@ class Quarantine:
     path: Path
     epoch: tuple[int, int]
     limit_setting: str
+    guest: bool
+    """No maintainer has signed for the data, so it leaves them a quarter of each quota."""
 
     @classmethod
     def open(
-        cls, settings: Settings, repo: RepoAddress, limit_setting: str = "max_pack_bytes"
+        cls,
+        settings: Settings,
+        repo: RepoAddress,
+        limit_setting: str = "max_pack_bytes",
+        guest: bool = False,
     ) -> Self:
         data = DataDirectory(settings.data)
         quarantine = cls(
-            settings, repo, data.scratch(), data.repository(repo).epoch(), limit_setting
+            settings, repo, data.scratch(), data.repository(repo).epoch(), limit_setting, guest
         )
         (quarantine.path / "pack").mkdir()
         return quarantine
@@ -78,6 +86,9 @@ class Quarantine:
                         self._check_disk()
                     git.stdin.write(chunk)
                 git.stdin.close()
+            # A small pack can take endless work to unpack.
+            with suppress(AttributeError, ProcessLookupError):  # Only Linux can do this.
+                resource.prlimit(git.pid, resource.RLIMIT_CPU, (_CPU_SECONDS, _CPU_SECONDS))
             if git.wait() != 0:
                 cancel.check()
                 self._check_disk()
@@ -132,7 +143,7 @@ class Quarantine:
             "GIT_OBJECT_DIRECTORY": str(self.path),
             # Relative, because a colon in an identifier would split an absolute path.
             "GIT_ALTERNATE_OBJECT_DIRECTORIES": "objects",
-            "GIT_ALLOC_LIMIT": str(max(self.settings.max_pack_bytes, 1 << 28)),
+            "GIT_ALLOC_LIMIT": str(max(getattr(self.settings, self.limit_setting), 1 << 28)),
         }
 
     def _room(self) -> tuple[int, str]:
@@ -144,16 +155,22 @@ class Quarantine:
 
     def _quotas(self) -> list[tuple[int, str]]:
         data = DataDirectory(self.settings.data)
+        repo_quota, owner_quota = self.settings.max_repo_bytes, self.settings.max_owner_bytes
         quotas = []
-        if quota := self.settings.max_repo_bytes:
-            used = data.repository(self.repo).size() + self._size()
-            reason = f"the repository would pass its quota of {size(quota)} (max-repo-bytes)"
-            quotas.append((quota - used, reason))
-        if quota := self.settings.max_owner_bytes:
-            used = data.owner_bytes(self.repo) + self._size()
-            reason = f"the owner would pass their quota of {size(quota)} (max-owner-bytes)"
-            quotas.append((quota - used, reason))
-        return quotas
+        if repo_quota:
+            used = data.repository(self.repo).size()
+            quotas.append((repo_quota, used, "the repository", "its", "max-repo-bytes"))
+        if owner_quota:
+            used = data.owner_bytes(self.repo)
+            quotas.append((owner_quota, used, "the owner", "their", "max-owner-bytes"))
+        share, part = (0.75, "the guests' share of ") if self.guest else (1.0, "")
+        return [
+            (
+                int(quota * share) - used - self._size(),
+                f"{who} would pass {part}{whose} quota of {size(quota)} ({setting})",
+            )
+            for quota, used, who, whose, setting in quotas
+        ]
 
     def _disk_room(self) -> tuple[int, str]:
         free = DataDirectory(self.settings.data).free_bytes()

@@ -48,7 +48,7 @@ def repack(
     with suppress(FileNotFoundError):
         if (repository.path / _STAMP).read_bytes() == _stamp(old, roots):
             return None
-    if not old:
+    if not old or repository.packs() != old:  # A root may lie in a pack that has just come.
         return None
     if data.free_bytes() - repository.size() < settings.min_free_bytes:
         raise NoRoom(disk_is_full(settings))

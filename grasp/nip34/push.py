@@ -64,21 +64,25 @@ def check_signed(
             "no maintainer has signed a state for this repository;"
             " publish one first, or push through a nostr:// remote, which does"
         )
-    if all(_differences(before, after, state) for state in states):
-        found = _differences(before, after, states[0])
-        more = len(found) - _DIFFERENCES_SHOWN
-        raise PushRefused(
-            f"the push differs from the signed state {states[0].event.id[:12]}: "
-            + "; ".join(found[:_DIFFERENCES_SHOWN])
-            + (f"; and {more} more" if more > 0 else "")
-        )
-
-
-def _differences(before: Mapping[str, Oid], after: Mapping[str, Oid], state: State) -> list[str]:
-    signed = dict(state.refs) | {name: before[name] for name in state.symbolic if name in before}
-    return [
+    ordered = tuple(sorted(after.items()))
+    for state in states:
+        if _signed(before, state) == after if state.symbolic else state.refs == ordered:
+            return
+    signed = _signed(before, states[0])
+    differing = sorted({name for name, _ in after.items() ^ signed.items()})
+    shown = [
         f"{printable(name)} would be {after.get(name, 'absent')}"
         f" but is signed as {printable(signed.get(name, 'absent'), 64)}"
-        for name in sorted(after.keys() | signed.keys())
-        if after.get(name) != signed.get(name)
+        for name in differing[:_DIFFERENCES_SHOWN]
     ]
+    if more := differing[_DIFFERENCES_SHOWN:]:
+        shown.append(f"and {len(more)} more")
+    state_id = states[0].event.id[:12]
+    raise PushRefused(
+        f"the push differs from the signed state {state_id}: {'; '.join(shown)}."
+        " Pushing through a nostr:// remote signs a new state first"
+    )
+
+
+def _signed(before: Mapping[str, Oid], state: State) -> dict[str, Oid]:
+    return dict(state.refs) | {name: before[name] for name in state.symbolic if name in before}

@@ -100,6 +100,11 @@ class Event(msgspec.Struct, frozen=True, gc=False):
         return [tag[1] for tag in self.tags if len(tag) > 1 and tag[0] in _REFERRING_TAGS]
 
     @property
+    def indexed_tags(self) -> set[tuple[str, str]]:
+        """The names and values that filters can ask for."""
+        return {(tag[0], tag[1]) for tag in self.tags if len(tag) > 1 and len(tag[0]) == 1}
+
+    @property
     def expiration(self) -> int | None:
         seconds = self.value("expiration")
         return int(seconds) if seconds and _SECONDS.fullmatch(seconds) else None

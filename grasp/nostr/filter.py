@@ -1,5 +1,6 @@
 """The filter of NIP-01."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ MAX_VALUES = 10_000
 MAX_VALUE_LENGTH = 1024
 
 _MAX_TAG_CONDITIONS = 52
+_BOUNDS = ("since", "until", "limit")
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +32,8 @@ class Filter:
         """Read a decoded JSON value, or raise `Refused`."""
         if not isinstance(given, dict):
             raise Refused("invalid: a filter must be a JSON object")
-        fields = {key: value for key, value in given.items() if value is not None}
+        # A null bound is no bound, but a null list could mean everything or nothing.
+        fields = {k: v for k, v in given.items() if v is not None or k not in _BOUNDS}
         tag_keys = sorted(key for key in fields if key.startswith("#"))
         if len(tag_keys) > _MAX_TAG_CONDITIONS:
             raise Refused(f"invalid: a filter may name at most {_MAX_TAG_CONDITIONS} tags")
@@ -53,14 +56,28 @@ class Filter:
         lists = (self.ids, self.authors, self.kinds, *(values for _, values in self.tags))
         return sum(len(values) for values in lists if values)
 
-    def matches(self, event: Event) -> bool:
+    @property
+    def weight(self) -> int:
+        """Like `size`, but a long value counts once more for every 100 bytes."""
+        return self.size + sum(len(v.encode()) // 100 for _, values in self.tags for v in values)
+
+    def matches(self, event: Event, tags: Mapping[str, set[str]] | None = None) -> bool:
+        """Pass `searchable_tags(event)` when trying many filters on one event."""
+        found = searchable_tags(event) if tags is None else tags
         return (
             self.since <= event.created_at <= self.until
             and (self.kinds is None or event.kind in self.kinds)
             and (self.authors is None or event.pubkey in self.authors)
             and (self.ids is None or event.id in self.ids)
-            and all(not values.isdisjoint(event.values(name)) for name, values in self.tags)
+            and all(not values.isdisjoint(found.get(name, ())) for name, values in self.tags)
         )
+
+
+def searchable_tags(event: Event) -> dict[str, set[str]]:
+    tags: dict[str, set[str]] = {}
+    for name, value in event.indexed_tags:
+        tags.setdefault(name, set()).add(value)
+    return tags
 
 
 def _list(fields: dict[str, Any], key: str, kind: type, noun: str) -> frozenset[Any]:

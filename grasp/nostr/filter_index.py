@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable
 from typing import Generic, TypeVar
 
 from grasp.nostr.event import Event
-from grasp.nostr.filter import Filter
+from grasp.nostr.filter import Filter, searchable_tags
 
 Owner = TypeVar("Owner", bound=Hashable)
 
@@ -38,9 +38,10 @@ class FilterIndex(Generic[Owner]):
         if not self._owners:
             return []
         keys = [_ANYTHING, ("ids", event.id), ("authors", event.pubkey), ("kinds", event.kind)]
-        keys += [(tag[0], tag[1]) for tag in event.tags if len(tag) > 1 and len(tag[0]) == 1]
-        candidates = {owner for key in set(keys) for owner in self._owners.get(key, ())}
-        return [one for one in candidates if any(f.matches(event) for f in self._filters[one])]
+        tags = searchable_tags(event)
+        keys += [(name, value) for name, values in tags.items() for value in values]
+        candidates = {owner for key in keys for owner in self._owners.get(key, ())}
+        return [c for c in candidates if any(f.matches(event, tags) for f in self._filters[c])]
 
 
 def _keys_of(filters: Iterable[Filter]) -> set[_Key]:

@@ -87,7 +87,7 @@ class ServedEvents:
         )
 
     def _is_related(self, event: Event) -> bool:
-        for name, target in indexed_tags(event):
+        for name, target in event.indexed_tags:
             if name in "eEq" and is_hex32(target) and self._has(target):
                 return True
             if name in "aAq" and self._any("events WHERE coordinate = ?", target):
@@ -138,10 +138,5 @@ def is_erased(database: sqlite3.Connection, event: Event) -> bool:
     return found.fetchone() is not None
 
 
-def indexed_tags(event: Event) -> set[tuple[str, str]]:
-    """The tags that filters can ask for."""
-    return {(tag[0], tag[1]) for tag in event.tags if len(tag) > 1 and len(tag[0]) == 1}
-
-
 def _tag_rows(event: Event, seq: int | None) -> list[tuple[object, ...]]:
-    return [(name, value, event.created_at, seq) for name, value in indexed_tags(event)]
+    return [(name, value, event.created_at, seq) for name, value in event.indexed_tags]

@@ -15,7 +15,7 @@ from purgatorio.logs import configure_logging
 
 Command = Callable[..., None]
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+AsJson = Annotated[bool, typer.Option("--json", metavar="", help="Print one JSON object.")]
 
 _CONFIG = Annotated[
     Path | None,
@@ -70,7 +70,7 @@ def _flag(name: str) -> Any:
     about = {"help": text, "rich_help_panel": field.metadata["group"], "show_default": False}
     if is_switch(name):
         names = f"--{flag}" if field.default is False else f"--{flag}/--no-{flag}"
-        return Annotated[bool | None, typer.Option(names, **about)]
+        return Annotated[bool | None, typer.Option(names, metavar="", **about)]
     if is_list(name):
         return Annotated[list[str] | None, typer.Option(f"--{flag}", metavar="LIST", **about)]
     metavars: dict[object, str] = {int: "N", float: "SECONDS", Path: "DIR"}

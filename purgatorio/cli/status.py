@@ -11,7 +11,9 @@ from purgatorio.cli.options import AsJson, with_settings
 def status(
     settings: Settings,
     as_json: AsJson = False,
-    watch: Annotated[bool, typer.Option("--watch", help="Refresh every second.")] = False,
+    watch: Annotated[
+        bool, typer.Option("--watch", metavar="", help="Refresh every second.")
+    ] = False,
 ) -> None:
     """Show what is held, the sync queue, each domain and each peer."""
     from rich.console import Console

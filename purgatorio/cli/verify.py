@@ -11,7 +11,7 @@ def verify(
     settings: Settings,
     as_json: AsJson = False,
     mend: Annotated[
-        bool, typer.Option("--repair", help="Realign refs, and fetch what is missing.")
+        bool, typer.Option("--repair", metavar="", help="Realign refs, and fetch what is missing.")
     ] = False,
 ) -> None:
     """Check signatures, authority, refs and history. Exits with 1 on any difference."""

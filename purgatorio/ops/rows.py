@@ -10,7 +10,6 @@ from grasp.errors import Refused
 from grasp.git.directory import DataDirectory
 from grasp.nostr.event import Event
 from grasp.store.schema import open_for_writing
-from grasp.store.served import indexed_tags
 
 _COLUMNS = "id, pubkey, kind, created_at, coordinate, expiration"
 
@@ -111,7 +110,7 @@ def _columns(event: Event) -> tuple[object, ...]:
 
 
 def _tags(event: Event) -> set[_Tag]:
-    return {(name, value, event.created_at) for name, value in indexed_tags(event)}
+    return {(name, value, event.created_at) for name, value in event.indexed_tags}
 
 
 def _reindex(database: sqlite3.Connection, seq: int, event: Event) -> bool:

@@ -9,7 +9,9 @@ from weakref import WeakValueDictionary
 from aiohttp import web
 
 from grasp.settings import Settings
-from purgatorio.server.urls import client_address
+from purgatorio.server.urls import client_address, is_trusted_proxy
+
+_SPARE_SOCKETS = 32
 
 
 class Gate:
@@ -40,6 +42,34 @@ class Gate:
             self._by_address[address] -= 1
             if not self._by_address[address]:
                 del self._by_address[address]
+
+
+class Sockets:
+    """Counts TCP connections, so that idle ones cannot use up the descriptors.
+
+    The limits leave room for both gates to fill, and for their refusals to be sent.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._total = 0
+        self._by_address: Counter[str] = Counter()
+
+    def opened(self, address: str) -> bool:
+        """Return whether the connection may stay. Either way, `closed` must follow."""
+        self._total += 1
+        self._by_address[address] += 1
+        settings = self._settings
+        return self._total <= 2 * settings.max_connections + _SPARE_SOCKETS and (
+            self._by_address[address] <= 2 * settings.max_connections_per_address + _SPARE_SOCKETS
+            or is_trusted_proxy(settings, address)
+        )
+
+    def closed(self, address: str) -> None:
+        self._total -= 1
+        self._by_address[address] -= 1
+        if not self._by_address[address]:
+            del self._by_address[address]
 
 
 class Shares:

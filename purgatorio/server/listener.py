@@ -14,6 +14,8 @@ from aiohttp.http import HttpProcessingError
 from grasp.errors import PurgatorioError
 from grasp.settings import parse_authority
 from purgatorio.server.app import CORS
+from purgatorio.server.gate import Sockets
+from purgatorio.server.urls import SETTINGS
 
 log = logging.getLogger("purgatorio.server")
 
@@ -46,10 +48,13 @@ async def listening(app: web.Application, listener: socket.socket) -> AsyncItera
     loop = asyncio.get_running_loop()
     runner = web.AppRunner(app, shutdown_timeout=_DRAIN_SECONDS)
     await runner.setup()
+    sockets = Sockets(app[SETTINGS])
 
     def connection() -> _Http:
         assert runner.server is not None
-        return _Http(runner.server, loop=loop, keepalive_timeout=_REQUEST_SECONDS)
+        handler = _Http(runner.server, loop=loop, keepalive_timeout=_REQUEST_SECONDS)
+        handler.sockets = sockets
+        return handler
 
     server = await loop.create_server(connection, sock=listener, backlog=_BACKLOG)
     try:
@@ -60,7 +65,19 @@ async def listening(app: web.Application, listener: socket.socket) -> AsyncItera
 
 
 class _Http(web.RequestHandler):
-    """Covers requests that are too broken to reach a route."""
+    """Covers requests that are too broken to reach a route, and connections that send none."""
+
+    sockets: Sockets
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self._address = (transport.get_extra_info("peername") or [""])[0]
+        if not self.sockets.opened(self._address):
+            transport.close()
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        self.sockets.closed(self._address)
+        super().connection_lost(exc)
 
     def handle_error(self, *arguments: Any, **options: Any) -> web.StreamResponse:
         response = super().handle_error(*arguments, **options)

@@ -24,6 +24,7 @@ def welcome(settings: Settings) -> str:
         lines.append(f"This is a read-only archive. See what it holds at {web}/")
     else:
         lines += ["Next, in a git repository:", f"  ngit init --defaults --grasp-server {relay}"]
+        lines.append("ngit also publishes to public relays, unless it is told otherwise.")
     return "\n".join(lines)
 
 

@@ -127,6 +127,12 @@ def test_the_probe_and_satisfied_commands_change_nothing(work, send, hosted):
     assert hosted() == before
 
 
+def test_zero_to_zero_deletes_nothing(send, hosted):
+    before = hosted()
+    answer = send(pkt(f"{ZERO} {ZERO} {MAIN}\0report-status\n") + b"0000")
+    assert (answer, hosted()) == (pkt("unpack ok\n") + pkt(f"ok {MAIN}\n") + b"0000", before)
+
+
 def test_a_refusal_is_framed_as_the_client_asked(send):
     banded = send(commands((MAIN, ZERO)))
     assert banded.startswith(b"%04x\3authorisation failed: " % (len(banded) - 4))

@@ -110,7 +110,7 @@ def test_live_matching_tries_only_filters_that_share_a_value():
     tried = []
 
     class Watched(Filter):
-        def matches(self, event):
+        def matches(self, event, _):
             tried.append(self)
             return Filter.matches(self, event)
 

@@ -12,7 +12,7 @@ def pkt(text):
 
 
 def commands(*updates, capabilities="report-status side-band-64k"):
-    first, *rest = (f"{ZERO} {new} {name}" for name, new in updates)
+    first, *rest = (f"{'1' * 40 if new == ZERO else ZERO} {new} {name}" for name, new in updates)
     return b"".join(map(pkt, [f"{first}\0{capabilities}", *rest])) + b"0000"
 
 

@@ -2,6 +2,7 @@
 
 import re
 
+from grasp.nip34.address import ZERO_OID
 from grasp.nip34.push import RefUpdate
 from grasp.settings import MIB
 from grasp.text import printable, size
@@ -12,7 +13,7 @@ MAX_COMMAND_BYTES = 4 * MIB
 
 _LENGTH = re.compile(rb"[0-9a-fA-F]{4}")
 _SHALLOW = re.compile(r"shallow [0-9a-f]{40}")
-_COMMAND = re.compile(r"[0-9a-f]{40} ([0-9a-f]{40}) (.+)")
+_COMMAND = re.compile(r"([0-9a-f]{40}) ([0-9a-f]{40}) (.+)")
 
 
 class Commands:
@@ -20,6 +21,7 @@ class Commands:
 
     def __init__(self) -> None:
         self.updates: list[RefUpdate] = []
+        self._names: list[str] = []
         self._capabilities: set[str] = set()
 
     @property
@@ -40,7 +42,7 @@ class Commands:
         """The answer to a push that succeeded."""
         report = b""
         if self._capabilities & {"report-status", "report-status-v2"}:
-            statuses = (line(f"ok {update.name}") for update in self.updates)
+            statuses = (line(f"ok {name}") for name in self._names)
             report = line("unpack ok") + b"".join(statuses) + FLUSH
         return banded(DATA, report) + FLUSH if self.side_band else report
 
@@ -48,7 +50,10 @@ class Commands:
         command, _, capabilities = text.removesuffix("\n").partition("\0")
         self._capabilities.update(capabilities.split())
         if found := _COMMAND.fullmatch(command):
-            self.updates.append(RefUpdate(name=found[2], new=found[1]))
+            old, new, name = found.groups()
+            self._names.append(name)
+            if not old == new == ZERO_OID:  # That deletes nothing.
+                self.updates.append(RefUpdate(name, new))
         elif command == "push-cert":
             raise BadRequest("push certificates are not accepted; signed events authorise a push")
         elif not _SHALLOW.fullmatch(command):

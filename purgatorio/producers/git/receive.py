@@ -12,7 +12,7 @@ from grasp.cancel import Cancel
 from grasp.git.quarantine import BadPack, Quarantine
 from grasp.git.repository import Repository
 from grasp.nip34.address import ZERO_OID, RepoAddress
-from grasp.nip34.push import RefUpdate
+from grasp.nip34.push import PushRefused, RefUpdate
 from grasp.text import count_of, printable
 from messages.reports import PushPermit
 from messages.requests import AbortPush, BeginPush, FinishPush
@@ -65,7 +65,8 @@ class ReceivePack:
     async def _accept(self, transfer: Transfer, repo: RepoAddress, permit: PushPermit) -> None:
         loop, cancel = asyncio.get_running_loop(), Cancel()
         # Waited for here, so that a client that sends no pack holds no slot.
-        start = await transfer.read()
+        start = b"" if all(change.deletes for change in permit.changes) else await transfer.read()
+        guest = not repo.contributor and all(change.event_id for change in permit.changes)
 
         def pack() -> Iterator[bytes]:
             chunk = start
@@ -77,7 +78,7 @@ class ReceivePack:
                     chunk = reading.result()
 
         def fill() -> Quarantine:
-            quarantine = Quarantine.open(self._system.settings, repo, permit.limit_setting)
+            quarantine = Quarantine.open(self._system.settings, repo, permit.limit_setting, guest)
             try:
                 if start:
                     quarantine.receive(pack(), cancel)
@@ -93,7 +94,11 @@ class ReceivePack:
                 quarantine = await loop.run_in_executor(self._threads, fill)
         finally:
             cancel.cancel()
-        await self._system.ask_async(FinishPush(permit.id, quarantine), timeout=None)
+        try:
+            await self._system.ask_async(FinishPush(permit.id, quarantine), timeout=None)
+        except PushRefused:
+            await asyncio.to_thread(quarantine.discard)
+            raise
 
 
 def _require_tips(quarantine: Quarantine, changes: tuple[RefUpdate, ...]) -> None:

@@ -8,7 +8,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from grasp.errors import PurgatorioError
-from grasp.settings import KIB
+from grasp.settings import KIB, MIB
 from purgatorio.server.urls import client_address
 
 T = TypeVar("T")
@@ -16,6 +16,7 @@ T = TypeVar("T")
 MIN_BYTES_PER_SECOND = KIB
 
 _CHUNK_BYTES = 256 * KIB
+_MOST_INFLATED_IN_VAIN = 32 * MIB
 
 
 class BadRequest(PurgatorioError):
@@ -42,6 +43,7 @@ class Transfer:
             headers={"Content-Type": content_type, "Cache-Control": "no-cache"}
         )
         self._patience = Patience(idle_seconds)
+        self._credited = 0
         self._unread = memoryview(b"")
 
     @property
@@ -55,7 +57,9 @@ class Transfer:
                 chunk = await self._wait(self.request.content.read(_CHUNK_BYTES))
             except (web.RequestPayloadError, HttpProcessingError):
                 raise BadRequest("the request's body is cut short or wrongly encoded") from None
-            self._patience.record(0, len(chunk))
+            on_the_wire = self.request.content.total_raw_bytes if chunk else self._credited
+            self._patience.record(0, on_the_wire - self._credited)
+            self._credited = on_the_wire
             self._unread = memoryview(chunk)
             await asyncio.sleep(0)  # A compressed body can yield much without ever waiting.
         taken, self._unread = self._unread[:most], self._unread[most:]
@@ -71,6 +75,8 @@ class Transfer:
 
     async def skip(self, most: int) -> None:
         """Read to the end: git shows no answer until it has sent everything."""
+        if "Content-Encoding" in self.request.headers:
+            most = min(most, _MOST_INFLATED_IN_VAIN)
         try:
             while most > 0 and (chunk := await self.read()):
                 most -= len(chunk)

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import AsyncExitStack, aclosing
 from subprocess import PIPE
 
 from grasp.git.command import GitError, git_environment, git_program, kill_group, summarise
@@ -15,9 +15,12 @@ from purgatorio.producers.git.listings import Listings
 from purgatorio.producers.git.pktline import FLUSH, line
 from purgatorio.producers.git.slots import Slots
 from purgatorio.producers.git.transfer import BadRequest, Transfer
+from purgatorio.server.traffic import Traffic
 
 MAX_REQUEST_BYTES = 10 * MIB
 
+_SMALL_REQUEST_BYTES = 256 * KIB
+_LARGE_REQUESTS = 8
 _CHUNK_BYTES = 128 * KIB
 _LS_REFS = re.compile(rb"(?s)001[34]command=ls-refs.{0,8192}")
 _COMMAND = (
@@ -38,6 +41,7 @@ _NO_REFS = line(
 class UploadPack:
     def __init__(self, slots: Slots) -> None:
         self._slots = slots
+        self._large_requests = Slots(_LARGE_REQUESTS, Traffic())
         self._capabilities = b""
         self._listings = Listings()
 
@@ -55,17 +59,20 @@ class UploadPack:
 
     async def serve(self, transfer: Transfer, repository: Repository) -> bytes:
         """Return what is left to send."""
-        # Read whole first, so that a slow sender holds no process.
-        request = bytearray()
-        while chunk := await transfer.read():
-            request += chunk
-            if len(request) > MAX_REQUEST_BYTES:
-                raise BadRequest(f"the request is larger than {size(MAX_REQUEST_BYTES)}")
-        if _LS_REFS.fullmatch(request):
-            return await self._list(transfer, repository, bytes(request))
-        async with aclosing(self._run(transfer, repository, request)) as output:
-            async for chunk in output:
-                await transfer.write(chunk)
+        async with AsyncExitStack() as held:
+            # Read whole first, so that a slow sender holds no process.
+            request = bytearray()
+            while chunk := await transfer.read():
+                if len(request) <= _SMALL_REQUEST_BYTES < len(request) + len(chunk):
+                    await held.enter_async_context(self._large_requests.taken(transfer.address))
+                request += chunk
+                if len(request) > MAX_REQUEST_BYTES:
+                    raise BadRequest(f"the request is larger than {size(MAX_REQUEST_BYTES)}")
+            if _LS_REFS.fullmatch(request):
+                return await self._list(transfer, repository, bytes(request))
+            async with aclosing(self._run(transfer, repository, request)) as output:
+                async for chunk in output:
+                    await transfer.write(chunk)
         return b""
 
     async def _list(

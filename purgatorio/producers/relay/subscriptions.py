@@ -68,7 +68,7 @@ class Subscriptions:
 
     async def open(self, name: str, filters: Sequence[Filter]) -> None:
         self.close(name)
-        subscription = Subscription(name, sum(one.size for one in filters), self._outbox)
+        subscription = Subscription(name, sum(one.weight for one in filters), self._outbox)
         if len(self._open) >= (limit := self._settings.max_subscriptions):
             raise Refused(f"blocked: {limit} subscriptions are open already (max-subscriptions)")
         if self._values + subscription.size > (limit := MAX_VALUES_PER_CONNECTION):
