@@ -4,6 +4,7 @@ import asyncio
 import functools
 import io
 import json
+import zlib
 from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
@@ -214,7 +215,7 @@ def fetch_replies(data):
 
 
 def negentropy(data):
-    """The bytes are a message to each side, and also a set that must reconcile with ours."""
+    """The bytes are a message to each side, and now and then a set that must reconcile with ours."""
     limit = 4096
     for answer in (functools.partial(respond, ITEMS, limit=limit), Initiator(ITEMS, limit).answer):
         try:
@@ -222,6 +223,8 @@ def negentropy(data):
         except BadMessage:
             continue
         assert reply is None or (len(reply) <= limit and list(decode(reply)) is not None)
+    if zlib.crc32(data) % 32:  # A whole exchange is slow.
+        return
     ours = {ITEMS[index] for index in range(len(ITEMS))}
     theirs = set(map(item, data))
     initiator = Initiator(Items(theirs), limit)

@@ -26,6 +26,9 @@ def main():
     for seed in range(options.first, options.first + count):
         try:
             world = simulate(seed, narrate if options.trace else None)
+        except KeyboardInterrupt:
+            count = seed - options.first
+            break
         except Exception as error:
             failures += 1
             print(f"seed {seed}: {error!r:.300}", flush=True)

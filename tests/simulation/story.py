@@ -140,6 +140,7 @@ class Story:
             requests.RunUpkeep(): 4,
             requests.Realign(identifier): 2,
             requests.ServeStateless(): 2,
+            requests.SkipDelays(): 1,
             requests.RemoveFromQueue(identifier): 1,
             requests.ClearAll(): 1,
         }

@@ -98,7 +98,7 @@ class Turns:
             "slots": [slots for slots in self._slots.values() if slots],
             "quarantines": self._world.disk.quarantines,
             "hunts": core._hunts.queue,
-            "flights": core._hunts._flights,
+            "flights": core._hunts.flights,
             "throttles": core._domains.names(),
             "pushes": core._pushes.running,
             "empty families": [name for name, f in core._ledger.families.items() if f.is_empty()],
@@ -139,6 +139,9 @@ class Turns:
                 if self._slots[name] or now < live.since + SHORTEST_LIFE
             ]
             if len(needed) >= self._world.settings.max_throttles:
+                return False
+            strangers = sum(not domains._live[name].trusted for name in needed if self._slots[name])
+            if 2 * strangers >= self._world.settings.max_throttles and not source.trusted:
                 return False
             state = domains._dormant_throttle(domain).report(now)
         has_slot = len(self._slots[domain]) < state.max_concurrent

@@ -51,7 +51,9 @@ class Traffic:
         (action,) = self._random.choices(list(weights), weights.values())
         self._clients[turn] = action(client) or client
         self.tally[action.__name__.strip("_")] += 1
-        self.tally["live event"] += sum(frame[0] == "EVENT" for frame in client.skipped)
+        live = [frame[2]["id"] for frame in client.skipped if frame[0] == "EVENT"]
+        assert len(set(live)) == len(live), "a live event came twice"
+        self.tally["live event"] += len(live)
         client.skipped.clear()
 
     def use_git(self, number):
