@@ -10,8 +10,7 @@ from grasp.git.align import Copy, copy_objects
 from grasp.git.directory import DataDirectory
 from grasp.git.quarantine import Quarantine
 from grasp.git.repack import repack
-from grasp.nip34.state import State
-from grasp.store.records import history
+from grasp.store.records import former_objects
 from grasp.store.schema import reading
 from messages.chores import ChoreMessage, CopyObjects, PurgeWithdrawn, Repack
 from messages.purgatory import Done, Failure, Result
@@ -56,8 +55,7 @@ class ChoreWorker(Actor[ChoreMessage]):
     def _repack(self, message: Repack) -> Result:
         try:
             with reading(self._data.database) as database:
-                former = [State.parse(old.state).oids for old in history(database, message.repo)]
-            keep = message.keep.union(*former)
+                keep = message.keep | former_objects(database, message.repo)
             return repack(self.post.settings, message.repo, keep, self._stopping)
         except Exception as error:
             return Failure(cause_of(error))

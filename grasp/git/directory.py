@@ -64,8 +64,9 @@ class DataDirectory:
         return shutil.disk_usage(self.root).free
 
     def owner_bytes(self, repo: RepoAddress) -> int:
-        homes = (self.root / "git" / repo.npub, self.root / "git/prs" / repo.owner)
-        return sum(Repository(path).size() for home in homes for path in home.glob("*.git"))
+        homes = (f"git/{repo.npub}", f"withdrawn/{repo.npub}", f"git/prs/{repo.owner}")
+        paths = (path for home in homes for path in (self.root / home).glob("*.git"))
+        return sum(Repository(path).size() for path in paths)
 
     @contextmanager
     def locked(self) -> Iterator[None]:

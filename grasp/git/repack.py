@@ -11,6 +11,7 @@ from dulwich.object_format import SHA1
 from dulwich.pack import load_pack_index
 
 from grasp.cancel import Cancel
+from grasp.errors import PurgatorioError
 from grasp.git.command import lines, run_git
 from grasp.git.directory import DataDirectory
 from grasp.git.files import replace_file
@@ -50,6 +51,8 @@ def repack(
             return None
     if not old or repository.packs() != old:  # A root may lie in a pack that has just come.
         return None
+    if not roots.issuperset(refs.values()):
+        raise PurgatorioError("a ref points at a lost object; run `purgatorio verify --repair`")
     if data.free_bytes() - repository.size() < settings.min_free_bytes:
         raise NoRoom(disk_is_full(settings))
     path = data.scratch()
@@ -73,7 +76,6 @@ def swap(data: DataDirectory, repacked: Repacked, prune: bool) -> None:
         packs = repository.packs()
         if not repacked.old <= packs:
             return
-        repository.clear_debris()
         # A pack that came since may build on the spare objects.
         prune = prune and packs == repacked.old
         names = [name for name in (repacked.needed, None if prune else repacked.spare) if name]
@@ -99,8 +101,7 @@ def _frozen_view(
         for suffix in (".pack", ".idx"):
             file = f"{name}{suffix}"
             (view.pack_directory / file).hardlink_to(repository.pack_directory / file)
-    here = view.present(refs.values())
-    view.set_refs({name: oid for name, oid in refs.items() if oid in here})
+    view.set_refs(refs)
     return view
 
 

@@ -98,10 +98,9 @@ class Repository:
         """Remove the locks and half-written packs that a kill leaves behind."""
         for lock in (*self.path.glob("*.lock"), *self.path.glob("refs/**/*.lock")):
             lock.unlink()
-        whole = self.packs()
-        for file in self.pack_directory.iterdir():
-            if file.stem not in whole:
-                file.unlink()
+        # A pack that has only lost its index stays: it may be the last copy, and can be salvaged.
+        for file in self.pack_directory.glob("tmp_*"):
+            file.unlink()
 
     def was_served(self) -> bool:
         return (self.path / "git-daemon-export-ok").exists()

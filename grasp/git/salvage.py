@@ -1,6 +1,7 @@
 """Finding damaged packs, and making it true again that a present object has its whole history."""
 
 import hashlib
+import re
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
@@ -14,11 +15,12 @@ from grasp.git.command import GitError, lines, run_git
 from grasp.git.directory import DataDirectory
 from grasp.git.files import sync_directory
 from grasp.git.journal import change_packs, link_pack
-from grasp.git.quarantine import STRICT
+from grasp.git.quarantine import STRICT, NoRoom
 from grasp.git.repository import Repository
 from grasp.nip34.address import Oid, RepoAddress, is_oid
 
 _CHECKSUM_BYTES = 20
+_CANNOT_WRITE = re.compile("space|quota|too large|write|memory|without saying why")
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +59,8 @@ def salvage(
 ) -> Salvaged:
     """Save the history of each ref and of each of `tips`, as far as it is whole."""
     repository = data.repository(repo)
+    if data.free_bytes() < 2 * repository.size():
+        raise NoRoom(f"there is no room on the disk to salvage {repo}; it needs twice its size")
     salvaged = Salvaged(repo, data.scratch(), _pack_files(repository))
     source = Repository(data.scratch())
     try:
@@ -80,12 +84,7 @@ def install(data: DataDirectory, salvaged: Salvaged) -> None:
     # A pack that came since may build on what is lost, so the salvage has to be done again.
     if not (saved.exists() and repository.exists() and _pack_files(repository) == salvaged.old):
         return
-    # The old packs may hold the last copy of something, so they are put aside, not deleted.
-    aside = data.root / "damaged" / repository.path.relative_to(data.root / "git")
-    aside.mkdir(parents=True, exist_ok=True)
-    for name in salvaged.old:
-        link_pack(repository.pack_directory, name, aside)
-    sync_directory(aside)
+    set_aside(data, salvaged.repo)
     if not is_intact(repository):
         repository.create()
     # A ref to a lost commit would tell a maintainer's git that there is nothing to push.
@@ -96,6 +95,16 @@ def install(data: DataDirectory, salvaged: Salvaged) -> None:
     change_packs(data, salvaged.repo, [], salvaged.old)
     repository.start_epoch()  # Transfers under way may have relied on what is lost.
     change_packs(data, salvaged.repo, [saved.pack_directory / name for name in saved.packs()])
+
+
+def set_aside(data: DataDirectory, repo: RepoAddress) -> None:
+    """Link the packs into `damaged/`, since they may hold the last copy of something."""
+    repository = data.repository(repo)
+    aside = data.root / "damaged" / repository.path.relative_to(data.root / "git")
+    aside.mkdir(parents=True, exist_ok=True)
+    for name in _pack_files(repository):
+        link_pack(repository.pack_directory, name, aside)
+    sync_directory(aside)
 
 
 def _pack_files(repository: Repository) -> frozenset[str]:
@@ -129,7 +138,9 @@ def _save(
         return
     try:
         _copy(source, target, tips, saved, cancel)
-    except GitError:
+    except GitError as error:
+        if _CANNOT_WRITE.search(str(error)):
+            raise  # Only history that cannot be read may be given up.
         if middle := len(tips) // 2:
             _save(source, target, tips[:middle], saved, cancel)
             _save(source, target, tips[middle:], saved, cancel)

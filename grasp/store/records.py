@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 from grasp.errors import Refused
 from grasp.fetch.contract import FetchResult
-from grasp.nip34.address import RepoAddress
+from grasp.nip34.address import Oid, RepoAddress
 from grasp.nip34.announcement import Hosting
 from grasp.nip34.policy import Origin
+from grasp.nip34.state import State
 from grasp.nostr import kinds
 from grasp.nostr.event import Event, EventId, is_hex32
 from grasp.store.changes import Attempt, Departure, Hold, Host, Pin, SavedThrottle, Superseded
@@ -86,6 +87,10 @@ def history(database: sqlite3.Connection, repo: RepoAddress) -> list[Superseded]
         (repo.owner, repo.identifier),
     )
     return [Superseded(repo, Event.from_json(text), at) for text, at in rows]
+
+
+def former_objects(database: sqlite3.Connection, repo: RepoAddress) -> frozenset[Oid]:
+    return frozenset().union(*(State.parse(old.state).oids for old in history(database, repo)))
 
 
 def departures(database: sqlite3.Connection, name: str, limit: int = 50) -> list[Departure]:

@@ -133,9 +133,10 @@ CREATE TABLE throttles (domain TEXT PRIMARY KEY, starts TEXT NOT NULL, paused_un
 -- Served states whose authors have since lost their authority.
 CREATE TABLE orphans (id BLOB PRIMARY KEY) WITHOUT ROWID;
 
--- One row: the running time so far, and the domain that was last served under.
-CREATE TABLE server (uptime REAL NOT NULL, domain TEXT);
-INSERT INTO server VALUES (0, NULL);
+-- One row: the running time so far, the domain last served under, and what tells this
+-- database and its backups from any other.
+CREATE TABLE server (uptime REAL NOT NULL, domain TEXT, identity TEXT NOT NULL);
+INSERT INTO server VALUES (0, NULL, hex(randomblob(16)));
 """
 
 

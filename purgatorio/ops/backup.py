@@ -11,15 +11,18 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
+from grasp.errors import PurgatorioError
 from grasp.git.directory import DataDirectory
 from grasp.git.files import move
 from grasp.git.repository import Repository
 from grasp.store.changes import Mark
+from grasp.store.records import former_objects
 from grasp.store.schema import open_for_writing, reading
 from grasp.store.writer import Writer
 from purgatorio.ops import destination
 from purgatorio.ops.copier import Copier, Draft, Wanted
 from purgatorio.ops.differences import LOOKS
+from purgatorio.ops.rows import damage_to
 from purgatorio.ops.snapshot import (
     HOSTED,
     WITHDRAWN,
@@ -65,7 +68,7 @@ def _back_up(source: DataDirectory, target: DataDirectory) -> BackedUp:
     _copy_key(source, target)
     _move_in(target, database, drafts, set(wanted))
     with closing(sqlite3.connect(target.database)) as copy:
-        destination.label(target, source, destination.last_events(copy))
+        destination.label(target, source, copy)
     return BackedUp(len(wanted), len(drafts), copier.packs, copier.bytes, damaged)
 
 
@@ -73,13 +76,23 @@ def _copy_database(source: DataDirectory, path: Path) -> dict[Path, Wanted]:
     """Return the repositories that go with the copy, by their paths from the root."""
     with reading(source.database) as original, closing(sqlite3.connect(path)) as copy:
         original.backup(copy)
+        if damage := damage_to(copy):
+            raise PurgatorioError(
+                f"{source.database} is corrupt, so the backup was left as it was: {damage[0]}"
+            )
     with closing(open_for_writing(path)) as copy:
         snapshot = Snapshot.take(copy)
         # Listed twice, so that one which moves meanwhile is still seen.
         on_disk = repositories_in(source, HOSTED, WITHDRAWN, HOSTED).values()
         wanted = {}
         for repo in {*snapshot.layouts, *filter(None, on_disk)}:
-            one = Wanted(source, repo, snapshot.layouts.get(repo), snapshot.promised(repo))
+            one = Wanted(
+                source,
+                repo,
+                snapshot.layouts.get(repo),
+                snapshot.promised(repo),
+                former_objects(copy, repo),
+            )
             place = source.repository(repo) if one.layout else one.source
             if one.layout is None and place == source.repository(repo):
                 # It is on its way in or out. Whoever opens the backup puts it aside.

@@ -33,6 +33,7 @@ class Wanted:
     repo: RepoAddress
     layout: Layout | None
     promised: frozenset[Oid]
+    former: frozenset[Oid]
 
     @property
     def source(self) -> Repository:
@@ -70,7 +71,10 @@ class Copier:
         draft.path.chmod(self._target.root.stat().st_mode & 0o777)
         refs = readable_refs(wanted.source)
         is_whole = self._copy_packs(wanted, draft)
-        is_whole = is_whole and _has_history(draft, wanted.promised | draft.present(refs.values()))
+        # Where no event says what must be there, the refs do.
+        tips = draft.present(refs.values()) | wanted.promised if wanted.promised else refs.values()
+        kept = frozenset() if unreadable(old) else old.present(wanted.former)
+        is_whole = is_whole and _has_history(draft, kept.union(tips))
         if not is_whole:
             (draft.path / _SUSPECT).touch()
             # Damage to the source must not cost the backup its good copy.
@@ -125,10 +129,15 @@ class Copier:
         copies = self._target.scratch()
         for suffix in PACK_SUFFIXES:
             file = directory / f"{name}{suffix}"
-            if suffix in (".pack", ".idx") or file.exists():
-                if not _copy_checked(file, copies / file.name):
-                    return False
+            is_vital = suffix in (".pack", ".idx")  # Git does without the rest.
+            if not (is_vital or file.exists()):
+                continue
+            if _copy_checked(file, copies / file.name):
                 self.bytes += (copies / file.name).stat().st_size
+            elif is_vital:
+                return False
+            else:
+                (copies / file.name).unlink()
         self._known[name] = copies
         self.packs += 1
         return True

@@ -24,6 +24,8 @@ class _Label(msgspec.Struct):
     source: str
     events: set[EventId] = set()
     """Which event may be the last one served there, if it has taken none of its own."""
+    uptime: float = 0.0
+    """How long the source had run when it was copied."""
 
 
 @contextmanager
@@ -37,7 +39,7 @@ def claimed(target: DataDirectory, source: DataDirectory) -> Iterator[None]:
         raise PurgatorioError(f"{target.root} is not empty, and is no backup; name a new directory")
     there.mkdir(here.stat().st_mode & 0o777, parents=True, exist_ok=True)
     if is_new:
-        label(target, source, set())
+        _write_label(target, _Label(_name(source)))
     with ExitStack() as stack:
         try:
             stack.enter_context(target.locked())
@@ -47,14 +49,19 @@ def claimed(target: DataDirectory, source: DataDirectory) -> Iterator[None]:
         yield
 
 
-def label(target: DataDirectory, source: DataDirectory, events: set[EventId]) -> None:
-    replace_file(target.root / _LABEL, msgspec.json.encode(_Label(_name(source), events)))
+def label(target: DataDirectory, source: DataDirectory, copy: sqlite3.Connection) -> None:
+    # A start may release the held events, so any of them may become the last served.
+    rows = (*copy.execute(_NEWEST), *copy.execute("SELECT id FROM held"))
+    _write_label(target, _Label(_name(source), {event_id for (event_id,) in rows}, _age(copy)[1]))
 
 
-def last_events(database: sqlite3.Connection) -> set[EventId]:
-    """The last served event, and the held ones, which a start may release."""
-    rows = (*database.execute(_NEWEST), *database.execute("SELECT id FROM held"))
-    return {event_id for (event_id,) in rows}
+def _write_label(target: DataDirectory, label: _Label) -> None:
+    replace_file(target.root / _LABEL, msgspec.json.encode(label))
+
+
+def _age(database: sqlite3.Connection) -> tuple[str, float]:
+    identity, uptime = database.execute("SELECT identity, uptime FROM server").fetchone()
+    return identity, uptime
 
 
 def _check_label(target: DataDirectory, source: DataDirectory) -> None:
@@ -70,6 +77,12 @@ def _check_label(target: DataDirectory, source: DataDirectory) -> None:
     if not target.database.exists():
         return
     with reading(target.database) as copy, reading(source.database) as original:
+        (identity, _), (own, uptime) = _age(copy), _age(original)
+        if identity != own or uptime < found.uptime:
+            raise PurgatorioError(
+                f"{target.root} has events that {source.root} has lost, since its database"
+                " was replaced or is an older copy; restore it, or name a new directory"
+            )
         newest = copy.execute(_NEWEST).fetchone()
         if newest and newest[0] not in found.events and not is_served(original, newest[0]):
             raise PurgatorioError(

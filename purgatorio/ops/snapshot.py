@@ -20,6 +20,7 @@ from grasp.nostr.event import Event, EventId
 from grasp.settings import Settings
 from grasp.store.records import load, orphans
 from grasp.store.schema import StoreError, reading
+from purgatorio.ops.rows import check_rows
 
 HOSTED, WITHDRAWN = "git", "withdrawn"
 
@@ -76,9 +77,13 @@ def finish_interrupted_work(data: DataDirectory) -> None:
     """Do what the next start would do after a kill, unless a process is at work there."""
     with reading(data.database) as database:
         is_dirty = database.execute("SELECT 1 FROM dirty").fetchone() is not None
-    if is_dirty or any(data.journal.glob("*")):
+        if not (is_dirty or any(data.journal.glob("*"))):
+            return
         with suppress(DirectoryInUse):
-            System(Settings(data=data.root), None, hunting=False).stop()
+            with data.locked():
+                _, rows = check_rows(database)
+            if all(row.is_genuine for row in rows):  # The engine would believe a forged one.
+                System(Settings(data=data.root), None, hunting=False).stop()
 
 
 def repositories_in(data: DataDirectory, *homes: str) -> dict[Path, RepoAddress | None]:

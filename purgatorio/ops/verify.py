@@ -10,12 +10,13 @@ from types import NoneType
 
 from grasp.git.align import Layout
 from grasp.git.directory import DataDirectory, DirectoryInUse
+from grasp.git.salvage import set_aside
 from grasp.nip34.address import Oid, RepoAddress
 from grasp.nip34.state import State
 from grasp.nostr import kinds
 from grasp.nostr.event import Event
 from grasp.settings import Settings
-from grasp.store.records import history
+from grasp.store.records import former_objects
 from grasp.store.schema import reading
 from purgatorio.ops.client import ask
 from purgatorio.ops.commands import Repair
@@ -106,6 +107,11 @@ def _mend_events(data: DataDirectory) -> bool:
     with suppress(DirectoryInUse), data.locked():
         with reading(data.database) as database:
             found, _ = _audit_events(data, database)  # Row numbers hold only while nobody writes.
+        # Without a state, its commits would be pruned, and it may only have had a bit flipped.
+        shaken = {event.value("d") for event in found.forged if event.kind in kinds.GIT}
+        for repo in filter(None, _on_disk(data).values()):
+            if repo.identifier in shaken or any(row.event is None for row in found.rows):
+                set_aside(data, repo)
         mend_rows(data, [*found.rows, *found.unauthorised])
         return True
     return False
@@ -129,7 +135,7 @@ def _to_realign(data: DataDirectory, found: Audit) -> dict[str, list[Damaged]]:
 
 def _former(data: DataDirectory, repo: RepoAddress) -> frozenset[Oid]:
     with reading(data.database) as database:
-        return frozenset().union(*(State.parse(old.state).oids for old in history(database, repo)))
+        return former_objects(database, repo)
 
 
 def _compare(

@@ -82,14 +82,21 @@ class Site:
 
     async def repository(self, request: web.Request, repo: RepoAddress) -> web.Response:
         try:
-            hosted = await self._for_repositories.get(questions.hosted, self._system, repo)
+            page = await self._for_repositories.get(self._render, repo, *public_urls(request))
         except _NO_ANSWER:
             return self._unavailable()
-        if hosted is None:
+        if page is None:
             return await self.not_found(request)
+        return web.Response(body=page.body, headers=page.headers)
+
+    async def _render(self, repo: RepoAddress, http_base: str, ws_base: str) -> web.Response | None:
+        """Rationed as a whole, since a page with thousands of refs takes a while."""
+        hosted = await questions.hosted(self._system, repo)
+        if hosted is None:
+            return None
         return self._renderer.page(
             "repository.html",
-            view=RepositoryView(hosted, *public_urls(request)),
+            view=RepositoryView(hosted, http_base, ws_base),
             held=hosted.held,
             more_held=hosted.more_held,
             now=time.time(),

@@ -111,3 +111,15 @@ def test_a_copy_that_failed_is_made_later(engine, alice, bob, monkeypatch, retry
         engine.restart()
     engine.advance(1800 if retry == "upkeep" else 20)
     assert engine.refs(alice, "repo") == {MAIN: second}
+
+
+def test_upkeep_leaves_a_repository_with_a_lost_index_for_salvage(engine, alice):
+    engine.host(alice, "repo")
+    directory = engine.repository(alice, "repo").pack_directory
+    (index,) = directory.glob("*.idx")
+    engine.push(alice, "repo", {PLACEHOLDER: engine.fetcher.commit("other")})
+    index.unlink()
+    before = set(directory.iterdir())
+    engine.ask(RunUpkeep())
+    engine.ask(Realign("repo"))
+    assert set(directory.iterdir()) == before

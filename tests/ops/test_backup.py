@@ -159,3 +159,38 @@ def test_only_an_idle_backup_of_the_same_server_is_overwritten(
         run(server.data, "backup", copy)
         rehearsal.start().publish(alice.issue(alice, "tool"))
     assert "events of its own" in refusal(server, copy)
+
+
+def test_a_corrupt_or_replaced_database_leaves_the_backup_alone(server, alice, work, tmp_path):
+    server.host_repository(alice, "tool", work)
+    server.stop()
+    copy, database = tmp_path / "copy", server.data / "events.sqlite"
+    run(server.data, "backup", copy)
+    before = files(copy), sql(copy, "SELECT id FROM events")
+
+    ((page,),) = sql(server.data, "SELECT rootpage FROM sqlite_master WHERE name = 'tags'")
+    flip_byte(database, (page - 1) * 4096)
+    assert "is corrupt" in run(server.data, "backup", copy, status=2).err
+    for file in server.data.glob("events.sqlite*"):
+        file.unlink()
+    server.start()
+    assert "was replaced" in run(server.data, "backup", copy, status=2).err
+    assert (files(copy), sql(copy, "SELECT id FROM events")) == before
+
+
+def test_former_states_and_withdrawn_repositories_outlive_damage(server, alice, work, tmp_path):
+    announcement, _ = server.host_repository(alice, "regretted", work)
+    server.host_repository(alice, "tool", work)
+    old, (first,) = work.git("rev-parse", "HEAD"), packs(server.repository(alice, "tool"))
+    work.git("update-ref", "-d", "HEAD")
+    server.publish(alice.delete(announcement), alice.state("tool", work.commit("rewritten")))
+    work.git("push", "--force", server.clone_url(alice, "tool"), "main")
+    copy, withdrawn = tmp_path / "copy", f"withdrawn/{alice.npub}/regretted.git"
+    run(server.data, "backup", copy)
+
+    for pack in (first, *packs(server.data / withdrawn)):
+        pack.unlink()
+    run(server.data, "backup", copy, status=1)
+
+    for path in (withdrawn, f"git/{alice.npub}/tool.git"):
+        git(copy / path, "rev-list", "--objects", old)
