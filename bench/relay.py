@@ -10,7 +10,7 @@ from bench.client import frame
 from bench.events import Project, signer
 from bench.git import small_repositories
 from bench.harness import Bench, alternate, require, timed
-from bench.report import Figure, against_rival, at_least, at_most, ratio
+from bench.report import Figure, against_rival, at_least, at_most, measured, ratio
 from bench.servers import Ours, Server, contenders, running
 from grasp.git.directory import DataDirectory
 from grasp.nostr.event import Event
@@ -46,19 +46,28 @@ def ingest(bench: Bench) -> Iterator[Figure]:
 def query(bench: Bench) -> Iterator[Figure]:
     """The newest 500 events that tag one repository"""
     projects = _PROJECTS[: bench.scaled(100)]
-    ours = []
-    for size in (bench.scaled(100_000), bench.scaled(1_000_000)):
-        stores = {kind: _store(bench, kind, projects, size) for kind in contenders(bench)}
-        with ExitStack() as stack:
-            servers = [stack.enter_context(kind(data)) for kind, data in stores.items()]
-            for server in servers:
-                server.await_quiet()
-            sides = [partial(_query_all, server, projects) for server in servers]
-            samples = alternate(1 + bench.runs(5), *sides)
-        warm = [taken[1:] for taken in samples]
-        ours.append(warm[0])
-        yield from against_rival(f"{size:,} stored", warm, "ms", at_most(1))
-    yield ratio("purgatorio, larger store / smaller", ours[1], ours[0], at_most(1.5))
+    few, many = bench.scaled(100_000), bench.scaled(1_000_000)
+    with ExitStack() as stack:
+        # The rival keeps the smaller store, because it takes events ever more slowly as it fills.
+        stores = {kind: _store(bench, kind, projects, few) for kind in contenders(bench)[1:]}
+        rivals = [stack.enter_context(kind(data)) for kind, data in stores.items()]
+
+        def race(size: int) -> list[list[float]]:
+            with Ours(_store(bench, Ours, projects, size)) as ours:
+                servers = [ours, *rivals]
+                for server in servers:
+                    server.await_quiet()
+                    _query_all(server, projects)  # To warm its caches.
+                return alternate(
+                    bench.runs(7), *(partial(_query_all, s, projects) for s in servers)
+                )
+
+        smaller, larger = race(few), race(many)
+    yield from against_rival(f"{few:,} stored", smaller, "ms", at_most(1))
+    yield measured(f"{many:,} stored, purgatorio", larger[0], "ms")
+    yield ratio(f"that / purgatorio with {few:,}", larger[0], smaller[0], at_most(1.5))
+    if rivals:
+        yield ratio(f"that / ngit-grasp with {few:,}", larger[0], larger[1], at_most(1))
 
 
 def _query_all(server: Server, projects: Sequence[Project]) -> float:
