@@ -215,7 +215,7 @@ def fetch_replies(data):
 
 
 def negentropy(data):
-    """The bytes are a message to each side, and now and then a set that must reconcile with ours."""
+    """The bytes are a message to each side, and now and then a set to reconcile with ours."""
     limit = 4096
     for answer in (functools.partial(respond, ITEMS, limit=limit), Initiator(ITEMS, limit).answer):
         try:

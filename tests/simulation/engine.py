@@ -13,9 +13,8 @@ from actors.store import StoreActor
 from actors.throttle import ThrottleActor
 from actors.timer import TimerActor
 from grasp.errors import PurgatorioError
-from grasp.nip34.state import State
 from grasp.store.changes import Departure, Serve
-from grasp.store.records import history, load
+from grasp.store.records import former_objects, load
 from grasp.store.writer import Writer
 from messages.base import Wake
 from messages.chores import CopyObjects, Repack
@@ -182,7 +181,7 @@ class Engine:
         self.post.repository(align.identifier).tell(copied)
 
     def _repack(self, message):
-        former = (State.parse(old.state).oids for old in history(self.world.database, message.repo))
-        repacked = self.world.disk.repack(message.repo, message.keep.union(*former))
+        keep = message.keep.union(former_objects(self.world.database, message.repo))
+        repacked = self.world.disk.repack(message.repo, keep)
         yield self.world.random.choice((0, 0.2, 3))
         self.post.purgatory.tell(Done(message.token, repacked))

@@ -185,18 +185,24 @@ class Story:
             quarantine.receive(update.new for update in permit.changes)
             yield self._random.choice((0, 0, 0.5, 8, 100))
             if permit.changes and engine.ready and self._maybe(0.9):
-                engine.ask(requests.FinishPush(permit.id, quarantine), finished)
+                then = partial(finished, permit, quarantine)
+                engine.ask(requests.FinishPush(permit.id, quarantine), then)
             else:
-                quarantine.discard()
-                engine.ask(requests.AbortPush(permit.id))
+                give_up(permit, quarantine)
+
+        def give_up(permit, quarantine):
+            quarantine.discard()
+            engine.ask(requests.AbortPush(permit.id))
 
         def begun(permit):
             if isinstance(permit, PushPermit):
                 world.scheduler.spawn(upload(permit), lambda: engine.running)
 
-        def finished(error):
+        def finished(permit, quarantine, error):
             if error is None:
                 world.records.pushed(repo, updates, state)
+            else:
+                give_up(permit, quarantine)
 
         refs = tuple(sorted(world.disk.repository(repo).refs().items()))
         self._ask(requests.BeginPush(repo, tuple(updates), refs), begun)
