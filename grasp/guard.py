@@ -25,7 +25,11 @@ def require_public(host: str, addresses: Sequence[str]) -> None:
     """Raise unless every address is public. Callers dial these very addresses afterwards."""
     for address in addresses:
         if not _is_public(ipaddress.ip_address(address)):
-            fault = "is a private address" if host == address else f"resolves to private {address}"
+            fault = (
+                "is a private address"
+                if host == address
+                else f"resolves to the private address {address}"
+            )
             raise PrivateAddress(f"{host} {fault}; --allow-private-hosts permits that")
 
 

@@ -208,4 +208,7 @@ def _check_format(database: sqlite3.Connection, path: Path) -> bool:
 
 
 def _explained(error: Exception, path: Path) -> Exception:
-    return error if isinstance(error, StoreError) else StoreError(f"cannot open {path}: {error}")
+    if isinstance(error, StoreError):
+        return error
+    advice = "" if isinstance(error, sqlite3.OperationalError) else "; restore a backup"
+    return StoreError(f"cannot open {path}: {error}{advice}")

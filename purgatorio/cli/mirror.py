@@ -35,7 +35,7 @@ def mirror(
         ),
     ] = None,
     follow: Annotated[
-        bool, typer.Option("--follow", help="Keep running, and stay current.")
+        bool, typer.Option("--follow", metavar="", help="Keep running, and stay current.")
     ] = False,
     as_json: AsJson = False,
     timeout: Annotated[
@@ -58,12 +58,12 @@ def mirror(
                     run.add(entries)
                 _work(system, sources, run, feed, follow)
         except (KeyboardInterrupt, OutOfTime) as stop:
-            if cut_short := not (follow and feed.first):
+            if cut_short := not (follow and feed.verdict):
                 why = "Timed out" if isinstance(stop, OutOfTime) else "Interrupted"
                 where = f" while reading {', '.join(feed.reading)}" if feed.reading else ""
                 _say(f"{why}{where}; run the same command again to carry on.")
         outcome = classify(system, run)
-    errors, gaps = (feed.first.errors, feed.first.gaps) if feed.first else ((), ())
+    errors, gaps = (feed.verdict.errors, feed.verdict.gaps) if feed.verdict else ((), ())
     if as_json and (run.entries or not errors):
         print(json.dumps(outcome.to_json()))
     elif run.entries or not errors:
@@ -86,7 +86,7 @@ def _work(system: System, sources: Sources, run: MirrorRun, feed: Feed, follow: 
         caught_up = feed.catch_up(network.news)
         if follow and not caught_up.errors:
             feed.follow(network.news)
-    run.finish(input_is_whole=not caught_up.errors)
+    run.finish(input_is_whole=caught_up.is_whole)
 
 
 def _say(line: str) -> None:

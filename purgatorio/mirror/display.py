@@ -12,6 +12,7 @@ from rich.text import Text
 
 from actors.system import System
 from grasp.git.directory import DataDirectory
+from grasp.nip34.address import is_oid
 from grasp.nostr import kinds
 from grasp.text import count_of, printable, size
 from messages.notices import FetchBegan, FetchEnded, Released
@@ -90,7 +91,7 @@ def print_outcome(outcome: Outcome, data: DataDirectory) -> None:
     if outcome.repositories:
         console.print(_repositories(outcome.repositories), soft_wrap=False)
     behind = Counter(waiting.behind.id for waiting in outcome.held if not waiting.is_own)
-    for waiting in outcome.held:
+    for waiting in sorted(outcome.held, key=lambda one: (one.behind.identifier, one.event.kind)):
         if waiting.is_own:
             console.print(_explain(waiting, behind[waiting.event.id]))
     for entry in outcome.rejected:
@@ -116,7 +117,7 @@ def _repositories(repositories: list[RepositoryInfo]) -> Table:
         if info.status is not RepoStatus.SERVED:
             result = Text("held", "yellow")
         elif info.state is None:
-            result = Text("released, empty: no state was signed", "green")
+            result = Text("released, empty: no valid state", "green")
         else:
             result = Text(f"released, {count_of(len(info.state.refs), 'ref')}", "green")
         table.add_row(
@@ -135,8 +136,12 @@ def _explain(waiting: Waiting, dependants: int) -> Text:
         if more := held.missing[_OIDS_SHOWN:]:
             lines.append(f"  and {len(more)} more")
         lines += [f"  {printable(source.url)} {last_answer(source)}" for source in held.sources]
-        if not held.sources:
-            lines.append("  no source: it needs a 40-digit object id and a plain http(s) clone URL")
+        if not all(map(is_oid, held.missing)):
+            lines.append("  a value that is not 40 lowercase hex digits can never be fetched")
+        elif not held.sources:
+            lines.append("  no source: only http(s) clone URLs without credentials are fetched")
     if dependants:
-        lines.append(f"  held with it: {count_of(dependants, 'related event')}")
+        lines.append(
+            f"  held with it: {count_of(dependants, 'related event')}, which the next mirror run stores"
+        )
     return Text.assemble(("Held ", "yellow"), "\n".join(lines))

@@ -16,19 +16,20 @@ log = logging.getLogger("purgatorio.mirror")
 class Feed:
     def __init__(self, run: MirrorRun) -> None:
         self.reading: tuple[str, ...] = ()
-        self.first: CaughtUp | None = None
-        """How things stood when the relays had first given all they had."""
+        self.verdict: CaughtUp | None = None
+        """How things stood when the relays had last given all they had."""
         self._run = run
 
     def catch_up(self, news: "SimpleQueue[News]") -> CaughtUp:
         """Submit events as they come, so that fetching overlaps with reading."""
-        while self.first is None:
+        while self.verdict is None:
             self._hear(news)
-        return self.first
+        return self.verdict
 
     def follow(self, news: "SimpleQueue[News]") -> None:
         """Ends only by an exception, such as `OutOfTime`."""
-        self._run.serve_stateless()
+        if self.verdict and self.verdict.is_whole:
+            self._run.serve_stateless()
         log.info("caught up; following")
         while True:
             self._hear(news)
@@ -38,7 +39,7 @@ class Feed:
         with suppress(Empty):
             batch.append(news.get(timeout=self._run.patience()))
             batch += (news.get() for _ in range(news.qsize()))
-        following, complete, unblocked = self.first is not None, False, False
+        following, complete, unblocked = self.verdict is not None, False, False
         for item in batch:
             match item:
                 case Found(entries):
@@ -46,8 +47,8 @@ class Feed:
                     complete = False
                 case Reading(relays):
                     self.reading = relays
-                case CaughtUp(errors):
-                    self.first, complete = self.first or item, not errors
+                case CaughtUp():
+                    self.verdict, complete = item, item.is_whole
                 case Released(event, waited):
                     unblocked |= waited is not None and event.kind != kinds.STATE
                     if following:

@@ -80,6 +80,7 @@ class _Gatherer:
         self._peers: dict[Url, Peer] = {}
         self._genuine: dict[EventId, Event] = {}
         self._forgeries: set[Entry] = set()
+        self._skipped: set[Url] = set()
         self._bytes = 0
         self._changed = asyncio.Event()
         self._has_news = True
@@ -142,6 +143,7 @@ class _Gatherer:
 
     async def _steer(self, tasks: asyncio.TaskGroup) -> None:
         reading: tuple[str, ...] = ()
+        told: CaughtUp | None = None
         while self._bytes <= MAX_BYTES:
             self._changed.clear()
             self._put_questions(tasks)
@@ -149,9 +151,10 @@ class _Gatherer:
             busy = tuple(one.url for one in statuses.values() if one.state not in _AT_REST)
             if busy != reading:
                 self._news.put(Reading(reading := busy))
-            if self._has_news and not busy:
-                self._has_news = False
-                self._news.put(self._verdict(statuses))
+            verdict = None if busy else self._verdict(statuses)
+            if verdict and (self._has_news or verdict != told):
+                self._has_news, told = False, verdict
+                self._news.put(verdict)
             await self._changed.wait()
         raise PurgatorioError(f"the relays sent over {size(MAX_BYTES)} of events; mirror less")
 
@@ -167,10 +170,13 @@ class _Gatherer:
             if peer := self._peers.get(url):
                 peer.plan.want(topics, now)
                 peer.wake()
+            else:
+                self._skipped.add(url)
         questions.clear()
 
     def _verdict(self, statuses: dict[Url, PeerStatus]) -> CaughtUp:
         failed = {url: status.problem for url, status in statuses.items() if status.problem}
+        failed |= dict.fromkeys(self._skipped, "it was not dialled (max-peers)")
         vital = failed.keys() & self._sources.named_relays
         for announcement in self._selection.stateless():
             # Its state may well be on its own relays, so it must not pass for empty.
@@ -187,7 +193,10 @@ class _Gatherer:
             asked = ", ".join(sorted(map(str, statuses)))
             errors = [f"found no repository for {text} on {asked}" for text in absent]
         gaps = tuple(f"{one.url}: {gap}" for one in statuses.values() for gap in one.gaps)
-        return CaughtUp(tuple(errors), gaps)
+        owed = any(
+            peer.plan.missing or peer.plan.missing.abandoned for peer in self._peers.values()
+        )
+        return CaughtUp(tuple(errors), gaps, is_whole=not (errors or owed))
 
     async def _pass_on_releases(self) -> None:
         with self._system.subscribe(Released, backlog=1 << 30) as notices:

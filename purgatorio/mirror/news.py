@@ -24,6 +24,8 @@ class CaughtUp:
     errors: tuple[str, ...]
     """Sources that could not be read."""
     gaps: tuple[str, ...]
+    is_whole: bool
+    """No event is known to be outstanding, so a repository without a state really has none."""
 
 
 News = Found | Reading | CaughtUp | Released | Exception

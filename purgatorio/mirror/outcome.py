@@ -73,7 +73,7 @@ class Outcome:
 
 def last_answer(source: SourceReport) -> str:
     if source.activity is Activity.FETCHING:
-        return "was still sending"
+        return "was still being asked"
     return str(source.last) if source.last else "has not had its turn yet"
 
 

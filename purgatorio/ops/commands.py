@@ -53,11 +53,11 @@ def carry_out(
         case AskStatus():
             return status(system, running, peers or ())
         case AskWhy(target):
-            return why(system, running, target)
+            return why(system, running, target.completed(system))
         case AskHistory(target):
-            return history(system, running, target)
+            return history(system, running, target.completed(system))
         case Retry(target):
-            return retry(system, running, target)
+            return retry(system, running, target.completed(system))
         case Repair(damaged):
             repair(system, running, damaged, cancel)
             return None

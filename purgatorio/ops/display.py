@@ -24,7 +24,10 @@ _WHEN_REPAIR_FAILS = {
     Check.DATABASE: "The database file is damaged; restore a backup.",
     Check.EVENT: f"Rows are mended only while the server is stopped; stop it and run {_REPAIR}.",
     Check.REFS: "Refs are left alone while their state is forged or gone; have it signed again.",
-    Check.OBJECTS: "Have a maintainer push what is missing, or restore a backup.",
+    Check.OBJECTS: (
+        "`purgatorio why IDENTIFIER` shows what is missing. Check that the sources are up and"
+        " allowed (--allow-private-hosts), have a maintainer push it, or restore a backup."
+    ),
     Check.STRAY: "Stray repositories are never deleted; move them out of the data directory.",
 }
 _WHEN_REPAIR_FAILS[Check.AUTHORITY] = _WHEN_REPAIR_FAILS[Check.EVENT]
@@ -94,7 +97,7 @@ def describe_audit(audit: Audit, repaired: list[Difference] | None) -> Iterator[
 
 def describe_backup(done: BackedUp, target: Path) -> Iterator[str]:
     for path in done.damaged:
-        yield f"{path} is damaged; the backup keeps all that it had of it. Run {_REPAIR}."
+        yield f"{path} is damaged; its damaged part was not copied, and any older copy is kept. Run {_REPAIR}."
     yield (
         f"Backed up the database and {_repos(done.repositories)} to {target}:"
         f" {done.changed} changed, {count_of(done.packs, 'new pack')}, {size(done.bytes)}."

@@ -18,6 +18,7 @@ from grasp.store.schema import reading
 from messages.reports import RepositoryInfo
 from purgatorio.ops.differences import unreadable
 from purgatorio.ops.target import Target
+from purgatorio.server.welcome import tls_suffix
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +73,10 @@ def _of_event(system: System, database: sqlite3.Connection, event_id: str) -> li
 
 def _url_here(info: RepositoryInfo, domain: str | None) -> str | None:
     ours = (url for url in info.announcement.clone_urls if url.is_at(domain))
-    return next((str(u) for u in ours if RepoAddress.from_url_path(u.path) == info.address), None)
+    listed = next((u for u in ours if RepoAddress.from_url_path(u.path) == info.address), None)
+    if listed:
+        return str(listed)
+    return domain and f"http{tls_suffix(domain)}://{domain}{info.address.url_path}"
 
 
 def _describe(

@@ -1,22 +1,34 @@
 """What a command is about: an event id, an identifier or `<npub>/<identifier>`."""
 
+import re
 import sqlite3
 from dataclasses import dataclass
 from typing import Self
 
 from actors.system import System
 from grasp.errors import PurgatorioError
+from grasp.git.directory import DataDirectory
 from grasp.nip34.address import RepoAddress, is_identifier
 from grasp.nostr import kinds
 from grasp.nostr.bech32 import decode_npub
 from grasp.nostr.event import Pubkey
 from grasp.store.changes import Departure
 from grasp.store.records import departures, is_served
+from grasp.store.schema import reading
 from grasp.text import printable
 from messages.reports import Explanation, RepositoryInfo
 from messages.requests import Explain, GetRepositories
 
 _DEPARTURES_READ = 10_000
+_SHORT_ID = re.compile(r"[0-9a-f]{8,63}")
+_IDS_BETWEEN = (
+    "SELECT lower(hex(id)) FROM events WHERE id BETWEEN ?3 AND ?4"
+    + "".join(
+        f" UNION SELECT id FROM {table} WHERE id BETWEEN ?1 AND ?2"
+        for table in ("held", "departed", "history")
+    )
+    + " LIMIT 2"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,11 +41,24 @@ class Target:
     def parse(cls, text: str) -> Self:
         npub, slash, name = text.rpartition("/")
         try:
-            if not is_identifier(name):
+            if not is_identifier(name) or (slash and not npub.startswith("npub1")):
                 raise ValueError("expected an event id, an identifier or <npub>/<identifier>")
             return cls(name, decode_npub(npub) if slash else None)
         except ValueError as error:
             raise PurgatorioError(f"'{printable(text)}' is not a target: {error}") from None
+
+    def completed(self, system: System) -> Self:
+        """Tables, pages and logs shorten ids, so the start of one stands for the whole."""
+        if self.owner or not _SHORT_ID.fullmatch(self.name) or self.repositories(system):
+            return self
+        bounds = (self.name.ljust(64, "0"), self.name.ljust(64, "f"))
+        with reading(DataDirectory(system.settings.data).database) as database:
+            found = database.execute(
+                _IDS_BETWEEN, (*bounds, *map(bytes.fromhex, bounds))
+            ).fetchall()
+        if len(found) > 1:
+            raise PurgatorioError(f"several events start with {self.name}; give more of the id")
+        return type(self)(found[0][0]) if found else self
 
     @property
     def repo(self) -> RepoAddress | None:

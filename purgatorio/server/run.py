@@ -18,6 +18,7 @@ from purgatorio.producers.peers import PeerSync
 from purgatorio.producers.relay.relay import Relay
 from purgatorio.server.app import make_app
 from purgatorio.server.listener import bind, listening
+from purgatorio.server.news import logging_departures
 from purgatorio.server.operator import operator_key
 from purgatorio.server.traffic import Traffic
 from purgatorio.server.welcome import welcome
@@ -52,6 +53,7 @@ async def _serve(system: System, listener: socket.socket) -> None:
     system.stopped.add_done_callback(engine_stopped)
     operator = operator_key(DataDirectory(settings.data))
     async with AsyncExitStack() as stack:
+        await stack.enter_async_context(logging_departures(system))
         peers = await stack.enter_async_context(PeerSync(system, operator))
         await stack.enter_async_context(control_socket(system, peers.statuses))
         relay = await stack.enter_async_context(Relay(system, traffic))

@@ -8,9 +8,7 @@ from grasp.text import printable
 
 def welcome(settings: Settings) -> str:
     domain = settings.domain or settings.listen
-    host, port = parse_authority(domain)
-    # A bare public name means that a TLS proxy stands in front.
-    secure = "s" if port in (None, 443) and host != "localhost" and not _is_address(host) else ""
+    host, secure = parse_authority(domain)[0], tls_suffix(domain)
     relay, web = f"ws{secure}://{domain}", f"http{secure}://{domain}"
     lines = [
         f"Listening on {settings.listen}",
@@ -26,6 +24,12 @@ def welcome(settings: Settings) -> str:
         lines += ["Next, in a git repository:", f"  ngit init --defaults --grasp-server {relay}"]
         lines.append("ngit also publishes to public relays, unless it is told otherwise.")
     return "\n".join(lines)
+
+
+def tls_suffix(domain: str) -> str:
+    """A bare public name means that a TLS proxy stands in front."""
+    host, port = parse_authority(domain)
+    return "s" if port in (None, 443) and host != "localhost" and not _is_address(host) else ""
 
 
 def _is_address(host: str) -> bool:

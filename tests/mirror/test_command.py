@@ -133,7 +133,7 @@ def test_the_table_says_what_is_missing_and_what_each_source_answered(tmp_path, 
         f"missing {'9' * 40}",
         "--allow-private-hosts",
         "line 4",
-        "no state",
+        "no valid state",
     ):
         assert text in done.stdout
     assert "\x1b" not in done.stdout + done.stderr
@@ -183,7 +183,7 @@ def test_a_terminal_shows_progress_until_the_time_limit(tmp_path, host):
     os.close(screen)
     go_on.set()
     assert process.returncode == 1
-    for text in (f"fetching repo from {host.clone}", "Timed out", "was still sending"):
+    for text in (f"fetching repo from {host.clone}", "Timed out", "was still being asked"):
         assert text.encode() in shown
 
 

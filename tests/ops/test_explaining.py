@@ -185,3 +185,12 @@ def test_history_gets_back_what_a_force_push_replaced(server, alice, work, tmp_p
         assert rescue.git("rev-parse", f"recovered/{replaced.id[:8]}/v1^{{}}") == lost
         server.stop()
     assert "No repository" in run(server.data, "history", "other", status=1).out
+
+
+def test_the_start_of_an_id_is_a_target(shared, alice, work):
+    state = alice.state("short", work.git("rev-parse", "HEAD"))
+    shared.publish(shared.announcement(alice, "short"), state)
+    assert [held["id"] for held in why(shared, state.id[:12])["held"]] == [state.id]
+    work.git("push", shared.clone_url(alice, "short"), "main")
+    assert why(shared, state.id[:12])["served"]
+    wait_for(lambda: f"released state {state.id[:12]} of short" in shared.log)

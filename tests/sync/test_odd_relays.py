@@ -17,9 +17,11 @@ from grasp.nostr.event import Event
 from grasp.settings import Settings
 from grasp.store.records import departures, is_served
 from grasp.store.schema import reading
+from messages.notices import Released
 from messages.requests import ServeStateless, SubmitEvent
 from purgatorio.producers.peers import PeerSync, backoff, client, limits
 from purgatorio.producers.peers.status import PeerState
+from purgatorio.producers.peers.tasks import keeping_cancellation
 from tests.support.events import Author
 from tests.support.server import wait_for
 from tests.sync.relay import OddRelay
@@ -309,3 +311,52 @@ def test_only_the_operator_can_name_a_private_relay(us):
     for url in (private, by_name, moved):
         assert "private address" in us.status(url, PeerState.DOWN).problem
     assert private.connections == target.connections == 0
+
+
+def test_an_answer_that_is_broken_off_is_a_gap(us):
+    issues = us.issues(5, at=1000)
+
+    def break_off(frame):
+        wanted = frame[2] if frame[0] == "REQ" else {}
+        if "#a" in wanted and wanted.get("limit") and wanted.get("until", 1000) >= 1000:
+            return [["EVENT", frame[1], issues[0]], ["CLOSED", frame[1], "error: query timed out"]]
+        return None
+
+    relay = us.relay(issues, quirk=break_off)
+    us.start(relay)
+    assert "broke off" in us.status(relay, PeerState.INCOMPLETE).gaps[0]
+
+
+def test_ephemeral_events_are_not_passed_on(us):
+    relay = us.relay()
+    us.start(relay)
+    us.status(relay, PeerState.LIVE)
+    fleeting = us.owner.event(20001, ("a", us.owner.coordinate("repo")))
+    (issue,) = us.issues(1)
+    with us.system.subscribe(Released) as releases:
+        relay.publish(fleeting, issue)
+        assert releases.get(30).event == issue
+
+
+def test_a_failure_during_cancellation_does_not_swallow_it():
+    async def fail_when_cancelled():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            raise ConnectionError
+
+    async def work(started):
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(fail_when_cancelled())
+            await asyncio.sleep(0)
+            started.set()
+
+    async def cancel():
+        started = asyncio.Event()
+        task = asyncio.create_task(keeping_cancellation(work(started)))
+        await started.wait()
+        task.cancel()
+        await asyncio.wait([task])
+        return task.cancelled()
+
+    assert asyncio.run(cancel())

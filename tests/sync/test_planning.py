@@ -175,6 +175,9 @@ def test_a_pause_does_not_stack_and_history_then_goes_once_a_second():
         ("ERROR: Too Many requests", Complaint.TOO_FAST),
         ("you are being throttled", Complaint.TOO_FAST),
         ("rate-limited: too many REQs", Complaint.TOO_MANY_OPEN),
+        ("rate-limited: too many REQs, slow down", Complaint.TOO_FAST),
+        ("rate limit exceeded for subscriptions", Complaint.TOO_FAST),
+        ("blocked: too many values in your subscriptions; 100000 at most", Complaint.TOO_MANY_OPEN),
         ("invalid: too many filters", Complaint.TOO_LARGE),
         ("restricted: members only", Complaint.FORBIDDEN),
         ("error: shutting down", Complaint.OTHER),
@@ -316,3 +319,13 @@ def test_a_full_backlog_makes_the_reader_wait():
         assert batches == [200] * 5
 
     asyncio.run(flood())
+
+
+def test_an_event_that_the_engine_puts_off_again_stays_missing():
+    missing = Missing()
+    missing.add(["id"], now=0, rounds=1)
+    job = missing.take(30)
+    missing.add(["id"], now=31, rounds=1)
+    missing.settle(job, undelivered=[], now=31)
+    assert missing.take(90) is None
+    assert missing.take(91).ids == ("id",)

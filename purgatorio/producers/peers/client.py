@@ -78,9 +78,11 @@ class Client:
             channel.page = {}
             verb, text = await self._exchange(channel, ("REQ", channel.name, wanted), IDLE_SECONDS)
             await self.link.close(channel)
-            # Paging goes on after a short page, so one that was cut off loses nothing.
-            if verb != "EOSE" and not channel.page:
-                raise self._declined(text, 1)
+            if verb != "EOSE":
+                declined = self._declined(text, 1)
+                # Paging goes on after a page that was cut off, and notes if that leads nowhere.
+                if not channel.page:
+                    raise declined
             return channel
 
         channel = await self._insist(attempt, history=True)

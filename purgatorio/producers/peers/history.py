@@ -1,5 +1,6 @@
 """Fetching what a relay has stored: by negentropy where it can, or else page by page."""
 
+import asyncio
 import time
 from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, datetime
@@ -15,6 +16,8 @@ from purgatorio.producers.peers.missing import Missing
 from purgatorio.producers.peers.paging import Pager
 from purgatorio.producers.peers.plan import Backfill
 from purgatorio.producers.peers.topics import RawFilter, filters_for
+
+FILTER_SECONDS = 3600.0
 
 _YEAR_10000 = 253402300800
 
@@ -50,7 +53,11 @@ class History:
             per_filter = self._client.limits.values
             for wanted in filters_for(job.batch.layer, values, per_filter) if values else ():
                 try:
-                    await self._fetch(wanted, start)
+                    async with asyncio.timeout(FILTER_SECONDS):
+                        await self._fetch(wanted, start)
+                except TimeoutError:
+                    self._on_gap("its history did not come to an end within an hour")
+                    return refusal
                 except Declined as declined:
                     if declined.complaint not in (Complaint.FORBIDDEN, Complaint.OTHER):
                         return declined
@@ -96,6 +103,9 @@ class History:
             if answer.strays and not answer.page:
                 self._on_gap("it answered a request with events that do not match it")
             more = pager.turn(answer.page or {})
+            is_cut = answer.page and (answer.answer is None or answer.answer[0] != "EOSE")
+            if is_cut and pager.until not in (answer.page or {}).values():
+                self._on_gap("it broke off an answer, so events of that second may be missing")
         for second in pager.gaps:
             moment = datetime.fromtimestamp(min(second, _YEAR_10000 - 1), UTC)
             self._on_gap(

@@ -51,7 +51,9 @@ class Inbox:
         return [event_id for event_id in unknown if not self.refusals.recalls(event_id, peer, now)]
 
     async def deliver(self, peer: Url, events: list[Event]) -> list[EventId]:
-        fresh = set(await self.lacking(peer, {event.id for event in events}))
+        # Nothing remembers an ephemeral event, so two servers would pass it to and fro for ever.
+        lasting = {event.id for event in events if not kinds.is_ephemeral(event.kind)}
+        fresh = set(await self.lacking(peer, lasting))
         wanted = [event for event in events if event.id in fresh and not event.is_protected]
         # Announcements first, then states: what follows depends on them.
         wanted.sort(key=lambda event: (event.kind != kinds.ANNOUNCEMENT, event.kind != kinds.STATE))
@@ -91,7 +93,9 @@ class Inbox:
         elif receipt.standing is Standing.SUPERSEDED or (
             receipt.standing is Standing.REFUSED and receipt.message.startswith("blocked:")
         ):
-            self.refusals.add(event.id, peer, now, None)
+            # A full identifier may have room again once its announcements change.
+            is_announcement = event.kind == kinds.ANNOUNCEMENT and not receipt.accepted
+            self.refusals.add(event.id, peer, now, event.value("d") if is_announcement else None)
 
     async def _hurry(self, peer: Url, held: Collection[Event]) -> None:
         """A server that serves what we hold has the objects: stop waiting for a push here."""

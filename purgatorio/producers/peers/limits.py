@@ -36,12 +36,15 @@ class Declined(PurgatorioError):
 def classify(text: str) -> Complaint:
     """Relays agree on few prefixes, so this goes by their words."""
     text = text.lower()
+    # The prefix alone says little: relays put `rate-limited:` before caps on size too.
+    if re.search(r"slow down|throttl|rate limit|per (second|minute|hour)", text):
+        return Complaint.TOO_FAST
     excess = re.search(r"too (many|large|big|long)|exceed|\bmax", text)
     if excess and "filter" in text:
         return Complaint.TOO_LARGE
     if excess and re.search(r"subscriptions|concurrent|\breqs\b", text):
         return Complaint.TOO_MANY_OPEN
-    if re.search(r"too many|slow down|throttl", text) or ("rate" in text and "limit" in text):
+    if "too many" in text or ("rate" in text and "limit" in text):
         return Complaint.TOO_FAST
     if text.startswith("auth-required:"):
         return Complaint.AUTH_REQUIRED

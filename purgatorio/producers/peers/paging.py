@@ -49,5 +49,6 @@ class Pager:
             second, size = self._stuck
             # Where one page held everything, only a round number betrays a cap.
             capped = self._total > size or size >= self._limit or size % _ROUND_NUMBER == 0
-            if size == self._largest and capped:
+            # A relay that caps by bytes fills its pages unevenly.
+            if size >= 0.9 * self._largest and capped:
                 self.gaps.append(second)

@@ -26,6 +26,7 @@ from purgatorio.producers.peers.link import Channel, Link
 from purgatorio.producers.peers.missing import Refetch
 from purgatorio.producers.peers.plan import Backfill, Batch, Job, Plan, Unwatch, Watch
 from purgatorio.producers.peers.status import PeerState, PeerStatus
+from purgatorio.producers.peers.tasks import keeping_cancellation
 from purgatorio.producers.peers.topics import filters_for
 
 log = logging.getLogger("purgatorio.sync")
@@ -97,7 +98,7 @@ class Peer:
         while True:
             was_down = bool(self._failure)
             try:
-                await self._converse()
+                await keeping_cancellation(self._converse())
             except* Unreachable as failures:
                 self._failure = str(failures.exceptions[0])
             except* Exception:

@@ -22,6 +22,7 @@ from purgatorio.producers.peers.peer import Means, Peer
 from purgatorio.producers.peers.plan import Plan
 from purgatorio.producers.peers.reader import ROOT_KINDS, Reader
 from purgatorio.producers.peers.status import PeerStatus
+from purgatorio.producers.peers.tasks import keeping_cancellation
 
 log = logging.getLogger("purgatorio.sync")
 
@@ -67,8 +68,7 @@ class PeerSync:
     async def _run(self) -> None:
         while True:
             try:
-                async with asyncio.TaskGroup() as tasks:
-                    await self._follow_engine(tasks)
+                await keeping_cancellation(self._run_once())
             except* Stopped:
                 pass
             except* Exception:
@@ -76,6 +76,10 @@ class PeerSync:
             self._peers.clear()
             await asyncio.sleep(_RESTART_SECONDS)
             self._catalogue = Catalogue(self._system.settings)
+
+    async def _run_once(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            await self._follow_engine(tasks)
 
     async def _follow_engine(self, tasks: asyncio.TaskGroup) -> None:
         with self._system.subscribe(AnnouncementsChanged, Released) as notices:

@@ -72,7 +72,7 @@ class Subscriptions:
         if len(self._open) >= (limit := self._settings.max_subscriptions):
             raise Refused(f"blocked: {limit} subscriptions are open already (max-subscriptions)")
         if self._values + subscription.size > (limit := MAX_VALUES_PER_CONNECTION):
-            raise Refused(f"blocked: a connection's filters may list at most {limit} values")
+            raise Refused(f"blocked: too many values in your subscriptions; {limit} at most")
         # Listening starts before the query, so that no event falls between the two.
         self._open[name] = subscription
         self._values += subscription.size
