@@ -126,7 +126,7 @@ def test_nothing_expires_during_a_push_for_up_to_a_day(start, alice):
     engine.advance(DAY - 1)
     assert engine.is_held(announcement)
     engine.advance(1)
-    with pytest.raises(PushRefused, match="removed during the transfer"):
+    with pytest.raises(PushRefused, match="does not host"):
         engine.finish_push(repo, permit)
 
 
