@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import settings
 
+from tests.support.events import Author
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
@@ -12,3 +14,18 @@ def no_ambient_settings(monkeypatch):
     for name in list(os.environ):
         if name.startswith("PURGATORIO_"):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def alice():
+    return Author()
+
+
+@pytest.fixture
+def bob():
+    return Author()
+
+
+@pytest.fixture
+def carol():
+    return Author()

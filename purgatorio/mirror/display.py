@@ -142,6 +142,6 @@ def _explain(waiting: Waiting, dependants: int) -> Text:
             lines.append("  no source: only http(s) clone URLs without credentials are fetched")
     if dependants:
         lines.append(
-            f"  held with it: {count_of(dependants, 'related event')}, which the next mirror run stores"
+            f"  held with it: {count_of(dependants, 'related event')}; mirror again to store"
         )
     return Text.assemble(("Held ", "yellow"), "\n".join(lines))

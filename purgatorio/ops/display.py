@@ -97,7 +97,7 @@ def describe_audit(audit: Audit, repaired: list[Difference] | None) -> Iterator[
 
 def describe_backup(done: BackedUp, target: Path) -> Iterator[str]:
     for path in done.damaged:
-        yield f"{path} is damaged; its damaged part was not copied, and any older copy is kept. Run {_REPAIR}."
+        yield f"{path} is damaged; only its sound packs were added. Run {_REPAIR}."
     yield (
         f"Backed up the database and {_repos(done.repositories)} to {target}:"
         f" {done.changed} changed, {count_of(done.packs, 'new pack')}, {size(done.bytes)}."

@@ -20,7 +20,6 @@ from purgatorio import (
     SubmitEvent,
 )
 from purgatorio.testing import FrozenSystem
-from tests.support.events import Author
 
 HERE = "here.example"
 
@@ -131,18 +130,3 @@ def expect_traceback():
 @pytest.fixture
 def engine(start):
     return start()
-
-
-@pytest.fixture
-def alice():
-    return Author()
-
-
-@pytest.fixture
-def bob():
-    return Author()
-
-
-@pytest.fixture
-def carol():
-    return Author()

@@ -12,7 +12,6 @@ import pytest
 
 from purgatorio.cli import main
 from purgatorio.demo.host import GitHost
-from tests.support.events import Author
 from tests.support.git import Work, git, refs_of
 from tests.support.server import UNHURRIED, Server
 
@@ -102,11 +101,6 @@ def meanwhile(*chores):
             stop.set()
     for one in runs:
         one.result()
-
-
-@pytest.fixture
-def alice():
-    return Author()
 
 
 @pytest.fixture

@@ -7,7 +7,8 @@ from purgatorio.config import load_settings
 def test_flags_beat_variables_which_beat_the_file(tmp_path):
     config = tmp_path / "settings.toml"
     config.write_text(
-        'max-concurrent = 1\nmax_per_minute = 1\nmax-pack-bytes = "1.5 MiB"\nallow-repos = ["a,b"]\n'
+        "max-concurrent = 1\nmax_per_minute = 1\n"
+        'max-pack-bytes = "1.5 MiB"\nallow-repos = ["a,b"]\n'
     )
     variables = {"PURGATORIO_MAX_CONCURRENT": "2", "PURGATORIO_MAX_PER_MINUTE": "2"}
     settings = load_settings(

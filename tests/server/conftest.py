@@ -1,6 +1,5 @@
 import pytest
 
-from tests.support.events import Author
 from tests.support.git import Work
 from tests.support.server import UNHURRIED, Server
 
@@ -17,16 +16,6 @@ def server(tmp_path_factory):
 def client(server):
     with server.connect() as connected:
         yield connected
-
-
-@pytest.fixture
-def alice():
-    return Author()
-
-
-@pytest.fixture
-def bob():
-    return Author()
 
 
 @pytest.fixture
