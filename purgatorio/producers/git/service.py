@@ -25,7 +25,8 @@ from purgatorio.server.traffic import Traffic
 
 log = logging.getLogger("purgatorio.git")
 
-UPLOAD, RECEIVE = SERVICES = ("git-upload-pack", "git-receive-pack")
+UPLOAD = "git-upload-pack"
+SERVICES = (UPLOAD, "git-receive-pack")
 
 
 class GitService:
