@@ -9,6 +9,7 @@ from tests.soak.traffic import EPHEMERAL
 from tests.support.server import Server, wait_for
 
 
+@pytest.mark.timeout(300)
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_short_soak_leaks_no_descriptors(tmp_path):
     """Too short for pools and caches to fill, so threads and memory are left to the long run."""
