@@ -71,6 +71,7 @@ class _Transfer:
         self._post = post
         self._job = job
         self._throttle = throttle
+        self._found: frozenset[Oid] = frozenset()
         self._answered = False
         self._report_at = 0.0
 
@@ -108,7 +109,10 @@ class _Transfer:
         return list(dict.fromkeys([*tips, *older]))
 
     def present(self, oids: Iterable[Oid]) -> frozenset[Oid]:
-        return self.quarantine.present(oids)
+        wanted = frozenset(oids)
+        if unknown := wanted - self._found:
+            self._found |= self.quarantine.present(unknown)
+        return wanted & self._found
 
     def progress(self, received: int) -> None:
         self.received += received

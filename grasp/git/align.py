@@ -45,8 +45,10 @@ class Copy:
 
 
 def gather(data: DataDirectory, plan: Plan, layout: Layout) -> list[Copy]:
-    """Create the repository and share partners' packs. Return the copies still to be made."""
-    repository = data.ensure(plan.repo)
+    """Share partners' packs with the repository. Return the copies still to be made."""
+    if not (plan.partners or plan.others):
+        return []
+    repository = data.repository(plan.repo)
     lacking = layout.oids - repository.present(layout.oids)
     copies = []
     for source in (*plan.partners, *plan.others):

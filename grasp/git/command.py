@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import IO
 
+from grasp import processors
 from grasp.cancel import Cancel
 from grasp.errors import PurgatorioError
 from grasp.text import printable
@@ -69,6 +70,7 @@ def spawn_git(
         stderr=stderr,
         start_new_session=True,
     )
+    processors.allow_all(process.pid)
 
     def kill() -> None:
         if process.returncode is None:

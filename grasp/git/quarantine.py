@@ -69,14 +69,13 @@ class Quarantine:
     def receive(self, pack: Iterable[bytes], cancel: Cancel) -> None:
         """Stream one pack through git. Raises `NoRoom`, `BadPack` or `Cancelled`."""
         room, reason = self._room()
-        before = packs_in(self.path / "pack")
-        arguments = ["index-pack", "--stdin", "--fix-thin", STRICT]
+        arguments = ["index-pack", "--stdin", "--fix-thin", "--no-rev-index", STRICT]
         received = 0
         with (
             (self.path / "log").open("w+b") as log,
             spawn_git(self._base().path, arguments, cancel, self._env(), log) as git,
         ):
-            assert git.stdin is not None
+            assert git.stdin is not None and git.stdout is not None
             with suppress(BrokenPipeError):  # Git has given up, and its log says why.
                 for chunk in pack:
                     received += len(chunk)
@@ -94,15 +93,16 @@ class Quarantine:
                 self._check_disk()
                 log.seek(max(0, log.seek(0, 2) - 4096))
                 raise BadPack(f"git refused the pack: {summarise(log.read())}")
-        if received <= _EMPTY_PACK_BYTES:
-            for name in packs_in(self.path / "pack") - before:
-                (self.path / f"pack/{name}.idx").unlink()
+            if received <= _EMPTY_PACK_BYTES:
+                checksum = git.stdout.read().split()[1].decode()
+                (self.path / f"pack/pack-{checksum}.idx").unlink()
 
     def present(self, oids: Iterable[str]) -> frozenset[Oid]:
         """Which of `oids` the repository would have after publishing."""
         wanted = frozenset(oids)
         received = objects_present(self.path, wanted)
-        return received | self._base().present(wanted - received)
+        rest = wanted - received
+        return received | self._base().present(rest) if rest else received
 
     def is_empty(self) -> bool:
         return not packs_in(self.path / "pack")

@@ -7,8 +7,9 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from dulwich.object_store import DiskObjectStore
+from dulwich.object_format import SHA1
 from dulwich.objects import ObjectID
+from dulwich.pack import PackIndex, load_pack_index
 from dulwich.refs import DiskRefsContainer, Ref, write_packed_refs
 
 from grasp.cancel import Cancel
@@ -131,9 +132,24 @@ def packs_in(directory: Path) -> frozenset[str]:
 
 
 def objects_present(objects: Path, oids: Iterable[str]) -> frozenset[Oid]:
-    # Pack indexes alone count: a loose object has passed no check of its history.
-    if not packs_in(objects / "pack"):
-        return frozenset()
-    with closing(DiskObjectStore(objects)) as store:
-        valid = filter(is_oid, oids)
-        return frozenset(oid for oid in valid if store.contains_packed(ObjectID(oid.encode())))
+    """Pack indexes alone count: a loose object has passed no check of its history."""
+    wanted = frozenset(filter(is_oid, oids))
+    absent = set(wanted)
+    unread = set(packs_in(objects / "pack")) if wanted else set()
+    read = set()
+    while absent and unread:
+        read.add(name := unread.pop())
+        try:
+            with closing(load_pack_index(f"{objects}/pack/{name}.idx", SHA1)) as index:
+                absent = {oid for oid in absent if not _lists(index, oid)}
+        except FileNotFoundError:  # A repack has put another in its place.
+            unread = set(packs_in(objects / "pack")) - read
+    return wanted - absent
+
+
+def _lists(index: PackIndex, oid: Oid) -> bool:
+    try:
+        index.object_offset(ObjectID(oid.encode()))
+    except KeyError:
+        return False
+    return True

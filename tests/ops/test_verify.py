@@ -143,7 +143,7 @@ def test_without_a_source_repair_saves_what_is_whole_and_a_push_does_the_rest(
     flip_byte(middle, 40)
     corrupt = middle.read_bytes()
 
-    assert "Have a maintainer push" in run(shared.data, "verify", "--repair", status=1).out
+    assert "have a maintainer push" in run(shared.data, "verify", "--repair", status=1).out
     assert list(clone(shared.clone_url(alice, "tool"), tmp_path / "part")) == ["refs/heads/old"]
     assert next(shared.data.glob(f"damaged/*/*/{middle.name}")).read_bytes() == corrupt
 
