@@ -34,6 +34,8 @@ class Context:
         self.wall = 0.0
         self.outbox: list[Outgoing] = []
         self.alarms: Deadlines[tuple[Callable[[Any], None], Any]] = Deadlines()
+        self._actions: dict[Callable[[Any], None], Callable[[Any], None]] = {}
+        """Each mention of a method makes a new object; this keeps one for all its alarms."""
         self._tokens = itertools.count()
         self._expected: dict[int, Callable[[Result], None]] = {}
 
@@ -49,7 +51,7 @@ class Context:
 
     def set_alarm(self, at: float, action: Callable[[K], None], subject: K) -> None:
         """Call `action(subject)` at that time, in place of an earlier alarm for the same."""
-        self.alarms.set((action, subject), at)
+        self.alarms.set((self._actions.setdefault(action, action), subject), at)
 
     def cancel_alarm(self, action: Callable[[K], None], subject: K) -> None:
         self.alarms.cancel((action, subject))

@@ -28,8 +28,8 @@ class Ledger:
         self._settings = settings
         self.families: dict[str, Family] = {}
         self.identifier_of: dict[EventId, str] = {}
-        self.by_author: dict[Pubkey, Counter[str]] = {}
-        """How many known events an author has under each identifier."""
+        self.by_author: dict[Pubkey, list[str]] = {}
+        """The identifier of each of an author's known events."""
         self.pinned: dict[EventId, Counter[str]] = {}
         self.placeholders: Counter[RepoAddress] = Counter()
         self.placeholder_count = 0
@@ -71,10 +71,12 @@ class Ledger:
     def learn(self, event_id: EventId, author: Pubkey, identifier: str) -> None:
         if event_id not in self.identifier_of:
             self.identifier_of[event_id] = identifier
-            _tally(self.by_author, author, identifier, +1)
+            self.by_author.setdefault(author, []).append(identifier)
 
     def forget(self, event_id: EventId, author: Pubkey) -> None:
-        _tally(self.by_author, author, self.identifier_of.pop(event_id), -1)
+        self.by_author[author].remove(self.identifier_of.pop(event_id))
+        if not self.by_author[author]:
+            del self.by_author[author]
 
     def count_hold(self, hold: Hold, request: PullRequest | None, by: int) -> None:
         event = hold.event
@@ -91,15 +93,9 @@ class Ledger:
                 del self.held[event.id]
 
     def count_pin(self, pin: Pin, by: int) -> None:
-        _tally(self.pinned, pin.id, pin.repo.identifier, by)
+        adjust(self.pinned.setdefault(pin.id, Counter()), pin.repo.identifier, by)
+        if not self.pinned[pin.id]:
+            del self.pinned[pin.id]
         if pin.expires is not None:
             adjust(self.placeholders, pin.repo, by)
             self.placeholder_count += by
-
-
-def _tally(index: dict[str, Counter[str]], key: str, identifier: str, by: int) -> None:
-    if key not in index:
-        index[key] = Counter()
-    adjust(index[key], identifier, by)
-    if not index[key]:
-        del index[key]

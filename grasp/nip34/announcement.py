@@ -13,6 +13,7 @@ MAX_URLS_PER_EVENT = 16
 MAX_NAMED_KEYS = 64
 
 _LEAD, _CO_MAINTAINER, _MODERATOR = "M", "m", "o"
+_NOBODY: frozenset[Pubkey] = frozenset()  # Shared, since each empty set takes 200 bytes.
 
 
 class Hosting(StrEnum):
@@ -46,8 +47,8 @@ class Announcement:
             event,
             address,
             urls_in(event, "clone", HTTP),
-            named,
-            leads=named.intersection(tag[1] for tag in active if tag[0] == _LEAD),
+            named or _NOBODY,
+            leads=named.intersection(tag[1] for tag in active if tag[0] == _LEAD) or _NOBODY,
             has_roles=bool(roles),
             resigned=event.pubkey not in named and any(t[1:2] == (event.pubkey,) for t in roles),
         )
