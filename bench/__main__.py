@@ -4,15 +4,14 @@ import argparse
 import os
 import shutil
 import signal
-import socket
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from bench import engine, mirror, relay, sync, transfers
+from bench import held, mirror, relay, slot, sync, transfers
 from bench.harness import Bench, BenchError
+from bench.namespace import has_only_loopback, namespace_command
 from bench.report import Figure
 from bench.servers import Rival
 
@@ -21,8 +20,8 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     "archive": sync.archive,
     "large": mirror.large,
     "throttle": mirror.throttled,
-    "slot": engine.slot,
-    "held": engine.held,
+    "slot": slot.slot,
+    "held": held.held,
     "ingest": relay.ingest,
     "query": relay.query,
     "clone": transfers.clone,
@@ -37,13 +36,16 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
 def main() -> int:
     options = _parse_arguments()
     with_rival = shutil.which(Rival.name) is not None
-    if with_rival and [name for _, name in socket.if_nameindex()] != ["lo"]:
+    if with_rival and not has_only_loopback():
         _restart_without_network()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that servers are stopped.
     if options.quick:
         print("Quick scale: a twentieth of the stated sizes, so the verdicts mean little.\n")
     cache = options.cache.absolute()
-    cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+    try:
+        cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        sys.exit(f"cannot use {cache} as the cache: {error.strerror}")
     failures = 0
     for name in options.names or BENCHMARKS:
         print(f"{name}: {BENCHMARKS[name].__doc__}", flush=True)
@@ -81,9 +83,8 @@ def _parse_arguments() -> argparse.Namespace:
 
 def _restart_without_network() -> None:
     """The rival looks for public relays, so it runs only where there is nothing but loopback."""
-    unshare = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])]
-    isolated = [*unshare, "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-    if not shutil.which("unshare") or subprocess.run([*isolated, "true"]).returncode != 0:
+    isolated = namespace_command()
+    if isolated is None:
         sys.exit(
             f"{Rival.name} is run only in a network namespace, and `unshare` and `ip` could not"
             " make one; take it off the PATH to run the rest"

@@ -56,13 +56,14 @@ def throttled(bench: Bench) -> Iterator[Figure]:
     """180 repositories on one host, default throttle"""
     repositories = small_repositories(bench, bench.scaled(1000))[: bench.scaled(180)]
     least = 60 * ((len(repositories) - 1) // _DEFAULTS.max_per_minute)
-    start_up = mirror(bench, [], bench.scratch()).seconds
+    start_up = min(mirror(bench, [], bench.scratch()).seconds for _ in range(3))
     with hosted(repositories, hosts=1) as remotes:
         seconds = mirror(bench, _events(remotes), bench.scratch()).seconds
     require(seconds >= least, "the throttle was exceeded")
     yield measured("the least that the limits allow", [least], "s")
     yield measured("start-up: a mirror of nothing", [start_up], "s")
-    yield measured("mirror, less start-up", [seconds - start_up], "s", at_most(least * 1.02))
+    target = at_most(least * 1.02) if least else None
+    yield measured("mirror, less start-up", [seconds - start_up], "s", target)
 
 
 def heavy(bench: Bench) -> Iterator[Figure]:
@@ -106,7 +107,7 @@ def _fetch_with_engine(bench: Bench, remotes: Sequence[Remote]) -> float:
     with purgatorio.start(Settings(data=bench.scratch(), allow_private_hosts=True)) as system:
         with timed() as watch:
             for event in events:
-                system.ask(purgatorio.HoldEvent(event, delay=0))
+                system.ask(purgatorio.HoldEvent(event, delay=0))  # `mirror` skips it too.
             system.ask(purgatorio.AwaitIdle())
         require(system.ask(purgatorio.CountHeld()).events == 0, "not everything was released")
     return watch.seconds

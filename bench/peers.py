@@ -2,7 +2,9 @@
 
 import asyncio
 import threading
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import Any, Self
 
 import msgspec
@@ -26,6 +28,11 @@ class Peers:
         self.asked: set[str] = set()
         """The relays that have been sent a query."""
         self._events = {url: sorted(own, key=newest_first) for url, own in events.items()}
+        self._tagged: defaultdict[tuple[str, str, str], list[Event]] = defaultdict(list)
+        for url, own in self._events.items():
+            for event in own:
+                for name, value in event.indexed_tags:
+                    self._tagged[url, f"#{name}", value].append(event)
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
 
@@ -69,5 +76,15 @@ class Peers:
         found: list[Event] = []
         for wanted in filters:
             if limit := min(_PAGE, wanted.get("limit", _PAGE)):
-                found += list(filter(Filter.parse(wanted).matches, self._events[url]))[:limit]
+                found += islice(
+                    filter(Filter.parse(wanted).matches, self._near(url, wanted)), limit
+                )
         return [*(["EVENT", name, event] for event in found), ["EOSE", name]]
+
+    def _near(self, url: str, wanted: dict[str, Any]) -> list[Event]:
+        """By an index where there is one, so that a server does not pay for asking often."""
+        tag = next((key for key in wanted if key.startswith("#")), None)
+        if tag is None:
+            return self._events[url]
+        tagged = {e for value in wanted[tag] for e in self._tagged.get((url, tag, value), ())}
+        return sorted(tagged, key=newest_first)

@@ -13,7 +13,11 @@ PURGATORIO = [sys.executable, str(ROOT / "run.py")]
 UNLIMITED = 1_000_000
 UNTHROTTLED = [f"--max-concurrent={UNLIMITED}", f"--max-per-minute={UNLIMITED}"]
 
-ENVIRONMENT = {"PATH": os.environ["PATH"], "PYTHONPATH": str(ROOT)}
+ENVIRONMENT = {
+    "PATH": os.environ["PATH"],
+    "PYTHONPATH": str(ROOT),
+    "PYTHONPYCACHEPREFIX": sys.pycache_prefix or "",
+}
 """Without the user's settings, for us, the rival or git."""
 
 

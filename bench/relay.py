@@ -39,6 +39,7 @@ def ingest(bench: Bench) -> Iterator[Figure]:
     with running(bench) as servers:
         for server in servers:
             _host(bench, server, projects)
+            server.await_quiet()
         samples = alternate(bench.runs(5), *(partial(events_per_second, s) for s in servers))
     yield from against_rival("acknowledged", samples, "/s", at_least(2))
 
@@ -47,27 +48,20 @@ def query(bench: Bench) -> Iterator[Figure]:
     """The newest 500 events that tag one repository"""
     projects = _PROJECTS[: bench.scaled(100)]
     few, many = bench.scaled(100_000), bench.scaled(1_000_000)
+    # The rival has the smaller store alone, because it takes events ever more slowly as it fills.
+    servers: list[Server] = [Ours(_store(bench, Ours, projects, many, 1), 1)]
+    servers += [kind(_store(bench, kind, projects, few, 0)) for kind in contenders(bench)]
     with ExitStack() as stack:
-        # The rival keeps the smaller store, because it takes events ever more slowly as it fills.
-        stores = {kind: _store(bench, kind, projects, few) for kind in contenders(bench)[1:]}
-        rivals = [stack.enter_context(kind(data)) for kind, data in stores.items()]
-
-        def race(size: int) -> list[list[float]]:
-            with Ours(_store(bench, Ours, projects, size)) as ours:
-                servers = [ours, *rivals]
-                for server in servers:
-                    server.await_quiet()
-                    _query_all(server, projects)  # To warm its caches.
-                return alternate(
-                    bench.runs(7), *(partial(_query_all, s, projects) for s in servers)
-                )
-
-        smaller, larger = race(few), race(many)
+        for server in servers:
+            stack.enter_context(server).await_quiet()
+            _query_all(server, projects)  # To warm its caches.
+        sides = (partial(_query_all, server, projects) for server in servers)
+        larger, *smaller = alternate(bench.runs(7), *sides)
     yield from against_rival(f"{few:,} stored", smaller, "ms", at_most(1))
-    yield measured(f"{many:,} stored, purgatorio", larger[0], "ms")
-    yield ratio(f"that / purgatorio with {few:,}", larger[0], smaller[0], at_most(1.5))
-    if rivals:
-        yield ratio(f"that / ngit-grasp with {few:,}", larger[0], larger[1], at_most(1))
+    yield measured(f"{many:,} stored, purgatorio", larger, "ms")
+    yield ratio(f"that / purgatorio with {few:,}", larger, smaller[0], at_most(1.5))
+    if bench.with_rival:
+        yield ratio(f"that / ngit-grasp with {few:,}", larger, smaller[1], at_most(1))
 
 
 def _query_all(server: Server, projects: Sequence[Project]) -> float:
@@ -104,11 +98,13 @@ def _host(bench: Bench, server: Server, projects: Sequence[Project]) -> None:
         server.host(project, repository)
 
 
-def _store(bench: Bench, kind: type[Server], projects: Sequence[Project], size: int) -> Path:
+def _store(
+    bench: Bench, kind: type[Server], projects: Sequence[Project], size: int, number: int
+) -> Path:
     """A data directory with `size` issues, spread evenly over the projects and over time."""
 
     def build(data: Path) -> None:
-        with kind(data) as server:
+        with kind(data, number) as server:
             _host(bench, server, projects)
             if kind is not Ours:
                 for _ in range(size // _WAVE):

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from bench.events import Project, signer
-from bench.git import linear_history, small_repositories
+from bench.git import MAIN, git, linear_history, small_repositories
 from bench.harness import Bench, alternate, require, timed
 from bench.hosts import hosted
 from bench.mirror import mirror
@@ -21,6 +21,7 @@ from grasp.nostr import kinds
 from grasp.nostr.event import Event
 
 _ARCHIVED_HOSTS = 25  # The rival starts at most 60 fetches a minute on each.
+_CHECKED_EVERY = 20
 _PEERS_PER_REPOSITORY = 3
 _ISSUES_PER_REPOSITORY = 4
 _PATIENCE_SECONDS = 120
@@ -37,9 +38,14 @@ def archive(bench: Bench) -> Iterator[Figure]:
             started = time.perf_counter() - server.ready_seconds
             stored = client.subscribe({"kinds": [kinds.ANNOUNCEMENT, kinds.STATE]})
             while missing:
-                frame = stored.pop() if stored else client.receive()
-                missing.discard(msgspec.json.decode(frame)[2]["id"])
-            return time.perf_counter() - started
+                frame = msgspec.json.decode(stored.pop() if stored else client.receive())
+                if frame[0] == "EVENT":
+                    missing.discard(frame[2]["id"])
+            seconds = time.perf_counter() - started
+            for remote in remotes[::_CHECKED_EVERY]:
+                refs = git(server.data, "ls-remote", remote.project.url_at(server.domain), MAIN)
+                require(refs.startswith(remote.tip), f"{server.name} lacks a branch")
+            return seconds
 
     with hosted(small_repositories(bench, bench.scaled(1000)), _ARCHIVED_HOSTS) as remotes:
         events = [event for remote in remotes for event in remote.events(relay)]
@@ -66,7 +72,7 @@ def restart(bench: Bench) -> Iterator[Figure]:
             ready.append(server.ready_seconds)
             memory.append(peak_mib(server.process.pid))
     yield measured("until it answers", ready, "s", at_most(3))
-    yield measured("peak memory, every peer synced", memory, "MiB", at_most(400))
+    yield measured("peak memory, every peer asked, at rest", memory, "MiB", at_most(400))
 
 
 def spread(bench: Bench) -> Iterator[Figure]:

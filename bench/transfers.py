@@ -58,6 +58,7 @@ def push(bench: Bench) -> Iterator[Figure]:
     with running(bench) as servers:
         for server in servers:
             server.host(project, repository, commits[0])
+            server.await_quiet()
         sides = [partial(push_next, server, iter(commits[1:])) for server in servers]
         samples = alternate(len(commits) - 1, *sides)
     yield from against_rival("until served", samples, "ms", at_most(1))

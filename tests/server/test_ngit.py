@@ -9,12 +9,13 @@ import time
 
 import pytest
 
+from bench.namespace import namespace_command
 from grasp.nip34.announcement import Announcement
 from grasp.nip34.authority import maintainers_of
 from grasp.nostr.event import Event
 from tests.support.events import Author
 from tests.support.git import ENV, git, refs_of
-from tests.support.netns import loopback_only, namespace_command
+from tests.support.netns import loopback_only
 from tests.support.server import Server
 
 pytestmark = pytest.mark.skipif(not shutil.which("ngit"), reason="ngit is not on the PATH")

@@ -2,29 +2,15 @@
 
 import functools
 import os
-import shutil
 import subprocess
 import sys
 
 import pytest
 
+from bench.namespace import has_only_loopback, namespace_command
 from tests.support.cli import ROOT
 
 _INSIDE = "TEST_IN_LOOPBACK_NAMESPACE"
-_THEN = ("sh", "-c", 'ip link set lo up && exec "$@"', "sh")
-
-
-@functools.cache
-def namespace_command():
-    """What to put before a command to run it in a new namespace; None if that is not allowed."""
-    if shutil.which("unshare") and shutil.which("ip"):
-        # With its own process ids too, so that nothing outlives the command.
-        own = ("--net", "--pid", "--kill-child")
-        for options in (own, ("--map-root-user", *own)):
-            command = ("unshare", *options, *_THEN)
-            if subprocess.run([*command, "true"], capture_output=True).returncode == 0:
-                return command
-    return None
 
 
 def loopback_only(test):
@@ -36,14 +22,16 @@ def loopback_only(test):
     @functools.wraps(test)
     def run(*arguments, **fixtures):
         if os.environ.get(_INSIDE):
-            assert _has_no_route_out(), "the namespace has more than loopback"
+            assert has_only_loopback(), "the namespace has more than loopback"
             return test(*arguments, **fixtures)
-        if namespace_command() is None:
+        # With its own process ids too, so that nothing outlives the test.
+        isolated = namespace_command("--pid", "--kill-child")
+        if isolated is None:
             pytest.skip("cannot make a network namespace here")
         name = os.environ["PYTEST_CURRENT_TEST"].removesuffix(" (call)")
         inner = [sys.executable, "-m", "pytest", "-n0", "-q", "-p", "no:cacheprovider", name]
         done = subprocess.run(
-            [*namespace_command(), *inner],
+            [*isolated, *inner],
             cwd=ROOT,
             env=os.environ | {_INSIDE: "1"},
             capture_output=True,
@@ -54,9 +42,3 @@ def loopback_only(test):
         return None
 
     return run
-
-
-def _has_no_route_out():
-    """Some kernels put idle tunnel devices into every namespace, so names alone do not tell."""
-    up = subprocess.run(["ip", "-o", "link", "show", "up"], capture_output=True, text=True).stdout
-    return [line.split(": ")[1] for line in up.splitlines()] == ["lo"]
