@@ -16,10 +16,10 @@ from pathlib import Path
 
 from grasp.settings import KIB, MIB
 from purgatorio.demo.host import GitHost
-from tests.crash.kills import assert_verifies
-from tests.crash.project import BUSY, Declined, Project
+from tests.support.arguments import natural, positive
 from tests.support.git import git
-from tests.support.server import Server, wait_for
+from tests.support.project import Declined, Project
+from tests.support.server import BUSY, Server, wait_for
 
 _CLEAR = re.compile(r"disk is full|No space left on device")
 _MOUNT = ("sh", "-c", 'mount -t tmpfs -o size=96m tmpfs "$0" && exec "$@"')
@@ -74,12 +74,14 @@ def run(root, floor, rounds):
             check_reading(server, pushed, root / "clone")
 
             ballast.unlink()
+            if fetched.state:  # What was acknowledged is fetched without anybody asking again.
+                wait_for(fetched.is_served, 150)
             for action in actions:
                 wait_for(lambda action=action: not attempt(action), 60)
             wait_for(fetched.is_served, 150)
             for project in projects:
                 project.check_nothing_lost()
-        assert_verifies(server)
+        server.assert_verifies()
     return refusals
 
 
@@ -109,8 +111,8 @@ def check_reading(server, project, clone):
 
 def main():
     parser = argparse.ArgumentParser(description="Fill a server's disk, and free it again.")
-    parser.add_argument("--rounds", type=int, default=20, help="for each floor")
-    parser.add_argument("--floor", type=int, action="append", help="min-free-bytes; repeatable")
+    parser.add_argument("--rounds", type=positive, default=20, help="for each floor")
+    parser.add_argument("--floor", type=natural, action="append", help="min-free-bytes; repeatable")
     parser.add_argument("--inside", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.inside:

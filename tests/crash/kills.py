@@ -14,15 +14,10 @@ from grasp.git.directory import DataDirectory
 from grasp.store.schema import reading
 from purgatorio.demo.host import GitHost
 from purgatorio.ops.verify import audit
-from tests.crash.project import BUSY, Declined, Project
-from tests.support.cli import purgatorio
+from tests.support.arguments import positive
 from tests.support.git import git
-from tests.support.server import Server, wait_for
-
-
-def assert_verifies(server):
-    done = purgatorio("verify", "--data", server.data)
-    assert done.returncode == 0, done.stdout + done.stderr
+from tests.support.project import Declined, Project
+from tests.support.server import BUSY, Server, wait_for
 
 
 class Ordeal:
@@ -60,7 +55,7 @@ class Ordeal:
                 wait_for(project.is_served, 150)
             if project.state:
                 git(self._server.repository(project.owner, project.name), "fsck", "--strict")
-        assert_verifies(self._server)
+        self._server.assert_verifies()
 
     def _new_project(self, host=None):
         path = self._root / f"project{len(self._projects)}"
@@ -160,7 +155,7 @@ def run(root, kills, seed=0, progress=lambda _: None):
 
 def main():
     parser = argparse.ArgumentParser(description="Kill a busy server, and check what survives.")
-    parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--kills", type=positive, default=200)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as root:

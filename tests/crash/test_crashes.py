@@ -8,6 +8,8 @@ from tests.crash import kills
 from tests.crash.full_disk import on_a_small_disk
 from tests.support.cli import ROOT
 
+pytestmark = pytest.mark.timeout(300)
+
 
 def test_nothing_acknowledged_is_lost_to_a_kill(tmp_path):
     tally = kills.run(tmp_path, kills=3)

@@ -12,6 +12,8 @@ import tempfile
 from contextlib import redirect_stderr
 from pathlib import Path
 
+from tests.support.arguments import positive
+
 try:
     import atheris
 except ImportError:
@@ -41,7 +43,7 @@ def fuzz(name, seconds, scratch):
 def main():
     parser = argparse.ArgumentParser(description="Fuzz the parsers.")
     parser.add_argument("names", nargs="*", metavar="TARGET", help=", ".join(SAMPLES))
-    parser.add_argument("--seconds", type=int, default=180, help="for each target")
+    parser.add_argument("--seconds", type=positive, default=180, help="for each target")
     parser.add_argument("--scratch", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if unknown := set(options.names) - set(SAMPLES):

@@ -1,4 +1,7 @@
-"""Each target hands any bytes to a parser, which must refuse them in words or read them soundly."""
+"""Each target hands any bytes to a parser, which must refuse them in words or read them soundly.
+
+A target that checks only what was accepted returns True when it got that far.
+"""
 
 import asyncio
 import functools
@@ -94,6 +97,8 @@ def events(data):
             writer.apply(Serve(event))
         finally:
             _database().execute("ROLLBACK")
+        return True
+    return False
 
 
 class _Outbox:
@@ -170,7 +175,7 @@ def filters(data):
         json.dumps(given, ensure_ascii=False).encode()  # The relay's decoder has no surrogates.
         wanted = Filter.parse(given)
     except (ValueError, RecursionError, Refused):
-        return
+        return False
     expected = [event.id for event in reversed(EVENTS) if wanted.matches(event)]
     found = queries.items(_database(), wanted, WALL, 100)
     assert {event_id.hex() for _, event_id in found} == set(expected[: wanted.limit])
@@ -178,6 +183,7 @@ def filters(data):
     live = FilterIndex()
     live.add("subscriber", [wanted])
     assert [event.id for event in reversed(EVENTS) if live.matching(event)] == expected
+    return True
 
 
 def push_commands(data):
@@ -202,9 +208,11 @@ def push_commands(data):
 
 
 def fetch_replies(data):
+    accepted = False
     with suppress(GitProtocolError):
         listing = wire.read_advertisement(io.BytesIO(data).read)
         assert all(map(is_oid, listing.tips)) and listing.branches_and_tags <= listing.tips
+        accepted = True
     for reader in (
         wire.read_pack_v2,
         functools.partial(wire.read_pack_v0, offered=frozenset()),
@@ -212,6 +220,8 @@ def fetch_replies(data):
     ):
         with suppress(GitProtocolError, wire.WantRefused):
             assert len(b"".join(reader(io.BytesIO(data).read))) <= len(data)
+            accepted = True
+    return accepted
 
 
 def negentropy(data):
@@ -258,5 +268,6 @@ def urls(data):
     try:
         authority = parse_authority(text)
     except ValueError:
-        return
+        return url is not None
     assert parse_authority(format_authority(*authority)) == authority
+    return url is not None

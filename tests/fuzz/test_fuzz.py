@@ -24,6 +24,11 @@ def test_a_parser_survives_damaged_input(name):
         getattr(targets, name)(data)
 
 
+@pytest.mark.parametrize("name", ["events", "filters", "fetch_replies", "urls"])
+def test_most_samples_reach_the_checks_behind_the_parser(name):
+    assert sum(map(getattr(targets, name), SAMPLES[name])) > len(SAMPLES[name]) / 2
+
+
 @pytest.mark.parametrize(
     ("name", "data"),
     [

@@ -6,7 +6,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.soak.soak import SAMPLES, peaks, run, still_growing
+from tests.soak.soak import RELAY_ACTIONS_PER_SECOND, SAMPLES, peaks, run, still_growing
+from tests.support.arguments import positive
 
 
 def show(label, usage):
@@ -19,8 +20,8 @@ def show(label, usage):
 
 def main():
     parser = argparse.ArgumentParser(description="Keep a server busy, and watch for leaks.")
-    parser.add_argument("--minutes", type=float, default=20)
-    parser.add_argument("--connections", type=int, default=1000)
+    parser.add_argument("--minutes", type=positive, default=20)
+    parser.add_argument("--connections", type=positive, default=1000)
     options = parser.parse_args()
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -39,6 +40,8 @@ def main():
         show(f"peak of quarter {number}", usage)
     if growing := still_growing(samples):
         sys.exit(f"Still growing: {', '.join(growing)}.")
+    if tally["relay actions in all"] < RELAY_ACTIONS_PER_SECOND * options.minutes * 60 / 2:
+        sys.exit("Less than half of the intended traffic got through, which proves too little.")
     print("Threads, descriptors and memory levelled off.")
 
 

@@ -8,10 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from purgatorio.demo.host import GitHost
-from tests.crash.kills import assert_verifies
-from tests.crash.project import BUSY
 from tests.soak.traffic import Traffic
-from tests.support.server import Server
+from tests.support.server import BUSY, Server
 
 RELAY_ACTIONS_PER_SECOND = 40
 SAMPLES = 120
@@ -75,5 +73,5 @@ def run(root, seconds, connections, git_pause=1.0, on_sample=lambda _: None):
             relay.result()
             git.result()
         traffic.check_nothing_lost()
-        assert_verifies(server)
+        server.assert_verifies()
     return samples, traffic.tally

@@ -7,9 +7,9 @@ from collections import Counter
 from random import Random
 
 from grasp.nostr.negentropy import Initiator, Items
-from tests.crash.project import Project
 from tests.support.events import Author
 from tests.support.git import git
+from tests.support.project import Project
 from tests.support.relay import PONG
 from tests.support.server import wait_for
 
@@ -50,7 +50,7 @@ class Traffic:
         weights |= {self._resubscribe: 2, self._reconcile: 1, self._blunder: 1, self._leave: 2}
         (action,) = self._random.choices(list(weights), weights.values())
         self._clients[turn] = action(client) or client
-        self.tally[action.__name__.strip("_")] += 1
+        self.tally.update([action.__name__.strip("_"), "relay actions in all"])
         live = [frame[2]["id"] for frame in client.skipped if frame[0] == "EVENT"]
         assert len(set(live)) == len(live), "a live event came twice"
         self.tally["live event"] += len(live)

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from urllib.parse import quote
 
-from tests.support.cli import COMMAND
+from tests.support.cli import COMMAND, purgatorio
 from tests.support.relay import RelayClient
 
 UNHURRIED = {
@@ -15,6 +15,14 @@ UNHURRIED = {
     "queries_per_minute": 10**6,
     "messages_per_minute": 10**6,
 }
+BUSY = UNHURRIED | {
+    "allow_private_hosts": True,
+    "log_level": "warning",
+    "sync_delay": 0,
+    "max_per_minute": 10**6,
+    "max_packs": 4,
+}
+"""Settings under which a server fetches at once, repacks often and turns nobody away."""
 
 
 def wait_for(condition, seconds=30):
@@ -119,6 +127,10 @@ class Server:
     def serves(self, event):
         with self.connect() as client:
             return client.ids({"ids": [event.id]}) == [event.id]
+
+    def assert_verifies(self):
+        done = purgatorio("verify", "--data", self.data)
+        assert done.returncode == 0, done.stdout + done.stderr
 
     def request(self, method, path, body=None, headers=()):
         """The path is sent as given. The response has its whole body as `data`."""

@@ -13,17 +13,6 @@ from tests.support.events import Author
 from tests.support.git import refs_of, try_git
 
 MAIN = "refs/heads/main"
-BUSY = {
-    "allow_private_hosts": True,
-    "log_level": "warning",
-    "sync_delay": 0,
-    "max_per_minute": 10**6,
-    "max_packs": 4,
-    "events_per_minute": 10**6,
-    "queries_per_minute": 10**6,
-    "messages_per_minute": 10**6,
-}
-"""Settings under which a server fetches at once, repacks often and turns nobody away."""
 
 
 class Declined(Exception):
