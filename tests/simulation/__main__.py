@@ -7,7 +7,9 @@ import time
 import traceback
 from collections import Counter
 
+from tests.simulation.scheduler import Violation
 from tests.simulation.world import simulate
+from tests.support.arguments import positive
 
 
 def narrate(line):
@@ -17,7 +19,7 @@ def narrate(line):
 
 def main():
     parser = argparse.ArgumentParser(description="Run the deterministic simulation.")
-    parser.add_argument("--seeds", type=int, default=10_000, help="how many seeds to run")
+    parser.add_argument("--seeds", type=positive, default=10_000, help="how many seeds to run")
     parser.add_argument("--first", type=int, default=0, help="the seed to start with")
     parser.add_argument("--trace", action="store_true", help="print each message of the first seed")
     options = parser.parse_args()
@@ -29,7 +31,7 @@ def main():
         except KeyboardInterrupt:
             count = seed - options.first
             break
-        except Exception as error:
+        except (Violation, Exception) as error:
             failures += 1
             print(f"seed {seed}: {error!r:.300}", flush=True)
             if options.trace:

@@ -113,7 +113,6 @@ class Disk:
     def remove(self, repo):
         if repo in self.live:
             self.before_write()
-            self.on_refs(repo, None)
             if (files := self.live.pop(repo)).served:
                 self.aside[repo] = files
 

@@ -13,7 +13,7 @@ from actors.store import StoreActor
 from actors.throttle import ThrottleActor
 from actors.timer import TimerActor
 from grasp.errors import PurgatorioError
-from grasp.store.changes import Departure, Serve
+from grasp.store.changes import Serve
 from grasp.store.records import former_objects, load
 from grasp.store.writer import Writer
 from messages.base import Wake
@@ -43,19 +43,26 @@ class FaultyWriter(Writer):
     def __init__(self, world):
         super().__init__(world.database, world.settings.domain)
         self._world = world
+        self._admitted, self._changes = [], []
 
     @contextmanager
     def transaction(self, uptime):
+        self._admitted, self._changes = [], []
         with super().transaction(uptime):
             yield
             if self._world.fails("store"):
                 raise sqlite3.OperationalError("database or disk is full")
+        self._world.events.committed(self._admitted, self._changes)
+
+    def admit(self, event, origin):
+        finding = super().admit(event, origin)
+        self._admitted.append((event, finding))
+        return finding
 
     def apply(self, change):
         if isinstance(change, Serve):
             self._world.records.serving(change.event)
-        elif isinstance(change, Departure) and (change.expired or "no longer" in change.reason):
-            self._world.records.departed(change.id)
+        self._changes.append(change)
         super().apply(change)
 
     def close(self):

@@ -1,12 +1,15 @@
 """Git hosts that keep count of what they are asked, and the workers that ask them."""
 
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
+from dataclasses import replace
 from functools import partial
+from unittest.mock import patch
 
+from actors.worker import FetchWorker
+from grasp.cancel import Cancel
 from grasp.fetch.contract import FetchOutcome, FetchResult
-from messages.purgatory import FetchFinished, FetchProgressed
-from messages.repository import PublishFetch
-from messages.throttle import CapacityFreed, HostContacted
+from messages.purgatory import FetchProgressed
+from messages.throttle import HostContacted
 from tests.simulation.disk import Quarantine
 from tests.simulation.scheduler import Violation
 
@@ -30,36 +33,76 @@ class Hosts:
         self.domains = [f"host{number}.example" for number in range(random.randint(1, 4))]
         self.fault_rate = {domain: random.choice((0, 0, 0.2, 0.6)) for domain in self.domains}
         self.commits = defaultdict(set)
-        self.in_flight = Counter()
+        self.fetching = {}
+        """The jobs in progress, each with whether its host has answered."""
         self._scheduler = scheduler
         self._settings = settings
         self._starts = defaultdict(deque)
         self._asked_pauses, self._pauses = {}, {}
+        # The same as the engine may see them: dated by when the news must have reached it.
+        self._unheard_starts, self._unheard_pauses = set(), []
+        self._heard_starts, self._heard_pauses = defaultdict(dict), defaultdict(float)
 
-    def contacted(self, domain):
+    def in_flight(self, domain):
+        return sum(job.domain == domain for job in self.fetching)
+
+    def delivering(self):
+        """The repositories for which the engine knows that wanted data is arriving."""
+        jobs = (job for job, answered in self.fetching.items() if answered)
+        heard = (job for job in jobs if job not in self._unheard_starts)
+        return [job.request.repo for job in heard if not job.cancel.cancelled]
+
+    def has_room(self, domain, granted):
+        """Whether the limits surely allow one fetch more, beside `granted` unstarted ones."""
+        now = self._scheduler.time
+        concurrent, per_minute = self._settings.limits_for(domain)
+        recent = sum(now < at + 60 for at in self._heard_starts[domain].values())
+        has_slot = self.in_flight(domain) + granted < concurrent
+        return has_slot and recent + granted < per_minute and self._heard_pauses[domain] <= now
+
+    def contacted(self, job):
+        domain = job.domain
         now, starts = self._scheduler.time, self._starts[domain]
         concurrent, per_minute = self._settings.limits_for(domain)
-        self.in_flight[domain] += 1
+        self.fetching[job] = False
+        self.count_from_now(job)
         starts.append(now)
         while starts[0] <= now - 60 + ROUNDING:
             starts.popleft()
-        if self.in_flight[domain] > concurrent:
-            raise Violation("limits", f"{domain} has {self.in_flight[domain]} fetches in flight")
+        if self.in_flight(domain) > concurrent:
+            raise Violation("limits", f"{domain} has {self.in_flight(domain)} fetches in flight")
         if len(starts) > per_minute:
             raise Violation("limits", f"{domain} saw {len(starts)} starts in a minute")
         if now < self._pauses.get(domain, 0) - ROUNDING:
             raise Violation("limits", f"{domain} was contacted during its pause")
 
+    def answered(self, job):
+        self.fetching[job] = True
+        self.count_from_now(job)
+
+    def count_from_now(self, job):
+        self._unheard_starts.add(job)
+
     def ask_for_pause(self, domain, seconds):
+        self._unheard_pauses.append((domain, seconds))
         until = self._scheduler.time + seconds
         self._asked_pauses[domain] = max(until, self._asked_pauses.get(domain, 0))
 
-    def pauses_were_heard(self):
+    def all_was_heard(self):
+        now = self._scheduler.time
+        while self._unheard_starts:
+            job = self._unheard_starts.pop()
+            self._heard_starts[job.domain][job] = now
+        while self._unheard_pauses:
+            domain, seconds = self._unheard_pauses.pop()
+            self._heard_pauses[domain] = max(now + seconds, self._heard_pauses[domain])
+
+    def enforce_pauses(self):
         """A fetch that crossed the request for a pause is no breach; a later one is."""
         self._pauses.update(self._asked_pauses)
 
     def process_ended(self, throttles_saved):
-        self.in_flight.clear()
+        self.fetching.clear()
         self._asked_pauses.clear()
         if not throttles_saved:
             self._starts.clear()
@@ -67,37 +110,42 @@ class Hosts:
 
 
 class Fetching:
-    """One job of a `FetchWorker`, which cannot run here because it blocks."""
+    """Stands in for a worker's transfer, which blocks. The real worker then deals with its end."""
 
     def __init__(self, engine, routed):
-        self._engine, self._world = engine, engine.world
+        self._engine, self._world, self._routed = engine, engine.world, routed
         self._job, self._throttle = routed.message.job, routed.throttle
-        self._quarantine = Quarantine(self._world.disk, self._job.request.repo)
-        self._received = 0
-        self._over = False
+        self._outcome = None
+        self.received = 0
         if self._job.cancel.cancelled:
-            self._end(FetchOutcome(FetchResult.CANCELLED))
+            self._call_worker(self._job)
         else:
+            self.quarantine = Quarantine(self._world.disk, self._job.request.repo)
             self._process = self._fetch()
             self._world.scheduler.spawn(self._process, self._is_running)
 
+    @property
+    def worth_keeping(self):
+        return not self.quarantine.is_empty()
+
+    def run(self, _):
+        return self._outcome
+
     def _is_running(self):
-        return self._engine.running and not self._over
+        return self._engine.running and self._outcome is None
 
     def _fetch(self):
-        job, hosts = self._job, self._world.hosts
-        hosts.contacted(job.domain)
+        job = self._job
+        self._world.hosts.contacted(job)
         self._throttle.tell(HostContacted(job.domain, job.id))
         self._engine.post.purgatory.tell(FetchProgressed(job.id, 0))
         with job.cancel.interrupting(partial(self._world.scheduler.after, 0, self._interrupt)):
             outcome = yield from self._converse()
-        hosts.in_flight[job.domain] -= 1
         self._end(outcome)
 
     def _interrupt(self):
         if self._is_running():
             self._process.close()
-            self._world.hosts.in_flight[self._job.domain] -= 1
             self._end(FetchOutcome(FetchResult.CANCELLED))
 
     def _converse(self):
@@ -126,29 +174,30 @@ class Fetching:
         wants = job.request.wants
         self._progress(1 << 20)
         if found := self._world.hosts.commits[job.domain].intersection(wants):
-            self._quarantine.receive(found)
+            self.quarantine.receive(found)
             yield random.choice((0, 0.3, 6))
-            self._engine.post.purgatory.tell(FetchProgressed(job.id, self._received, checking=True))
+            self._engine.post.purgatory.tell(FetchProgressed(job.id, self.received, checking=True))
             yield random.choice((0, 0.3))
-        count = len(self._quarantine.present(wants))
+        count = len(self.quarantine.present(wants))
         if count == len(wants):
             return FetchOutcome()
         return FetchOutcome(FetchResult.PARTIAL if count else FetchResult.MISSING)
 
     def _progress(self, received):
         job = self._job
-        if not self._received:
+        if not self.received:
+            self._world.hosts.answered(job)
             self._throttle.tell(HostContacted(job.domain, job.id))
-        self._received += received
-        self._engine.post.purgatory.tell(FetchProgressed(job.id, self._received))
+        self.received += received
+        self._engine.post.purgatory.tell(FetchProgressed(job.id, self.received))
 
     def _end(self, outcome):
-        job, post, quarantine = self._job, self._engine.post, self._quarantine
-        self._over = True
-        self._throttle.tell(CapacityFreed(job.domain, job.id, outcome.retry_after or 0.0))
-        if quarantine.is_empty():
-            quarantine.discard()
-            post.purgatory.tell(FetchFinished(job.id, outcome, self._received))
-        else:
-            publish = PublishFetch(job.identifier, job.id, outcome, self._received, quarantine)
-            post.repository(job.identifier).tell(publish)
+        self._outcome = outcome
+        del self._world.hosts.fetching[self._job]
+        self._call_worker(replace(self._job, cancel=Cancel()))  # As it was when it began.
+
+    def _call_worker(self, job):
+        worker = FetchWorker(fetcher=None)
+        worker.post = self._engine.post
+        with patch("actors.worker._Transfer", lambda *_: self):
+            worker.handle(replace(self._routed, message=replace(self._routed.message, job=job)))

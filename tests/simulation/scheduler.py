@@ -6,8 +6,8 @@ from collections import deque
 from functools import partial
 
 
-class Violation(AssertionError):
-    """A promise was broken. `rule` names it."""
+class Violation(BaseException):
+    """The promise `rule` was broken. Not an `Exception`, which the engine would catch."""
 
     def __init__(self, rule, detail):
         super().__init__(f"{rule}: {detail}")

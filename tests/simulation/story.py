@@ -146,10 +146,8 @@ class Story:
         }
         (order,) = self._random.choices(list(orders), orders.values())
         if isinstance(order, requests.ClearAll):
-            self._world.records.cleared()
-            self._ask(order, lambda _: self._world.records.cleared())
-        else:
-            self._ask(order)
+            self._world.events.clearing = True
+        self._ask(order)
 
     def _fail_writes(self, _):
         rates, part = self._world.failure_rate, self._random.choice(("store", "disk"))
@@ -162,7 +160,7 @@ class Story:
         if self._maybe(0.5):  # The machine was suspended.
             self._world.scheduler.time += self._random.choice((10, 100, 500))
         else:
-            self._world.wall_offset += self._random.choice((-3600, -90, 90, 3600))
+            self._world.shift_wall(self._random.choice((-3600, -90, 90, 3600)))
 
     def _restart(self, _):
         self._world.stop_cleanly()
@@ -183,9 +181,11 @@ class Story:
         def upload(permit):
             quarantine = Quarantine(world.disk, repo)
             quarantine.receive(update.new for update in permit.changes)
+            world.stays.uploads.append(repo)
             yield self._random.choice((0, 0, 0.5, 8, 100))
+            world.stays.uploads.remove(repo)
             if permit.changes and engine.ready and self._maybe(0.9):
-                then = partial(finished, permit, quarantine)
+                then = partial(finished, permit, quarantine, engine.clock.now())
                 engine.ask(requests.FinishPush(permit.id, quarantine), then)
             else:
                 give_up(permit, quarantine)
@@ -198,9 +198,11 @@ class Story:
             if isinstance(permit, PushPermit):
                 world.scheduler.spawn(upload(permit), lambda: engine.running)
 
-        def finished(permit, quarantine, error):
+        def finished(permit, quarantine, sent_at, error):
             if error is None:
                 world.records.pushed(repo, updates, state)
+                if state:
+                    world.stays.renewed(repo, sent_at)
             else:
                 give_up(permit, quarantine)
 
@@ -213,9 +215,9 @@ class Story:
                 Standing.SERVED,
                 Standing.HELD,
             ):
-                self._world.records.acknowledged(event)
+                self._world.events.acknowledged(event)
 
-        self._world.records.submitted(event)
+        self._world.events.submitted[event.id] = event
         if event.kind in kinds.GIT and self._maybe(0.05):
             self._ask(requests.HoldEvent(event), answered)
         else:

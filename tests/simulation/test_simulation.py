@@ -2,12 +2,19 @@ import os
 import subprocess
 import sys
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
+from actors.pool import Pool
+from actors.purgatory import release, removal
+from actors.purgatory.edit import Edit
 from actors.purgatory.hunts import Hunts
 from actors.throttle import Throttle
-from tests.simulation.scheduler import Violation
+from grasp.nostr import kinds
+from messages.throttle import CapacityFreed
+from tests.simulation.__main__ import main
+from tests.simulation.scheduler import Inbox, Violation
 from tests.simulation.world import simulate
 from tests.support.cli import ROOT
 
@@ -33,6 +40,13 @@ def test_a_seed_replays_in_another_process():
         return subprocess.check_output(command, cwd=ROOT, env=environment, text=True)
 
     assert run("1") == run("2")
+
+
+@pytest.mark.parametrize("seeds", ["0", "-5"])
+def test_running_no_seeds_is_a_usage_error(seeds, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["simulation", "--seeds", seeds])
+    with pytest.raises(SystemExit, match="2"):
+        main()
 
 
 def without_the_window_timer(patch):
@@ -67,6 +81,89 @@ def with_the_queue_in_name_order(patch):
     patch(Throttle, "_enqueue", enqueue)
 
 
+def with_a_window_of_ten_minutes(patch):
+    patch("actors.throttle.WINDOW_SECONDS", 600)
+
+
+def with_one_fetch_at_a_time(patch):
+    real = Pool._next_job
+    patch(Pool, "_next_job", lambda pool: None if pool._running else real(pool))
+
+
+def with_a_worker_that_keeps_its_slot(patch):
+    real = Inbox.tell
+    patch(Inbox, "tell", lambda inbox, m: None if type(m) is CapacityFreed else real(inbox, m))
+
+
+def without_retries(patch):
+    real = Hunts._schedule
+    patch(Hunts, "_schedule", lambda hunts, hunt, due: hunt.fresh and real(hunts, hunt, due))
+
+
+def with_expiry_after_a_second(patch):
+    real = Edit.hold
+
+    def hold(edit, event, *how):
+        real(edit, event, *how)
+        edit.postpone(event.id, 1)
+
+    patch(Edit, "hold", hold)
+
+
+def with_expiry_while_data_arrives(patch):
+    patch(removal, "_waits_on", lambda *_: [])
+
+
+def never_releasing(patch, kind):
+    real = Edit.release
+
+    def release(edit, event_id):
+        if edit.family.holds[event_id].event.kind != kind:
+            real(edit, event_id)
+
+    patch(Edit, "release", release)
+
+
+def without_releasing_pull_requests(patch):
+    never_releasing(patch, kinds.PULL_REQUEST)
+
+
+def without_releasing_announcements(patch):
+    never_releasing(patch, kinds.ANNOUNCEMENT)
+
+
+def with_states_released_unseen(patch):
+    patch(release, "_missing_from", lambda *_: ())
+
+
+def with_pull_requests_released_unseen(patch):
+    real = release._absent
+    patch(release, "_absent", lambda oids, *at: () if type(oids) is list else real(oids, *at))
+
+
+def with_the_last_state_released_winning(patch):
+    patch(release, "_is_outranked", lambda *_: False)
+
+
+def with_served_events_cleared_too(patch):
+    real = removal.clear
+
+    def clear(edit):
+        real(edit)
+        family = edit.family
+        for author, state in list(family.served_states.items()):
+            edit.remove(state.event.id, author)
+        for author, listing in list(family.listings.items()):
+            edit.remove(listing.id, author)
+
+    patch(removal, "clear", clear)
+
+
+def with_deletions_that_take_too_much(patch):
+    real = removal.erase
+    patch(removal, "erase", lambda edit, erasure: real(edit, replace(erasure, everything=True)))
+
+
 @pytest.mark.parametrize(
     ("damage", "rule"),
     [
@@ -75,12 +172,25 @@ def with_the_queue_in_name_order(patch):
         (without_the_mid_hunt_enqueue, "late hunt"),
         (without_the_window, "limits"),
         (with_the_queue_in_name_order, "fairness"),
+        (with_a_window_of_ten_minutes, "idle"),
+        (with_one_fetch_at_a_time, "idle"),
+        (with_a_worker_that_keeps_its_slot, "leak"),
+        (without_retries, "late hunt"),
+        (with_expiry_after_a_second, "early expiry"),
+        (with_expiry_while_data_arrives, "early expiry"),
+        (without_releasing_pull_requests, "not released"),
+        (without_releasing_announcements, "not released"),
+        (with_states_released_unseen, "incomplete"),
+        (with_pull_requests_released_unseen, "incomplete"),
+        (with_the_last_state_released_winning, "regression"),
+        (with_served_events_cleared_too, "lost"),
+        (with_deletions_that_take_too_much, "lost"),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )
 def test_damage_is_caught(damage, rule, monkeypatch):
     damage(monkeypatch.setattr)
-    for seed in range(180):
+    for seed in range(400):
         try:
             simulate(seed)
         except Violation as violation:

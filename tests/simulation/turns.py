@@ -7,18 +7,23 @@ from actors.purgatory.actor import Asked
 from actors.purgatory.domains import SHORTEST_LIFE
 from actors.purgatory.edit import SOON
 from actors.purgatory.wanted import wanted_by
-from messages.notices import Held
+from messages.notices import Held, HuntEnded
 from messages.pool import Granted
 from messages.purgatory import TurnOffered
 from messages.requests import ClearAll, EnqueueSync, HuntNow, RemoveFromQueue
-from messages.throttle import CapacityFreed, Enqueue, Recalled, Withdraw
+from messages.throttle import CapacityFreed, Enqueue, Recalled, TakeTurn, Withdraw
+from messages.worker import Fetch
 from tests.simulation.scheduler import Violation
+
+LONGEST_RETRY = 120
 
 
 class Turns:
     def __init__(self, world):
         self._world = world
-        self._slots = defaultdict(set)
+        self._slots = defaultdict(dict)
+        self._waiting = {}
+        """Jobs that are granted, but have no worker yet."""
         self._overtaken_by = defaultdict(dict)
         """By domain and waiting identifier: who has been served meanwhile."""
         self._hunt_owed = {}
@@ -26,14 +31,21 @@ class Turns:
         self._unqueued = set()
 
     def process_ended(self):
+        for job in (job for jobs in self._slots.values() for job in jobs.values()):
+            self._world.hosts.count_from_now(job)
         self.__init__(self._world)
 
     def sent(self, message):
         kind = type(message)
         if kind is Routed and type(message.message) is Granted:
             self._granted(message.message.job)
+        elif kind is Routed and type(message.message) is Fetch:
+            del self._waiting[message.message.job.id]
         elif kind is CapacityFreed or kind is Recalled:
-            self._slots[message.domain].remove(message.job_id)
+            self._waiting.pop(message.job_id, None)
+            job = self._slots[message.domain].pop(message.job_id)
+            if not self._world.is_ready():  # A stop saves every granted fetch as started.
+                self._world.hosts.count_from_now(job)
         elif kind is TurnOffered:
             self._world.seen["turn"] += 1
             self._overtaken_by[message.domain].pop(message.identifier, None)
@@ -45,6 +57,8 @@ class Turns:
                 self._overtaken_by[domain].setdefault(identifier, set())
             case Withdraw(domain, identifier):
                 self._overtaken_by[domain].pop(identifier, None)
+            case TakeTurn(domain, job):
+                self._overtaken_by[domain].pop(job.identifier, None)
             case EnqueueSync(identifier, delay):
                 self._owe_hunt(identifier, delay)
             case HuntNow(identifier):
@@ -56,10 +70,16 @@ class Turns:
                 self._unqueued.add(None)
 
     def heard(self, notice):
-        ledger = self._world.engine.core._ledger
-        identifier = ledger.identifier_of.get(notice.event.id) if type(notice) is Held else None
-        if identifier and identifier not in self._just_begun:
-            self._owe_hunt(identifier, max(SOON, self._world.settings.sync_delay))
+        core = self._world.engine.core
+        match notice:
+            case Held(event):
+                identifier = core._ledger.identifier_of.get(event.id)
+                if identifier and identifier not in self._just_begun:
+                    self._owe_hunt(identifier, max(SOON, self._world.settings.sync_delay))
+            case HuntEnded(identifier, complete=False):
+                hunt = core._hunts.queue.get(identifier)
+                if not (identifier in self._just_begun and hunt and hunt.running):
+                    self._owe_hunt(identifier, LONGEST_RETRY)
 
     def hunt_began(self, identifier):
         self._just_begun.add(identifier)
@@ -69,7 +89,8 @@ class Turns:
         engine = self._world.engine
         core, now = engine.core, engine.clock.now()
         for domain in core._domains._live:
-            counted, real = engine.throttles[domain].report(now).in_flight, len(self._slots[domain])
+            counted = engine.throttles[domain].report(now).in_flight
+            real = self._world.hosts.in_flight(domain) + self._waiting_at(domain)
             if counted != real or engine.throttles[domain]._offered:
                 raise Violation("leak", f"{domain} counts {counted} fetches; there are {real}")
         for identifier, (hunt, deadline) in list(self._hunt_owed.items()):
@@ -82,6 +103,9 @@ class Turns:
                 is_ready = hunt.may_start(source, now) and not hunt.surveys
                 if is_ready and self._has_room(source, now):
                     raise Violation("idle", f"{source.domain} is free for {hunt.identifier}")
+        for job in self._waiting.values():
+            if self._has_worker(job):
+                raise Violation("idle", f"a worker is free for {job.identifier} at {job.domain}")
 
     def check_all_hunted(self):
         core = self._world.engine.core
@@ -108,7 +132,7 @@ class Turns:
                 raise Violation("leak", f"{name} are left at the end: {left}")
 
     def _granted(self, job):
-        self._slots[job.domain].add(job.id)
+        self._slots[job.domain][job.id] = self._waiting[job.id] = job
         for waiting, served in self._overtaken_by[job.domain].items():
             if job.identifier in served and job.identifier != waiting:
                 detail = f"{job.identifier} had two turns at {job.domain} while {waiting} waited"
@@ -125,14 +149,24 @@ class Turns:
             min(deadline, sooner) if hunt is current else deadline,
         )
 
+    def _waiting_at(self, domain):
+        return sum(job.domain == domain for job in self._waiting.values())
+
+    def _has_worker(self, job):
+        hosts, workers = self._world.hosts, self._world.settings.fetch_workers
+        strangers = sum(not other.trusted for other in hosts.fetching)
+        return (
+            len(hosts.fetching) < workers
+            and hosts.in_flight(job.domain) < workers * 3 // 4
+            and (job.trusted or strangers < workers // 2)
+        )
+
     def _has_room(self, source, now):
         engine, domain = self._world.engine, source.domain
         domains = engine.core._domains
         if engine.core._hunts.health.is_backed_off(source.location):
             return False
-        if domain in domains._live:
-            state = engine.throttles[domain].report(now)
-        else:
+        if domain not in domains._live:
             needed = [
                 name
                 for name, live in domains._live.items()
@@ -143,6 +177,4 @@ class Turns:
             strangers = sum(not domains._live[name].trusted for name in needed if self._slots[name])
             if 2 * strangers >= self._world.settings.max_throttles and not source.trusted:
                 return False
-            state = domains._dormant_throttle(domain).report(now)
-        has_slot = len(self._slots[domain]) < state.max_concurrent
-        return has_slot and state.window_used < state.max_per_minute and not state.paused_for
+        return self._world.hosts.has_room(domain, self._waiting_at(domain))

@@ -4,10 +4,12 @@ import logging
 import zlib
 from collections import Counter
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 from random import Random
 from unittest.mock import patch
 
+from actors.purgatory import removal
 from actors.purgatory.hunt import Hunt
 from actors.throttle import ThrottleActor
 from grasp.settings import Settings
@@ -15,9 +17,11 @@ from grasp.store.schema import open_for_writing
 from messages.purgatory import Shutdown
 from tests.simulation.disk import Disk, History, no_space
 from tests.simulation.engine import Engine
+from tests.simulation.events import Events
 from tests.simulation.hosts import ROUNDING, Hosts
 from tests.simulation.records import Records
 from tests.simulation.scheduler import Scheduler, Violation
+from tests.simulation.stays import Stays
 from tests.simulation.story import DOMAIN, Story
 from tests.simulation.turns import Turns
 
@@ -48,12 +52,14 @@ class World:
         self.digest = 0
         self.seen = Counter()
         self.failure_rate = {"store": 0, "disk": 0}
-        self.wall_offset = EPOCH
+        self.disk_writes = 0
         self.engine = None
+        self._wall_offsets = [EPOCH]
         self._lag = random.choice((0, 0.01, 0.05))
         self._steps_to_live = None
         self.database = open_for_writing(Path(":memory:"))
         self.turns, self.records = Turns(self), Records(self)
+        self.events, self.stays = Events(self), Stays(self)
         self.scheduler = Scheduler(random, self.turns.sent, self._received)
         self.disk = Disk(History(), self._before_write, self.records.refs_change)
         self.hosts = Hosts(self.scheduler, self.settings)
@@ -73,7 +79,14 @@ class World:
         return self
 
     def wall(self):
-        return self.scheduler.time + self.wall_offset
+        return self.scheduler.time + self._wall_offsets[-1]
+
+    def latest_wall(self):
+        """The time by the most forward setting that the wall clock has had."""
+        return self.scheduler.time + max(self._wall_offsets) + ROUNDING
+
+    def shift_wall(self, seconds):
+        self._wall_offsets.append(self._wall_offsets[-1] + seconds)
 
     def is_ready(self):
         return self.engine is not None and self.engine.ready
@@ -87,7 +100,7 @@ class World:
         for notice in notices:
             self.seen[type(notice).__name__] += 1
             self.turns.heard(notice)
-            self.records.heard(notice)
+            self.events.heard(notice)
 
     def kill_within(self, steps):
         self._steps_to_live = steps
@@ -119,9 +132,9 @@ class World:
         self.engine.end()
         self.engine = None
         self.disk.quarantines.clear()
-        self.hosts.process_ended(throttles_saved)
+        self.stays.uploads.clear()
         self.turns.process_ended()
-        self.records.check_nothing_lost()
+        self.hosts.process_ended(throttles_saved)
         self.scheduler.after(self.random.choice((0, 1, 20, 300)), self._start)
 
     def _step(self):
@@ -140,12 +153,13 @@ class World:
     def _rest(self):
         """No mail is left, so nothing changes until the next deadline. Check, and go there."""
         scheduler = self.scheduler
+        self.hosts.all_was_heard()
         patience = self.engine.timer_patience() if self.engine else None
         alarm = None if patience is None else round(scheduler.time + patience, 5)
         until = min(at for at in (alarm, scheduler.next_due()) if at is not None)
         if self.is_ready() and until - scheduler.time > 2 * ROUNDING:
             scheduler.time = until - ROUNDING
-            self.hosts.pauses_were_heard()
+            self.hosts.enforce_pauses()
             self.turns.check_at_rest()
             self.records.check_at_rest()
         scheduler.time = until
@@ -157,6 +171,7 @@ class World:
                 raise Killed
 
     def _before_write(self):
+        self.disk_writes += 1
         self._count_down()
         if self.fails("disk"):
             raise no_space()
@@ -173,17 +188,23 @@ class World:
 
     @contextmanager
     def _installed(self):
-        """Swap the few calls that would start a thread or touch real files."""
+        """Swap the few calls that would start a thread or touch real files, and watch others."""
 
         def begin(hunt, *arguments):
             self.turns.hunt_began(hunt.identifier)
             real_begin(hunt, *arguments)
+
+        def watch(name):
+            check = partial(getattr(self.stays, name), getattr(removal, name))
+            return patch.object(removal, name, check)
 
         real_begin, disk = Hunt.begin, type(self.disk)
         with ExitStack() as stack:
             for one in (
                 patch.object(ThrottleActor, "start", lambda *a: self.engine.start_throttle(*a)),
                 patch.object(Hunt, "begin", begin),
+                watch("expire_event"),
+                watch("expire_placeholder"),
                 patch("grasp.git.align.change_packs", disk.change_packs),
                 patch("actors.repository.swap", disk.swap),
                 patch.object(logging.Logger, "handle", _forbid_exceptions),
@@ -192,20 +213,12 @@ class World:
             yield
 
 
-class LoggedException(BaseException):
-    """Not an `Exception`, or the engine would catch it and carry on."""
-
-
 def _forbid_exceptions(_, record):
     if record.exc_info:
-        raise LoggedException(record.getMessage()) from record.exc_info[1]
+        error = record.exc_info[1]
+        raise Violation("exception", f"{record.getMessage()}: {error!r}") from error
 
 
 def simulate(seed, narrate=None):
     """Return the finished `World`, or raise `Violation`."""
-    try:
-        return World(seed, narrate).run()
-    except LoggedException as logged:
-        if isinstance(logged.__cause__, Violation):
-            raise logged.__cause__ from None
-        raise Violation("exception", f"{logged}: {logged.__cause__!r}") from logged.__cause__
+    return World(seed, narrate).run()

@@ -1,0 +1,100 @@
+"""The promise that no acknowledged event is lost, judged after each commit."""
+
+from collections import defaultdict
+
+from grasp.nip34.address import RepoAddress
+from grasp.nip34.announcement import Announcement
+from grasp.nostr import kinds
+from grasp.nostr.erasure import erasure_of
+from grasp.store.changes import Hold, Remove, Serve
+from grasp.store.served import Finding
+from messages.notices import Released
+from tests.simulation.scheduler import Violation
+from tests.simulation.stored import Stored
+
+
+class Events:
+    def __init__(self, world):
+        self._world = world
+        self.submitted = {}
+        self.clearing = False
+        """The operator has asked to drop what is held, and that may not be over yet."""
+        self._promised = {}
+        self._erasures = []
+        self._farewells = set()
+        """Announcements that reached purgatory, but do not list this server."""
+        self._served, self._held = set(), set()
+        self._once_served = defaultdict(list)
+
+    def acknowledged(self, event):
+        if event.id in self._served or event.id in self._held:
+            self._promised[event.id] = event
+        elif not self._is_void(event, self._served):
+            raise Violation("lost", f"{event.id[:8]} was acknowledged, but is not stored")
+
+    def heard(self, notice):
+        event = notice.event if type(notice) is Released else None
+        if event and event.id not in self._served and not self._is_void(event, self._served):
+            raise Violation("lost", f"{event.id[:8]} was announced, but is not served")
+
+    def committed(self, admitted, changes):
+        world, rows = self._world, self._world.database.execute
+        for event, finding in admitted:
+            self._note_admission(event, finding)
+        held, served = set(self._held), set()
+        for change in changes:
+            match change:
+                case Serve(event):
+                    served.add(event.id)
+                    self._once_served[event.coordinate].append(event)
+                case Hold(event, _, arrived):
+                    held.add(event.id)
+                    if event.kind == kinds.STATE:
+                        world.stays.renewed(RepoAddress(event.pubkey, event.value("d")), arrived)
+        self._served = {event_id.hex() for (event_id,) in rows("SELECT id FROM events")}
+        self._held = {event_id for (event_id,) in rows("SELECT id FROM held")}
+        for event_id in sorted(self._promised.keys() - self._served - self._held):
+            event = self._promised.pop(event_id)
+            if not self._may_go(event, held, served | self._served):
+                raise Violation("lost", f"{event_id[:8]} of kind {event.kind} is gone")
+        world.stays.over -= {change.id for change in changes if isinstance(change, Remove)}
+
+    def is_withdrawn(self, event):
+        """Its expiration has come, or a deletion that covers it has been stored."""
+        if event.expiration is not None and event.expiration <= self._world.latest_wall():
+            return True
+        return any(
+            erasure.author == event.pubkey
+            and erasure.covers(event.id, event.created_at, event.coordinate)
+            for erasure in self._erasures
+        )
+
+    def served_after(self, event):
+        return [one for one in self._once_served[event.coordinate] if one.outranks(event)]
+
+    def _note_admission(self, event, finding):
+        domain = self._world.settings.domain
+        if finding is Finding.STORED and (erasure := erasure_of(event, domain)):
+            self._erasures.append(erasure)
+        is_announcement = finding is Finding.FOR_PURGATORY and event.kind == kinds.ANNOUNCEMENT
+        if is_announcement and not Announcement.parse(event).lists(domain):
+            self._farewells.add(event.id)
+
+    def _may_go(self, event, held, served):
+        """`held` and `served` are the ids that were so at some point of this commit."""
+        if self._is_void(event, served):
+            return True
+        if event.id not in held:
+            return False
+        if self.clearing or event.id in self._world.stays.over:
+            return True
+        if event.kind == kinds.STATE and not Stored(self._world.database).has_authority(event):
+            return True
+        return self._is_replaced(event, held | self._farewells)
+
+    def _is_void(self, event, served):
+        return self.is_withdrawn(event) or self._is_replaced(event, served)
+
+    def _is_replaced(self, event, stored):
+        versions = (self.submitted[event_id] for event_id in stored if event.coordinate)
+        return any(one.coordinate == event.coordinate and one.outranks(event) for one in versions)

@@ -1,0 +1,64 @@
+"""The promise that nothing expires early. Times are running time."""
+
+from grasp.nip34.announcement import Announcement
+from grasp.nostr import kinds
+from tests.simulation.hosts import ROUNDING
+from tests.simulation.scheduler import Violation
+
+DAY = 24 * 3600
+
+
+class Stays:
+    def __init__(self, world):
+        self._world = world
+        self.uploads = []
+        """The repositories to which a push is sending its pack."""
+        self.over = set()
+        """Events whose time has been found to be up."""
+        self._renewed = {}
+        self._dormant_since = {}
+
+    def renewed(self, repo, at):
+        """A state or a push restarts the time of the repository's announcement."""
+        self._renewed[repo] = max(at, self._renewed.get(repo, 0))
+
+    def expire_event(self, real, edit, event_id, busy):
+        family, now = edit.family, edit.context.now
+        hold = family.holds.get(event_id)
+        repos = family.concerned(event_id) if hold else ()
+        real(edit, event_id, busy)
+        after = family.holds.get(event_id)
+        if hold is None or (after and after.dormant == hold.dormant):
+            return
+        if hold.dormant:
+            _check_age(event_id, now - self._dormant_since[event_id], DAY)
+        else:
+            _check_age(event_id, now - self._start_of(hold), self._world.settings.hold_seconds)
+            arriving = {*self.uploads, *self._world.hosts.delivering()}
+            if arriving.intersection(repos) and now < hold.arrived + DAY:
+                raise Violation("early expiry", f"data was on its way for {event_id[:8]}")
+        if after:
+            self._dormant_since[event_id] = now
+        else:
+            self.over.add(event_id)
+
+    def expire_placeholder(self, real, edit, repo, event_id, pushing):
+        pin = edit.family.pins.get(event_id, {}).get(repo)
+        real(edit, repo, event_id, pushing)
+        if pin and repo not in edit.family.pins.get(event_id, {}):
+            age = edit.context.now - pin.arrived
+            _check_age(event_id, age, self._world.settings.hold_seconds)
+            if repo in self.uploads and age < DAY:
+                raise Violation("early expiry", f"a push was under way for {event_id[:8]}")
+
+    def _start_of(self, hold):
+        if hold.event.kind == kinds.ANNOUNCEMENT:
+            announcement = Announcement.parse(hold.event)
+            if not announcement.has_roles:  # With roles, its owner's states may not count.
+                return max(hold.arrived, self._renewed.get(announcement.address, 0))
+        return hold.arrived
+
+
+def _check_age(event_id, age, least):
+    if age < least - ROUNDING:
+        raise Violation("early expiry", f"{event_id[:8]} went after {age:.1f} s of {least:g}")
