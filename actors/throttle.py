@@ -29,6 +29,7 @@ from messages.throttle import (
 )
 from messages.timer import SetAlarm
 
+LONGEST_PAUSE = 3600.0
 WINDOW_SECONDS = 60.0
 
 FromThrottle = PoolMessage | Throttled | TurnOffered | DomainReported | Retired

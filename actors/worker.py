@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from actors.base import Actor, Post, Ref, cause_of
 from actors.pool import Routed
+from actors.throttle import LONGEST_PAUSE
 from grasp.cancel import Cancel
 from grasp.fetch.contract import Fetcher, FetchOutcome, FetchResult
 from grasp.fetch.fetcher import HttpFetcher
@@ -19,7 +20,6 @@ from messages.throttle import CapacityFreed, HostContacted, ThrottleMessage
 from messages.worker import WorkerMessage
 
 DEFAULT_PAUSE = 60.0
-LONGEST_PAUSE = 3600.0
 
 _MAX_HAVES = 256
 _ANCESTORS = 64

@@ -26,7 +26,7 @@ from grasp.errors import PurgatorioError
 from grasp.nip34.address import RepoAddress
 from grasp.nip34.policy import Origin
 from grasp.settings import Settings
-from grasp.store.changes import Change, Serve
+from grasp.store.changes import Change, ForgetThrottles, Serve
 from grasp.store.records import Saved
 from messages import purgatory as told
 from messages import requests as asked
@@ -224,6 +224,8 @@ class Purgatory:
             self._hunts.attempts.setdefault(attempt.identifier, {})[attempt.url] = attempt
         for throttle in saved.throttles:
             self._hunts.health.note_pause(throttle.domain, self._domains.restore(throttle))
+        if saved.throttles:
+            self._context.record(ForgetThrottles())
         for identifier, family in self._ledger.families.items():
             if family.is_pending():
                 self._hunts.enqueue(identifier, SOON)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from actors.clock import later
 from actors.purgatory.context import Context
-from actors.throttle import WINDOW_SECONDS, Throttle
+from actors.throttle import LONGEST_PAUSE, WINDOW_SECONDS, Throttle
 from grasp.store.changes import SavedThrottle
 from messages.base import Ticket
 from messages.reports import DomainState
@@ -97,7 +97,7 @@ class Domains:
         """Return how long the domain is still paused. Hosts count the time that we were down."""
         now, wall = self._context.now, self._context.wall
         starts = tuple(later(now, min(0.0, start - wall)) for start in saved.starts)
-        paused_for = saved.paused_until - wall
+        paused_for = min(saved.paused_until - wall, LONGEST_PAUSE)
         self.retired(saved.domain, ThrottleMemory(starts, later(now, paused_for)))
         return paused_for
 
@@ -111,12 +111,13 @@ class Domains:
 
     def saved(self) -> list[SavedThrottle]:
         """Once every throttle has retired, what to keep for the next start."""
-        shift = self._context.wall - self._context.now
+        now = self._context.now
+        shift = self._context.wall - now
         return [
             SavedThrottle(
                 domain,
                 tuple(start + shift for start in memory.starts),
-                max(memory.paused_until, self._context.now) + shift,
+                memory.paused_until + shift if memory.paused_until > now else 0.0,
             )
             for domain, memory in self._asleep.items()
         ]

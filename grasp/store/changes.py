@@ -127,6 +127,11 @@ class SavedThrottle:
 
 
 @dataclass(frozen=True, slots=True)
+class ForgetThrottles:
+    """What a stop saved holds for one start: a clock that went back would revive it."""
+
+
+@dataclass(frozen=True, slots=True)
 class Tidy:
     """Drop the records that have outlived their use by this Unix time."""
 
@@ -147,6 +152,7 @@ Change = (
     | Departure
     | Attempt
     | ForgetAttempts
+    | ForgetThrottles
     | SavedThrottle
     | Tidy
 )

@@ -96,6 +96,8 @@ class Writer:
                 self._delete("attempts", identifier=identifier)
             case changes.SavedThrottle(domain, starts, paused_until):
                 self._put("throttles", domain, json.dumps(starts), paused_until)
+            case changes.ForgetThrottles():
+                self._database.execute("DELETE FROM throttles")
             case changes.Tidy(at):
                 self._tidy(at)
             case _:
@@ -134,7 +136,6 @@ class Writer:
         execute("DELETE FROM history WHERE at < ?", (at - HISTORY_DAYS * DAY,))
         execute("DELETE FROM departed WHERE at < ?", (at - DEPARTED_DAYS * DAY,))
         execute("DELETE FROM attempts WHERE at < ?", (at - DEPARTED_DAYS * DAY,))
-        execute("DELETE FROM throttles WHERE paused_until < ?", (at - DAY,))
         execute("DELETE FROM orphans WHERE id NOT IN (SELECT id FROM events)")
         self._trim_departed()
         self._served.delete_where("expiration <= ?", at, spare_git=True)

@@ -286,6 +286,22 @@ def test_windows_and_pauses_survive_a_restart_and_run_on_while_down(start, alice
     assert sorted(engine.times()) == [0.5, 0.5, 60.5, 100.5]
 
 
+@pytest.mark.parametrize(("asked", "paused_for"), [(None, 0), (100, 3600)])
+def test_a_clock_set_back_while_down_invents_no_pause_and_draws_none_out_for_long(
+    engine, alice, asked, paused_for
+):
+    if asked:
+        engine.fetcher.script(OTHER, slow_down(asked))
+    engine.want(alice, "first", OTHER, offered=True)
+    engine.advance(1)
+    engine.restart(down_for=-86400)
+    state, _ = engine.want(alice, "second", OTHER, offered=True)
+    engine.advance(1)
+    assert engine.is_served(state) == (not asked)
+    domain = engine.ask(GetDomain(OTHER.split("/")[2]))
+    assert domain.paused_for == pytest.approx(paused_for, abs=1)
+
+
 @pytest.mark.parametrize(("pause", "idle_after"), [(120, 120.5), (121, 0.5)])
 def test_idleness_waits_out_a_short_pause_but_no_long_one(engine, alice, pause, idle_after):
     engine.fetcher.script(url("a"), slow_down(pause))
