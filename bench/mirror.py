@@ -56,7 +56,8 @@ def throttled(bench: Bench) -> Iterator[Figure]:
     """180 repositories on one host, default throttle"""
     repositories = small_repositories(bench, bench.scaled(1000))[: bench.scaled(180)]
     least = 60 * ((len(repositories) - 1) // _DEFAULTS.max_per_minute)
-    start_up = min(mirror(bench, [], bench.scratch()).seconds for _ in range(3))
+    quiet = "--log-level=error"  # It warns of an empty file.
+    start_up = min(mirror(bench, [], bench.scratch(), quiet).seconds for _ in range(3))
     with hosted(repositories, hosts=1) as remotes:
         seconds = mirror(bench, _events(remotes), bench.scratch()).seconds
     require(seconds >= least, "the throttle was exceeded")

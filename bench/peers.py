@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any, Self
 
@@ -61,9 +62,9 @@ class Peers:
         if not socket.can_prepare(request):
             return web.json_response({"supported_nips": [1, 11]})
         await socket.prepare(request)
-        async for message in socket:
-            for answer in self._answer(f"ws://{request.host}", *message.json()):
-                if not socket.closed:
+        with suppress(ConnectionResetError):  # A server is stopped without warning.
+            async for message in socket:
+                for answer in self._answer(f"ws://{request.host}", *message.json()):
                     await socket.send_str(msgspec.json.encode(answer).decode())
         return socket
 

@@ -14,7 +14,7 @@ from bench.harness import Bench, alternate, require, timed
 from bench.hosts import hosted
 from bench.mirror import mirror
 from bench.peers import Peers, peer_url
-from bench.processes import UNTHROTTLED, peak_mib
+from bench.processes import UNTHROTTLED, cpu_seconds, peak_mib
 from bench.report import Figure, against_rival, at_most, measured
 from bench.servers import Ours, Server, contenders
 from grasp.nostr import kinds
@@ -30,6 +30,7 @@ _PATIENCE_SECONDS = 120
 def archive(bench: Bench) -> Iterator[Figure]:
     """Cold archive of a relay's 1,000 small repositories"""
     relay = peer_url(0)
+    busy: list[Figure] = []
 
     def seconds_to_archive(kind: type[Server]) -> float:
         missing = {event.id for event in events}
@@ -42,6 +43,9 @@ def archive(bench: Bench) -> Iterator[Figure]:
                 if frame[0] == "EVENT":
                     missing.discard(frame[2]["id"])
             seconds = time.perf_counter() - started
+            busy.append(
+                measured(f"processor time, {kind.name}", [cpu_seconds(server.process.pid)], "s")
+            )
             for remote in remotes[::_CHECKED_EVERY]:
                 refs = git(server.data, "ls-remote", remote.project.url_at(server.domain), MAIN)
                 require(refs.startswith(remote.tip), f"{server.name} lacks a branch")
@@ -52,6 +56,7 @@ def archive(bench: Bench) -> Iterator[Figure]:
         with Peers({relay: events}):
             samples = alternate(1, *(partial(seconds_to_archive, k) for k in contenders(bench)))
     yield from against_rival("until all is served", samples, "s", at_most(1))
+    yield from busy
 
 
 def restart(bench: Bench) -> Iterator[Figure]:

@@ -54,6 +54,9 @@ class Edit:
     announcements_changed: bool = False
     newly_lacking: bool = False
 
+    def __post_init__(self) -> None:
+        self.family.open()
+
     def is_void(self) -> bool:
         return not (self.survey or self.changes or self.to_serve or self.dirty)
 

@@ -1,7 +1,8 @@
 """All that is known under one identifier, and what follows from it."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields
+from types import MappingProxyType
 
 from grasp.git.align import Layout, Plan
 from grasp.nip34.address import Oid, RepoAddress
@@ -48,6 +49,19 @@ class Family:
     """Objects of served events that a repository has lost, or never got."""
     version: int = 0
     _authority: "_Authority | None" = None
+
+    def close(self) -> None:
+        """Between edits, the empty tables are one shared, read-only object: most are empty."""
+        for name in _TABLES:
+            if not getattr(self, name):
+                setattr(self, name, _NOTHING)
+        if len(self.listings) == 1:
+            self.forget_authority()  # Quick to work out again, and large to keep.
+
+    def open(self) -> None:
+        for name in _TABLES:
+            if getattr(self, name) is _NOTHING:
+                setattr(self, name, {})
 
     def is_empty(self) -> bool:
         return not (
@@ -173,3 +187,5 @@ class _Authority:
 
 
 _NOBODY = _Authority({}, {})
+_NOTHING: Mapping[object, object] = MappingProxyType({})
+_TABLES = [one.name for one in fields(Family) if one.default_factory is dict]

@@ -40,6 +40,7 @@ def restore(
             edit.remember(event, parsed, hold)
         if event.id in saved.erased:
             erased[edit.family.identifier].append(event)
+        edit.family.close()
 
     unsettled: defaultdict[str, list[EventId]] = defaultdict(list)
     for pin in saved.pins:

@@ -212,8 +212,8 @@ class Rounds:
                 self._begin(identifier, running.next_jobs)
             elif edit.family.is_empty():
                 del self._ledger.families[identifier]
-            elif len(edit.family.listings) == 1:
-                edit.family.forget_authority()  # Quick to work out again, and large to keep.
+            else:
+                edit.family.close()
         for other, apply in edit.elsewhere:
             self.run(other, apply)
 

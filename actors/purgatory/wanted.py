@@ -1,6 +1,7 @@
 """What a family is missing, and where to ask for it."""
 
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain, islice, zip_longest
 
 from actors.purgatory.family import Family
@@ -61,7 +62,14 @@ def wanted_by(family: Family, domain: str | None) -> Wanted:
         for repo in repos
     )
     missing = bool(family.lacking) or any(family.missing.values())
-    return Wanted(family.is_pending(), missing, tuple(lane for lane in lanes if lane.wants))
+    if useful := tuple(lane for lane in lanes if lane.wants):
+        return Wanted(family.is_pending(), missing, useful)
+    return _without_lanes(family.is_pending(), missing)
+
+
+@cache
+def _without_lanes(pending: bool, missing: bool) -> Wanted:
+    return Wanted(pending, missing)
 
 
 def lanes_of_author(family: Family, author: Pubkey) -> list[RepoAddress]:

@@ -48,10 +48,8 @@ class State:
             if not value.startswith("ref: ") and not _is_nested(name, declared)
         }
         head = (event.value("HEAD") or "").removeprefix("ref: ")
-        follows = head in refs and head.startswith("refs/heads/")
-        return cls(
-            event, identifier, tuple(sorted(refs.items())), symbolic, head if follows else None
-        )
+        branch = next((n for n in refs if n == head and n.startswith("refs/heads/")), None)
+        return cls(event, identifier, tuple(sorted(refs.items())), symbolic, branch)
 
     @property
     def oids(self) -> frozenset[Oid]:

@@ -157,7 +157,7 @@ def open_for_writing(path: Path) -> sqlite3.Connection:
         database.execute("PRAGMA synchronous = FULL")
         database.execute("PRAGMA wal_autocheckpoint = 10000")
         database.execute("PRAGMA journal_size_limit = 67108864")
-        database.execute("PRAGMA cache_size = -8192")
+        database.execute("PRAGMA cache_size = -4096")
         if is_new:
             database.executescript(
                 f"BEGIN; {_SCHEMA} PRAGMA application_id = {_APPLICATION_ID};"
