@@ -1,5 +1,6 @@
 """The sync queue: when each identifier is hunted, and which source is asked next."""
 
+from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -22,6 +23,8 @@ RETRY_SECONDS = (20.0, 40.0, 80.0, 120.0)
 EXTRA_TURNS = {FetchResult.ANOTHER_TURN: 8, FetchResult.RATE_LIMITED: 3}
 MAINTAINERS_AGAIN_SECONDS = 60.0
 MAX_ATTEMPTS_KEPT = 256
+MAX_BEGINNING = 256
+"""Hunts at their first survey. After a restart all fall due at once, and each takes memory."""
 
 Resurvey = Callable[[str, Callable[[], None]], None]
 """Look at an identifier's repositories, call `update`, and then call back."""
@@ -38,6 +41,8 @@ class Hunts:
         self._domains = domains
         self._resurvey = resurvey
         self._maybe_unheard: dict[str, None] = {}
+        self._beginning: set[str] = set()
+        self._overdue: OrderedDict[str, None] = OrderedDict()
 
     def enqueue(self, identifier: str, delay: float) -> None:
         hunt = self.queue.get(identifier) or self.queue.setdefault(identifier, Hunt(identifier))
@@ -63,6 +68,7 @@ class Hunts:
         if hunt is None:
             return False
         self._maybe_unheard.pop(identifier, None)
+        self._overdue.pop(identifier, None)
         self._context.cancel_alarm(self._fall_due, identifier)
         self._context.cancel_alarm(self._ask_maintainers_again, identifier)
         hunt.want(Wanted())
@@ -153,10 +159,18 @@ class Hunts:
         self._context.set_alarm(due, self._fall_due, hunt.identifier)
 
     def _fall_due(self, identifier: str) -> None:
+        if len(self._beginning) >= MAX_BEGINNING:
+            self._overdue[identifier] = None
+            return
+        self._overdue.pop(identifier, None)
+        self._beginning.add(identifier)
         hunt = self.queue[identifier]
         fresh, hunt.fresh, hunt.due, hunt.running = hunt.fresh, False, None, True
 
         def begin() -> None:
+            self._beginning.discard(identifier)
+            if self._overdue:
+                self._context.set_alarm(self._context.now, self._call_overdue, None)
             if self._is_current(hunt):
                 hunt.begin(fresh)
                 again = self._context.after(MAINTAINERS_AGAIN_SECONDS)
@@ -164,6 +178,12 @@ class Hunts:
                 self._advance(hunt)
 
         self._survey(hunt, arrived=False, then=begin)
+
+    def _call_overdue(self, _: None) -> None:
+        if self._overdue and len(self._beginning) < MAX_BEGINNING:
+            identifier, _ = self._overdue.popitem(last=False)
+            self._schedule(self.queue[identifier], self._context.now)
+            self._context.set_alarm(self._context.now, self._call_overdue, None)
 
     def _ask_maintainers_again(self, identifier: str) -> None:
         """Strangers' slow URLs can draw a hunt out, but not keep the maintainers' waiting."""

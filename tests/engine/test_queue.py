@@ -4,6 +4,7 @@ from itertools import pairwise, permutations
 
 import pytest
 
+from actors.purgatory import hunts
 from actors.purgatory.family import Family
 from purgatorio import (
     Activity,
@@ -237,3 +238,19 @@ def test_a_deadline_touches_only_its_own_identifier(engine, alice, monkeypatch):
     engine.advance(100)
 
     assert (touched, engine.ask(CountHeld()).states) == ({"repo"}, 1001)
+
+
+def test_hunts_that_fall_due_together_begin_a_few_at_a_time(engine, alice, monkeypatch):
+    monkeypatch.setattr(hunts, "MAX_BEGINNING", 2)
+    surveying, survey = [], hunts.Hunts._survey
+
+    def counted(self, hunt, arrived, then):
+        survey(self, hunt, arrived, then)
+        surveying.append(sum(one.surveys - one.deliveries for one in self.queue.values()))
+
+    monkeypatch.setattr(hunts.Hunts, "_survey", counted)
+    urls = {name: f"https://{name}.example/repo.git" for name in "abcdefg"}
+    states = [engine.want(alice, name, url, offered=True)[0] for name, url in urls.items()]
+    engine.advance(0.5)
+    assert all(map(engine.is_served, states))
+    assert max(surveying) == 2
