@@ -183,7 +183,7 @@ class Intake:
         self._context.record(Tidy(self._context.wall))
 
     def _touched_by(self, erasure: Erasure) -> set[str]:
-        own = set(self._ledger.by_author.get(erasure.author, ()))
+        own = self._ledger.by_author.get(erasure.author, {})
         queued = {identifier for author, identifier in self._queued if author == erasure.author}
         if erasure.everything:
             return queued.union(own)

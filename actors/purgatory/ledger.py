@@ -16,9 +16,9 @@ from grasp.text import size
 K = TypeVar("K", bound=Hashable)
 
 
-def adjust(counter: Counter[K], key: K, by: int) -> None:
+def adjust(counter: dict[K, int], key: K, by: int) -> None:
     """Count, without keeping the keys that fall to zero."""
-    counter[key] += by
+    counter[key] = counter.get(key, 0) + by
     if not counter[key]:
         del counter[key]
 
@@ -28,9 +28,9 @@ class Ledger:
         self._settings = settings
         self.families: dict[str, Family] = {}
         self.identifier_of: dict[EventId, str] = {}
-        self.by_author: dict[Pubkey, list[str]] = {}
-        """The identifier of each of an author's known events."""
-        self.pinned: dict[EventId, Counter[str]] = {}
+        self.by_author: dict[Pubkey, dict[str, int]] = {}
+        """How many known events an author has under each identifier."""
+        self.pinned: dict[EventId, dict[str, int]] = {}
         self.placeholders: Counter[RepoAddress] = Counter()
         self.placeholder_count = 0
         self.held: dict[EventId, Hold] = {}
@@ -71,12 +71,10 @@ class Ledger:
     def learn(self, event_id: EventId, author: Pubkey, identifier: str) -> None:
         if event_id not in self.identifier_of:
             self.identifier_of[event_id] = identifier
-            self.by_author.setdefault(author, []).append(identifier)
+            _tally(self.by_author, author, identifier, +1)
 
     def forget(self, event_id: EventId, author: Pubkey) -> None:
-        self.by_author[author].remove(self.identifier_of.pop(event_id))
-        if not self.by_author[author]:
-            del self.by_author[author]
+        _tally(self.by_author, author, self.identifier_of.pop(event_id), -1)
 
     def count_hold(self, hold: Hold, request: PullRequest | None, by: int) -> None:
         event = hold.event
@@ -93,9 +91,13 @@ class Ledger:
                 del self.held[event.id]
 
     def count_pin(self, pin: Pin, by: int) -> None:
-        adjust(self.pinned.setdefault(pin.id, Counter()), pin.repo.identifier, by)
-        if not self.pinned[pin.id]:
-            del self.pinned[pin.id]
+        _tally(self.pinned, pin.id, pin.repo.identifier, by)
         if pin.expires is not None:
             adjust(self.placeholders, pin.repo, by)
             self.placeholder_count += by
+
+
+def _tally(index: dict[str, dict[str, int]], key: str, identifier: str, by: int) -> None:
+    adjust(index.setdefault(key, {}), identifier, by)
+    if not index[key]:
+        del index[key]

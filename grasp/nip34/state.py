@@ -48,6 +48,7 @@ class State:
             if not value.startswith("ref: ") and not _is_nested(name, declared)
         }
         head = (event.value("HEAD") or "").removeprefix("ref: ")
+        # The key itself, not an equal string, since many states are kept in memory.
         branch = next((n for n in refs if n == head and n.startswith("refs/heads/")), None)
         return cls(event, identifier, tuple(sorted(refs.items())), symbolic, branch)
 

@@ -27,7 +27,9 @@ def test_objects_are_found_although_a_repack_takes_their_pack_away(tmp_path, mon
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux assigns processors")
-def test_git_has_every_processor_when_we_keep_to_one(tmp_path):
+def test_git_has_every_processor_when_we_keep_to_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(processors, "_given_up", set())
+
     def confined():
         processors.stay_on_one()
         with spawn_git(tmp_path, ["hash-object", "--stdin"], Cancel()) as git:
