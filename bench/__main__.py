@@ -40,7 +40,7 @@ def main() -> int:
         _restart_without_network()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that servers are stopped.
     if options.quick:
-        print("Quick scale: a twentieth of the stated sizes, so the verdicts mean little.\n")
+        print("Quick scale: one sample, at a twentieth of each size below. Verdicts mean little.\n")
     cache = options.cache.absolute()
     try:
         cache.mkdir(mode=0o700, parents=True, exist_ok=True)

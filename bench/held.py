@@ -14,6 +14,7 @@ from bench.events import Project
 from bench.harness import Bench, BenchError, alternate, require
 from bench.processes import UNLIMITED, peak_mib
 from bench.report import Figure, at_most, measured, ratio
+from messages.requests import SkipDelays
 from purgatorio import Event, System
 
 Stream = Callable[[int], Iterator[Event]]
@@ -38,11 +39,13 @@ def held(bench: Bench) -> Iterator[Figure]:
             sides = (partial(engine, _microseconds_per_message) for engine in (small, large))
             fewer, more = alternate(bench.runs(7), *sides)
         idle = large(_idle_milliseconds_per_second)
+        hunted = large(_peak_mib_after_hunts)
     yield measured(f"processor time per message, {few:,} held", fewer, "µs")
     yield measured(f"processor time per message, {many:,} held", more, "µs")
     yield ratio("more / fewer", more, fewer, at_most(1.5))
     yield measured("processor time while idle", [idle], "ms/s", at_most(0.1))
     yield measured("peak memory, announcements with states", [memory], "MiB", at_most(400))
+    yield measured("peak memory, each of those hunted", [hunted], "MiB", at_most(400))
     with _engine(bench, _lone_states, many) as large:
         memory = large(_peak_mib)
     yield measured("peak memory, an identifier each", [memory], "MiB", at_most(400))
@@ -61,7 +64,7 @@ def _engine(bench: Bench, stream: Stream, size: int) -> Iterator[Callable[[Measu
         try:
             here.send(measure)
             return float(here.recv())
-        except EOFError:
+        except (EOFError, ConnectionError):
             raise BenchError("the engine's process failed") from None
 
     try:
@@ -73,8 +76,10 @@ def _engine(bench: Bench, stream: Stream, size: int) -> Iterator[Callable[[Measu
 
 
 def _hold_and_serve(bench: Bench, stream: Stream, size: int, parent: Connection) -> None:
-    settings = purgatorio.Settings(data=bench.scratch(), max_held_events=UNLIMITED)
-    with purgatorio.start(settings) as system:
+    settings = purgatorio.Settings(
+        data=bench.scratch(), max_held_events=UNLIMITED, max_per_minute=UNLIMITED
+    )
+    with purgatorio.start(settings, fetcher=_EmptyHanded()) as system:
         # Parsed afresh, since events from a peer share none of their strings.
         events = (Event.from_json(event.to_json()) for event in islice(stream(0), size))
         while batch := list(islice(events, _IN_FLIGHT)):
@@ -84,6 +89,13 @@ def _hold_and_serve(bench: Bench, stream: Stream, size: int, parent: Connection)
         require(system.ask(purgatorio.CountHeld()).events == size, "not every event was held")
         while True:
             parent.send(parent.recv()(system))
+
+
+class _EmptyHanded:
+    def fetch(
+        self, request: purgatorio.FetchRequest, transfer: purgatorio.Transfer
+    ) -> purgatorio.FetchOutcome:
+        return purgatorio.FetchOutcome()
 
 
 def _new_repositories(first: int) -> Iterator[Event]:
@@ -99,6 +111,13 @@ def _lone_states(first: int) -> Iterator[Event]:
 
 def _peak_mib(_: System) -> float:
     return peak_mib(os.getpid())
+
+
+def _peak_mib_after_hunts(system: System) -> float:
+    """All fall due at once, as after a restart, and each is hunted in vain."""
+    system.ask(SkipDelays(), None)
+    system.ask(purgatorio.AwaitIdle(), None)
+    return _peak_mib(system)
 
 
 def _idle_milliseconds_per_second(_: System) -> float:

@@ -112,7 +112,7 @@ def _store(
         if kind is Ours:
             _write_directly(data, projects, size)
 
-    return bench.cached(f"store-{kind.name}-{len(projects)}-{size}", build)
+    return bench.cached(f"store-{kind.name}-{number}-{len(projects)}-{size}", build)
 
 
 def _write_directly(data: Path, projects: Sequence[Project], size: int) -> None:
