@@ -16,7 +16,7 @@ from pathlib import Path
 
 from grasp.settings import KIB, MIB
 from purgatorio.demo.host import GitHost
-from tests.support.arguments import natural, positive
+from tests.support.arguments import natural, parser_for, positive, run_check
 from tests.support.git import git
 from tests.support.project import Declined, Project
 from tests.support.server import BUSY, Server, wait_for
@@ -110,16 +110,22 @@ def check_reading(server, project, clone):
 
 
 def main():
-    parser = argparse.ArgumentParser(description="Fill a server's disk, and free it again.")
+    parser = parser_for("tests.crash.full_disk", "Fill a server's disk, and free it again.")
     parser.add_argument("--rounds", type=positive, default=20, help="for each floor")
-    parser.add_argument("--floor", type=natural, action="append", help="min-free-bytes; repeatable")
+    parser.add_argument(
+        "--floor",
+        type=natural,
+        action="append",
+        help="min-free-bytes, repeatable; without it, 4 MiB and 0",
+    )
     parser.add_argument("--inside", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.inside:
         refusals = run(options.inside, options.floor[0], options.rounds)
+        print("The errors above and these refusals are what a full disk should give:")
         for text, times in refusals.most_common():
             print(f"{times:>6} {text}")
-        print(f"min-free-bytes {options.floor[0]}: recovered {options.rounds} times.")
+        print(f"min-free-bytes {options.floor[0]}: recovered in every round, of {options.rounds}.")
         return
     for floor in options.floor or (4 * MIB, 0):
         with tempfile.TemporaryDirectory() as root:
@@ -134,4 +140,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    run_check(main)

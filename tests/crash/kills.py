@@ -1,6 +1,5 @@
 """python -m tests.crash.kills [--kills N]"""
 
-import argparse
 import tempfile
 import threading
 import time
@@ -14,7 +13,7 @@ from grasp.git.directory import DataDirectory
 from grasp.store.schema import reading
 from purgatorio.demo.host import GitHost
 from purgatorio.ops.verify import audit
-from tests.support.arguments import positive
+from tests.support.arguments import parser_for, positive, run_check
 from tests.support.git import git
 from tests.support.project import Declined, Project
 from tests.support.server import BUSY, Server, wait_for
@@ -154,9 +153,9 @@ def run(root, kills, seed=0, progress=lambda _: None):
 
 
 def main():
-    parser = argparse.ArgumentParser(description="Kill a busy server, and check what survives.")
-    parser.add_argument("--kills", type=positive, default=200)
-    parser.add_argument("--seed", type=int, default=0)
+    parser = parser_for("tests.crash.kills", "Kill a busy server, and check what survives.")
+    parser.add_argument("--kills", type=positive, default=200, help="each takes about two seconds")
+    parser.add_argument("--seed", type=int, default=0, help="chooses the moments")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as root:
         tally = run(
@@ -168,4 +167,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    run_check(main)

@@ -12,12 +12,12 @@ import tempfile
 from contextlib import redirect_stderr
 from pathlib import Path
 
-from tests.support.arguments import positive
+from tests.support.arguments import parser_for, positive, run_check
 
 try:
     import atheris
 except ImportError:
-    sys.exit("coverage-guided fuzzing needs atheris: pip install atheris")
+    sys.exit("coverage-guided fuzzing needs atheris: ./dev pip install atheris")
 
 with (
     redirect_stderr(io.StringIO()),  # It names every module.
@@ -41,7 +41,7 @@ def fuzz(name, seconds, scratch):
 
 
 def main():
-    parser = argparse.ArgumentParser(description="Fuzz the parsers.")
+    parser = parser_for("tests.fuzz", "Fuzz the parsers.")
     parser.add_argument("names", nargs="*", metavar="TARGET", help=", ".join(SAMPLES))
     parser.add_argument("--seconds", type=positive, default=180, help="for each target")
     parser.add_argument("--scratch", type=Path, help=argparse.SUPPRESS)
@@ -66,4 +66,4 @@ def main():
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run_check(main)

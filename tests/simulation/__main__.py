@@ -1,6 +1,5 @@
 """python -m tests.simulation [--seeds N] [--first SEED] [--trace]"""
 
-import argparse
 import re
 import sys
 import time
@@ -9,7 +8,7 @@ from collections import Counter
 
 from tests.simulation.scheduler import Violation
 from tests.simulation.world import simulate
-from tests.support.arguments import positive
+from tests.support.arguments import parser_for, positive, run_check
 
 
 def narrate(line):
@@ -18,19 +17,20 @@ def narrate(line):
 
 
 def main():
-    parser = argparse.ArgumentParser(description="Run the deterministic simulation.")
+    parser = parser_for(
+        "tests.simulation", "Run the deterministic simulation, about twenty seeds a second."
+    )
     parser.add_argument("--seeds", type=positive, default=10_000, help="how many seeds to run")
     parser.add_argument("--first", type=int, default=0, help="the seed to start with")
-    parser.add_argument("--trace", action="store_true", help="print each message of the first seed")
+    parser.add_argument(
+        "--trace", action="store_true", help="run the first seed alone, and print each message"
+    )
     options = parser.parse_args()
     count = 1 if options.trace else options.seeds
     seen, failures, digest = Counter(), 0, 0
     for seed in range(options.first, options.first + count):
         try:
             world = simulate(seed, narrate if options.trace else None)
-        except KeyboardInterrupt:
-            count = seed - options.first
-            break
         except (Violation, Exception) as error:
             failures += 1
             print(f"seed {seed}: {error!r:.300}", flush=True)
@@ -47,4 +47,4 @@ def main():
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run_check(main)

@@ -1,6 +1,22 @@
-"""Types for the arguments of the long-running checks, so that none passes by doing nothing."""
+"""The command line of the long-running checks, none of which may pass by doing nothing."""
 
-from argparse import ArgumentTypeError
+import sys
+from argparse import ArgumentDefaultsHelpFormatter, ArgumentParser, ArgumentTypeError
+
+
+def parser_for(module, description):
+    return ArgumentParser(
+        f"python -m {module}",
+        description=description,
+        formatter_class=ArgumentDefaultsHelpFormatter,
+    )
+
+
+def run_check(main):
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit("Interrupted.")
 
 
 def natural(text):
