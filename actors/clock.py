@@ -44,6 +44,9 @@ class Deadlines(Generic[K]):
         self._current: dict[K, tuple[float, int, K]] = {}
         self._order = itertools.count()
 
+    def __contains__(self, key: K) -> bool:
+        return key in self._current
+
     def set(self, key: K, at: float) -> None:
         entry = self._current[key] = (at, next(self._order), key)
         heapq.heappush(self._heap, entry)

@@ -159,7 +159,10 @@ class Throttle:
 
     def _memory(self, now: float) -> ThrottleMemory:
         starts = (*self._starts.values(), *(now for _ in self._unstarted))
-        return ThrottleMemory(starts, self._paused_until, tuple(self._places))
+        # One that skipped its turn enqueues again when it can use one. Until then it would
+        # wake this throttle for nothing, and keep a domain with work from getting an actor.
+        queue = tuple(one for one in self._places if one in self._ready or one in self._offered)
+        return ThrottleMemory(starts, self._paused_until, queue)
 
 
 class ThrottleActor(Actor[ThrottleMessage]):

@@ -261,6 +261,24 @@ def test_a_throttle_that_gives_way_keeps_its_window_and_queue(start, alice):
     assert engine.times() == [0.5, 1.5, 60.5]
 
 
+def test_a_skipped_turn_does_not_call_a_throttle_back_until_it_can_be_used(start, alice):
+    engine = start(max_throttles=2, max_concurrent=1)
+    occupy(engine, alice)
+    engine.fetcher.block(OTHER)
+    engine.want(alice, "repo", url("repo"), OTHER)
+    engine.advance(0.5)
+    engine.fetcher.unblock(url("busy"))
+    engine.want(alice, "third", "https://third.example/repo.git", offered=True)
+    engine.advance(1)
+    before = engine.system.vitals()[0].handled
+    engine.advance(3)
+    assert engine.system.vitals()[0].handled == before
+
+    engine.fetcher.unblock(OTHER)
+    engine.advance(1)
+    assert engine.urls()[-1] == url("repo")
+
+
 def test_an_idle_system_retires_its_throttles_and_then_wakes_for_nothing(engine, alice):
     engine.want(alice, "repo", url("repo"), offered=True)
     engine.advance(200)
