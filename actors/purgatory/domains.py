@@ -10,6 +10,7 @@ from grasp.store.changes import SavedThrottle
 from messages.base import Ticket
 from messages.reports import DomainState
 from messages.throttle import (
+    Enqueue,
     ReportDomain,
     Retire,
     StartThrottle,
@@ -61,7 +62,9 @@ class Domains:
             self._context.send(message)
         else:
             self._backlog.setdefault(message.domain, []).append(message)
-            if isinstance(message, TryFetch) and message.job.trusted:
+            # Whoever enqueues has waited already, perhaps for a maintainer.
+            waited = isinstance(message, Enqueue)
+            if waited or (isinstance(message, TryFetch) and message.job.trusted):
                 self._urgent[message.domain] = None
             self._make_room(None)
 

@@ -33,6 +33,11 @@ def test_promises_hold(first):
     assert [name for name in (*MISHAPS, *OUTCOMES) if not seen[name]] == []
 
 
+@pytest.mark.parametrize("seed", [224, 3531, 8866])
+def test_a_seed_that_once_failed(seed):
+    assert simulate(seed).seen["FetchBegan"]
+
+
 def test_a_seed_replays_in_another_process():
     def run(hash_seed):
         command = [sys.executable, "-m", "tests.simulation", "--seeds", "12"]
