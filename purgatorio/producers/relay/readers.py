@@ -35,11 +35,7 @@ class Readers:
         self._threads = ThreadPoolExecutor(_THREADS, "reader")
         self._shares = Shares(_THREADS)
         # The last one used comes first, since its cache is warm.
-        self._idle: deque[sqlite3.Connection] = deque()
-        for _ in range(_THREADS):
-            database = open_for_reading(path)
-            database.execute("PRAGMA cache_size = -8192")
-            self._idle.append(database)
+        self._idle = deque(open_for_reading(path) for _ in range(_THREADS))
 
     async def run(self, address: str, query: Callable[[sqlite3.Connection], R]) -> R:
         """Raises `Refused` if the query fails or takes too long."""
