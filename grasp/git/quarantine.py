@@ -101,8 +101,7 @@ class Quarantine:
         """Which of `oids` the repository would have after publishing."""
         wanted = frozenset(oids)
         received = objects_present(self.path, wanted)
-        rest = wanted - received
-        return received | self._base().present(rest) if rest else received
+        return received | self._base().present(wanted - received)
 
     def is_empty(self) -> bool:
         return not packs_in(self.path / "pack")
