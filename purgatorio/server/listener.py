@@ -12,7 +12,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from grasp.errors import PurgatorioError
-from grasp.settings import parse_authority
+from grasp.settings import KIB, parse_authority
 from purgatorio.server.app import CORS
 from purgatorio.server.gate import Sockets
 from purgatorio.server.urls import SETTINGS
@@ -24,6 +24,7 @@ _BACKLOG = 1024
 _REQUEST_SECONDS = 75.0
 # aiohttp waits this long for requests to end, and as long again after cutting off their bodies.
 _DRAIN_SECONDS = 0.5
+_READ_BYTES = 256 * KIB
 
 
 def bind(address: str) -> socket.socket:
@@ -48,12 +49,12 @@ async def listening(app: web.Application, listener: socket.socket) -> AsyncItera
     loop = asyncio.get_running_loop()
     runner = web.AppRunner(app, shutdown_timeout=_DRAIN_SECONDS)
     await runner.setup()
-    sockets = Sockets(app[SETTINGS])
+    sockets, buffer = Sockets(app[SETTINGS]), memoryview(bytearray(_READ_BYTES))
 
     def connection() -> _Http:
         assert runner.server is not None
         handler = _Http(runner.server, loop=loop, keepalive_timeout=_REQUEST_SECONDS)
-        handler.sockets = sockets
+        handler.sockets, handler.buffer = sockets, buffer
         return handler
 
     server = await loop.create_server(connection, sock=listener, backlog=_BACKLOG)
@@ -64,10 +65,19 @@ async def listening(app: web.Application, listener: socket.socket) -> AsyncItera
         await runner.cleanup()
 
 
-class _Http(web.RequestHandler):
+class _Http(web.RequestHandler, asyncio.BufferedProtocol):
     """Covers requests that are too broken to reach a route, and connections that send none."""
 
     sockets: Sockets
+    buffer: memoryview
+    """Shared by all connections. Without it, asyncio allocates 256 KiB for every read and shrinks
+    it to fit, which leaves holes in glibc's heap for as long as the server runs."""
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self.buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self.data_received(bytes(self.buffer[:nbytes]))
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
