@@ -51,8 +51,8 @@ class Traffic:
         (action,) = self._random.choices(list(weights), weights.values())
         self._clients[turn] = action(client) or client
         self.tally.update([action.__name__.strip("_"), "relay actions in all"])
-        live = [frame[2]["id"] for frame in client.skipped if frame[0] == "EVENT"]
-        assert len(set(live)) == len(live), "a live event came twice"
+        live = [(frame[1], frame[2]["id"]) for frame in client.skipped if frame[0] == "EVENT"]
+        assert len(set(live)) == len(live), "a subscription got an event twice"
         self.tally["live event"] += len(live)
         client.skipped.clear()
 
