@@ -32,7 +32,7 @@ class Clock:
         return later(time.monotonic(), self.offset) if self.running else self.offset
 
     def wall(self) -> float:
-        """Unix time: for events and records, never for deadlines."""
+        """Unix time: for records and the dates in events. Alarms count in `now`."""
         return time.time()
 
 

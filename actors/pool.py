@@ -22,13 +22,17 @@ class Routed(Generic[M]):
     throttle: Ref[ThrottleMessage]
 
 
+def strangers_share(workers: int) -> int:
+    return workers // 2
+
+
 class Pool:
     """No domain gets over three quarters of the workers, and strangers' URLs not over half."""
 
     def __init__(self, workers: int) -> None:
         self._idle = list(range(workers))
         self._domain_share = workers * 3 // 4
-        self._stranger_share = workers // 2
+        self._stranger_share = strangers_share(workers)
         self._running: dict[int, Fetch] = {}
         self._by_domain: Counter[str] = Counter()
         self._strangers = 0

@@ -203,15 +203,24 @@ class System:
     def _stop(self, failure: Stopped | None) -> None:
         if next(self._stoppers) > 0:
             return
+        writing: set[Future[None]] = set()
         try:
             self._stopping.cancel()
             futures.wait([self._send(Shutdown())], _DRAIN_SECONDS)
             _dismiss([self._post.purgatory], _WORKER_SECONDS)
             _dismiss(self._labourers, _WORKER_SECONDS)
-            _dismiss(self._owners[1:], _WRITER_SECONDS)
+            writing = _dismiss(self._owners[1:], _WRITER_SECONDS)
         finally:
-            self._resources.close()
+            if writing:
+                threading.Thread(target=self._unlock_after, args=(writing,), daemon=True).start()
+            else:
+                self._resources.close()
             settle(self.stopped, failure)
+
+    def _unlock_after(self, writers: "set[Future[None]]") -> None:
+        """A new start would clear away what a slow writer is still working on."""
+        futures.wait(writers)
+        self._resources.close()
 
 
 def start(settings: Settings | None = None, *, fetcher: Fetcher | None = None) -> System:
@@ -223,11 +232,12 @@ def _start(actor: type[Actor[Any]], *arguments: object) -> Ref[Any]:
     return Ref(actor.start(*arguments))
 
 
-def _dismiss(actors: Iterable[Ref[Any]], timeout: float) -> None:
+def _dismiss(actors: Iterable[Ref[Any]], timeout: float) -> "set[Future[None]]":
+    """Return the departures that are still awaited."""
     dismissals = [(actor, Dismiss(Future())) for actor in actors if actor.actor.is_alive()]
     for actor, dismissal in dismissals:
         actor.deliver(dismissal)
-    futures.wait([dismissal.gone for _, dismissal in dismissals], timeout)
+    return futures.wait([dismissal.gone for _, dismissal in dismissals], timeout).not_done
 
 
 def _require_public(request: object) -> None:

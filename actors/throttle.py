@@ -97,7 +97,7 @@ class Throttle:
         if self._paused_until > now:
             return self._paused_until
         if self._window_used() >= self._max_per_minute and self._starts:
-            return later(next(iter(self._starts.values())), WINDOW_SECONDS)
+            return self._oldest_leaves_at()
         return None if self._is_full() else now
 
     def report(self, now: float) -> DomainState:
@@ -140,8 +140,11 @@ class Throttle:
         return len(self._starts) + len(self._unstarted) + len(self._offered)
 
     def _slide(self, now: float) -> None:
-        while self._starts and later(next(iter(self._starts.values())), WINDOW_SECONDS) <= now:
+        while self._starts and self._oldest_leaves_at() <= now:
             self._starts.popitem(last=False)
+
+    def _oldest_leaves_at(self) -> float:
+        return later(next(iter(self._starts.values())), WINDOW_SECONDS)
 
     def _enqueue(self, identifier: str) -> None:
         place = self._places.setdefault(identifier, next(self._next_place))

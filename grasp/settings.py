@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from grasp.errors import PurgatorioError
 from grasp.nip34.repo_list import parse_entry
 from grasp.nostr.bech32 import decode_npub
-from grasp.urls import WEBSOCKET, parse_url
+from grasp.urls import WEBSOCKET, format_authority, parse_authority, parse_url
 
 T = TypeVar("T")
 
@@ -31,20 +31,6 @@ def _setting(
     """`least` bounds a number; `each` checks a text, or every entry of a list."""
     about = {"group": group, "help": text, "least": least, "each": each}
     return field(default=default, metadata=about)
-
-
-def parse_authority(text: str) -> tuple[str, int | None]:
-    """Split HOST[:PORT], normalising the host."""
-    found = re.fullmatch(r"([^/]+?)(?::([0-9]{1,5}))?", text)
-    url = parse_url(f"http://{found[1]}") if found else None
-    if not found or not url or url.port or int(found[2] or 0) > 65535:
-        raise ValueError("expected HOST or HOST:PORT, without a scheme or a path")
-    return url.host, int(found[2]) if found[2] else None
-
-
-def format_authority(host: str, port: int | None) -> str:
-    host = f"[{host}]" if ":" in host else host
-    return host if port is None else f"{host}:{port}"
 
 
 def _listen_address(text: str) -> None:
@@ -223,6 +209,9 @@ class Settings:
                     yield f"{name}: must be a number, at least {least}, not {value!r}"
             elif isinstance(setting.default, tuple) and isinstance(value, str):
                 yield f"{name}: must be a list, not the text {value!r}"
+            elif setting.type in (bool, bool | None) and isinstance(value, str):
+                # Any text but the empty one would count as true.
+                yield f"{name}: must be True or False, not the text {value!r}"
             else:
                 yield from _wrong_entries(name, value, setting.metadata["each"])
 

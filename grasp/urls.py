@@ -25,8 +25,7 @@ class Url:
 
     @property
     def authority(self) -> str:
-        host = f"[{self.host}]" if ":" in self.host else self.host
-        return host if self.port is None else f"{host}:{self.port}"
+        return format_authority(self.host, self.port)
 
     @property
     def endpoint(self) -> str:
@@ -44,6 +43,34 @@ class Url:
 def parse_url(text: str, schemes: tuple[str, ...] = HTTP) -> Url | None:
     """Return None unless `text` has one of `schemes` and no credentials, query or fragment."""
     return _parse(text, schemes) if len(text) <= MAX_URL_LENGTH else None
+
+
+def parse_authority(text: str) -> tuple[str, int | None]:
+    """Split HOST[:PORT], normalising the host."""
+    found = re.fullmatch(r"([^/]+?)(?::([0-9]{1,5}))?", text)
+    url = parse_url(f"http://{found[1]}") if found else None
+    if not found or not url or url.port or int(found[2] or 0) > 65535:
+        raise ValueError("expected HOST or HOST:PORT, without a scheme or a path")
+    return url.host, int(found[2]) if found[2] else None
+
+
+def format_authority(host: str, port: int | None) -> str:
+    host = f"[{host}]" if ":" in host else host
+    return host if port is None else f"{host}:{port}"
+
+
+def tls_suffix(domain: str) -> str:
+    """A bare public name means that a TLS proxy stands in front."""
+    host, port = parse_authority(domain)
+    return "s" if port in (None, 443) and host != "localhost" and not is_address(host) else ""
+
+
+def is_address(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True
 
 
 @lru_cache(maxsize=256)

@@ -1,6 +1,7 @@
 """Reads settings from flags, then `PURGATORIO_*` variables, then a TOML file."""
 
 import difflib
+import os
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -110,4 +111,4 @@ def _convert(name: str, raw: object) -> object:
             raise ValueError(f"expected a {'whole ' if kind is int else ''}number") from None
     if not isinstance(raw, str):
         raise ValueError("expected a text")
-    return Path(raw).expanduser() if kind is Path else raw
+    return Path(os.path.expanduser(raw)) if kind is Path else raw

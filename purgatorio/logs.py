@@ -5,6 +5,8 @@ import logging
 import sys
 from datetime import UTC, datetime
 
+from grasp.nostr import kinds
+from grasp.nostr.event import Event
 from grasp.settings import Settings
 from grasp.text import printable
 
@@ -38,3 +40,8 @@ def configure_logging(settings: Settings) -> None:
     handler = _Handler(settings.log_format == "json")
     logging.basicConfig(handlers=[handler], level=logging.ERROR, force=True)
     logging.getLogger("purgatorio").setLevel(settings.log_level.upper())
+
+
+def label(event: Event) -> str:
+    name = f" of {event.value('d')}" if event.value("d") else ""
+    return f"{kinds.noun(event.kind)} {event.id[:12]}{name}"

@@ -45,9 +45,9 @@ class Purgatory:
         self._rounds = rounds = Rounds(context, ledger, self._round_ended, self._crowded)
         self._domains = Domains(context)
         self._hunts = Hunts(context, self._domains, self._resurvey)
-        self._intake = Intake(context, ledger, rounds)
         self._pushes = Pushes(context, ledger, rounds)
         self._expiry = Expiry(context, ledger, rounds, self._hunts, self._pushes)
+        self._intake = Intake(context, ledger, rounds, self._expiry)
         self._upkeep = Upkeep(context, ledger, rounds, self._pushes)
         self._reports = Reports(context, ledger, self._hunts)
         self._hunting = hunting
@@ -152,9 +152,9 @@ class Purgatory:
             case asked.ClearAll():
                 self._intake.parking = Parking()
                 self._rounds.run_each(families, removal.clear, partial(self._cleared, answer))
-            case asked.ServeStateless():
-                ready = [name for name, one in families.items() if release.stateless_mirrors(one)]
-                self._rounds.run_each(ready, release.serve_stateless, answer)
+            case asked.ServeStateless(besides):
+                ready = {name for name, one in families.items() if release.stateless_mirrors(one)}
+                self._rounds.run_each(ready - besides, release.serve_stateless, answer)
             case asked.Realign(identifier, salvaged):
                 # Ahead of any round, since the damage may be what keeps one from ending.
                 for one in salvaged:
@@ -220,8 +220,7 @@ class Purgatory:
         changes: list[Change] = [*map(Serve, saved.served), *saved.held, *saved.pins]
         for change in changes:
             self._expiry.watch(change)
-        for attempt in saved.attempts:
-            self._hunts.attempts.setdefault(attempt.identifier, {})[attempt.url] = attempt
+        self._hunts.restore(saved.attempts)
         for throttle in saved.throttles:
             self._hunts.health.note_pause(throttle.domain, self._domains.restore(throttle))
         if saved.throttles:

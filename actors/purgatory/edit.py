@@ -41,6 +41,8 @@ class Edit:
     """Newly held events, each with its sync delay."""
     expired: list[Event] = field(default_factory=list)
     erased: set[EventId] = field(default_factory=set)
+    replaced: list[EventId] = field(default_factory=list)
+    """Served states whose rows go when their successors are written."""
     dirty: set[RepoAddress] = field(default_factory=set)
     """Repositories to align even if their layout is unchanged."""
     removed: set[RepoAddress] = field(default_factory=set)
@@ -128,7 +130,8 @@ class Edit:
         family.missing.pop(event_id, None)
         if state := family.held_states.pop(event_id, None):
             if older := family.served_states.get(event.pubkey):
-                self.ledger.forget(older.event.id, event.pubkey)  # `Serve` replaces its row.
+                self.ledger.forget(older.event.id, event.pubkey)
+                self.replaced.append(older.event.id)
             family.served_states[event.pubkey] = state
         self.announcements_changed |= event.kind == kinds.ANNOUNCEMENT
         self.to_serve[event_id] = event

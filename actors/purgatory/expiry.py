@@ -9,9 +9,10 @@ from actors.purgatory.hunts import Hunts
 from actors.purgatory.ledger import Ledger
 from actors.purgatory.pushes import Pushes
 from actors.purgatory.rounds import Rounds
+from actors.purgatory.upkeep import SWEEP_SECONDS
 from grasp.nip34.address import RepoAddress
 from grasp.nostr.event import Event, EventId, Pubkey
-from grasp.store.changes import Change, Hold, Pin, Remove, Serve, Unpin
+from grasp.store.changes import Change, Hold, Pin, Remove, Serve, Tidy, Unpin
 
 
 class Expiry:
@@ -30,6 +31,8 @@ class Expiry:
     def round_ended(self, edit: Edit) -> None:
         for change in (*edit.changes, *map(Serve, edit.to_serve.values())):
             self.watch(change)
+        for event_id in edit.replaced:
+            self.watch(Remove(event_id))
         if edit.newly_lacking:
             until = self._context.after(self._context.settings.hold_seconds)
             self._context.set_alarm(until, self._stop_repairing, edit.family.identifier)
@@ -52,6 +55,16 @@ class Expiry:
             case Pin(repo, event_id) | Unpin(repo, event_id):
                 context.cancel_alarm(self._placeholder_due, (repo, event_id))
 
+    def watch_discussion(self, event: Event) -> None:
+        """One alarm a minute at most, and none for what the daily upkeep will reach first."""
+        context, expiration = self._context, event.expiration
+        if expiration is not None and expiration < context.wall + SWEEP_SECONDS:
+            minute = expiration // 60 + 1
+            context.set_alarm(context.after(minute * 60 - context.wall), self._sweep, minute)
+
+    def _sweep(self, _: int) -> None:
+        self._context.record(Tidy(self._context.wall))
+
     def _watch_expiration_tag(self, event: Event) -> None:
         if (expiration := event.expiration) is not None:
             self._lapsing[event.id] = event.pubkey
@@ -59,9 +72,9 @@ class Expiry:
             self._context.set_alarm(at, self._lapsed, event.id)
 
     def _lapsed(self, event_id: EventId) -> None:
-        withdraw = partial(removal.withdraw, event_id=event_id, author=self._lapsing.pop(event_id))
+        retract = partial(removal.retract, event_id=event_id, author=self._lapsing.pop(event_id))
         if identifier := self._ledger.identifier_of.get(event_id):
-            self._rounds.run(identifier, withdraw)
+            self._rounds.run(identifier, retract)
 
     def _event_due(self, event_id: EventId) -> None:
         if identifier := self._ledger.identifier_of.get(event_id):

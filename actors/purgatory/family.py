@@ -7,7 +7,7 @@ from types import MappingProxyType
 from grasp.git.align import Layout, Plan
 from grasp.nip34.address import Oid, RepoAddress
 from grasp.nip34.announcement import Announcement, Hosting
-from grasp.nip34.authority import maintainers_of
+from grasp.nip34.authority import maintainers_by_owner
 from grasp.nip34.pull_request import NOSTR_REFS, PullRequest
 from grasp.nip34.state import State
 from grasp.nostr.event import EventId, Pubkey, newest_first
@@ -33,7 +33,7 @@ class Listing:
 
 @dataclass(slots=True)
 class Family:
-    """Sibling repositories and their events. Only an `Edit` changes it."""
+    """Sibling repositories and their events. It changes only while an `Edit` has it open."""
 
     identifier: str
     listings: dict[Pubkey, Listing] = field(default_factory=dict)
@@ -171,7 +171,7 @@ class Family:
             return _NOBODY
         if self._authority is None:
             siblings = {owner: listing.announcement for owner, listing in self.listings.items()}
-            self._authority = _Authority({o: maintainers_of(o, siblings) for o in siblings}, {})
+            self._authority = _Authority(maintainers_by_owner(siblings), {})
             for owner in sorted(siblings):
                 for key in self._authority.maintainers[owner]:
                     self._authority.owners.setdefault(key, []).append(owner)

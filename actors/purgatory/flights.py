@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable
 
 from actors.clock import later
+from actors.pool import strangers_share
 from actors.purgatory.context import Context
 from actors.purgatory.hunt import Flight, Hunt, Source
 from grasp.cancel import Cancel
@@ -85,7 +86,10 @@ class Flights:
         ]
         waiting = {one.job.trusted for _, one in self._all.values() if one not in self._started}
         strangers = [one for one in long if not one.job.trusted]
-        crowds = ((long, workers, bool(waiting)), (strangers, workers // 2, False in waiting))
+        crowds = (
+            (long, workers, bool(waiting)),
+            (strangers, strangers_share(workers), False in waiting),
+        )
         return any(
             flight is min(crowd, key=lambda one: one.received / (now - self._started[one]))
             for crowd, share, is_wanted in crowds

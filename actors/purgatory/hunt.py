@@ -103,7 +103,7 @@ class Flight:
 class Hunt:
     identifier: str
     due: float | None = None
-    attempts: int = 0
+    retries: int = 0
     running: bool = False
     fresh: bool = False
     """Enqueued, and its hunt has not begun yet."""

@@ -1,7 +1,7 @@
 """The sync queue: when each identifier is hunted, and which source is asked next."""
 
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
@@ -44,10 +44,14 @@ class Hunts:
         self._beginning: set[str] = set()
         self._overdue: OrderedDict[str, None] = OrderedDict()
 
+    def restore(self, attempts: Iterable[Attempt]) -> None:
+        for attempt in attempts:
+            self.attempts.setdefault(attempt.identifier, {})[attempt.url] = attempt
+
     def enqueue(self, identifier: str, delay: float) -> None:
         hunt = self.queue.get(identifier) or self.queue.setdefault(identifier, Hunt(identifier))
         due = self._context.after(delay)
-        hunt.attempts, hunt.fresh = 0, True
+        hunt.retries, hunt.fresh = 0, True
         self._maybe_unheard[identifier] = None
         self._schedule(hunt, due if hunt.due is None else min(due, hunt.due))
 
@@ -80,6 +84,10 @@ class Hunts:
         hunt = self.queue[identifier]
         was_pending = hunt.wanted.pending
         hunt.want(wanted)
+        if len(known := self.attempts.get(identifier, {})) > MAX_ATTEMPTS_KEPT:
+            # Maintainers' URLs are recorded past the limit, and may change without end.
+            urls = (str(source.url) for source in hunt.sources)
+            self.attempts[identifier] = {url: known[url] for url in urls if url in known}
         if was_pending and not wanted.pending:
             self._complete(hunt)
         else:
@@ -249,8 +257,8 @@ class Hunts:
         self._context.cancel_alarm(self._ask_maintainers_again, hunt.identifier)
         self._context.send(HuntEnded(hunt.identifier, complete=False))
         if hunt.due is None:
-            wait = RETRY_SECONDS[min(hunt.attempts, len(RETRY_SECONDS) - 1)]
-            hunt.attempts += 1
+            wait = RETRY_SECONDS[min(hunt.retries, len(RETRY_SECONDS) - 1)]
+            hunt.retries += 1
             self._schedule(hunt, self._context.after(wait))
 
     def _drop_the_pointless(self, hunt: Hunt) -> None:

@@ -8,18 +8,21 @@ from functools import partial
 from actors.purgatory import admission, pins, removal
 from actors.purgatory.context import Context
 from actors.purgatory.edit import SOON, Edit
-from actors.purgatory.ledger import Ledger, adjust
+from actors.purgatory.expiry import Expiry
+from actors.purgatory.ledger import Ledger
 from actors.purgatory.parking import Parking
 from actors.purgatory.rounds import Rounds
+from grasp.counting import adjust
 from grasp.errors import Premature, Refused
 from grasp.nip34.announcement import Announcement
+from grasp.nip34.git_event import GitEvent, identifier_of, parse_git_event
 from grasp.nip34.policy import Origin
 from grasp.nip34.pull_request import PullRequest
 from grasp.nip34.state import State
 from grasp.nostr import kinds
 from grasp.nostr.erasure import Erasure, erasure_of
-from grasp.nostr.event import Event, EventId, Pubkey, is_hex32
-from grasp.store.changes import Departure, Tidy
+from grasp.nostr.event import Event, EventId, Pubkey, coordinate_of, is_hex32
+from grasp.store.changes import Departure
 from grasp.store.served import Finding
 from messages.base import Ticket
 from messages.notices import Released
@@ -35,8 +38,6 @@ DELETED = "blocked: its author has deleted this event"
 UNRELATED = "blocked: the event refers to no repository or event that is served here"
 EXPIRED_BEFORE = "blocked: the event has expired here before"
 
-GitEvent = Announcement | State | PullRequest
-
 
 @dataclass(slots=True)
 class _Submission:
@@ -48,28 +49,18 @@ class _Submission:
     is_new: bool = False
 
 
-def parse_git_event(event: Event) -> GitEvent | None:
-    if event.kind == kinds.ANNOUNCEMENT:
-        return Announcement.parse(event)
-    if event.kind == kinds.STATE:
-        return State.parse(event)
-    return PullRequest.parse(event) if event.kind in kinds.PULL_REQUESTS else None
-
-
-def identifier_of(parsed: GitEvent) -> str:
-    return parsed.address.identifier if isinstance(parsed, Announcement) else parsed.identifier
-
-
-def _coordinate(kind: int, author: Pubkey, identifier: str) -> str:
-    return f"{kind}:{author}:{identifier}"
+def is_worth_repeating(receipt: Receipt) -> bool:
+    """Whether the event was refused only for want of room, or because a write failed."""
+    return receipt.message.startswith(("rate-limited:", "error:"))
 
 
 class Intake:
-    def __init__(self, context: Context, ledger: Ledger, rounds: Rounds) -> None:
+    def __init__(self, context: Context, ledger: Ledger, rounds: Rounds, expiry: Expiry) -> None:
         self.parking = Parking()
         self._context = context
         self._ledger = ledger
         self._rounds = rounds
+        self._expiry = expiry
         self._at_store = 0
         # Events that await their round, which a deletion must reach too.
         self._queued: Counter[tuple[Pubkey, str]] = Counter()
@@ -101,6 +92,8 @@ class Intake:
             self._refuse(submission, refusal)
             return
         self._at_store += 1
+        # Peers may not bring back what has expired here, unless somebody vouches for it.
+        origin = Origin.CLIENT if authenticated else origin
         context.send(Admit(context.expect(partial(self._judged, submission)), event, origin))
 
     def round_ended(self, edit: Edit) -> None:
@@ -160,7 +153,7 @@ class Intake:
         event = submission.event
         self._context.send(Released(event))
         self._wake_around(event)
-        self._sweep_when_expired(event)
+        self._expiry.watch_discussion(event)
         erasure = erasure_of(event, self._context.settings.domain)
         if erasure is None:
             self._answer(submission, Standing.SERVED)
@@ -171,16 +164,6 @@ class Intake:
             partial(removal.erase, erasure=erasure),
             lambda _: self._answer(submission, Standing.SERVED),
         )
-
-    def _sweep_when_expired(self, event: Event) -> None:
-        """One alarm a minute at most, and none for what the daily upkeep will reach first."""
-        context, expiration = self._context, event.expiration
-        if expiration is not None and expiration < context.wall + 86400:
-            minute = expiration // 60 + 1
-            context.set_alarm(context.after(minute * 60 - context.wall), self._sweep, minute)
-
-    def _sweep(self, _: int) -> None:
-        self._context.record(Tidy(self._context.wall))
 
     def _touched_by(self, erasure: Erasure) -> set[str]:
         own = self._ledger.by_author.get(erasure.author, {})
@@ -208,7 +191,7 @@ class Intake:
         adjust(self._queued, key, -1)
         event_id, is_new = submission.event.id, submission.is_new
         if isinstance(error, Refused):
-            self._refuse(submission, error, [_coordinate(submission.event.kind, *key)])
+            self._refuse(submission, error, [coordinate_of(submission.event.kind, *key)])
         elif error:
             self._answer(submission, Standing.REFUSED, f"error: {error}")
         elif event_id in self._ledger.held:
@@ -247,7 +230,7 @@ class Intake:
         for owner, listing in family.listings.items() if self.parking else ():
             states = ((kinds.STATE, key) for key in family.maintainers(owner))
             invited = ((kinds.ANNOUNCEMENT, key) for key in listing.announcement.named)
-            self._wake([_coordinate(*who, family.identifier) for who in (*states, *invited)])
+            self._wake([coordinate_of(*who, family.identifier) for who in (*states, *invited)])
 
     def _wake(self, names: list[str]) -> None:
         for event, origin in self.parking.take_waiting_for(names):

@@ -1,10 +1,9 @@
 """The families, with the indexes and totals that span them."""
 
 from collections import Counter
-from collections.abc import Hashable
-from typing import TypeVar
 
 from actors.purgatory.family import Family
+from grasp.counting import adjust
 from grasp.errors import Refused
 from grasp.nip34.address import RepoAddress
 from grasp.nip34.pull_request import PullRequest
@@ -12,15 +11,6 @@ from grasp.nostr.event import Event, EventId, Pubkey
 from grasp.settings import Settings
 from grasp.store.changes import Hold, Pin
 from grasp.text import size
-
-K = TypeVar("K", bound=Hashable)
-
-
-def adjust(counter: dict[K, int], key: K, by: int) -> None:
-    """Count, without keeping the keys that fall to zero."""
-    counter[key] = counter.get(key, 0) + by
-    if not counter[key]:
-        del counter[key]
 
 
 class Ledger:
@@ -42,6 +32,7 @@ class Ledger:
         self.incomplete: set[RepoAddress] = set()
         """Repositories that lack objects, whether or not those are still hunted for."""
         self._holds = 0
+        self._dormant_bytes = 0
         self._holds_by_author: Counter[Pubkey] = Counter()
 
     def family(self, identifier: str) -> Family:
@@ -68,6 +59,14 @@ class Ledger:
             return
         raise Refused(f"rate-limited: purgatory is full; it holds at most {full}")
 
+    def has_room_for_dormant(self) -> bool:
+        """They stay for a day, so a trickle of them could otherwise fill purgatory."""
+        limits = self._settings
+        return (
+            2 * (self._holds - len(self.held)) < limits.max_held_events
+            and 2 * self._dormant_bytes < limits.max_held_bytes
+        )
+
     def learn(self, event_id: EventId, author: Pubkey, identifier: str) -> None:
         if event_id not in self.identifier_of:
             self.identifier_of[event_id] = identifier
@@ -77,13 +76,15 @@ class Ledger:
         _tally(self.by_author, author, self.identifier_of.pop(event_id), -1)
 
     def count_hold(self, hold: Hold, request: PullRequest | None, by: int) -> None:
-        event = hold.event
+        event, weight = hold.event, by * len(hold.event.to_json())
         self._holds += by
-        self.held_bytes += by * len(event.to_json())
+        self.held_bytes += weight
         adjust(self._holds_by_author, event.pubkey, by)
         for repo in request.repositories[1:] if request else ():
             adjust(self.also_named, repo.identifier, by)
-        if not hold.dormant:
+        if hold.dormant:
+            self._dormant_bytes += weight
+        else:
             self.held_kinds[event.kind] += by
             if by > 0:
                 self.held[event.id] = hold

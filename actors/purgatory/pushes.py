@@ -9,8 +9,9 @@ from actors.purgatory import admission, pins
 from actors.purgatory.context import Context
 from actors.purgatory.edit import Edit
 from actors.purgatory.family import Family
-from actors.purgatory.ledger import Ledger, adjust
+from actors.purgatory.ledger import Ledger
 from actors.purgatory.rounds import Rounds
+from grasp.counting import adjust
 from grasp.errors import PurgatorioError
 from grasp.git.quarantine import Quarantine
 from grasp.nip34.address import ZERO_OID, RepoAddress, is_oid

@@ -28,10 +28,10 @@ def erase(edit: Edit, erasure: Erasure) -> None:
     ]
     for event_id, created_at, coordinate in known:
         if erasure.covers(event_id, created_at, coordinate):
-            withdraw(edit, event_id, author)
+            retract(edit, event_id, author)
 
 
-def withdraw(edit: Edit, event_id: EventId, author: Pubkey) -> None:
+def retract(edit: Edit, event_id: EventId, author: Pubkey) -> None:
     """Remove an event that its author no longer stands by, held or served."""
     family = edit.family
     if edit.ledger.identifier_of.get(event_id) != family.identifier:
@@ -67,7 +67,8 @@ def expire_event(edit: Edit, event_id: EventId, busy: Container[RepoAddress]) ->
         return
     is_announcement = event.kind == kinds.ANNOUNCEMENT
     missing = family.missing.get(event_id, ())
-    if is_announcement and not family.listings[event.pubkey].was_served:
+    is_new = is_announcement and not family.listings[event.pubkey].was_served
+    if is_new and edit.ledger.has_room_for_dormant():
         edit.put_to_sleep(event_id, DORMANT_SECONDS)
     else:
         _remove(edit, event_id, event.pubkey)

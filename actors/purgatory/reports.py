@@ -56,7 +56,7 @@ class Reports:
         count = len(hunts) if limit is None else limit
         soonest = heapq.nsmallest(count, hunts, key=lambda hunt: hunt.due or 0.0)
         return tuple(
-            QueueEntry(h.identifier, self._due_in(h), h.attempts, h.running) for h in soonest
+            QueueEntry(h.identifier, self._due_in(h), h.retries, h.running) for h in soonest
         )
 
     def repositories(self, identifier: str | None) -> tuple[RepositoryInfo, ...]:

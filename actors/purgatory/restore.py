@@ -7,11 +7,11 @@ from actors.purgatory import pins, removal
 from actors.purgatory.context import Context, log
 from actors.purgatory.edit import Edit
 from actors.purgatory.family import Listing
-from actors.purgatory.intake import identifier_of, parse_git_event
 from actors.purgatory.ledger import Ledger
 from grasp.errors import Refused
 from grasp.nip34.address import RepoAddress
 from grasp.nip34.announcement import Announcement
+from grasp.nip34.git_event import identifier_of, parse_git_event
 from grasp.nostr.event import Event, EventId
 from grasp.store.changes import Host
 from grasp.store.records import Saved
@@ -57,7 +57,7 @@ def restore(
         edit.dirty |= dirty[identifier]
         edit.survey = edit.recovering = True
         for event in erased[identifier]:
-            removal.withdraw(edit, event.id, event.pubkey)
+            removal.retract(edit, event.id, event.pubkey)
         for event_id in unsettled[identifier]:
             pins.review(edit, event_id)
 

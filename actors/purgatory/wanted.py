@@ -44,7 +44,8 @@ def wanted_by(family: Family, domain: str | None) -> Wanted:
     for_states: dict[RepoAddress, list[Oid]] = {}
     requests: dict[RepoAddress, list[PullRequest]] = {}
     for repo, oids in family.lacking.items():
-        for_states.setdefault(_lane_of(family, repo), []).extend(sorted(oids))
+        if repo.owner in family.listings:  # Else the round under way is removing it.
+            for_states.setdefault(_lane_of(family, repo), []).extend(sorted(oids))
     for state in sorted(family.held_states.values(), key=lambda state: newest_first(state.event)):
         for repo in lanes_of_author(family, state.event.pubkey):
             for_states.setdefault(repo, []).extend(family.missing[state.event.id])

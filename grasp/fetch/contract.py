@@ -47,6 +47,10 @@ _SUMMARIES = {
 }
 
 
+def describe(result: FetchResult, detail: str) -> str:
+    return f"{result.summary}: {detail}" if detail else result.summary
+
+
 @dataclass(frozen=True, slots=True)
 class FetchOutcome:
     """How a fetch ended. The engine turns FETCHED into PARTIAL or MISSING by what really came."""
@@ -61,7 +65,7 @@ class FetchOutcome:
     """Anything immutable, handed back with the next request for this URL."""
 
     def __str__(self) -> str:
-        return f"{self.result.summary}: {self.detail}" if self.detail else self.result.summary
+        return describe(self.result, self.detail)
 
 
 @dataclass(frozen=True, slots=True)

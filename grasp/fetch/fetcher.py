@@ -10,7 +10,7 @@ from dulwich.errors import GitProtocolError
 
 from grasp.fetch.contract import FetchOutcome, FetchRequest, FetchResult, Transfer
 from grasp.fetch.dialer import Dialer, Unreachable
-from grasp.fetch.remote import Remote, TurnOver, UnexpectedReply
+from grasp.fetch.remote import GatewayTrouble, Remote, TurnOver, UnexpectedReply
 from grasp.fetch.wire import Advertisement, WantRefused
 from grasp.guard import PrivateAddress, Resolver, resolve
 from grasp.nip34.address import Oid
@@ -76,6 +76,8 @@ def _outcome_of(turn: "_Turn") -> FetchOutcome:
         return FetchOutcome(FetchResult.FAILED, str(error))
     except _BROKEN_REPLY:
         return FetchOutcome(FetchResult.FAILED, "the connection broke")
+    except (requests.RequestException, urllib3.exceptions.HTTPError):
+        return FetchOutcome(FetchResult.FAILED, "the reply is malformed")
     return FetchOutcome()
 
 
@@ -131,12 +133,15 @@ class _Turn:
                 self._fetch_v0(sorted(tips)[:_MAX_SWEEP_WANTS], listing)
 
     def _fetch_singly(self, oid: Oid, listing: Advertisement) -> None:
-        # Some hosts refuse by hanging up, or with an HTTP error.
-        with suppress(WantRefused, UnexpectedReply, GitProtocolError):
+        try:
             if self.memo.speaks_v2:
                 self._remote.fetch_v2([oid], self._shared_with(listing))
             elif listing.serves_ancestors:
                 self._fetch_v0([oid], listing)
+        except GatewayTrouble:
+            raise
+        except (WantRefused, UnexpectedReply, GitProtocolError):
+            pass  # Some hosts refuse by hanging up, or with an HTTP error.
 
     def _fetch_v0(self, wants: list[Oid], listing: Advertisement) -> None:
         self._remote.fetch_v0(wants, self._shared_with(listing), listing.capabilities)

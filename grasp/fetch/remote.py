@@ -39,6 +39,10 @@ class UnexpectedReply(TurnOver):
     """The host answered, but not as git would. Another kind of request may still work."""
 
 
+class GatewayTrouble(UnexpectedReply):
+    """A proxy could not reach git, which says nothing about what git has."""
+
+
 class Remote:
     def __init__(
         self, session: requests.Session, settings: Settings, url: Url, transfer: Transfer
@@ -98,7 +102,9 @@ class Remote:
                 response.raw.read(4096, decode_content=True)
 
     def _follow(self, location: str) -> None:
-        target = urljoin(f"{self.url}{_LISTING}", location).partition("?")[0]
+        target = ""
+        with suppress(ValueError):
+            target = urljoin(f"{self.url}{_LISTING}", location).partition("?")[0]
         moved = parse_url(target.removesuffix("/info/refs"))
         if moved is None:
             raise TurnOver(FetchResult.FORBIDDEN, "it redirects to a URL that is not plain http(s)")
@@ -116,6 +122,8 @@ class Remote:
         retry_after = response.headers.get("Retry-After")
         if status == 429 or (status == 503 and retry_after):
             raise TurnOver(FetchResult.RATE_LIMITED, f"HTTP {status}", _seconds(retry_after or ""))
+        if status in (502, 503, 504):
+            raise GatewayTrouble(FetchResult.FAILED, f"HTTP {status}")
         if status != 200:
             absent = status in (401, 403, 404, 410)
             result = FetchResult.NO_REPOSITORY if absent else FetchResult.FAILED

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,6 +37,14 @@ class DataDirectory:
     @property
     def journal(self) -> Path:
         return self.root / "journal"
+
+    @property
+    def operator_key(self) -> Path:
+        return self.root / "operator.key"
+
+    @property
+    def damaged(self) -> Path:
+        return self.root / "damaged"
 
     @property
     def empty_repository(self) -> Repository:
@@ -116,8 +124,9 @@ class DataDirectory:
 
     def purge_withdrawn(self) -> None:
         for path in self.root.glob("withdrawn/*/*.git"):
-            if path.stat().st_mtime < time.time() - WITHDRAWN_DAYS * 86400:
-                self._delete(path)
+            with suppress(FileNotFoundError):  # It has just been announced again.
+                if path.stat().st_mtime < time.time() - WITHDRAWN_DAYS * 86400:
+                    self._delete(path)
 
     def _create(self, repository: Repository) -> None:
         draft = self.scratch()

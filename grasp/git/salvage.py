@@ -100,7 +100,7 @@ def install(data: DataDirectory, salvaged: Salvaged) -> None:
 def set_aside(data: DataDirectory, repo: RepoAddress) -> None:
     """Link the packs into `damaged/`, since they may hold the last copy of something."""
     repository = data.repository(repo)
-    aside = data.root / "damaged" / repository.path.relative_to(data.root / "git")
+    aside = data.damaged / repository.path.relative_to(data.root / "git")
     aside.mkdir(parents=True, exist_ok=True)
     for name in _pack_files(repository):
         link_pack(repository.pack_directory, name, aside)

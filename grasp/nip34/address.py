@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote
 from grasp.errors import Refused
 from grasp.nostr import kinds
 from grasp.nostr.bech32 import decode_npub, encode_npub
-from grasp.nostr.event import Pubkey, is_hex32
+from grasp.nostr.event import Pubkey, coordinate_of, is_hex32
 
 Oid = str
 
@@ -80,7 +80,7 @@ class RepoAddress:
 
     @property
     def coordinate(self) -> str:
-        return f"{kinds.ANNOUNCEMENT}:{self.owner}:{self.identifier}"
+        return coordinate_of(kinds.ANNOUNCEMENT, self.owner, self.identifier)
 
     @property
     def url_path(self) -> str:

@@ -1,6 +1,7 @@
 """Who may sign a repository's state."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Set
 
 from grasp.nip34.announcement import Announcement
 from grasp.nostr.event import Pubkey
@@ -8,14 +9,19 @@ from grasp.nostr.event import Pubkey
 MAX_MAINTAINERS = 256
 
 Siblings = Mapping[Pubkey, Announcement]
+_Links = Mapping[Pubkey, Set[Pubkey]]
 
 
-def maintainers_of(owner: Pubkey, siblings: Siblings) -> frozenset[Pubkey]:
+def maintainers_by_owner(siblings: Siblings) -> dict[Pubkey, frozenset[Pubkey]]:
     """`siblings` holds the known announcements that share an identifier, by author."""
-    if not siblings[owner].has_roles:
-        return _everyone_named(owner, siblings)
-    root = _lead_of(owner, siblings)
-    return _mutually_named(root, siblings) if root else frozenset()
+    leads = {owner: _lead_of(owner, siblings) for owner, one in siblings.items() if one.has_roles}
+    teams = _teams(set(filter(None, leads.values())), siblings) if leads else {}
+    return {
+        owner: teams.get(leads[owner] or "", frozenset())
+        if one.has_roles
+        else _everyone_named(owner, siblings)
+        for owner, one in siblings.items()
+    }
 
 
 def _everyone_named(owner: Pubkey, siblings: Siblings) -> frozenset[Pubkey]:
@@ -43,21 +49,27 @@ def _lead_of(owner: Pubkey, siblings: Siblings) -> Pubkey | None:
     return None
 
 
-def _mutually_named(root: Pubkey, siblings: Siblings) -> frozenset[Pubkey]:
+def _teams(roots: set[Pubkey], siblings: Siblings) -> dict[Pubkey, frozenset[Pubkey]]:
+    # Keys that can never join are dropped once, not again for every root.
+    active = {key for key, one in siblings.items() if not one.resigned}
+    names = {key: siblings[key].named & active for key in active}
+    named_by: defaultdict[Pubkey, set[Pubkey]] = defaultdict(set)
+    for author, keys in names.items():
+        for key in keys:
+            named_by[key].add(author)
+    return {root: _mutually_named(root, names, named_by) for root in roots & active}
+
+
+def _mutually_named(root: Pubkey, names: _Links, named_by: _Links) -> frozenset[Pubkey]:
     """Grow from the root by keys that a member names and that name a member in return."""
-    if siblings[root].resigned:
-        return frozenset()
-    members = {root}
-    invited = set(siblings[root].named)
-    while len(members) < MAX_MAINTAINERS:
-        accepted = [
-            key
-            for key in invited - members
-            if key in siblings and not siblings[key].resigned and siblings[key].named & members
-        ]
-        if not accepted:
-            break
-        for key in sorted(accepted)[: MAX_MAINTAINERS - len(members)]:
-            members.add(key)
-            invited |= siblings[key].named
+    members, newest = {root}, [root]
+    invited: set[Pubkey] = set()
+    willing: set[Pubkey] = set()
+    while newest and len(members) < MAX_MAINTAINERS:
+        for key in newest:
+            invited |= names[key] - members
+            willing |= named_by[key]
+        newest = sorted(invited & willing)[: MAX_MAINTAINERS - len(members)]
+        members.update(newest)
+        invited.difference_update(newest)
     return frozenset(members)

@@ -85,8 +85,8 @@ class Event(msgspec.Struct, frozen=True, gc=False):
     def coordinate(self) -> str | None:
         """The name that all versions of a replaceable event share."""
         if kinds.is_addressable(self.kind):
-            return f"{self.kind}:{self.pubkey}:{self.value('d') or ''}"
-        return f"{self.kind}:{self.pubkey}:" if kinds.is_replaceable(self.kind) else None
+            return coordinate_of(self.kind, self.pubkey, self.value("d") or "")
+        return coordinate_of(self.kind, self.pubkey) if kinds.is_replaceable(self.kind) else None
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -115,6 +115,10 @@ class Event(msgspec.Struct, frozen=True, gc=False):
 
     def outranks(self, other: "Event") -> bool:
         return newest_first(self) < newest_first(other)
+
+
+def coordinate_of(kind: int, author: Pubkey, identifier: str = "") -> str:
+    return f"{kind}:{author}:{identifier}"
 
 
 def newest_first(event: Event) -> tuple[int, EventId]:

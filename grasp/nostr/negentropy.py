@@ -84,11 +84,10 @@ class Items:
 
 
 class Initiator:
-    """Learns which ids the other side has and we lack, and the reverse."""
+    """Learns which ids the other side has and we lack."""
 
     def __init__(self, items: Items, limit: int = MESSAGE_BYTES) -> None:
         self.need: set[bytes] = set()
-        self.have: set[bytes] = set()
         self._items = items
         self._limit = limit
 
@@ -101,9 +100,7 @@ class Initiator:
         return None if reply == VERSION else reply
 
     def compare(self, own: bytes, other: bytes) -> None:
-        ours, theirs = set(split_ids(own)), set(split_ids(other))
-        self.need |= theirs - ours
-        self.have |= ours - theirs
+        self.need |= set(split_ids(other)).difference(split_ids(own))
 
 
 def respond(items: Items, message: bytes, limit: int = MESSAGE_BYTES) -> bytes:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from grasp.fetch.contract import FetchResult
+from grasp.fetch.contract import FetchResult, describe
 from grasp.nip34.address import Oid, RepoAddress
 from grasp.nip34.announcement import Hosting
 from grasp.nip34.policy import Origin
@@ -111,7 +111,7 @@ class Attempt:
     at: float
 
     def __str__(self) -> str:
-        return f"{self.result.summary}: {self.detail}" if self.detail else self.result.summary
+        return describe(self.result, self.detail)
 
 
 @dataclass(frozen=True, slots=True)

@@ -80,17 +80,17 @@ def load(database: sqlite3.Connection) -> Saved:
     )
 
 
-def history(database: sqlite3.Connection, repo: RepoAddress) -> list[Superseded]:
+def history(database: sqlite3.Connection, repo: RepoAddress) -> Iterator[Superseded]:
     """The repository's former states, the last replaced first."""
     rows = database.execute(
         "SELECT json, at FROM history WHERE owner = ? AND identifier = ? ORDER BY at DESC",
         (repo.owner, repo.identifier),
     )
-    return [Superseded(repo, Event.from_json(text), at) for text, at in rows]
+    return (Superseded(repo, state, at) for text, at in rows for state in _readable(text))
 
 
 def former_objects(database: sqlite3.Connection, repo: RepoAddress) -> frozenset[Oid]:
-    return frozenset().union(*(State.parse(old.state).oids for old in history(database, repo)))
+    return frozenset(oid for old in history(database, repo) for oid in State.parse(old.state).oids)
 
 
 def departures(database: sqlite3.Connection, name: str, limit: int = 50) -> list[Departure]:
@@ -109,7 +109,7 @@ def departures(database: sqlite3.Connection, name: str, limit: int = 50) -> list
             Origin(origin),
             reason,
             at,
-            Event.from_json(text) if text else None,
+            next(_readable(text), None) if text else None,
         )
         for event_id, expired, kind, author, identifier, origin, reason, at, text in rows
     ]

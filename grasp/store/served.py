@@ -51,16 +51,14 @@ class ServedEvents:
         return Finding.STORED
 
     def insert(self, event: Event) -> None:
-        coordinate = event.coordinate
-        if coordinate:
+        if coordinate := event.coordinate:
             self.delete_where("coordinate = ?", coordinate)
-        row = (bytes.fromhex(event.id), bytes.fromhex(event.pubkey), event.kind, event.created_at)
         inserted = self._execute(
             "INSERT OR IGNORE INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
-            (*row, coordinate, event.expiration, event.to_json()),
+            (*columns_of(event), event.to_json()),
         )
         if inserted.rowcount:
-            rows = _tag_rows(event, inserted.lastrowid)
+            rows = tag_rows(event, inserted.lastrowid)
             self._execute_many("INSERT INTO tags VALUES (?, ?, ?, ?)", rows)
 
     def delete_where(self, condition: str, *values: object, spare_git: bool = False) -> None:
@@ -72,7 +70,7 @@ class ServedEvents:
             self._execute("DELETE FROM events WHERE seq = ?", (seq,))
             self._execute_many(
                 "DELETE FROM tags WHERE (name, value, created_at, seq) = (?, ?, ?, ?)",
-                _tag_rows(Event.from_json(json), seq),
+                tag_rows(Event.from_json(json), seq),
             )
 
     def _has(self, event_id: EventId) -> bool:
@@ -111,10 +109,9 @@ class ServedEvents:
             condition = f"pubkey = ? AND created_at <= ? AND +kind != {kinds.VANISH}"
             self.delete_where(condition, author, until, spare_git=True)
         old = self._execute("SELECT rowid, json FROM history WHERE author = ?", (erasure.author,))
-        for rowid, json in old.fetchall():
-            state = Event.from_json(json)
-            if erasure.covers(state.id, state.created_at, state.coordinate):
-                self._execute("DELETE FROM history WHERE rowid = ?", (rowid,))
+        states = ((rowid, Event.from_json(json)) for rowid, json in old)
+        gone = [(rowid,) for rowid, s in states if erasure.covers(s.id, s.created_at, s.coordinate)]
+        self._execute_many("DELETE FROM history WHERE rowid = ?", gone)
 
     def _bury(self, erasure: Erasure, target: str, until: int) -> None:
         self._execute(
@@ -138,5 +135,10 @@ def is_erased(database: sqlite3.Connection, event: Event) -> bool:
     return found.fetchone() is not None
 
 
-def _tag_rows(event: Event, seq: int | None) -> list[tuple[object, ...]]:
+def columns_of(event: Event) -> tuple[object, ...]:
+    keys = (bytes.fromhex(event.id), bytes.fromhex(event.pubkey))
+    return *keys, event.kind, event.created_at, event.coordinate, event.expiration
+
+
+def tag_rows(event: Event, seq: int | None) -> list[tuple[object, ...]]:
     return [(name, value, event.created_at, seq) for name, value in event.indexed_tags]

@@ -19,16 +19,20 @@ from grasp.nostr import kinds
 from grasp.nostr.event import Event
 from grasp.nostr.keys import Signer
 from grasp.settings import Settings
+from grasp.store.records import load
+from grasp.store.schema import reading
 from grasp.text import count_of
 from messages import notices
 from messages.requests import SubmitEvent
 from purgatorio.demo.host import Exchange, GitHost, Quirk
+from purgatorio.ops.client import explained
 
 _SLOW_SECONDS = 1.0
 _PATIENCE_SECONDS = 60.0
 
 
 def run_demo(data: Path, say: Callable[[str], None]) -> None:
+    _require_at_rest(DataDirectory(data))
     with ExitStack() as stack:
         workshop = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         partial, busy, slow = (
@@ -61,6 +65,17 @@ def run_demo(data: Path, say: Callable[[str], None]) -> None:
     path = DataDirectory(data).repository(RepoAddress(dante.pubkey, "inferno")).path
     say("\nBoth repositories now hold exactly the refs that were signed. Try:\n")
     say(f"git clone {shlex.quote(str(path))}")
+
+
+def _require_at_rest(data: DataDirectory) -> None:
+    """The demo may fetch from private addresses, which others' events must not make use of."""
+    if data.database.exists():
+        with explained(data), reading(data.database) as database:
+            saved = load(database)
+        if saved.held or saved.incomplete:
+            raise PurgatorioError(
+                f"{data.root} has events that wait for git data; give the demo another --data"
+            )
 
 
 def _narrate(

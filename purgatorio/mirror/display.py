@@ -18,7 +18,7 @@ from grasp.text import count_of, printable, size
 from messages.notices import FetchBegan, FetchEnded, Released
 from messages.reports import RepositoryInfo, RepoStatus
 from messages.requests import CountHeld, GetDomain, ListDomains
-from purgatorio.mirror.outcome import Outcome, Waiting, last_answer
+from purgatorio.mirror.outcome import Outcome, Waiting, attempt_text
 
 _FETCHES_SHOWN = 8
 _DOMAINS_ASKED = 50
@@ -135,7 +135,7 @@ def _explain(waiting: Waiting, dependants: int) -> Text:
         lines += [f"  missing {printable(oid, 64)}" for oid in held.missing[:_OIDS_SHOWN]]
         if more := held.missing[_OIDS_SHOWN:]:
             lines.append(f"  and {len(more)} more")
-        lines += [f"  {printable(source.url)} {last_answer(source)}" for source in held.sources]
+        lines += [f"  {printable(source.url)} {attempt_text(source)}" for source in held.sources]
         if not all(map(is_oid, held.missing)):
             lines.append("  a value that is not 40 lowercase hex digits can never be fetched")
         elif not held.sources:

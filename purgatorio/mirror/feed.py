@@ -7,6 +7,7 @@ from typing import assert_never
 
 from grasp.nostr import kinds
 from messages.notices import Released
+from purgatorio.logs import label
 from purgatorio.mirror.news import CaughtUp, Found, News, Reading
 from purgatorio.mirror.run import MirrorRun
 
@@ -52,14 +53,13 @@ class Feed:
                 case Released(event, waited):
                     unblocked |= waited is not None and event.kind != kinds.STATE
                     if following:
-                        name = f" of {event.value('d')}" if event.value("d") else ""
-                        log.info("released %s %s%s", kinds.noun(event.kind), event.id[:12], name)
+                        log.info("released %s", label(event))
                 case Exception():
                     raise item
                 case _:
                     assert_never(item)
         self._run.submit()
         if unblocked:
-            self._run.rescue_evicted()
+            self._run.rescue_dropped()
         if following and complete:
             self._run.serve_stateless()

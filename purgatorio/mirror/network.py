@@ -119,20 +119,21 @@ class _Gatherer:
         return list(set(ids).difference(event.id for event in at_hand))
 
     async def deliver(self, peer: Url, events: list[Event]) -> list[EventId]:
-        entries = []
+        entries, genuine = [], []
         for event in events:
             try:
                 if event.id not in self._genuine:
                     self._policy.check_genuine(event)
                     self._genuine[event.id] = event
                     self._bytes += len(event.to_json())
-                self._selection.offer(peer, self._genuine[event.id])
+                genuine.append(self._genuine[event.id])
             except Refused as refusal:
                 claimed = event.id if is_hex32(event.id) else None
                 forgery = Entry(str(peer), None, None, claimed, str(refusal))
                 if forgery not in self._forgeries and len(self._forgeries) < MAX_FORGERIES:
                     self._forgeries.add(forgery)
                     entries.append(forgery)
+        self._selection.offer(peer, genuine)
         chosen, self._selection.chosen = self._selection.chosen, []
         entries += (Entry(str(url), None, event, event.id) for url, event in chosen)
         if entries:

@@ -52,7 +52,7 @@ class Outcome:
                     "identifier": waiting.behind.identifier,
                     "missing": list(waiting.behind.missing),
                     "attempts": [
-                        {"url": source.url, "outcome": last_answer(source)}
+                        {"url": source.url, "outcome": attempt_text(source)}
                         for source in waiting.behind.sources
                     ],
                 }
@@ -71,7 +71,7 @@ class Outcome:
         }
 
 
-def last_answer(source: SourceReport) -> str:
+def attempt_text(source: SourceReport) -> str:
     if source.activity is Activity.FETCHING:
         return "was still being asked"
     return str(source.last) if source.last else "has not had its turn yet"

@@ -7,10 +7,12 @@ from concurrent import futures
 from concurrent.futures import Future
 from typing import TypeVar
 
+from actors.purgatory.intake import is_worth_repeating
 from actors.purgatory.parking import MAX_PARKED_BYTES, MAX_PARKED_EVENTS
 from actors.system import System
 from grasp.errors import Refused
 from grasp.git.directory import DataDirectory
+from grasp.nip34.git_event import admission_stage
 from grasp.nip34.policy import Origin, Policy
 from grasp.nostr import kinds
 from grasp.nostr.event import Event, EventId, newest_first
@@ -49,6 +51,8 @@ class MirrorRun:
         self._fresh: list[Event] = []
         self._parked: dict[EventId, int] = {}
         """With their sizes."""
+        self._turned_away: set[EventId] = set()
+        """For want of room, which releases will make."""
 
     def add(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
@@ -80,17 +84,20 @@ class MirrorRun:
             if input_is_whole:
                 self.serve_stateless()
                 self._wait(self._system.ask_later(AwaitIdle()))
-            if not self._submit_parked():
+            if not self._submit_again():
                 return
 
     def serve_stateless(self) -> None:
-        self._wait(self._system.ask_later(ServeStateless()))
+        states = (event for event in self._events(self._turned_away) if event.kind == kinds.STATE)
+        besides = frozenset(state.value("d") or "" for state in states)
+        self._wait(self._system.ask_later(ServeStateless(besides)))
 
-    def rescue_evicted(self) -> None:
-        """For a run that does not finish: resubmit parked events if some may have been dropped."""
-        if len(self._parked) >= MAX_PARKED_EVENTS or sum(self._parked.values()) >= MAX_PARKED_BYTES:
-            while self._submit_parked():
-                pass
+    def rescue_dropped(self) -> None:
+        """For a run that does not finish: resubmit what the engine may have had no room for."""
+        parked = self._parked
+        overflows = len(parked) >= MAX_PARKED_EVENTS or sum(parked.values()) >= MAX_PARKED_BYTES
+        while (overflows or self._turned_away) and self._submit_again():
+            pass
 
     def patience(self) -> float:
         """How long a caller may wait for something else before it asks again."""
@@ -103,13 +110,16 @@ class MirrorRun:
             self._on_wait()
         return min(left, _REFRESH_SECONDS if self._on_wait else _DAY)
 
-    def _submit_parked(self) -> bool:
-        """Parking is bounded, so what it dropped gets its chance here. Return if any took it."""
+    def _submit_again(self) -> bool:
+        """Purgatory and parking are bounded: retry what they dropped. Return if any got in."""
         with reading(DataDirectory(self._system.settings.data).database) as database:
             self._parked = {id: n for id, n in self._parked.items() if not is_served(database, id)}
-        waiting = [event for id in self._parked if (event := self.entries[id].event)]
+        waiting = self._events([*self._parked, *self._turned_away])
         self._submit(sorted(waiting, key=_order))
-        return len(self._parked) < len(waiting)
+        return len(self._parked) + len(self._turned_away) < len(waiting)
+
+    def _events(self, ids: Iterable[EventId]) -> list[Event]:
+        return [event for id in ids if (event := self.entries[id].event)]
 
     def _submit(self, events: list[Event]) -> None:
         for start in range(0, len(events), _IN_FLIGHT):
@@ -117,10 +127,12 @@ class MirrorRun:
             answers = [self._system.ask_later(SubmitEvent(event, Origin.FILE)) for event in batch]
             for event, answer in zip(batch, answers, strict=True):
                 receipt = self.receipts[event.id] = self._wait(answer)
+                self._parked.pop(event.id, None)
+                self._turned_away.discard(event.id)
                 if receipt.standing is Standing.PARKED:
                     self._parked[event.id] = len(event.to_json())
-                else:
-                    self._parked.pop(event.id, None)
+                elif is_worth_repeating(receipt):
+                    self._turned_away.add(event.id)
 
     def _wait(self, answer: "Future[R]") -> R:
         while not answer.done():
@@ -128,8 +140,13 @@ class MirrorRun:
         return answer.result()
 
 
-def _order(event: Event) -> tuple[int, tuple[int, EventId]]:
-    """One order for any input, so the result is the same: what overrules others goes first."""
-    stages = {kinds.VANISH: 0, kinds.DELETION: 1, kinds.ANNOUNCEMENT: 2, kinds.STATE: 3}
+def _order(event: Event) -> tuple[int, str, int, tuple[int, EventId]]:
+    """One order for any input, so the result is the same.
+
+    States follow their own announcements, which could otherwise take all the room between them.
+    """
+    stage = admission_stage(event)
     rank = newest_first(event) if event.coordinate else (event.created_at, event.id)
-    return stages.get(event.kind, 4), rank
+    if event.kind in (kinds.ANNOUNCEMENT, kinds.STATE):
+        return 1, event.value("d") or "", stage, rank
+    return 0 if event.kind in kinds.ERASERS else 2, "", stage, rank

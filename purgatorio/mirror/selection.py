@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from grasp.errors import Refused
 from grasp.nip34.address import RepoAddress
 from grasp.nip34.announcement import Announcement
-from grasp.nip34.authority import maintainers_of
+from grasp.nip34.authority import maintainers_by_owner
 from grasp.nostr import kinds
-from grasp.nostr.event import Event, EventId, Pubkey
+from grasp.nostr.event import Event, EventId, Pubkey, coordinate_of
 from grasp.urls import Url
 from purgatorio.producers.peers.topics import ALL_ANNOUNCEMENTS, Layer, Topic
 
@@ -70,13 +70,25 @@ class Selection:
             for identifier, family in self._families.items()
             for owner, visits in family.owners.items()
             if visits and owner in family.siblings
-            if not any(f"{kinds.STATE}:{m}:{identifier}" in self._family_of for m in family.members)
+            if not any(
+                coordinate_of(kinds.STATE, m, identifier) in self._family_of for m in family.members
+            )
         ]
 
-    def offer(self, url: Url, event: Event) -> None:
-        if event.kind == kinds.ANNOUNCEMENT:
+    def offer(self, url: Url, events: list[Event]) -> None:
+        announcements = [event for event in events if event.kind == kinds.ANNOUNCEMENT]
+        for event in announcements:
             self._offer_announcement(url, event)
-        elif event.kind == kinds.STATE:
+        # Once for all: a review takes the longer, the more siblings there are.
+        for identifier in dict.fromkeys(event.value("d") or "" for event in announcements):
+            if family := self._families.get(identifier):
+                self._review(identifier, family)
+        for event in events:
+            if event.kind != kinds.ANNOUNCEMENT:
+                self._offer_other(url, event)
+
+    def _offer_other(self, url: Url, event: Event) -> None:
+        if event.kind == kinds.STATE:
             if family := self._families.get(event.value("d") or ""):
                 family.states[event.id] = (url, event)
                 self._take_states(family, [event.id])
@@ -104,13 +116,12 @@ class Selection:
         known = family.siblings.get(author)
         if known is None or event.outranks(known.event):
             family.siblings[author], family.found_on[author] = announcement, url
-        self._review(identifier, family)
 
     def _review(self, identifier: str, family: _Family) -> None:
         siblings = family.siblings
-        family.members = set()
+        family.members, maintainers = set(), maintainers_by_owner(siblings)
         for owner in family.owners.keys() & siblings.keys():
-            members = {*_leads_from(owner, siblings), *maintainers_of(owner, siblings)}
+            members = {*_leads_from(owner, siblings), *maintainers[owner]}
             family.members |= members
             for author in members & siblings.keys():
                 announcement = siblings[author]

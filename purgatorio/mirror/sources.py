@@ -81,7 +81,9 @@ def _target(text: str, extra: tuple[Url, ...]) -> Target:
         address = decode_naddr(first)
         if address.kind != kinds.ANNOUNCEMENT:
             raise ValueError(f"it names an event of kind {address.kind}, not a repository")
-        owner, identifier, hints = address.author, address.identifier, list(address.relays)
+        owner, identifier = address.author, address.identifier
+        # Nobody can edit an naddr, so a hint that is of no use is passed over.
+        hints = [hint for hint in address.relays if _parse_relay(hint)]
     else:
         owner = _owner(unquote(first))
         identifier = unquote(path[-1], errors="strict") if path else None
@@ -107,7 +109,10 @@ def _owner(text: str) -> Pubkey | Nip05:
 
 
 def _relay(text: str) -> Url:
-    url = parse_url(text if "://" in text else f"wss://{text}", WEBSOCKET)
-    if url is None:
+    if (url := _parse_relay(text)) is None:
         raise ValueError(f"{text!r} is not a relay's ws:// or wss:// URL")
     return url
+
+
+def _parse_relay(text: str) -> Url | None:
+    return parse_url(text if "://" in text else f"wss://{text}", WEBSOCKET)

@@ -1,4 +1,4 @@
-"""A consistent copy of a data directory that may be in use. It takes no lock there.
+"""A consistent copy of a data directory that may be in use.
 
 The database is copied first, as of one moment. Objects are on disk before the events that name
 them, so packs copied afterwards hold all that the copy needs, and refs are set from the copy.
@@ -22,12 +22,12 @@ from grasp.store.writer import Writer
 from purgatorio.ops import destination
 from purgatorio.ops.copier import Copier, Draft, Wanted
 from purgatorio.ops.differences import LOOKS
+from purgatorio.ops.interrupted import finish_interrupted_work
 from purgatorio.ops.rows import damage_to
 from purgatorio.ops.snapshot import (
     HOSTED,
     WITHDRAWN,
     Snapshot,
-    finish_interrupted_work,
     repositories_in,
 )
 
@@ -102,7 +102,7 @@ def _copy_database(source: DataDirectory, path: Path) -> dict[Path, Wanted]:
 
 
 def _copy_key(source: DataDirectory, target: DataDirectory) -> None:
-    key, copy = source.root / destination.KEY, target.root / destination.KEY
+    key, copy = source.operator_key, target.operator_key
     if key.exists() and not copy.exists():
         draft = Path(shutil.copy(key, target.scratch()))
         with draft.open("rb") as file:

@@ -14,8 +14,6 @@ from grasp.nostr.event import EventId
 from grasp.store.records import is_served
 from grasp.store.schema import reading
 
-KEY = "operator.key"
-
 _LABEL = "backup.json"
 _NEWEST = "SELECT lower(hex(id)) FROM events ORDER BY seq DESC LIMIT 1"
 
@@ -69,8 +67,8 @@ def _check_label(target: DataDirectory, source: DataDirectory) -> None:
         found = msgspec.json.decode((target.root / _LABEL).read_bytes(), type=_Label)
     except ValueError:
         raise PurgatorioError(f"{target.root} is no backup; name a new directory") from None
-    key = _read(target.root / KEY)
-    if not (key == _read(source.root / KEY) if key else found.source == _name(source)):
+    key = _read(target.operator_key)
+    if not (key == _read(source.operator_key) if key else found.source == _name(source)):
         raise PurgatorioError(
             f"{target.root} is the backup of another server; name a new directory"
         )

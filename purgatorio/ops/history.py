@@ -2,6 +2,7 @@
 
 import shlex
 import sqlite3
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from actors.system import System
@@ -15,10 +16,10 @@ from grasp.nostr.event import Event, EventId, Pubkey, is_hex32
 from grasp.store.changes import Superseded
 from grasp.store.records import history as former_states
 from grasp.store.schema import reading
+from grasp.urls import tls_suffix
 from messages.reports import RepositoryInfo
 from purgatorio.ops.differences import unreadable
 from purgatorio.ops.target import Target
-from purgatorio.server.welcome import tls_suffix
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +51,8 @@ def history(system: System, running: bool, target: Target) -> list[History]:
                 if reason := unreadable(repository):
                     raise PurgatorioError(f"{info.address}: {reason}; run `purgatorio verify`")
                 url = _url_here(info, system.settings.domain) if running else None
-                states = _describe(repository, url, info, former_states(database, info.address))
+                former = list(former_states(database, info.address))
+                states = _describe(repository, url, info, former)
                 found.append(History(str(info.address), states))
     return found
 
@@ -87,7 +89,8 @@ def _describe(
     here = repository.present(oid for refs in (*changed, current) for _, oid in refs)
     revisions = [*here, *(f"^{oid}" for _, oid in current if oid in here)]
     listing = run_git(repository.path, "rev-list", "--stdin", stdin=lines(revisions))
-    dropped = here.intersection(listing.decode().split())
+    unreached = set(listing.decode().split())
+    dropped = frozenset(oid for oid, commit in _peeled(repository, here) if commit in unreached)
     found = []
     for old, refs in zip(former, changed, strict=True):
         specs = [f"{oid}:{_recovered(name, old.state.id)}" for name, oid in refs if oid in here]
@@ -97,6 +100,13 @@ def _describe(
             Former(old.state.id, old.state.pubkey, old.at, refs, own, command if specs else None)
         )
     return found
+
+
+def _peeled(repository: Repository, oids: frozenset[Oid]) -> Iterator[tuple[Oid, Oid]]:
+    """Each object with what it points at if it is an annotated tag, or else with itself."""
+    asked = lines([f"{oid}^{{}}" for oid in oids])
+    answer = run_git(repository.path, "cat-file", "--batch-check=%(objectname)", stdin=asked)
+    return zip(oids, answer.decode().splitlines(), strict=True)
 
 
 def _recovered(name: str, state: EventId) -> str:

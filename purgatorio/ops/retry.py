@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from actors.system import System
 from grasp.git.directory import DataDirectory
 from grasp.nip34.announcement import Announcement
+from grasp.nip34.git_event import admission_stage
 from grasp.nip34.policy import Origin
 from grasp.nostr import kinds
 from grasp.nostr.event import Event, EventId, newest_first
@@ -71,7 +72,7 @@ def _expired(
             if _is_needed(other, events):
                 chosen[other.id] = other
     found = [(gone.event, gone.origin) for gone in chosen.values() if gone.event]
-    return sorted(found, key=lambda pair: _order(pair[0]))
+    return sorted(found, key=lambda pair: (admission_stage(pair[0]), newest_first(pair[0])))
 
 
 def _is_needed(gone: Departure, events: list[Event]) -> bool:
@@ -85,11 +86,6 @@ def _belong(announcement: Event, state: Event) -> bool:
     return state.pubkey in (announcement.pubkey, *Announcement.parse(announcement).named)
 
 
-def _order(event: Event) -> tuple[bool, bool, tuple[int, EventId]]:
-    return event.kind != kinds.ANNOUNCEMENT, event.kind != kinds.STATE, newest_first(event)
-
-
 def _revive(system: System, event: Event, origin: Origin) -> Receipt:
-    # Peers may not bring back what has expired here, and the event was let in once before.
-    origin = Origin.CLIENT if origin is Origin.PEER else origin
+    # It was let in once before, so it counts as vouched for.
     return system.ask(SubmitEvent(event, origin, authenticated=True))

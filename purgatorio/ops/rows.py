@@ -10,10 +10,9 @@ from grasp.errors import Refused
 from grasp.git.directory import DataDirectory
 from grasp.nostr.event import Event
 from grasp.store.schema import open_for_writing
+from grasp.store.served import columns_of, tag_rows
 
 _COLUMNS = "id, pubkey, kind, created_at, coordinate, expiration"
-
-_Tag = tuple[str, str, int]
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,18 +70,18 @@ def _served(database: sqlite3.Connection) -> Iterator[BadRow]:
     for (seq,) in database.execute(strays):
         yield BadRow("tags", seq, f"row {seq}", "tags are indexed for an event that is not there")
     tags = database.execute(
-        "SELECT seq, name, value, tags.created_at FROM events LEFT JOIN tags USING (seq)"
+        "SELECT name, value, tags.created_at, seq FROM events LEFT JOIN tags USING (seq)"
         " ORDER BY seq"
     )
     events = database.execute(f"SELECT seq, json, {_COLUMNS} FROM events ORDER BY seq")
-    for (seq, text, *columns), (_, own) in zip(events, groupby(tags, lambda t: t[0]), strict=True):
+    for (seq, text, *columns), (_, own) in zip(events, groupby(tags, lambda t: t[3]), strict=True):
         name = columns[0].hex() if isinstance(columns[0], bytes) else str(columns[0])
         event, problem = _read(text)
         if event is None or problem:
             yield BadRow("events", seq, name, problem, event)
-        elif tuple(columns) != _columns(event):
+        elif tuple(columns) != columns_of(event):
             yield BadRow("events", seq, event.id, "its columns differ from it", event, True)
-        elif {tag[1:] for tag in own if tag[1] is not None} != _tags(event):
+        elif {tag for tag in own if tag[0] is not None} != set(tag_rows(event, seq)):
             yield BadRow("events", seq, event.id, "its indexed tags differ from it", event, True)
 
 
@@ -104,27 +103,18 @@ def _read(text: Any) -> tuple[Event | None, str]:
     return event, ""
 
 
-def _columns(event: Event) -> tuple[object, ...]:
-    keys = (bytes.fromhex(event.id), bytes.fromhex(event.pubkey))
-    return *keys, event.kind, event.created_at, event.coordinate, event.expiration
-
-
-def _tags(event: Event) -> set[_Tag]:
-    return {(name, value, event.created_at) for name, value in event.indexed_tags}
-
-
 def _reindex(database: sqlite3.Connection, seq: int, event: Event) -> bool:
     """Fails if another row has this event, or another version of it."""
     update = f"UPDATE OR IGNORE events SET ({_COLUMNS}) = (?, ?, ?, ?, ?, ?) WHERE seq = ?"
-    if not database.execute(update, (*_columns(event), seq)).rowcount:
+    if not database.execute(update, (*columns_of(event), seq)).rowcount:
         return False
-    database.executemany("INSERT INTO tags VALUES (?, ?, ?, ?)", [(*t, seq) for t in _tags(event)])
+    database.executemany("INSERT INTO tags VALUES (?, ?, ?, ?)", tag_rows(event, seq))
     return True
 
 
 def _put_aside(data: DataDirectory, database: sqlite3.Connection, row: BadRow) -> None:
     delete = f"DELETE FROM {row.table} WHERE rowid = ? RETURNING CAST(json AS BLOB)"
-    aside = data.root / "damaged/events.jsonl"
+    aside = data.damaged / "events.jsonl"
     aside.parent.mkdir(exist_ok=True)
     with aside.open("ab") as file:
         file.writelines(text + b"\n" for (text,) in database.execute(delete, (row.rowid,)))

@@ -2,7 +2,6 @@
 
 import sqlite3
 from collections.abc import Container
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -10,17 +9,15 @@ from typing import Self
 from actors.purgatory.context import Context
 from actors.purgatory.ledger import Ledger
 from actors.purgatory.restore import restore
-from actors.system import System
 from grasp.git.align import Layout
-from grasp.git.directory import DataDirectory, DirectoryInUse
+from grasp.git.directory import DataDirectory
 from grasp.nip34.address import Oid, RepoAddress
 from grasp.nip34.pull_request import NOSTR_REFS
 from grasp.nostr.bech32 import decode_npub
 from grasp.nostr.event import Event, EventId
 from grasp.settings import Settings
 from grasp.store.records import load, orphans
-from grasp.store.schema import StoreError, reading
-from purgatorio.ops.rows import check_rows
+from grasp.store.schema import StoreError
 
 HOSTED, WITHDRAWN = "git", "withdrawn"
 
@@ -71,19 +68,6 @@ class Snapshot:
             return frozenset()
         pulled = (o for name, o in layout.pull_refs if name.removeprefix(NOSTR_REFS) in self.served)
         return frozenset(pulled).union(layout.state.oids if layout.state and layout.served else ())
-
-
-def finish_interrupted_work(data: DataDirectory) -> None:
-    """Do what the next start would do after a kill, unless a process is at work there."""
-    with reading(data.database) as database:
-        is_dirty = database.execute("SELECT 1 FROM dirty").fetchone() is not None
-        if not (is_dirty or any(data.journal.glob("*"))):
-            return
-        with suppress(DirectoryInUse):
-            with data.locked():
-                _, rows = check_rows(database)
-            if all(row.is_genuine for row in rows):  # The engine would believe a forged one.
-                System(Settings(data=data.root), None, hunting=False).stop()
 
 
 def repositories_in(data: DataDirectory, *homes: str) -> dict[Path, RepoAddress | None]:

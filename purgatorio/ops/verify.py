@@ -1,4 +1,4 @@
-"""Checking a data directory against the signatures in it. It takes no lock, and asks no server."""
+"""Checking a data directory against the signatures in it. It works beside a running server."""
 
 import os
 import sqlite3
@@ -29,9 +29,10 @@ from purgatorio.ops.differences import (
     pack_faults,
     unreadable,
 )
+from purgatorio.ops.interrupted import finish_interrupted_work
 from purgatorio.ops.repair import Damaged
 from purgatorio.ops.rows import BadRow, check_rows, damage_to, mend_rows
-from purgatorio.ops.snapshot import HOSTED, Snapshot, finish_interrupted_work, repositories_in
+from purgatorio.ops.snapshot import HOSTED, Snapshot, repositories_in
 
 _Subject = RepoAddress | str
 """A hosted repository, or the path of a stray one."""

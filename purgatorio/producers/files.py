@@ -40,6 +40,13 @@ class Entry:
     problem: str = ""
 
 
+class _Unnumbered(str):
+    """Each JSON error counts the lines before it, which would make broken files quadratic."""
+
+    def count(self, *_: object) -> int:
+        return 0
+
+
 def read_file(name: str) -> Iterator[Entry]:
     """`-` is standard input. Raises `PurgatorioError` if the source cannot be read at all."""
     try:
@@ -56,9 +63,10 @@ def read_file(name: str) -> Iterator[Entry]:
 def parse_events(source: str, text: str) -> Iterator[Entry]:
     # JSON strings hold no raw line ends, so this changes no event.
     text = text.replace("\r\n", "\n").replace("\r", "\n")
+    text = _Unnumbered(text)
     line, counted, position = 1, 0, 0
     while (position := _skip_separators(text, position)) < len(text):
-        line += text.count("\n", counted, position)
+        line += str.count(text, "\n", counted, position)
         start = counted = position
         if text[start] not in "{[":
             position = _next_item(text, start)

@@ -10,10 +10,10 @@ from grasp.nip34.policy import Policy
 from grasp.nostr.event import Pubkey
 from grasp.settings import Settings
 from purgatorio.producers.git.service import SERVICES, GitService
+from purgatorio.producers.proxies import SETTINGS
 from purgatorio.producers.relay.relay import Relay
 from purgatorio.server.gate import Gate
 from purgatorio.server.information import MEDIA_TYPE, relay_information
-from purgatorio.server.urls import SETTINGS
 from purgatorio.web import Site
 
 CORS = {

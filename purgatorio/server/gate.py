@@ -1,15 +1,14 @@
 """Limits on how many clients are served at one time."""
 
-import asyncio
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from weakref import WeakValueDictionary
 
 from aiohttp import web
 
+from grasp.counting import adjust
 from grasp.settings import Settings
-from purgatorio.server.urls import client_address, is_trusted_proxy
+from purgatorio.producers.proxies import client_address, is_trusted_proxy
 
 _SPARE_SOCKETS = 32
 
@@ -39,9 +38,7 @@ class Gate:
             yield
         finally:
             self._total -= 1
-            self._by_address[address] -= 1
-            if not self._by_address[address]:
-                del self._by_address[address]
+            adjust(self._by_address, address, -1)
 
 
 class Sockets:
@@ -67,17 +64,4 @@ class Sockets:
 
     def closed(self, address: str) -> None:
         self._total -= 1
-        self._by_address[address] -= 1
-        if not self._by_address[address]:
-            del self._by_address[address]
-
-
-class Shares:
-    """Keeps one address from taking the whole of a pool that everybody waits for."""
-
-    def __init__(self, pool_size: int) -> None:
-        self._size = max(1, pool_size * 3 // 4)
-        self._shares: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
-
-    def of(self, address: str) -> asyncio.Semaphore:
-        return self._shares.setdefault(address, asyncio.Semaphore(self._size))
+        adjust(self._by_address, address, -1)

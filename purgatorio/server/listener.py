@@ -12,10 +12,11 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from grasp.errors import PurgatorioError
-from grasp.settings import KIB, parse_authority
+from grasp.settings import KIB
+from grasp.urls import parse_authority
+from purgatorio.producers.proxies import SETTINGS
 from purgatorio.server.app import CORS
 from purgatorio.server.gate import Sockets
-from purgatorio.server.urls import SETTINGS
 
 log = logging.getLogger("purgatorio.server")
 

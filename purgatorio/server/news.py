@@ -9,6 +9,7 @@ from actors.subscription import FellBehind
 from actors.system import System
 from grasp.nostr import kinds
 from messages.notices import Expired, Released
+from purgatorio.logs import label
 
 log = logging.getLogger("purgatorio.server")
 
@@ -27,7 +28,5 @@ async def _log_departures(system: System) -> None:
         async for notice in notices:
             if not isinstance(notice, Released | Expired) or notice.event.kind not in kinds.GIT:
                 continue
-            event = notice.event
             what = "released" if isinstance(notice, Released) else "gave up waiting for"
-            name = f" of {event.value('d')}" if event.value("d") else ""
-            log.info("%s %s %s%s", what, kinds.noun(event.kind), event.id[:12], name)
+            log.info("%s %s", what, label(notice.event))

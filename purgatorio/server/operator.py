@@ -10,7 +10,7 @@ from grasp.nostr.keys import Signer
 
 def operator_key(data: DataDirectory) -> Signer:
     """Read the key, or make one. The caller must be the directory's only writer."""
-    path = data.root / "operator.key"
+    path = data.operator_key
     try:
         if not path.exists():
             draft = path.with_suffix(".draft")

@@ -11,16 +11,17 @@ from dataclasses import replace
 
 from actors.system import System, start
 from grasp.git.directory import DataDirectory
-from grasp.settings import Settings, format_authority, parse_authority
+from grasp.settings import Settings
+from grasp.urls import format_authority, parse_authority
 from purgatorio.ops.control import control_socket
 from purgatorio.producers.git.service import GitService
 from purgatorio.producers.peers import PeerSync
 from purgatorio.producers.relay.relay import Relay
+from purgatorio.producers.traffic import Traffic
 from purgatorio.server.app import make_app
 from purgatorio.server.listener import bind, listening
 from purgatorio.server.news import logging_departures
 from purgatorio.server.operator import operator_key
-from purgatorio.server.traffic import Traffic
 from purgatorio.server.welcome import welcome
 from purgatorio.web import Site
 

@@ -2,8 +2,9 @@
 
 from ipaddress import ip_address
 
-from grasp.settings import Settings, parse_authority
+from grasp.settings import Settings
 from grasp.text import printable
+from grasp.urls import is_address, parse_authority, tls_suffix
 
 
 def welcome(settings: Settings) -> str:
@@ -16,7 +17,7 @@ def welcome(settings: Settings) -> str:
         f"  git    {web}/<npub>/<identifier>.git",
         f"  data   {printable(str(settings.data))}",
     ]
-    if _is_address(host) and ip_address(host).is_unspecified:
+    if is_address(host) and ip_address(host).is_unspecified:
         lines.append(f"No announcement can list {domain}: give the public name with --domain.")
     elif settings.read_only:
         lines.append(f"This is a read-only archive. See what it holds at {web}/")
@@ -24,17 +25,3 @@ def welcome(settings: Settings) -> str:
         lines += ["Next, in a git repository:", f"  ngit init --defaults --grasp-server {relay}"]
         lines.append("ngit also publishes to public relays, unless it is told otherwise.")
     return "\n".join(lines)
-
-
-def tls_suffix(domain: str) -> str:
-    """A bare public name means that a TLS proxy stands in front."""
-    host, port = parse_authority(domain)
-    return "s" if port in (None, 443) and host != "localhost" and not _is_address(host) else ""
-
-
-def _is_address(host: str) -> bool:
-    try:
-        ip_address(host)
-    except ValueError:
-        return False
-    return True

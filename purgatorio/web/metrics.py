@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import shutil
 from collections import Counter as Tally
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,11 +21,12 @@ from actors.base import Vitals
 from actors.subscription import FellBehind
 from actors.system import System
 from grasp.fetch.contract import FetchResult
+from grasp.git.directory import DataDirectory
 from messages.notices import Expired, FetchEnded, HuntEnded, Notice, Released
 from messages.reports import RepoStatus
 from messages.requests import GetRepositories
 from purgatorio.producers.peers.status import PeerState, PeerStatus
-from purgatorio.server.traffic import Traffic
+from purgatorio.producers.traffic import Traffic
 from purgatorio.web import questions
 
 log = logging.getLogger("purgatorio.web")
@@ -47,9 +47,9 @@ class Reading:
 async def take_reading(system: System) -> Reading:
     vitals = await questions.vitals(system)
     known = await system.ask_async(GetRepositories())
-    disk = await asyncio.to_thread(shutil.disk_usage, system.settings.data)
+    free = await asyncio.to_thread(DataDirectory(system.settings.data).free_bytes)
     repositories = Tally(info.status for info in known if info.hosted)
-    return Reading(vitals, await questions.workload(system), repositories, disk.free)
+    return Reading(vitals, await questions.workload(system), repositories, free)
 
 
 class Metrics:

@@ -15,8 +15,8 @@ from actors.base import Stopped
 from actors.system import System
 from grasp.nip34.address import RepoAddress
 from purgatorio.producers.peers.status import PeerStatus
-from purgatorio.server.traffic import Traffic
-from purgatorio.server.urls import public_urls
+from purgatorio.producers.proxies import public_urls
+from purgatorio.producers.traffic import Traffic
 from purgatorio.web import questions
 from purgatorio.web.metrics import Metrics, take_reading
 from purgatorio.web.ration import Busy, Ration

@@ -31,6 +31,11 @@ class Engine(FrozenSystem):
     def data(self):
         return DataDirectory(self.settings.data)
 
+    @property
+    def core(self):
+        """For tests that something is forgotten, which no message can show."""
+        return self.system._post.purgatory.actor._actor_weakref()._purgatory
+
     def submit(self, *events, origin=Origin.FILE):
         return [self.ask(SubmitEvent(event, origin)) for event in events][-1]
 

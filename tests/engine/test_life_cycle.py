@@ -15,6 +15,7 @@ from purgatorio import (
     SubmitEvent,
 )
 from tests.engine.conftest import HERE, listing_us
+from tests.support.events import Author
 
 A = "https://a.example/repo.git"
 MAIN = "refs/heads/main"
@@ -278,3 +279,35 @@ def test_announcing_again_keeps_no_state_beyond_a_day(start, alice):
     assert engine.is_held(state)
     engine.advance(1)
     assert not engine.is_held(state)
+
+
+def test_a_replaced_state_leaves_no_alarm_for_its_expiration_tag(engine, alice):
+    commit = engine.host(alice, "repo")
+    far = [("expiration", "9999999999")]
+    states = [alice.state("repo", commit, tags=far) for _ in range(5)]
+    engine.publish(*states)
+    assert list(engine.core._expiry._lapsing) == [states[-1].id]
+
+
+@pytest.mark.parametrize("limit", [{"max_held_events": 4}, {"max_held_bytes": 1900}])
+def test_dormant_announcements_leave_half_of_the_room(start, limit):
+    engine = start(**limit)
+
+    def fill():
+        receipts = [engine.publish(listing_us(Author(), "repo")) for _ in range(5)]
+        return sum(receipt.accepted for receipt in receipts)
+
+    assert fill() == 4
+    engine.advance(3600)
+    assert fill() in (1, 2)
+    engine.advance(3600)
+    assert fill() in (1, 2)
+
+
+def test_a_peers_expired_event_comes_back_only_when_vouched_for(engine, alice):
+    announcement = listing_us(alice, "repo", tags=[("clone", A)])
+    engine.submit(announcement, origin=Origin.PEER)
+    engine.advance(2 * DAY)
+    assert not engine.submit(announcement, origin=Origin.PEER).accepted
+    vouched = SubmitEvent(announcement, Origin.PEER, authenticated=True)
+    assert engine.ask(vouched).standing is Standing.HELD

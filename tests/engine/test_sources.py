@@ -227,3 +227,14 @@ def test_git_gets_half_an_hour_to_check_a_pack_without_a_hedge():
     flight.progressed(FetchProgressed(0, 10, checking=True), now=0)
     assert (flight.is_silent(1799), flight.fault(settings, 1799)) == (False, None)
     assert flight.fault(settings, 1800) == "git took too long to check its pack"
+
+
+def test_answers_of_urls_that_are_no_longer_announced_are_dropped(engine, alice, monkeypatch):
+    monkeypatch.setattr("actors.purgatory.hunts.MAX_ATTEMPTS_KEPT", 2)
+    state, _ = engine.want(alice, "repo")
+    for number in range(10):
+        engine.submit(alice.announce("repo", f"https://a.example/{number}.git"))
+        engine.advance(30)
+    assert len(engine.core._hunts.attempts["repo"]) <= 3
+    (source,) = engine.ask(Explain(state.id))[0].sources
+    assert source.last is not None

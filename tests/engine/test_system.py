@@ -5,7 +5,7 @@ import errno
 import sqlite3
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager, suppress
 
 import pykka
 import pytest
@@ -15,10 +15,12 @@ from actors import repository as repository_actor
 from actors.purgatory.reports import Reports
 from grasp.git.directory import DataDirectory
 from grasp.store.writer import Writer
+from messages.requests import Realign
 from purgatorio import (
     CountHeld,
     DirectoryInUse,
     EnqueueSync,
+    Explain,
     FellBehind,
     GetQueueSize,
     Held,
@@ -33,6 +35,7 @@ from purgatorio import (
 )
 from purgatorio.testing import ScriptedFetcher
 from tests.engine.conftest import listing_us
+from tests.support.server import wait_for
 
 A = "https://a.example/repo.git"
 
@@ -224,3 +227,50 @@ def test_below_the_floor_on_free_space_only_deletions_get_in(start, alice):
     announcement = listing_us(alice, "repo")
     assert "disk is full" in engine.publish(announcement).message
     assert engine.publish(alice.delete(announcement)).accepted
+
+
+@contextmanager
+def slow_alignment(monkeypatch):
+    """Yields an event that is set once a repository actor is stuck, as it is until the end."""
+    stuck, over = threading.Event(), threading.Event()
+    align = repository_actor.RepositoryActor._begin_aligning
+
+    def begin(*arguments):
+        stuck.set()
+        over.wait()
+        align(*arguments)
+
+    monkeypatch.setattr(repository_actor.RepositoryActor, "_begin_aligning", begin)
+    try:
+        yield stuck
+    finally:
+        over.set()
+
+
+def test_the_directory_stays_locked_while_a_writer_outlasts_the_stop(tmp_path, alice, monkeypatch):
+    def can_start():
+        with suppress(DirectoryInUse), purgatorio.start(Settings(data=tmp_path)):
+            return True
+
+    system = purgatorio.start(Settings(data=tmp_path))
+    with monkeypatch.context() as hurried, slow_alignment(hurried) as stuck:
+        hurried.setattr("actors.system._DRAIN_SECONDS", 0.05)
+        hurried.setattr("actors.system._WRITER_SECONDS", 0.05)
+        system.tell(SubmitEvent(alice.announce("repo"), Origin.FILE))
+        assert stuck.wait(30)
+        system.stop()
+        assert not can_start()
+    wait_for(can_start)
+
+
+def test_explain_works_while_an_incomplete_repository_goes(engine, alice, bob, monkeypatch):
+    engine.host(alice, "repo")
+    held = listing_us(bob, "repo")
+    engine.publish(held)
+    for file in engine.repository(alice, "repo").pack_directory.iterdir():
+        file.unlink()
+    engine.ask(Realign("repo"))
+    with slow_alignment(monkeypatch) as stuck:
+        engine.system.tell(SubmitEvent(alice.event(5, ("a", alice.coordinate("repo")))))
+        assert stuck.wait(30)
+        assert [one.id for one in engine.system.ask(Explain())] == [held.id]

@@ -238,7 +238,9 @@ def test_a_redirect_to_another_host_waits_for_that_hosts_turn(client, serve, wor
     assert (outcome.result, outcome.moved_to, new.log) == (FetchResult.ANOTHER_TURN, new.clone, [])
 
 
-@pytest.mark.parametrize("target", ["file:///x/info/refs", "http://u:p@127.0.0.2/x/info/refs"])
+@pytest.mark.parametrize(
+    "target", ["file:///x/info/refs", "http://[", "http://u:p@127.0.0.2/x/info/refs"]
+)
 def test_a_redirect_to_an_unsafe_url_is_refused(client, serve, target):
     host = serve(lambda exchange: exchange.reply(302, Location=target))
     assert client.turn(host.clone, UNKNOWN).result is FetchResult.FORBIDDEN
@@ -319,3 +321,21 @@ def test_https_checks_the_certificate_against_the_name(connect, work, tmp_path):
         assert trusting.turn(url.replace("git.", "other."), commit).detail.startswith("TLS failed")
         trusting.turn(url, commit)
     assert trusting.has(commit)
+
+
+@pytest.mark.parametrize("header", [{"Content_Encoding": "gzip"}, {"Content_Length": "4, 5"}])
+def test_malformed_http_fails_only_that_url(client, serve, header):
+    host = serve(lambda exchange: exchange.reply(200, b"0000", Content_Type=RESULT, **header))
+    assert client.turn(host.clone, UNKNOWN).result is FetchResult.FAILED
+
+
+def test_a_bad_gateway_is_not_remembered_as_a_miss(client, serve, work):
+    ancestor = work.commit("one")
+    work.commit("two")
+    work.git("config", "uploadpack.allowReachableSHA1InWant", "true")
+    failures = iter([True, True])
+    host = serve(lambda ask: ask.command == "POST" and next(failures, False) and ask.reply(502))
+    outcome = client.turn(host.clone, ancestor)
+    assert outcome.result is FetchResult.FAILED
+    client.turn(host.clone, ancestor, memo=outcome.memo)
+    assert client.has(ancestor)

@@ -18,12 +18,12 @@ from dulwich.errors import GitProtocolError
 from requests import Request
 from urllib3.util import parse_url as parse_as_dialled
 
-from actors.purgatory.intake import parse_git_event
 from grasp.errors import PurgatorioError, Refused
 from grasp.fetch import wire
 from grasp.nip34.address import RepoAddress, is_oid
 from grasp.nip34.announcement import Announcement
-from grasp.nip34.authority import maintainers_of
+from grasp.nip34.authority import maintainers_by_owner
+from grasp.nip34.git_event import parse_git_event
 from grasp.nip34.policy import Origin, Policy
 from grasp.nip34.push import PushRefused, check_names, check_signed
 from grasp.nip34.state import State
@@ -33,12 +33,12 @@ from grasp.nostr.filter import Filter
 from grasp.nostr.filter_index import FilterIndex
 from grasp.nostr.negentropy import Initiator, Items, respond
 from grasp.nostr.negentropy_wire import BadMessage, decode
-from grasp.settings import Settings, format_authority, parse_authority
+from grasp.settings import Settings
 from grasp.store import queries
 from grasp.store.changes import Serve
 from grasp.store.schema import open_for_writing
 from grasp.store.writer import Writer
-from grasp.urls import HTTP, WEBSOCKET, parse_url
+from grasp.urls import HTTP, WEBSOCKET, format_authority, parse_authority, parse_url
 from messages.reports import Receipt, Standing
 from purgatorio.producers.files import read_file
 from purgatorio.producers.git import pktline
@@ -48,7 +48,7 @@ from purgatorio.producers.peers.dial import Unreachable
 from purgatorio.producers.peers.limits import classify
 from purgatorio.producers.peers.link import Link
 from purgatorio.producers.relay.connection import Connection
-from purgatorio.server.traffic import Traffic
+from purgatorio.producers.traffic import Traffic
 from tests.fuzz.samples import AUTHOR, DOMAIN, EVENTS, ITEMS, item
 
 SETTINGS = Settings(domain=DOMAIN, contributor_repos=True)
@@ -85,7 +85,7 @@ def events(data):
         match parse_git_event(event):
             case Announcement() as announcement:
                 POLICY.hosting(announcement, Origin.CLIENT)
-                maintainers_of(event.pubkey, {event.pubkey: announcement})
+                maintainers_by_owner({event.pubkey: announcement})[event.pubkey]
             case State() as state:
                 assert not any(c <= " " or c == "\x7f" for name, _ in state.refs for c in name)
             case request if request:
@@ -242,7 +242,6 @@ def negentropy(data):
     while message:
         message = initiator.answer(respond(ITEMS, message, limit))
     assert initiator.need == {event_id for _, event_id in ours - theirs}
-    assert initiator.have == {event_id for _, event_id in theirs - ours}
 
 
 def bech32(data):

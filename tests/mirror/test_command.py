@@ -206,3 +206,37 @@ def test_the_demo_ends_with_a_clone_command_that_works(tmp_path):
         assert text in done.stdout
     git(tmp_path, *shlex.split(done.stdout.splitlines()[-1])[1:])
     assert (tmp_path / "inferno/canto-1.txt").read_text() == "Canto 1\n"
+
+
+def test_more_repositories_than_purgatory_holds_are_mirrored_in_turns(tmp_path, work, host):
+    alice, commit = Author(), work.commit("one")
+    names = [f"repo{number}" for number in range(6)]
+    events = [alice.announce(name, host.clone) for name in (*names, "a-stateless", "z-stateless")]
+    events += [alice.state(name, commit) for name in names]
+    file = write_events(tmp_path / "events.jsonl", events)
+
+    status, report = mirror(tmp_path / "data", file, "--max-held-per-author", 4)
+
+    assert (status, report["released"]) == (0, ids(*events))
+    for name in names:
+        repository = tmp_path / f"data/git/{alice.npub}/{name}.git"
+        assert refs_of(repository) == {"refs/heads/main": commit}
+
+
+def test_a_repository_whose_state_found_no_room_is_not_served_empty(tmp_path, work, host):
+    alice = Author()
+    announcement, state = alice.announce("repo", host.clone), alice.state("repo", work.commit("x"))
+    file = write_events(tmp_path / "events.jsonl", [announcement, state])
+
+    status, report = mirror(tmp_path / "data", file, "--max-held-events", 1)
+
+    assert (status, report["released"]) == (1, [])
+    assert "max-held-events" in report["rejected"][0]["reason"]
+
+
+def test_the_demo_keeps_out_of_a_directory_with_held_events(tmp_path):
+    alice = Author()
+    events = [alice.announce("repo"), alice.state("repo", "1" * 40)]
+    mirror(tmp_path / "data", write_events(tmp_path / "events.jsonl", events))
+    done = purgatorio("demo", "--data", tmp_path / "data")
+    assert done.returncode == 2 and "another --data" in done.stderr

@@ -176,7 +176,7 @@ def test_history_gets_back_what_a_force_push_replaced(server, alice, work, tmp_p
 
     for place, target in (("online", name), ("offline", replaced.id)):
         told = run(server.data, "history", target).out
-        assert "2 former states" in told and told.count("in no branch or tag now") == 1
+        assert "2 former states" in told and told.count("in no branch or tag now") == 2
         command = next(line for line in told.splitlines() if "git fetch" in line)
         assert (server.url in command) == (place == "online")
         rescue = Work(tmp_path / place)

@@ -1,9 +1,10 @@
 """What announcements and states mean."""
 
 import pytest
+from msgspec.structs import replace
 
 from grasp.nip34.announcement import Announcement
-from grasp.nip34.authority import maintainers_of
+from grasp.nip34.authority import MAX_MAINTAINERS, maintainers_by_owner
 from grasp.nip34.state import State
 from purgatorio import RepoAddress
 from tests.support.events import Author
@@ -19,7 +20,7 @@ def maintainers(owner, **announcements):
     for author, text in announcements.items():
         tags = [[KEYS.get(word, word) for word in tag.split()] for tag in text.split(",")]
         siblings[KEYS[author]] = Announcement.parse(PEOPLE[author].announce("x", tags=tags))
-    found = maintainers_of(KEYS[owner], siblings)
+    found = maintainers_by_owner(siblings)[KEYS[owner]]
     return "".join(name for name, key in KEYS.items() if key in found)
 
 
@@ -98,3 +99,16 @@ def test_only_short_host_names_and_leading_values_are_looked_at():
     urls = [endless, "https://bücher.example/x", *["ssh://x"] * 30, "https://late.example"]
     announcement = Announcement.parse(PEOPLE["a"].announce("x", *urls))
     assert list(map(str, announcement.clone_urls)) == ["https://xn--bcher-kva.example/x"]
+
+
+def test_a_long_chain_of_roles_ends_at_the_limit_for_every_owner():
+    keys = [f"{number:064x}" for number in range(MAX_MAINTAINERS + 20)]
+    template = PEOPLE["a"].announce("x")
+    siblings = {}
+    for at, key in enumerate(keys):
+        tags = (("d", "x"), *(("m", other) for other in keys[max(0, at - 1) : at + 2]))
+        siblings[key] = Announcement.parse(replace(template, pubkey=key, tags=tags))
+    found = maintainers_by_owner(siblings)
+    assert found[keys[0]] == set(keys[:MAX_MAINTAINERS])
+    assert found[keys[-1]] == set(keys[-MAX_MAINTAINERS:])
+    assert {len(team) for team in found.values()} == {MAX_MAINTAINERS}

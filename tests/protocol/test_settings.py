@@ -43,3 +43,13 @@ def test_every_wrong_or_unknown_setting_is_named():
 def test_archive_settings_that_contradict_each_other(conflict):
     with pytest.raises(SettingsError, match="archive"):
         Settings(**conflict)
+
+
+@pytest.mark.parametrize("name", ["allow_private_hosts", "archive_read_only"])
+def test_a_text_does_not_pass_for_a_switch(name):
+    with pytest.raises(SettingsError, match="must be True or False"):
+        Settings(**{name: "false"})
+
+
+def test_the_home_of_an_unknown_user_is_an_ordinary_name():
+    assert str(load_settings({"data": "~nobody-at-all/x"}, {}, None).data) == "~nobody-at-all/x"

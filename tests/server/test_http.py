@@ -1,10 +1,15 @@
+import asyncio
 import json
 import socket
+import tracemalloc
 
 import pytest
+from aiohttp import web
 
 from grasp.settings import Settings
+from purgatorio.producers.proxies import SETTINGS
 from purgatorio.server.information import relay_information
+from purgatorio.server.listener import bind, listening
 
 NOSTR_JSON = {"Accept": "text/html, application/nostr+json"}
 REFS = "info/refs?service=git-upload-pack"
@@ -105,3 +110,26 @@ def test_malformed_http_is_a_quiet_400(server, sent):
     assert answer.split()[1] == b"400"
     assert b"Access-Control-Allow-Origin: *" in answer
     assert "Traceback" not in server.log
+
+
+def test_reading_a_small_request_allocates_little():
+    """Large allocations that are shrunk at once fragment the heap."""
+
+    async def peak():
+        app, listener = web.Application(), bind("127.0.0.1:0")
+        app[SETTINGS] = Settings()
+        loop = asyncio.get_running_loop()
+        async with listening(app, listener):
+            with socket.create_connection(listener.getsockname()) as client:
+                client.setblocking(False)
+                for _ in range(2):  # The first request warms caches up.
+                    tracemalloc.clear_traces()
+                    client.send(b"HEAD / HTTP/1.1\r\nHost: x\r\n\r\n")
+                    assert b"404" in await loop.sock_recv(client, 1000)
+                return tracemalloc.get_traced_memory()[1]
+
+    tracemalloc.start()
+    try:
+        assert asyncio.run(peak()) < 128 * 1024
+    finally:
+        tracemalloc.stop()

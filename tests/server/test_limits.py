@@ -12,10 +12,10 @@ from grasp.settings import Settings
 from grasp.store.schema import open_for_writing
 from purgatorio.producers.git.slots import Busy, Slots
 from purgatorio.producers.git.transfer import Patience
+from purgatorio.producers.proxies import SETTINGS, client_address, public_urls
 from purgatorio.producers.relay.rates import Bucket
 from purgatorio.producers.relay.readers import Readers
-from purgatorio.server.traffic import Traffic
-from purgatorio.server.urls import SETTINGS, client_address, public_urls
+from purgatorio.producers.traffic import Traffic
 from tests.server.wire import commands, pack, pkt
 from tests.support.events import Author
 from tests.support.git import git, try_git
@@ -217,7 +217,7 @@ def test_a_trickle_uses_up_patience_and_a_steady_flow_does_not():
 def test_one_address_cannot_take_every_slot():
     async def scenario():
         traffic = Traffic()
-        slots = Slots(4, traffic, wait=0)
+        slots = Slots(4, "max-git-processes", traffic, wait=0)
         async with slots.taken("a"), slots.taken("a"), slots.taken("a"):
             with pytest.raises(Busy, match="max-git-processes"):
                 await slots.taken("a").__aenter__()

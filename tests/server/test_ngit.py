@@ -11,7 +11,7 @@ import pytest
 
 from bench.namespace import namespace_command
 from grasp.nip34.announcement import Announcement
-from grasp.nip34.authority import maintainers_of
+from grasp.nip34.authority import maintainers_by_owner
 from grasp.nostr.event import Event
 from tests.support.events import Author
 from tests.support.git import ENV, git, refs_of
@@ -172,4 +172,6 @@ def test_we_read_role_tags_as_ngit_does(tmp_path):
             siblings = {event.pubkey: Announcement.parse(event) for event in events}
             theirs = json.loads(bob.ngit("repo", "--json"))["confirmed_maintainers"]
             assert set(theirs) == {member.npub for member in members}
-            assert maintainers_of(alice.pubkey, siblings) == {member.pubkey for member in members}
+            assert maintainers_by_owner(siblings)[alice.pubkey] == {
+                member.pubkey for member in members
+            }

@@ -178,3 +178,9 @@ def test_a_bad_pack_releases_nothing_and_leaves_nothing(server, alice, work, sen
 
     assert b"unpack ok" in send(iter([gzip.compress(opening + good)]), {"Content-Encoding": "gzip"})
     assert server.serves(state)
+
+
+def test_damaged_refs_are_named_to_the_pusher(server, alice, work, url):
+    file = server.repository(alice, "demo") / "packed-refs"
+    file.write_text("nonsense\n")
+    assert "refs are damaged" in try_git(work.path, "push", url, "main").stderr

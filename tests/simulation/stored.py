@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from grasp.nip34.announcement import Announcement
-from grasp.nip34.authority import maintainers_of
+from grasp.nip34.authority import maintainers_by_owner
 from grasp.nip34.pull_request import PullRequest
 from grasp.nostr import kinds
 from grasp.nostr.event import newest_first
@@ -27,7 +27,7 @@ class Stored:
 
     def maintainers(self, repo):
         siblings = self._siblings[repo.identifier]
-        return maintainers_of(repo.owner, siblings) if repo.owner in siblings else frozenset()
+        return maintainers_by_owner(siblings)[repo.owner] if repo.owner in siblings else frozenset()
 
     def has_authority(self, state):
         siblings = self._siblings[state.value("d")].values()

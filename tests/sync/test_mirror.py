@@ -59,7 +59,7 @@ def tip(tmp_path, owner, name):
         (f"nostr://{ALICE.npub}/x", ALICE.pubkey, "x", []),
         (f"nostr://{naddr(ALICE, NAME, 'ws://a')}", ALICE.pubkey, NAME, ["ws://a"]),
         (f"nostr:{naddr(ALICE, NAME)}", ALICE.pubkey, NAME, []),
-        (naddr(ALICE, NAME, "ws://a", "b"), ALICE.pubkey, NAME, ["ws://a", "wss://b"]),
+        (naddr(ALICE, NAME, "ws://a", "ftp://x", "b"), ALICE.pubkey, NAME, ["ws://a", "wss://b"]),
         ("nostr://Bob@b.example/a.example/x", "bob@b.example", "x", ["wss://a.example"]),
         ("nostr://b.example/x", "_@b.example", "x", []),
         (ALICE.npub, ALICE.pubkey, None, []),

@@ -52,7 +52,6 @@ def test_it_finds_exactly_the_set_difference(seed, sizes, seconds, limit, shared
         assert max(len(message), len(answer)) <= limit
         message = initiator.answer(answer)
     assert initiator.need == {one for _, one in theirs}
-    assert initiator.have == {one for _, one in ours}
 
 
 @given(st.binary(max_size=60) | st.lists(st.integers(0, 3), max_size=60).map(bytes))
@@ -159,4 +158,3 @@ def test_we_reconcile_with_the_relay_of_nostr_sdk(tmp_path, events):
 
     asyncio.run(serve())
     assert {one.hex() for one in initiator.need} == {event.id for event in theirs}
-    assert {one.hex() for one in initiator.have} == {event.id for event in ours}

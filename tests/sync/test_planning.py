@@ -283,7 +283,10 @@ def test_held_announcements_cannot_crowd_out_real_peers():
     hosts = [f"wss://{n}.example" for n in range(10)]
     catalogue.update("hosts", known(Author(), "hosts", *hosts, status=RepoStatus.HELD))
     followed = catalogue.choose(())
+    catalogue.add_root("anything", "root")
+    assert not catalogue.needs_choosing
     catalogue.update("real", known(Author(), "real", "wss://real.example"))
+    assert catalogue.needs_choosing
     chosen = catalogue.choose(followed)
     assert len(chosen) == 7 and {url("wss://real.example"), url("wss://start.example")} < chosen
 

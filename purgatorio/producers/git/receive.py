@@ -9,9 +9,10 @@ from contextlib import suppress
 
 from actors.system import System
 from grasp.cancel import Cancel
+from grasp.git.command import GitError
 from grasp.git.quarantine import BadPack, Quarantine
 from grasp.git.repository import Repository
-from grasp.nip34.address import ZERO_OID, RepoAddress
+from grasp.nip34.address import ZERO_OID, Oid, RepoAddress
 from grasp.nip34.push import PushRefused, RefUpdate
 from grasp.text import count_of, printable
 from messages.reports import PushPermit
@@ -41,7 +42,7 @@ class ReceivePack:
 
     async def advertisement(self, repository: Repository) -> bytes:
         def listing() -> bytes:
-            refs = sorted(repository.refs().items()) or [("capabilities^{}", ZERO_OID)]
+            refs = sorted(_refs_of(repository)) or [("capabilities^{}", ZERO_OID)]
             first, *rest = (f"{oid} {name}" for name, oid in refs)
             return b"".join(map(line, [f"{first}\0{_CAPABILITIES}", *rest])) + FLUSH
 
@@ -51,7 +52,7 @@ class ReceivePack:
         self, transfer: Transfer, repo: RepoAddress, repository: Repository, commands: Commands
     ) -> None:
         """Return once the refs are set and the events released."""
-        refs = tuple((await asyncio.to_thread(repository.refs)).items())
+        refs = await asyncio.to_thread(_refs_of, repository)
         begin = BeginPush(repo, tuple(commands.updates), refs)
         permit = await self._system.ask_async(begin, timeout=None)
         try:
@@ -99,6 +100,17 @@ class ReceivePack:
         except PushRefused:
             await asyncio.to_thread(quarantine.discard)
             raise
+
+
+def _refs_of(repository: Repository) -> tuple[tuple[str, Oid], ...]:
+    try:
+        return tuple(repository.refs().items())
+    except OSError:
+        raise
+    except Exception:  # Dulwich has no one error for a damaged file.
+        raise GitError(
+            "the repository's refs are damaged; its operator should run `purgatorio verify`"
+        ) from None
 
 
 def _require_tips(quarantine: Quarantine, changes: tuple[RefUpdate, ...]) -> None:

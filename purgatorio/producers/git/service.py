@@ -21,7 +21,7 @@ from purgatorio.producers.git.receive import ReceivePack
 from purgatorio.producers.git.slots import Slots
 from purgatorio.producers.git.transfer import BadRequest, Transfer
 from purgatorio.producers.git.upload import UploadPack
-from purgatorio.server.traffic import Traffic
+from purgatorio.producers.traffic import Traffic
 
 log = logging.getLogger("purgatorio.git")
 
@@ -36,7 +36,7 @@ class GitService:
         self._settings = system.settings
         self._data = DataDirectory(system.settings.data)
         self._traffic = traffic
-        slots = Slots(system.settings.max_git_processes, traffic)
+        slots = Slots(system.settings.max_git_processes, "max-git-processes", traffic)
         self._upload = UploadPack(slots)
         self._receive = ReceivePack(system, slots)
 

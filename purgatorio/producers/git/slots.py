@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from grasp.errors import PurgatorioError
-from purgatorio.server.gate import Shares
-from purgatorio.server.traffic import Traffic
+from purgatorio.producers.shares import Shares
+from purgatorio.producers.traffic import Traffic
 
 WAIT_SECONDS = 20.0
 
@@ -18,7 +18,11 @@ class Busy(PurgatorioError):
 class Slots:
     """A burst waits its turn, in order of arrival."""
 
-    def __init__(self, count: int, traffic: Traffic, wait: float = WAIT_SECONDS) -> None:
+    def __init__(
+        self, count: int, limit: str, traffic: Traffic, wait: float = WAIT_SECONDS
+    ) -> None:
+        """`limit` is what a client that is turned away is told to blame."""
+        self._limit = limit
         self._traffic = traffic
         self._wait = wait
         self._shares = Shares(count)
@@ -32,7 +36,7 @@ class Slots:
                     await held.enter_async_context(self._shares.of(address))
                     await held.enter_async_context(self._free)
             except TimeoutError:
-                raise Busy("the server is busy (max-git-processes); try again later") from None
+                raise Busy(f"the server is busy ({self._limit}); try again later") from None
             self._traffic.git_processes += 1
             try:
                 yield

@@ -9,7 +9,7 @@ from aiohttp.http import HttpProcessingError
 
 from grasp.errors import PurgatorioError
 from grasp.settings import KIB, MIB
-from purgatorio.server.urls import client_address
+from purgatorio.producers.proxies import client_address
 
 T = TypeVar("T")
 

@@ -15,7 +15,7 @@ from purgatorio.producers.git.listings import Listings
 from purgatorio.producers.git.pktline import FLUSH, line
 from purgatorio.producers.git.slots import Slots
 from purgatorio.producers.git.transfer import BadRequest, Transfer
-from purgatorio.server.traffic import Traffic
+from purgatorio.producers.traffic import Traffic
 
 MAX_REQUEST_BYTES = 10 * MIB
 
@@ -41,7 +41,7 @@ _NO_REFS = line(
 class UploadPack:
     def __init__(self, slots: Slots) -> None:
         self._slots = slots
-        self._large_requests = Slots(_LARGE_REQUESTS, Traffic())
+        self._large_requests = Slots(_LARGE_REQUESTS, "too many large requests", Traffic())
         self._capabilities = b""
         self._listings = Listings()
 

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
+from grasp.counting import adjust
 from grasp.nostr.event import EventId
 from grasp.settings import Settings
 from grasp.urls import WEBSOCKET, Url, parse_url
@@ -21,7 +22,6 @@ class Interest:
     topics: Counter[Topic] = field(default_factory=lambda: Counter([ALL_ANNOUNCEMENTS]))
     repositories: int = 0
     served: int = 0
-    touched: set[Topic] = field(default_factory=set)
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +39,9 @@ class Catalogue:
         self.interests: defaultdict[Url, Interest] = defaultdict(Interest)
         if self.bootstrap:
             self.interests[self.bootstrap] = Interest()
+        self.needs_choosing = True
+        """Whether `choose` might answer otherwise than it last did."""
+        self._touched: defaultdict[Url, set[Topic]] = defaultdict(set)
         self._settings = settings
         self._families: dict[str, set[str]] = {}
         self._repositories: dict[str, _Repository] = {}
@@ -76,15 +79,16 @@ class Catalogue:
         if roots is not None and root not in roots:
             roots.add(root)
             for url in self._repositories[coordinate].relays:
-                _adjust(self.interests[url], [(Layer.THREADS, root)], +1)
+                self._adjust(url, [(Layer.THREADS, root)], +1)
 
     def take_changes(self) -> Iterator[tuple[Url, list[Topic], list[Topic]]]:
         """Yield each relay with the topics that it has gained and lost."""
-        for url, interest in list(self.interests.items()):
-            touched, interest.touched = interest.touched, set()
+        while self._touched:
+            url, touched = self._touched.popitem()
+            interest = self.interests[url]
             if not interest.repositories and url != self.bootstrap:
                 del self.interests[url]
-            elif touched:
+            else:
                 lost = [topic for topic in touched if topic not in interest.topics]
                 yield url, sorted(touched.difference(lost)), lost
 
@@ -95,6 +99,7 @@ class Catalogue:
             interest = self.interests[url]
             return url == self.bootstrap, interest.served, url in followed, interest.repositories
 
+        self.needs_choosing = False
         chosen: set[Url] = set()
         hosts: Counter[str] = Counter()
         for url in sorted(self.interests, key=rank, reverse=True):
@@ -114,12 +119,11 @@ class Catalogue:
             interest = self.interests[url]
             interest.repositories += step
             interest.served += step * repo.is_served
-            _adjust(interest, topics, step)
+            self._adjust(url, topics, step)
+            self.needs_choosing = True
 
-
-def _adjust(interest: Interest, topics: list[Topic], step: int) -> None:
-    for topic in topics:
-        interest.topics[topic] += step
-        if not interest.topics[topic]:
-            del interest.topics[topic]
-    interest.touched.update(topics)
+    def _adjust(self, url: Url, topics: list[Topic], step: int) -> None:
+        counts = self.interests[url].topics
+        for topic in topics:
+            adjust(counts, topic, step)
+        self._touched[url].update(topics)

@@ -57,7 +57,6 @@ class History:
                         await self._fetch(wanted, start)
                 except TimeoutError:
                     self._on_gap("its history did not come to an end within an hour")
-                    return refusal
                 except Declined as declined:
                     if declined.complaint not in (Complaint.FORBIDDEN, Complaint.OTHER):
                         return declined

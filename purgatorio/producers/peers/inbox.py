@@ -6,8 +6,9 @@ from collections import OrderedDict
 from collections.abc import Collection
 
 from actors.purgatory.edit import SOON
-from actors.purgatory.intake import identifier_of, parse_git_event
+from actors.purgatory.intake import is_worth_repeating
 from actors.system import System
+from grasp.nip34.git_event import admission_stage, identifier_of, parse_git_event
 from grasp.nip34.policy import Origin
 from grasp.nostr import kinds
 from grasp.nostr.event import Event, EventId
@@ -55,13 +56,12 @@ class Inbox:
         lasting = {event.id for event in events if not kinds.is_ephemeral(event.kind)}
         fresh = set(await self.lacking(peer, lasting))
         wanted = [event for event in events if event.id in fresh and not event.is_protected]
-        # Announcements first, then states: what follows depends on them.
-        wanted.sort(key=lambda event: (event.kind != kinds.ANNOUNCEMENT, event.kind != kinds.STATE))
+        wanted.sort(key=admission_stage)
         answers = [await self._submit(event) for event in wanted]
         again = []
         for event, answer in zip(wanted, answers, strict=True):
             receipt = await asyncio.shield(answer)
-            if receipt.message.startswith(("rate-limited:", "error:")):
+            if is_worth_repeating(receipt):
                 again.append(event.id)
             else:
                 self._remember(peer, event, receipt)

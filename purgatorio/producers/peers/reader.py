@@ -14,6 +14,7 @@ from grasp.nostr.event import Event, EventId, is_hex32
 from grasp.nostr.filter import Filter
 from grasp.nostr.negentropy import Items
 from grasp.store import queries
+from grasp.store.records import is_served
 from grasp.store.schema import open_for_reading
 
 R = TypeVar("R")
@@ -48,13 +49,14 @@ class Reader:
             # Held first: an event that is released in between then shows up in both, not neither.
             sql = "SELECT json FROM held WHERE id IN (SELECT value FROM json_each(?))"
             held = [Event.from_json(row[0]) for row in self._rows(sql, list(ids))]
-            return {id for id in ids if self._served("1", id)}, {one.id: one for one in held}
+            served = {id for id in ids if is_served(self._database, id)}
+            return served, {one.id: one for one in held}
 
         return await self._run(read)
 
     async def served(self, ids: Collection[EventId]) -> list[Event]:
         def read() -> list[Event]:
-            return [Event.from_json(row[0]) for id in ids if (row := self._served("json", id))]
+            return [Event.from_json(row[0]) for id in ids if (row := self._served(id))]
 
         return await self._run(read)
 
@@ -69,10 +71,10 @@ class Reader:
     def _rows(self, sql: str, values: list[str]) -> sqlite3.Cursor:
         return self._database.execute(sql, (json.dumps(values),))
 
-    def _served(self, column: str, event_id: EventId) -> tuple[bytes] | None:
+    def _served(self, event_id: EventId) -> tuple[bytes] | None:
         if not is_hex32(event_id):
             return None
-        sql = f"SELECT {column} FROM events WHERE id = ?"
+        sql = "SELECT json FROM events WHERE id = ?"
         rows = self._database.execute(sql, (bytes.fromhex(event_id),)).fetchall()
         return rows[0] if rows else None
 

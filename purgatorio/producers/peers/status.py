@@ -35,7 +35,3 @@ class PeerStatus:
     """Why it is down, or what it refuses."""
     gaps: tuple[str, ...] = ()
     """History that it has, or may have, and that could not be fetched."""
-
-    @property
-    def connected(self) -> bool:
-        return self.state not in (PeerState.CONNECTING, PeerState.DOWN)

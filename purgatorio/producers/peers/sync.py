@@ -28,6 +28,7 @@ log = logging.getLogger("purgatorio.sync")
 
 _IDENTIFIERS_PER_TURN = 100
 _RESTART_SECONDS = 5.0
+_REST_PER_WORK = 9
 
 
 class PeerSync:
@@ -91,7 +92,10 @@ class PeerSync:
             self._instruct_peers(tasks)
             async for first in notices:
                 await self._hear([first, *notices.drain()])
+                began = time.monotonic()
                 self._instruct_peers(tasks)
+                # Strangers can name thousands of relays; ranking those must leave clients time.
+                await asyncio.sleep(_REST_PER_WORK * (time.monotonic() - began))
         raise Stopped("the system has stopped")
 
     async def _hear(self, notices: list[Notice]) -> None:
@@ -132,6 +136,8 @@ class PeerSync:
                 peer.plan.unwant(lost, now)
                 peer.plan.want(gained, now)
                 peer.wake()
+        if not catalogue.needs_choosing:
+            return
         chosen = catalogue.choose(self._peers)
         for url in self._peers.keys() - chosen:
             self._peers.pop(url)[1].cancel()

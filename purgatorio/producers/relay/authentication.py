@@ -5,8 +5,7 @@ import secrets
 from grasp.errors import Refused
 from grasp.nostr import kinds
 from grasp.nostr.event import Event, Pubkey
-from grasp.settings import parse_authority
-from grasp.urls import HTTP, WEBSOCKET, parse_url
+from grasp.urls import HTTP, WEBSOCKET, parse_authority, parse_url
 
 MAX_KEYS = 64
 

@@ -19,7 +19,7 @@ from purgatorio.producers.relay.readers import Read
 from purgatorio.producers.relay.reconcile import Reconciliations
 from purgatorio.producers.relay.submissions import Submissions
 from purgatorio.producers.relay.subscriptions import Subscription, Subscriptions
-from purgatorio.server.traffic import Traffic
+from purgatorio.producers.traffic import Traffic
 
 _decode_frame = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _MALFORMED = (ValueError, msgspec.DecodeError, RecursionError)

@@ -15,7 +15,7 @@ from purgatorio.producers.relay.authentication import Authentication
 from purgatorio.producers.relay.outbox import Outbox
 from purgatorio.producers.relay.rates import Bucket
 from purgatorio.producers.relay.submissions import Submissions
-from purgatorio.server.traffic import Traffic
+from purgatorio.producers.traffic import Traffic
 
 MAX_IN_FLIGHT = 256
 

@@ -12,7 +12,7 @@ from typing import Protocol, TypeVar
 from grasp.cancel import Cancel
 from grasp.errors import Refused
 from grasp.store.schema import open_for_reading
-from purgatorio.server.gate import Shares
+from purgatorio.producers.shares import Shares
 
 R = TypeVar("R")
 

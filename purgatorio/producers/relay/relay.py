@@ -13,13 +13,13 @@ from actors.system import System
 from grasp.git.directory import DataDirectory
 from grasp.nostr.filter_index import FilterIndex
 from messages.notices import Released
+from purgatorio.producers.proxies import client_address
 from purgatorio.producers.relay.connection import Connection
 from purgatorio.producers.relay.outbox import Outbox
 from purgatorio.producers.relay.readers import Readers
 from purgatorio.producers.relay.submissions import Submissions
 from purgatorio.producers.relay.subscriptions import Subscription
-from purgatorio.server.traffic import Traffic
-from purgatorio.server.urls import client_address
+from purgatorio.producers.traffic import Traffic
 
 log = logging.getLogger("purgatorio.relay")
 

@@ -15,7 +15,7 @@ from grasp.settings import MIB, Settings
 from grasp.store import queries
 from purgatorio.producers.relay.outbox import MAX_UNREAD_BYTES, Outbox
 from purgatorio.producers.relay.readers import Read
-from purgatorio.server.traffic import Traffic
+from purgatorio.producers.traffic import Traffic
 
 MAX_VALUES_PER_CONNECTION = 100_000
 

@@ -1,0 +1,28 @@
+"""The three sorts of event that may have to wait for git data."""
+
+from grasp.nip34.announcement import Announcement
+from grasp.nip34.pull_request import PullRequest
+from grasp.nip34.state import State
+from grasp.nostr import kinds
+from grasp.nostr.event import Event
+
+GitEvent = Announcement | State | PullRequest
+
+_STAGES = {kinds.VANISH: 0, kinds.DELETION: 1, kinds.ANNOUNCEMENT: 2, kinds.STATE: 3}
+
+
+def parse_git_event(event: Event) -> GitEvent | None:
+    if event.kind == kinds.ANNOUNCEMENT:
+        return Announcement.parse(event)
+    if event.kind == kinds.STATE:
+        return State.parse(event)
+    return PullRequest.parse(event) if event.kind in kinds.PULL_REQUESTS else None
+
+
+def identifier_of(parsed: GitEvent) -> str:
+    return parsed.address.identifier if isinstance(parsed, Announcement) else parsed.identifier
+
+
+def admission_stage(event: Event) -> int:
+    """Submit events in this order: what overrules others, or what they depend on, goes first."""
+    return _STAGES.get(event.kind, len(_STAGES))

@@ -1,0 +1,22 @@
+"""Catching up after a kill, so that half-done work does not pass for damage."""
+
+from contextlib import suppress
+
+from actors.system import System
+from grasp.git.directory import DataDirectory, DirectoryInUse
+from grasp.settings import Settings
+from grasp.store.schema import reading
+from purgatorio.ops.rows import check_rows
+
+
+def finish_interrupted_work(data: DataDirectory) -> None:
+    """Do what the next start would do after a kill, unless a process is at work there."""
+    with reading(data.database) as database:
+        is_dirty = database.execute("SELECT 1 FROM dirty").fetchone() is not None
+        if not (is_dirty or any(data.journal.glob("*"))):
+            return
+        with suppress(DirectoryInUse):
+            with data.locked():
+                _, rows = check_rows(database)
+            if all(row.is_genuine for row in rows):  # The engine would believe a forged one.
+                System(Settings(data=data.root), None, hunting=False).stop()
