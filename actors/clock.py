@@ -50,8 +50,9 @@ class Deadlines(Generic[K]):
     def set(self, key: K, at: float) -> None:
         entry = self._current[key] = (at, next(self._order), key)
         heapq.heappush(self._heap, entry)
-        if len(self._heap) > 2 * len(self._current) + 64:
-            self._heap = sorted(self._current.values())
+        if len(self._heap) > 1.25 * len(self._current) + 64:  # The rest were cancelled or moved.
+            self._heap = list(self._current.values())
+            heapq.heapify(self._heap)
 
     def cancel(self, key: K) -> None:
         self._current.pop(key, None)

@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+import sys
 from dataclasses import dataclass
 from functools import lru_cache
 from urllib.parse import urlsplit
@@ -87,9 +88,10 @@ def _parse(text: str, schemes: tuple[str, ...]) -> Url | None:
         return None
     if port == _DEFAULT_PORTS[parts.scheme]:
         port = None
-    return Url(parts.scheme, host, port, parts.path.rstrip("/ "))
+    return Url(sys.intern(parts.scheme), host, port, parts.path.rstrip("/ "))
 
 
+@lru_cache(maxsize=256)  # So that a host's many URLs share one string.
 def _normal_host(host: str) -> str:
     if ":" in host and "%" not in host:
         return str(ipaddress.IPv6Address(host))

@@ -156,6 +156,11 @@ class Hunt:
                     source.location = source.url
             source.heard &= not fresh
 
+    def rest(self) -> None:
+        self.running = False
+        # A table keeps its size when it is emptied, and most hunts are at rest.
+        self.flights_by_lane, self.places = {}, dict(self.places)
+
     def untried(self) -> Iterator[Source]:
         return (source for source in self.sources if not source.tried and not source.flight)
 

@@ -253,7 +253,7 @@ class Hunts:
         self.remove(hunt.identifier)
 
     def _end_incomplete(self, hunt: Hunt) -> None:
-        hunt.running = False
+        hunt.rest()
         self._context.cancel_alarm(self._ask_maintainers_again, hunt.identifier)
         self._context.send(HuntEnded(hunt.identifier, complete=False))
         if hunt.due is None:

@@ -15,7 +15,7 @@ from actors.purgatory.rounds import Rounds
 from grasp.counting import adjust
 from grasp.errors import Premature, Refused
 from grasp.nip34.announcement import Announcement
-from grasp.nip34.git_event import GitEvent, identifier_of, parse_git_event
+from grasp.nip34.git_event import GitEvent, compacted, identifier_of, parse_git_event
 from grasp.nip34.policy import Origin
 from grasp.nip34.pull_request import PullRequest
 from grasp.nip34.state import State
@@ -80,6 +80,8 @@ class Intake:
         context = self._context
         if delay is None:
             delay = SOON if origin in (Origin.PEER, Origin.FILE) else context.settings.sync_delay
+        if event.kind in kinds.GIT:
+            event = compacted(event)
         submission = _Submission(event, origin, ticket, delay)
         try:
             context.policy.check_genuine(event)

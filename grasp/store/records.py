@@ -10,6 +10,7 @@ from grasp.errors import Refused
 from grasp.fetch.contract import FetchResult
 from grasp.nip34.address import Oid, RepoAddress
 from grasp.nip34.announcement import Hosting
+from grasp.nip34.git_event import compacted
 from grasp.nip34.policy import Origin
 from grasp.nip34.state import State
 from grasp.nostr import kinds
@@ -133,6 +134,6 @@ def is_served(database: sqlite3.Connection, event_id: EventId) -> bool:
 
 def _readable(text: bytes) -> Iterator[Event]:
     try:
-        yield Event.from_json(text)
+        yield compacted(Event.from_json(text))
     except Refused as error:
         log.error("skipped a damaged row; `purgatorio verify` lists it: %s", error)
