@@ -139,9 +139,6 @@ class SkipDelays(Request[None]):
 class ServeStateless(Request[None]):
     """Serve the mirrored announcements that have no state to wait for."""
 
-    besides: frozenset[str] = frozenset()
-    """Identifiers whose states are still to be submitted."""
-
 
 @dataclass(frozen=True, slots=True)
 class HuntNow(Request[None]):

@@ -6,7 +6,7 @@ Each function raises `Refused`, or returns whether the event is new here.
 from dataclasses import replace
 
 from actors.purgatory.edit import Edit
-from actors.purgatory.family import Listing
+from actors.purgatory.family import Family, Listing
 from actors.purgatory.pins import review_everywhere
 from grasp.errors import Premature, Refused
 from grasp.nip34.announcement import Announcement, Hosting
@@ -60,7 +60,9 @@ def admit_state(edit: Edit, state: State, origin: Origin, delay: float) -> bool:
     served = family.served_states.get(event.pubkey)
     if event.id in family.holds or (served and not event.outranks(served.event)):
         return False
-    edit.ledger.check_room(event)
+    # Else a mirror's announcements could take all the room, and wait for their states for ever.
+    if not (origin is Origin.FILE and any(_awaits_state(family, one) for one in maintained)):
+        edit.ledger.check_room(event)
     edit.hold(event, state, origin, delay)
     for listing in maintained:
         keep_alive(edit, listing, delay)
@@ -98,6 +100,10 @@ def _announce_again(
         return False
     edit.hold(listing.announcement.event, listing, origin, delay)
     return True
+
+
+def _awaits_state(family: Family, listing: Listing) -> bool:
+    return not (family.is_served(listing) or family.held_states_for(listing.repo.owner))
 
 
 def _is_invited(edit: Edit, author: Pubkey) -> bool:

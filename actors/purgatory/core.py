@@ -152,9 +152,9 @@ class Purgatory:
             case asked.ClearAll():
                 self._intake.parking = Parking()
                 self._rounds.run_each(families, removal.clear, partial(self._cleared, answer))
-            case asked.ServeStateless(besides):
-                ready = {name for name, one in families.items() if release.stateless_mirrors(one)}
-                self._rounds.run_each(ready - besides, release.serve_stateless, answer)
+            case asked.ServeStateless():
+                ready = [name for name, one in families.items() if release.stateless_mirrors(one)]
+                self._rounds.run_each(ready, release.serve_stateless, answer)
             case asked.Realign(identifier, salvaged):
                 # Ahead of any round, since the damage may be what keeps one from ending.
                 for one in salvaged:

@@ -84,17 +84,15 @@ class Hunts:
         hunt = self.queue[identifier]
         was_pending = hunt.wanted.pending
         hunt.want(wanted)
-        if len(known := self.attempts.get(identifier, {})) > MAX_ATTEMPTS_KEPT:
-            # Maintainers' URLs are recorded past the limit, and may change without end.
-            urls = (str(source.url) for source in hunt.sources)
-            self.attempts[identifier] = {url: known[url] for url in urls if url in known}
+        if len(self.attempts.get(identifier, ())) > MAX_ATTEMPTS_KEPT:
+            self._forget_former_sources(hunt)
         if was_pending and not wanted.pending:
             self._complete(hunt)
         else:
             self._advance(hunt)
 
     def forget_attempts(self, identifier: str) -> None:
-        if self.attempts.pop(identifier, None):
+        if self.attempts.pop(identifier, None) is not None:
             self._context.record(ForgetAttempts(identifier))
 
     def awaited_repos(self, identifier: str) -> set[RepoAddress]:
@@ -300,6 +298,14 @@ class Hunts:
             known[url] = Attempt(hunt.identifier, url, outcome.result, outcome.detail, at)
             if outcome.result is not FetchResult.FETCHED:
                 self._context.record(known[url])
+
+    def _forget_former_sources(self, hunt: Hunt) -> None:
+        """Maintainers' URLs are recorded past the limit, and may change without end."""
+        known, urls = self.attempts[hunt.identifier], (str(source.url) for source in hunt.sources)
+        kept = self.attempts[hunt.identifier] = {url: known[url] for url in urls if url in known}
+        if len(kept) < len(known):
+            failures = (one for one in kept.values() if one.result is not FetchResult.FETCHED)
+            self._context.record(ForgetAttempts(hunt.identifier), *failures)
 
     def _is_current(self, hunt: Hunt) -> bool:
         return self.queue.get(hunt.identifier) is hunt

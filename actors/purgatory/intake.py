@@ -94,8 +94,9 @@ class Intake:
             self._refuse(submission, refusal)
             return
         self._at_store += 1
-        # Peers may not bring back what has expired here, unless somebody vouches for it.
-        origin = Origin.CLIENT if authenticated else origin
+        if authenticated and origin is Origin.PEER:
+            # Somebody vouches for it, so it may come back after it has expired here.
+            origin = submission.origin = Origin.CLIENT
         context.send(Admit(context.expect(partial(self._judged, submission)), event, origin))
 
     def round_ended(self, edit: Edit) -> None:

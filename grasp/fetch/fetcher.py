@@ -121,6 +121,8 @@ class _Turn:
             self._refused_by_id = self._wants[0] if len(self._wants) == 1 else refusal.oid
         except requests.exceptions.SSLError:
             raise
+        except GatewayTrouble:
+            pass
         except (UnexpectedReply, *_BROKEN_REPLY):
             self.memo = replace(self.memo, speaks_v2=False)
         return not self._open_wants()

@@ -3,6 +3,7 @@
 import sqlite3
 from enum import Enum, auto
 
+from grasp.errors import Refused
 from grasp.nostr import kinds
 from grasp.nostr.erasure import Erasure, erasure_of
 from grasp.nostr.event import MAX_TIME, Event, EventId, is_hex32
@@ -109,8 +110,7 @@ class ServedEvents:
             condition = f"pubkey = ? AND created_at <= ? AND +kind != {kinds.VANISH}"
             self.delete_where(condition, author, until, spare_git=True)
         old = self._execute("SELECT rowid, json FROM history WHERE author = ?", (erasure.author,))
-        states = ((rowid, Event.from_json(json)) for rowid, json in old)
-        gone = [(rowid,) for rowid, s in states if erasure.covers(s.id, s.created_at, s.coordinate)]
+        gone = [(rowid,) for rowid, json in old if _is_covered(json, erasure)]
         self._execute_many("DELETE FROM history WHERE rowid = ?", gone)
 
     def _bury(self, erasure: Erasure, target: str, until: int) -> None:
@@ -133,6 +133,14 @@ def is_erased(database: sqlite3.Connection, event: Event) -> bool:
         (event.pubkey, event_id, event.coordinate, _EVERYTHING, event.created_at),
     )
     return found.fetchone() is not None
+
+
+def _is_covered(json: bytes, erasure: Erasure) -> bool:
+    try:
+        state = Event.from_json(json)
+    except Refused:
+        return False  # A damaged row is for `verify`, and must not stop a deletion.
+    return erasure.covers(state.id, state.created_at, state.coordinate)
 
 
 def columns_of(event: Event) -> tuple[object, ...]:

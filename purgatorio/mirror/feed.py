@@ -5,7 +5,6 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import assert_never
 
-from grasp.nostr import kinds
 from messages.notices import Released
 from purgatorio.logs import label
 from purgatorio.mirror.news import CaughtUp, Found, News, Reading
@@ -20,6 +19,8 @@ class Feed:
         self.verdict: CaughtUp | None = None
         """How things stood when the relays had last given all they had."""
         self._run = run
+        self._is_complete = False
+        """No state is known to be on its way from a relay."""
 
     def catch_up(self, news: "SimpleQueue[News]") -> CaughtUp:
         """Submit events as they come, so that fetching overlaps with reading."""
@@ -29,7 +30,7 @@ class Feed:
 
     def follow(self, news: "SimpleQueue[News]") -> None:
         """Ends only by an exception, such as `OutOfTime`."""
-        if self.verdict and self.verdict.is_whole:
+        if self._is_complete:
             self._run.serve_stateless()
         log.info("caught up; following")
         while True:
@@ -40,18 +41,18 @@ class Feed:
         with suppress(Empty):
             batch.append(news.get(timeout=self._run.patience()))
             batch += (news.get() for _ in range(news.qsize()))
-        following, complete, unblocked = self.verdict is not None, False, False
+        following, caught_up, made_room = self.verdict is not None, False, False
         for item in batch:
             match item:
                 case Found(entries):
                     self._run.add(entries)
-                    complete = False
+                    self._is_complete = False
                 case Reading(relays):
                     self.reading = relays
                 case CaughtUp():
-                    self.verdict, complete = item, item.is_whole
+                    self.verdict, self._is_complete, caught_up = item, item.is_whole, True
                 case Released(event, waited):
-                    unblocked |= waited is not None and event.kind != kinds.STATE
+                    made_room |= waited is not None
                     if following:
                         log.info("released %s", label(event))
                 case Exception():
@@ -59,7 +60,6 @@ class Feed:
                 case _:
                     assert_never(item)
         self._run.submit()
-        if unblocked:
-            self._run.rescue_dropped()
-        if following and complete:
+        rescued = (made_room or caught_up) and self._run.rescue_dropped()
+        if following and self._is_complete and (caught_up or rescued):
             self._run.serve_stateless()

@@ -104,6 +104,7 @@ class _Gatherer:
             async with asyncio.TaskGroup() as tasks:
                 if self._follow:
                     tasks.create_task(self._pass_on_releases())
+                    await asyncio.sleep(0)  # It subscribes before anyone hears that we caught up.
                 await self._steer(tasks)
         finally:
             await self._reader.close()

@@ -14,7 +14,6 @@ from grasp.errors import Refused
 from grasp.git.directory import DataDirectory
 from grasp.nip34.git_event import admission_stage
 from grasp.nip34.policy import Origin, Policy
-from grasp.nostr import kinds
 from grasp.nostr.event import Event, EventId, newest_first
 from grasp.store.records import is_served
 from grasp.store.schema import reading
@@ -88,16 +87,16 @@ class MirrorRun:
                 return
 
     def serve_stateless(self) -> None:
-        states = (event for event in self._events(self._turned_away) if event.kind == kinds.STATE)
-        besides = frozenset(state.value("d") or "" for state in states)
-        self._wait(self._system.ask_later(ServeStateless(besides)))
+        self._wait(self._system.ask_later(ServeStateless()))
 
-    def rescue_dropped(self) -> None:
-        """For a run that does not finish: resubmit what the engine may have had no room for."""
+    def rescue_dropped(self) -> bool:
+        """For a run that does not finish: resubmit what found no room. Return if any got in."""
         parked = self._parked
         overflows = len(parked) >= MAX_PARKED_EVENTS or sum(parked.values()) >= MAX_PARKED_BYTES
+        rescued = False
         while (overflows or self._turned_away) and self._submit_again():
-            pass
+            rescued = True
+        return rescued
 
     def patience(self) -> float:
         """How long a caller may wait for something else before it asks again."""
@@ -114,12 +113,10 @@ class MirrorRun:
         """Purgatory and parking are bounded: retry what they dropped. Return if any got in."""
         with reading(DataDirectory(self._system.settings.data).database) as database:
             self._parked = {id: n for id, n in self._parked.items() if not is_served(database, id)}
-        waiting = self._events([*self._parked, *self._turned_away])
+        ids = (*self._parked, *self._turned_away)
+        waiting = [event for id in ids if (event := self.entries[id].event)]
         self._submit(sorted(waiting, key=_order))
         return len(self._parked) + len(self._turned_away) < len(waiting)
-
-    def _events(self, ids: Iterable[EventId]) -> list[Event]:
-        return [event for id in ids if (event := self.entries[id].event)]
 
     def _submit(self, events: list[Event]) -> None:
         for start in range(0, len(events), _IN_FLIGHT):
@@ -140,13 +137,7 @@ class MirrorRun:
         return answer.result()
 
 
-def _order(event: Event) -> tuple[int, str, int, tuple[int, EventId]]:
-    """One order for any input, so the result is the same.
-
-    States follow their own announcements, which could otherwise take all the room between them.
-    """
-    stage = admission_stage(event)
+def _order(event: Event) -> tuple[int, tuple[int, EventId]]:
+    """One order for any input, so the result is the same."""
     rank = newest_first(event) if event.coordinate else (event.created_at, event.id)
-    if event.kind in (kinds.ANNOUNCEMENT, kinds.STATE):
-        return 1, event.value("d") or "", stage, rank
-    return 0 if event.kind in kinds.ERASERS else 2, "", stage, rank
+    return admission_stage(event), rank

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from grasp.errors import PurgatorioError, Refused
 from grasp.nostr.event import Event, EventId, is_hex32
@@ -41,10 +42,12 @@ class Entry:
 
 
 class _Unnumbered(str):
-    """Each JSON error counts the lines before it, which would make broken files quadratic."""
+    """Each JSON error works out its line and column, which would take quadratic time."""
 
     def count(self, *_: object) -> int:
         return 0
+
+    rfind = count
 
 
 def read_file(name: str) -> Iterator[Entry]:
@@ -65,19 +68,18 @@ def parse_events(source: str, text: str) -> Iterator[Entry]:
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     text = _Unnumbered(text)
     line, counted, position = 1, 0, 0
+    line_end, is_pretty = 0, False
     while (position := _skip_separators(text, position)) < len(text):
         line += str.count(text, "\n", counted, position)
         start = counted = position
-        if text[start] not in "{[":
-            position = _next_item(text, start)
-            yield Entry(source, line, None, None, "invalid: not an event or a relay frame in JSON")
-            continue
         try:
-            value, position = _DECODER.raw_decode(text, start)
-        except (ValueError, RecursionError) as error:
-            position = _next_item(text, start)
-            cause = getattr(error, "msg", "too deeply nested, or a number too long")
-            yield Entry(source, line, None, None, f"invalid: not JSON: {cause.removesuffix(' at')}")
+            value, position = _item_at(text, start)
+        except Refused as refusal:
+            if start >= line_end:
+                line_end = text.find("\n", start) % (len(text) + 1)
+                is_pretty = text[start:line_end].rstrip().endswith(("{", "["))
+            position = _next_item(text, start, len(text) if is_pretty else line_end)
+            yield Entry(source, line, None, None, str(refusal))
             continue
         frame = value[0] if isinstance(value, list) else None
         if frame not in _EVENTLESS_FRAMES and not str(frame).startswith("NEG-"):
@@ -101,11 +103,18 @@ def _skip_separators(text: str, position: int) -> int:
     return found.end() if found else position
 
 
-def _next_item(text: str, broken: int) -> int:
-    """Where to go on after the item that starts at `broken`: at the next event or line."""
-    line_end = text.find("\n", broken) % (len(text) + 1)
-    is_pretty = text[broken:line_end].rstrip().endswith(("{", "["))
-    end = len(text) if is_pretty else line_end
+def _item_at(text: str, start: int) -> tuple[Any, int]:
+    if text[start] not in "{[":
+        raise Refused("invalid: not an event or a relay frame in JSON")
+    try:
+        return _DECODER.raw_decode(text, start)
+    except (ValueError, RecursionError) as error:
+        cause = getattr(error, "msg", "too deeply nested, or a number too long")
+        raise Refused(f"invalid: not JSON: {cause.removesuffix(' at')}") from None
+
+
+def _next_item(text: str, broken: int, end: int) -> int:
+    """Where to go on after the item that starts at `broken`: at the next event, or at `end`."""
     own = _ITEM_START.match(text, broken, end)
     found = _EVENT_START.search(text, own.end() if own else broken + 1, end)
     return found.start() if found else end

@@ -4,6 +4,8 @@ import logging
 from itertools import pairwise
 
 from actors.purgatory.hunt import Flight
+from grasp.store.records import load
+from grasp.store.schema import reading
 from messages.purgatory import FetchProgressed
 from messages.requests import HuntNow
 from purgatorio import (
@@ -236,5 +238,7 @@ def test_answers_of_urls_that_are_no_longer_announced_are_dropped(engine, alice,
         engine.submit(alice.announce("repo", f"https://a.example/{number}.git"))
         engine.advance(30)
     assert len(engine.core._hunts.attempts["repo"]) <= 3
+    with reading(engine.data.database) as database:
+        assert len(load(database).attempts) <= 3
     (source,) = engine.ask(Explain(state.id))[0].sources
     assert source.last is not None

@@ -329,13 +329,13 @@ def test_malformed_http_fails_only_that_url(client, serve, header):
     assert client.turn(host.clone, UNKNOWN).result is FetchResult.FAILED
 
 
-def test_a_bad_gateway_is_not_remembered_as_a_miss(client, serve, work):
-    ancestor = work.commit("one")
-    work.commit("two")
-    work.git("config", "uploadpack.allowReachableSHA1InWant", "true")
-    failures = iter([True, True])
-    host = serve(lambda ask: ask.command == "POST" and next(failures, False) and ask.reply(502))
-    outcome = client.turn(host.clone, ancestor)
-    assert outcome.result is FetchResult.FAILED
-    client.turn(host.clone, ancestor, memo=outcome.memo)
+@pytest.mark.parametrize("failures", [1, 2])
+def test_a_bad_gateway_is_not_remembered_as_a_miss(client, serve, work, failures):
+    first, ancestor = work.commit("one"), work.commit("two")
+    work.git("update-ref", "refs/pull/1/head", work.commit("three"))
+    work.git("reset", "--hard", first)
+    left = iter(range(failures, 0, -1))
+    host = serve(lambda ask: ask.command == "POST" and next(left, 0) and ask.reply(502))
+    memo = client.turn(host.clone, ancestor).memo
+    client.turn(host.clone, ancestor, memo=memo)
     assert client.has(ancestor)

@@ -5,6 +5,7 @@ import os
 import pty
 import shlex
 import signal
+import sqlite3
 import subprocess
 import threading
 from contextlib import suppress
@@ -13,10 +14,13 @@ import nostr_sdk
 import pytest
 from msgspec.structs import replace
 
+from grasp.store.schema import reading
+from purgatorio import PurgatorioError
 from purgatorio.demo.host import GitHost
 from tests.support.cli import COMMAND, purgatorio, write_events
 from tests.support.events import Author
 from tests.support.git import Work, git, refs_of
+from tests.support.server import wait_for
 
 
 @pytest.fixture
@@ -208,14 +212,15 @@ def test_the_demo_ends_with_a_clone_command_that_works(tmp_path):
     assert (tmp_path / "inferno/canto-1.txt").read_text() == "Canto 1\n"
 
 
-def test_more_repositories_than_purgatory_holds_are_mirrored_in_turns(tmp_path, work, host):
+@pytest.mark.parametrize("limit", ["--max-held-events", "--max-held-per-author"])
+def test_more_repositories_than_purgatory_holds_are_mirrored_in_turns(tmp_path, work, host, limit):
     alice, commit = Author(), work.commit("one")
-    names = [f"repo{number}" for number in range(6)]
-    events = [alice.announce(name, host.clone) for name in (*names, "a-stateless", "z-stateless")]
+    names = [f"repo{number}" for number in range(5)]
+    events = [alice.announce(name, host.clone) for name in ("stateless", *names)]
     events += [alice.state(name, commit) for name in names]
     file = write_events(tmp_path / "events.jsonl", events)
 
-    status, report = mirror(tmp_path / "data", file, "--max-held-per-author", 4)
+    status, report = mirror(tmp_path / "data", file, limit, 2)
 
     assert (status, report["released"]) == (0, ids(*events))
     for name in names:
@@ -223,15 +228,32 @@ def test_more_repositories_than_purgatory_holds_are_mirrored_in_turns(tmp_path, 
         assert refs_of(repository) == {"refs/heads/main": commit}
 
 
-def test_a_repository_whose_state_found_no_room_is_not_served_empty(tmp_path, work, host):
-    alice = Author()
-    announcement, state = alice.announce("repo", host.clone), alice.state("repo", work.commit("x"))
-    file = write_events(tmp_path / "events.jsonl", [announcement, state])
+def test_following_takes_what_found_no_room_as_room_is_made(tmp_path, work, host):
+    alice, commit = Author(), work.commit("one")
+    names = [f"repo{number}" for number in range(3)]
+    empty = [f"stateless{number}" for number in range(5)]
+    events = [alice.announce(name, host.clone) for name in (*names, *empty)]
+    events += [alice.state(name, commit) for name in names]
+    flags = [
+        "--follow",
+        "--allow-private-hosts",
+        "--max-held-events",
+        "2",
+        "--data",
+        tmp_path / "d",
+    ]
+    command = [*COMMAND, "mirror", write_events(tmp_path / "events.jsonl", events), *flags]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        try:
+            wait_for(lambda: served(tmp_path / "d") == len(events))
+        finally:
+            process.terminate()
+    assert process.returncode == 0
 
-    status, report = mirror(tmp_path / "data", file, "--max-held-events", 1)
 
-    assert (status, report["released"]) == (1, [])
-    assert "max-held-events" in report["rejected"][0]["reason"]
+def served(data):
+    with suppress(sqlite3.Error, PurgatorioError), reading(data / "events.sqlite") as database:
+        return database.execute("SELECT count(*) FROM events").fetchone()[0]
 
 
 def test_the_demo_keeps_out_of_a_directory_with_held_events(tmp_path):

@@ -196,12 +196,13 @@ def test_former_states_and_withdrawn_repositories_outlive_damage(server, alice, 
         git(copy / path, "rev-list", "--objects", old)
 
 
-def test_a_damaged_former_state_stops_neither_backup_nor_history(server, alice, work, tmp_path):
+def test_a_damaged_former_state_stops_no_deletion_backup_or_history(server, alice, work, tmp_path):
     server.host_repository(alice, "tool", work)
     work.commit("two")
     server.push(alice, "tool", work)
-    server.stop()
     sql(server.data, "UPDATE history SET json = substr(json, 1, 50)")
+    server.publish(alice.delete(alice.issue(alice, "tool")))
+    server.stop()
     run(server.data, "history", "tool")
     run(server.data, "backup", tmp_path / "copy")
     assert refs_of(tmp_path / f"copy/git/{alice.npub}/tool.git") == work.refs()

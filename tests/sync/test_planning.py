@@ -272,7 +272,11 @@ def test_a_relay_is_asked_about_the_repositories_that_name_it():
         "wss://two.example": (everything, set()),
     }
     catalogue.update("b", [])
+    assert catalogue.needs_choosing
     assert changes(catalogue) == {} and catalogue.choose(()) == {url("wss://two.example")}
+    catalogue.add_root(coordinate, "later")
+    assert changes(catalogue) == {"wss://two.example": ({(Layer.THREADS, "later")}, set())}
+    assert not catalogue.needs_choosing
 
 
 def test_held_announcements_cannot_crowd_out_real_peers():
@@ -283,10 +287,7 @@ def test_held_announcements_cannot_crowd_out_real_peers():
     hosts = [f"wss://{n}.example" for n in range(10)]
     catalogue.update("hosts", known(Author(), "hosts", *hosts, status=RepoStatus.HELD))
     followed = catalogue.choose(())
-    catalogue.add_root("anything", "root")
-    assert not catalogue.needs_choosing
     catalogue.update("real", known(Author(), "real", "wss://real.example"))
-    assert catalogue.needs_choosing
     chosen = catalogue.choose(followed)
     assert len(chosen) == 7 and {url("wss://real.example"), url("wss://start.example")} < chosen
 
