@@ -28,7 +28,10 @@ class SubmitEvent(Request[Receipt]):
     event: Event
     origin: Origin = Origin.CLIENT
     authenticated: bool = False
-    """Whether the sender has proved to be the author, which protected events need."""
+    """Whether the sender has proved to be the author, which protected events need.
+
+    It also lets a peer's event back in that has expired here.
+    """
 
 
 @dataclass(frozen=True, slots=True)

@@ -56,10 +56,13 @@ def describe_retry(retried: Retried) -> Iterator[str]:
             yield f"Could not revive {event}: {receipt.message}"
     if retried.released is None:
         for identifier in retried.hunted:
-            yield f"Hunting for {identifier} now; `purgatorio why` shows how it goes."
+            yield f"Hunting for {identifier} now, under the running server's settings."
+        yield "`purgatorio why` shows how it goes."
         return
     yield from (f"Released {event_id}" for event_id in retried.released)
     yield f"{len(retried.released)} released, {len(retried.held)} still held"
+    if retried.held:
+        yield "`purgatorio why` shows what each source answered."
 
 
 def describe_history(history: History) -> Iterator[str]:
@@ -90,7 +93,10 @@ def describe_audit(audit: Audit, repaired: list[Difference] | None) -> Iterator[
     verdict = count_of(len(left), "difference") if left else "no differences"
     yield f"Checked {count_of(audit.events, 'event')} and {_repos(len(audit.layouts))}: {verdict}."
     if repaired is not None or audit.damage:
-        yield from dict.fromkeys(_WHEN_REPAIR_FAILS[one.check] for one in left)
+        # Refs cannot be set while their objects are missing, which is then the cause to name.
+        lacking = {one.subject for one in left if one.check is Check.OBJECTS}
+        causes = (one for one in left if one.check is not Check.REFS or one.subject not in lacking)
+        yield from dict.fromkeys(_WHEN_REPAIR_FAILS[one.check] for one in causes)
     elif left:
         yield f"To realign refs and fetch what is missing, run {_REPAIR}."
 

@@ -49,6 +49,9 @@ class Target:
 
     def completed(self, system: System) -> Self:
         """Tables, pages and logs shorten ids, so the start of one stands for the whole."""
+        if self.name.endswith(".git") and not self.repositories(system):  # As in a clone URL.
+            bare = type(self)(self.name.removesuffix(".git"), self.owner)
+            return bare if bare.repositories(system) else self
         if self.owner or not _SHORT_ID.fullmatch(self.name) or self.repositories(system):
             return self
         bounds = (self.name.ljust(64, "0"), self.name.ljust(64, "f"))

@@ -85,13 +85,13 @@ def why(system: System, running: bool, target: Target) -> Why:
     return Why(
         served,
         [_announced(data, info) for info in target.repositories(system)],
-        [_held(one, running) for one in held[:MAX_HELD]],
+        [_held(one, running, system.settings.read_only) for one in held[:MAX_HELD]],
         [_departed(gone) for gone in departed[:MAX_DEPARTED]],
         truncated=len(held) > MAX_HELD or len(departed) > MAX_DEPARTED,
     )
 
 
-def _held(held: Explanation, running: bool) -> Held:
+def _held(held: Explanation, running: bool, read_only: bool) -> Held:
     when = words.next_try(held) if running else "Its time stands still until a server runs."
     return Held(
         held.id,
@@ -104,7 +104,7 @@ def _held(held: Explanation, running: bool) -> Held:
         held.next_try_in if running else None,
         held.expires_in,
         f"{when} {words.expiry(held)}",
-        words.advice(held),
+        words.advice(held, read_only),
     )
 
 

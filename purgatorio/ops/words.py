@@ -79,7 +79,7 @@ def expiry(held: Explanation) -> str:
     return f"It has been held for {duration(held.age)} and expires in {duration(held.expires_in)}."
 
 
-def advice(held: Explanation) -> list[str]:
+def advice(held: Explanation, read_only: bool) -> list[str]:
     """What the event's author can do without the operator, the surest first."""
     if not all(map(is_oid, held.missing)):
         return ["Sign it again: it names something that is not a 40-digit git object id."]
@@ -87,7 +87,9 @@ def advice(held: Explanation) -> list[str]:
         return ["Push a branch through a nostr:// remote, which signs a state and sends the data."]
     if not held.repositories:
         return ["Announce the repository to this server, and push to it."]
-    if held.kind in kinds.PULL_REQUESTS:
+    if read_only:
+        push = "Push the data to a listed clone URL: this archive takes no pushes."
+    elif held.kind in kinds.PULL_REQUESTS:
         push = f"Push the commit to {NOSTR_REFS}{held.id} on this server."
     else:
         push = "Push the signed branches and tags to this server."

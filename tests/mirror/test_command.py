@@ -5,7 +5,6 @@ import os
 import pty
 import shlex
 import signal
-import sqlite3
 import subprocess
 import threading
 from contextlib import suppress
@@ -15,7 +14,6 @@ import pytest
 from msgspec.structs import replace
 
 from grasp.store.schema import reading
-from purgatorio import PurgatorioError
 from purgatorio.demo.host import GitHost
 from tests.support.cli import COMMAND, purgatorio, write_events
 from tests.support.events import Author
@@ -234,25 +232,19 @@ def test_following_takes_what_found_no_room_as_room_is_made(tmp_path, work, host
     empty = [f"stateless{number}" for number in range(5)]
     events = [alice.announce(name, host.clone) for name in (*names, *empty)]
     events += [alice.state(name, commit) for name in names]
-    flags = [
-        "--follow",
-        "--allow-private-hosts",
-        "--max-held-events",
-        "2",
-        "--data",
-        tmp_path / "d",
-    ]
+    data = tmp_path / "data"
+    flags = ["--follow", "--allow-private-hosts", "--max-held-events", "2", "--data", data]
     command = [*COMMAND, "mirror", write_events(tmp_path / "events.jsonl", events), *flags]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         try:
-            wait_for(lambda: served(tmp_path / "d") == len(events))
+            wait_for(lambda: (data / "git").exists() and served(data) == len(events))
         finally:
             process.terminate()
     assert process.returncode == 0
 
 
 def served(data):
-    with suppress(sqlite3.Error, PurgatorioError), reading(data / "events.sqlite") as database:
+    with reading(data / "events.sqlite") as database:
         return database.execute("SELECT count(*) FROM events").fetchone()[0]
 
 

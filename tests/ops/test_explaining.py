@@ -159,7 +159,7 @@ def test_a_stopped_directory_explains_without_fetching_or_ageing(server, alice, 
     assert [source["url"] for source in first["sources"]] == [f"{host.url}/gone"]
 
     told = run(server.data, "retry", "tool", "--allow-private-hosts", status=1).out
-    assert "0 released, 2 still held" in told
+    assert "0 released, 2 still held" in told and "purgatorio why" in told
     assert outcomes(server, state) == ["no_repository"]
 
 
@@ -193,4 +193,13 @@ def test_the_start_of_an_id_is_a_target(shared, alice, work):
     assert [held["id"] for held in why(shared, state.id[:12])["held"]] == [state.id]
     work.git("push", shared.clone_url(alice, "short"), "main")
     assert why(shared, state.id[:12])["served"]
+    assert why(shared, f"{alice.npub}/short.git") == why(shared, f"{alice.npub}/short")
     wait_for(lambda: f"released state {state.id[:12]} of short" in shared.log)
+
+
+def test_an_archive_advises_no_push_to_itself(tmp_path, alice):
+    with serving(tmp_path / "data", "--archive-all") as server:
+        server.publish(alice.announce("kept"), alice.state("kept", "1" * 40))
+        page = server.get(server.path(alice, "kept")).data.decode()
+        for told in (run(server.data, "why", "kept").out, page):
+            assert "takes no pushes" in told and "tags to this server" not in told
