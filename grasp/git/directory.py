@@ -53,14 +53,14 @@ class DataDirectory:
 
     def repository(self, repo: RepoAddress) -> Repository:
         owner = f"prs/{repo.owner}" if repo.contributor else repo.npub
-        return Repository(self.root / f"git/{owner}/{repo.identifier}.git")
+        return Repository(self.root / f"git/{owner}/{_name_of(repo)}")
 
     def withdrawn(self, repo: RepoAddress) -> Repository:
-        return Repository(self.root / f"withdrawn/{repo.npub}/{repo.identifier}.git")
+        return Repository(self.root / f"withdrawn/{repo.npub}/{_name_of(repo)}")
 
     def contributor_repos(self) -> Iterator[RepoAddress]:
         for path in self.root.glob("git/prs/*/*.git"):
-            identifier = path.name.removesuffix(".git")
+            identifier = identifier_at(path)
             if is_hex32(path.parent.name) and is_identifier(identifier):
                 yield RepoAddress(path.parent.name, identifier, contributor=True)
 
@@ -144,3 +144,17 @@ class DataDirectory:
             grave = self.scratch()
             path.replace(grave)
             shutil.rmtree(grave, ignore_errors=True)
+
+
+def identifier_at(path: Path) -> str:
+    name = path.name.removesuffix(".git")
+    return name.encode(errors="surrogateescape").decode(errors="surrogateescape")
+
+
+def _name_of(repo: RepoAddress) -> str:
+    name = f"{repo.identifier}.git"
+    try:
+        os.fsencode(name)
+    except UnicodeEncodeError:  # The locale cannot spell it, but any file system takes UTF-8.
+        return os.fsdecode(name.encode())
+    return name

@@ -1,6 +1,7 @@
 """The `purgatorio` command. Each subcommand imports its machinery only when it runs."""
 
 import gc
+import io
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -41,6 +42,8 @@ def _purgatorio(
 
 def main() -> None:
     gc.freeze()  # What is imported stays for good, and searching it slows the start and the exit.
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="purgatorio")
     except PurgatorioError as error:

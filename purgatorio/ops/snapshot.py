@@ -10,7 +10,7 @@ from actors.purgatory.context import Context
 from actors.purgatory.ledger import Ledger
 from actors.purgatory.restore import restore
 from grasp.git.align import Layout
-from grasp.git.directory import DataDirectory
+from grasp.git.directory import DataDirectory, identifier_at
 from grasp.nip34.address import Oid, RepoAddress
 from grasp.nip34.pull_request import NOSTR_REFS
 from grasp.nostr.bech32 import decode_npub
@@ -76,7 +76,7 @@ def repositories_in(data: DataDirectory, *homes: str) -> dict[Path, RepoAddress 
     for home in homes:
         for path in data.root.glob(f"{home}/*/*.git"):
             try:
-                found[path] = RepoAddress(decode_npub(path.parent.name), path.name[: -len(".git")])
+                found[path] = RepoAddress(decode_npub(path.parent.name), identifier_at(path))
             except ValueError:
                 found[path] = None
     if HOSTED in homes:

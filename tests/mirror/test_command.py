@@ -254,3 +254,13 @@ def test_the_demo_keeps_out_of_a_directory_with_held_events(tmp_path):
     mirror(tmp_path / "data", write_events(tmp_path / "events.jsonl", events))
     done = purgatorio("demo", "--data", tmp_path / "data")
     assert done.returncode == 2 and "another --data" in done.stderr
+
+
+def test_an_ascii_locale_keeps_other_names_in_utf_8(tmp_path, work, host):
+    alice, data, commit = Author(), tmp_path / "data", work.commit("one")
+    events = [alice.announce("ré", host.clone), alice.state("ré", {"refs/heads/ü": commit})]
+    file = write_events(tmp_path / "events.jsonl", events)
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    for command in (["mirror", file, "--allow-private-hosts"], ["verify"], ["why", events[1].id]):
+        assert purgatorio(*command, "--data", data, env=ascii_only, timeout=60).returncode == 0
+    assert refs_of(data / f"git/{alice.npub}/ré.git") == {"refs/heads/ü": commit}
