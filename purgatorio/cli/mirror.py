@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from actors.system import System, start
-from grasp import processors
+from grasp import heap, processors
 from grasp.errors import PurgatorioError
 from grasp.git.directory import DataDirectory
 from grasp.settings import FETCHING, STORAGE, Settings
@@ -47,7 +47,9 @@ def mirror(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sources = parse_sources(names, relays or [])
     files = [read_file(name) for name in sources.files]
-    if not follow:  # The choice of processor would outlive its reason.
+    if follow:
+        heap.map_large_blocks_apart()
+    else:  # In a long run, the choice of processor would outlive its reason.
         processors.stay_on_one()
     with start(settings) as system:
         progress = Progress(system)

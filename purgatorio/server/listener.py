@@ -71,8 +71,7 @@ class _Http(web.RequestHandler, asyncio.BufferedProtocol):
 
     sockets: Sockets
     buffer: memoryview
-    """Shared by all connections. Without it, asyncio allocates 256 KiB for every read and shrinks
-    it to fit, which leaves holes in glibc's heap for as long as the server runs."""
+    """Shared by all connections. Without it, asyncio allocates 256 KiB for every read."""
 
     def get_buffer(self, sizehint: int) -> memoryview:
         return self.buffer

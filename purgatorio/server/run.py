@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from actors.system import System, start
 from grasp.git.directory import DataDirectory
+from grasp.heap import map_large_blocks_apart
 from grasp.settings import Settings
 from grasp.urls import format_authority, parse_authority
 from purgatorio.ops.control import control_socket
@@ -34,6 +35,7 @@ def run(settings: Settings) -> None:
     """Serve until SIGTERM or SIGINT. Raises `Stopped` if an actor dies."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     _raise_file_limit()
+    map_large_blocks_apart()
     gc.freeze()  # Else every full collection, and the exit, walks all imported modules.
     with suppress(KeyboardInterrupt), bind(settings.listen) as listener:
         address = format_authority(parse_authority(settings.listen)[0], listener.getsockname()[1])

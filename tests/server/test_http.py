@@ -113,8 +113,6 @@ def test_malformed_http_is_a_quiet_400(server, sent):
 
 
 def test_reading_a_small_request_allocates_little():
-    """Large allocations that are shrunk at once fragment the heap."""
-
     async def peak():
         app, listener = web.Application(), bind("127.0.0.1:0")
         app[SETTINGS] = Settings()
