@@ -7,11 +7,16 @@ heap, each remnant that lives on splits a free block, and the next read needs a 
 import ctypes
 import platform
 
-_M_MMAP_THRESHOLD = -3
-_LARGE_BYTES = 128 << 10
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+LARGE_BYTES = 256 << 10
+"""A block of this size is slow to get, so busy paths keep theirs smaller."""
 
 
 def map_large_blocks_apart() -> None:
-    """glibc starts out so, but raises the threshold unless it has been set."""
+    """Unless they are set, glibc raises both thresholds whenever a larger block is freed."""
     if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _LARGE_BYTES)
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, LARGE_BYTES)
+        # Else such a block is still cut from the spare room at the top of the heap.
+        libc.mallopt(_M_TRIM_THRESHOLD, LARGE_BYTES // 2)

@@ -148,13 +148,19 @@ class DataDirectory:
 
 def identifier_at(path: Path) -> str:
     name = path.name.removesuffix(".git")
-    return name.encode(errors="surrogateescape").decode(errors="surrogateescape")
+    as_utf_8 = os.fsencode(name).decode(errors="surrogateescape")
+    return name if _locale_spells(as_utf_8) else as_utf_8
 
 
 def _name_of(repo: RepoAddress) -> str:
     name = f"{repo.identifier}.git"
+    return name if _locale_spells(name) else os.fsdecode(name.encode())
+
+
+def _locale_spells(name: str) -> bool:
+    """What it cannot is written in UTF-8, which any file system takes."""
     try:
         os.fsencode(name)
-    except UnicodeEncodeError:  # The locale cannot spell it, but any file system takes UTF-8.
-        return os.fsdecode(name.encode())
-    return name
+    except UnicodeEncodeError:
+        return False
+    return True

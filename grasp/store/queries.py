@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from grasp.heap import LARGE_BYTES
 from grasp.nostr.event import EventId
 from grasp.nostr.filter import Filter
 
@@ -64,6 +65,21 @@ def find(
 
 def load(database: sqlite3.Connection, matches: Sequence[Match]) -> list[bytes]:
     """The JSON of those `matches` that are still served, in order."""
+    # SQLite's buffer grows by doubling.
+    pieces = batches(matches, LARGE_BYTES * 7 // 16)
+    return [json for piece in pieces for json in _load_at_once(database, piece)]
+
+
+def batches(matches: Sequence[Match], about_bytes: int) -> Iterator[Sequence[Match]]:
+    start = total = 0
+    for end, (_, _, _, size) in enumerate(matches, 1):
+        total += size
+        if total >= about_bytes or end == len(matches):
+            yield matches[start:end]
+            start, total = end, 0
+
+
+def _load_at_once(database: sqlite3.Connection, matches: Sequence[Match]) -> list[bytes]:
     rows = _as_json({event_id: row for _, event_id, row, _ in matches})
     # The row of a deleted event can be given to a new one. Compact JSON has no line breaks.
     (joined,) = database.execute(

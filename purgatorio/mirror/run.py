@@ -87,7 +87,9 @@ class MirrorRun:
                 return
 
     def serve_stateless(self) -> None:
-        self._wait(self._system.ask_later(ServeStateless()))
+        # After a failed write, a state may be missing that is still to come.
+        if not any(self.receipts[id].message.startswith("error:") for id in self._turned_away):
+            self._wait(self._system.ask_later(ServeStateless()))
 
     def rescue_dropped(self) -> bool:
         """For a run that does not finish: resubmit what found no room. Return if any got in."""

@@ -8,14 +8,15 @@ from collections.abc import Iterable
 import msgspec
 from aiohttp.abc import AbstractStreamWriter
 
-from grasp.settings import KIB, MIB
+from grasp.heap import LARGE_BYTES
+from grasp.settings import MIB
 
 log = logging.getLogger("purgatorio.relay")
 
 MAX_UNREAD_BYTES = 8 * MIB
 
 _TEXT_FRAME = 0x81
-_WRITE_BYTES = 256 * KIB
+_WRITE_BYTES = LARGE_BYTES * 3 // 4
 
 
 class Outbox:
@@ -45,17 +46,18 @@ class Outbox:
         for event in events:
             parts += (_header(around + len(event)), opening, event, b"]")
             self._gathered += around + len(event)
-        if self._gathered > _WRITE_BYTES:
-            self.flush()
+            if self._gathered > _WRITE_BYTES:
+                self.flush()
 
     def flush(self) -> None:
-        parts, self._parts, self._gathered = self._parts, [], 0
-        if not parts or self._transport.is_closing():
+        data, self._gathered = b"".join(self._parts), 0
+        self._parts.clear()
+        if not data or self._transport.is_closing():
             return
         if self._transport.get_write_buffer_size() > MAX_UNREAD_BYTES:
             self.cut_off()
         else:
-            self._transport.write(b"".join(parts))
+            self._transport.write(data)
 
     async def drain(self) -> None:
         """Wait for the client to catch up. Raises `ConnectionError` if it is gone or stalls."""

@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import msgspec
@@ -20,6 +20,9 @@ from purgatorio.producers.traffic import Traffic
 MAX_VALUES_PER_CONNECTION = 100_000
 
 _BATCH_BYTES = MIB
+"""Large results are read as the client takes them, never all at once."""
+_MAX_EARLY_BYTES = MAX_UNREAD_BYTES - 2 * _BATCH_BYTES
+"""They follow the last batch without a pause."""
 
 
 class Subscription:
@@ -35,7 +38,7 @@ class Subscription:
     def deliver(self, event_id: EventId, json: bytes) -> None:
         if self._early is None:
             self._outbox.send_events(self.opening, (json,))
-        elif self._early_bytes > MAX_UNREAD_BYTES:
+        elif self._early_bytes > _MAX_EARLY_BYTES:
             self._outbox.cut_off()
         else:
             self._early[event_id] = json
@@ -98,24 +101,14 @@ class Subscriptions:
     ) -> list[queries.Match]:
         def begin(database: sqlite3.Connection) -> tuple[list[queries.Match], list[bytes]]:
             matches = queries.find(database, filters, time.time(), self._settings.max_results)
-            return matches, queries.load(database, next(_batches(matches), []))
+            return matches, queries.load(database, next(queries.batches(matches, _BATCH_BYTES), []))
 
         if not filters:
             return []
         matches, events = await self._read(begin)
         self._outbox.send_events(subscription.opening, events)
-        for batch in list(_batches(matches))[1:]:
+        for batch in list(queries.batches(matches, _BATCH_BYTES))[1:]:
             await self._outbox.drain()
             events = await self._read(partial(queries.load, matches=batch))
             self._outbox.send_events(subscription.opening, events)
         return matches
-
-
-def _batches(matches: list[queries.Match]) -> Iterator[list[queries.Match]]:
-    """Large results are read as the client takes them, never all at once."""
-    start = total = 0
-    for end, (_, _, _, size) in enumerate(matches, 1):
-        total += size
-        if total >= _BATCH_BYTES or end == len(matches):
-            yield matches[start:end]
-            start, total = end, 0
