@@ -270,3 +270,10 @@ def test_a_subscriber_that_reads_nothing_is_dropped_and_stalls_nobody(server, cl
         with pytest.raises(ConnectionError):
             for _ in range(20 * len(events)):
                 slow.receive()
+
+
+def test_an_answer_that_is_read_and_sent_in_pieces_keeps_its_order(server, client, alice, url):
+    issues = [alice.issue(alice, "demo", "x" * 30_000) for _ in range(50)]
+    server.publish(*issues)
+    found = client.ids({"authors": [alice.pubkey], "kinds": [1621]})
+    assert found == [issue.id for issue in reversed(issues)]
