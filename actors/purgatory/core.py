@@ -193,7 +193,7 @@ class Purgatory:
         if identifier in self._hunts.queue and not edit.is_void():
             self._hunts.update(identifier, wanted_by(family, self._context.settings.domain))
         if not family.is_pending():
-            self._hunts.forget_attempts(identifier)
+            self._hunts.attempts.forget(identifier)
 
     def _resurvey(self, identifier: str, then: Callable[[], None]) -> None:
         def look(edit: Edit) -> None:
@@ -220,7 +220,7 @@ class Purgatory:
         changes: list[Change] = [*map(Serve, saved.served), *saved.held, *saved.pins]
         for change in changes:
             self._expiry.watch(change)
-        self._hunts.restore(saved.attempts)
+        self._hunts.attempts.restore(saved.attempts)
         for throttle in saved.throttles:
             self._hunts.health.note_pause(throttle.domain, self._domains.restore(throttle))
         if saved.throttles:

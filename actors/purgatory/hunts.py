@@ -1,10 +1,10 @@
 """The sync queue: when each identifier is hunted, and which source is asked next."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
 
+from actors.purgatory.attempts import Attempts
 from actors.purgatory.context import Context
 from actors.purgatory.domains import Domains
 from actors.purgatory.flights import Flights
@@ -13,7 +13,6 @@ from actors.purgatory.hunt import Flight, Hunt, Place, Source
 from actors.purgatory.wanted import Wanted
 from grasp.fetch.contract import FetchOutcome, FetchResult
 from grasp.nip34.address import RepoAddress
-from grasp.store.changes import Attempt, ForgetAttempts
 from grasp.urls import parse_url
 from messages.notices import FetchEnded, FetchQueued, HuntEnded
 from messages.purgatory import FetchFinished
@@ -22,7 +21,6 @@ from messages.throttle import Enqueue, SkipTurn, TakeTurn, TryFetch, Withdraw
 RETRY_SECONDS = (20.0, 40.0, 80.0, 120.0)
 EXTRA_TURNS = {FetchResult.ANOTHER_TURN: 8, FetchResult.RATE_LIMITED: 3}
 MAINTAINERS_AGAIN_SECONDS = 60.0
-MAX_ATTEMPTS_KEPT = 256
 MAX_BEGINNING = 256
 """Hunts at their first survey. After a restart all fall due at once, and each takes memory."""
 
@@ -33,8 +31,7 @@ Resurvey = Callable[[str, Callable[[], None]], None]
 class Hunts:
     def __init__(self, context: Context, domains: Domains, resurvey: Resurvey) -> None:
         self.queue: dict[str, Hunt] = {}
-        self.attempts: dict[str, dict[str, Attempt]] = {}
-        """By identifier and URL."""
+        self.attempts = Attempts(context)
         self.health = Health(context)
         self.flights = Flights(context, self._advance)
         self._context = context
@@ -43,10 +40,6 @@ class Hunts:
         self._maybe_unheard: dict[str, None] = {}
         self._beginning: set[str] = set()
         self._overdue: OrderedDict[str, None] = OrderedDict()
-
-    def restore(self, attempts: Iterable[Attempt]) -> None:
-        for attempt in attempts:
-            self.attempts.setdefault(attempt.identifier, {})[attempt.url] = attempt
 
     def enqueue(self, identifier: str, delay: float) -> None:
         hunt = self.queue.get(identifier) or self.queue.setdefault(identifier, Hunt(identifier))
@@ -84,16 +77,11 @@ class Hunts:
         hunt = self.queue[identifier]
         was_pending = hunt.wanted.pending
         hunt.want(wanted)
-        if len(self.attempts.get(identifier, ())) > MAX_ATTEMPTS_KEPT:
-            self._forget_former_sources(hunt)
+        self.attempts.forget_former_sources(hunt)
         if was_pending and not wanted.pending:
             self._complete(hunt)
         else:
             self._advance(hunt)
-
-    def forget_attempts(self, identifier: str) -> None:
-        if self.attempts.pop(identifier, None) is not None:
-            self._context.record(ForgetAttempts(identifier))
 
     def awaited_repos(self, identifier: str) -> set[RepoAddress]:
         return self.queue[identifier].awaited_repos() if identifier in self.queue else set()
@@ -157,7 +145,7 @@ class Hunts:
         if finished.published or outcome.result is FetchResult.FETCHED:
             self._survey(hunt, arrived=True, then=partial(self._advance, hunt))
         if self._is_current(hunt):
-            self._record(hunt, source, outcome)
+            self.attempts.record(hunt.identifier, source, outcome)
             self._advance(hunt)
 
     def _schedule(self, hunt: Hunt, due: float) -> None:
@@ -238,9 +226,9 @@ class Hunts:
         for source in hunt.untried():
             if self.health.is_backed_off(source.location):
                 source.tried = source.heard = True
-                if str(source.url) not in self.attempts.get(hunt.identifier, ()):
+                if str(source.url) not in self.attempts.of(hunt.identifier):
                     down = FetchOutcome(FetchResult.UNREACHABLE, "the host is down, and backed off")
-                    self._record(hunt, source, down)
+                    self.attempts.record(hunt.identifier, source, down)
             else:
                 sources.append(source)
         return sorted(sources, key=lambda s: (not s.trusted, self.health.failed_lately(s.location)))
@@ -286,26 +274,6 @@ class Hunts:
             source.extra_turns += 1
             source.tried = False
         source.heard |= source.tried
-
-    def _record(self, hunt: Hunt, source: Source, outcome: FetchOutcome) -> None:
-        known, url = self.attempts.setdefault(hunt.identifier, {}), str(source.url)
-        if outcome.result is FetchResult.ANOTHER_TURN and source.tried:
-            outcome = replace(outcome, result=FetchResult.FAILED, detail="it takes too many turns")
-        if outcome.result is FetchResult.CANCELLED:
-            return
-        if url in known or source.trusted or len(known) < MAX_ATTEMPTS_KEPT:
-            at = self._context.wall
-            known[url] = Attempt(hunt.identifier, url, outcome.result, outcome.detail, at)
-            if outcome.result is not FetchResult.FETCHED:
-                self._context.record(known[url])
-
-    def _forget_former_sources(self, hunt: Hunt) -> None:
-        """Maintainers' URLs are recorded past the limit, and may change without end."""
-        known, urls = self.attempts[hunt.identifier], (str(source.url) for source in hunt.sources)
-        kept = self.attempts[hunt.identifier] = {url: known[url] for url in urls if url in known}
-        if len(kept) < len(known):
-            failures = (one for one in kept.values() if one.result is not FetchResult.FETCHED)
-            self._context.record(ForgetAttempts(hunt.identifier), *failures)
 
     def _is_current(self, hunt: Hunt) -> bool:
         return self.queue.get(hunt.identifier) is hunt

@@ -125,7 +125,7 @@ class Reports:
     def _sources(
         self, identifier: str, lanes: list[Lane], hunt: Hunt | None
     ) -> Iterator[SourceReport]:
-        attempts = self._hunts.attempts.get(identifier, {})
+        attempts = self._hunts.attempts.of(identifier)
         urls = (url for lane in lanes for url in (*lane.trusted, *lane.others[:MAX_SOURCES_SHOWN]))
         for url in islice(dict.fromkeys(urls), MAX_SOURCES_SHOWN):
             yield SourceReport(

@@ -135,15 +135,12 @@ class _Turn:
                 self._fetch_v0(sorted(tips)[:_MAX_SWEEP_WANTS], listing)
 
     def _fetch_singly(self, oid: Oid, listing: Advertisement) -> None:
-        try:
+        # Some hosts refuse by hanging up, or with an HTTP error.
+        with suppress(WantRefused, UnexpectedReply, GitProtocolError):
             if self.memo.speaks_v2:
                 self._remote.fetch_v2([oid], self._shared_with(listing))
             elif listing.serves_ancestors:
                 self._fetch_v0([oid], listing)
-        except GatewayTrouble:
-            raise
-        except (WantRefused, UnexpectedReply, GitProtocolError):
-            pass  # Some hosts refuse by hanging up, or with an HTTP error.
 
     def _fetch_v0(self, wants: list[Oid], listing: Advertisement) -> None:
         self._remote.fetch_v0(wants, self._shared_with(listing), listing.capabilities)

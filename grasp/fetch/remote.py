@@ -39,7 +39,7 @@ class UnexpectedReply(TurnOver):
     """The host answered, but not as git would. Another kind of request may still work."""
 
 
-class GatewayTrouble(UnexpectedReply):
+class GatewayTrouble(TurnOver):
     """A proxy could not reach git, which says nothing about what git has."""
 
 

@@ -16,12 +16,8 @@ def maintainers_by_owner(siblings: Siblings) -> dict[Pubkey, frozenset[Pubkey]]:
     """`siblings` holds the known announcements that share an identifier, by author."""
     leads = {owner: _lead_of(owner, siblings) for owner, one in siblings.items() if one.has_roles}
     teams = _teams(set(filter(None, leads.values())), siblings) if leads else {}
-    return {
-        owner: teams.get(leads[owner] or "", frozenset())
-        if one.has_roles
-        else _everyone_named(owner, siblings)
-        for owner, one in siblings.items()
-    }
+    found = {owner: _everyone_named(owner, siblings) for owner in siblings if owner not in leads}
+    return found | {owner: teams.get(lead or "", frozenset()) for owner, lead in leads.items()}
 
 
 def _everyone_named(owner: Pubkey, siblings: Siblings) -> frozenset[Pubkey]:

@@ -41,12 +41,12 @@ class Saved:
 def load(database: sqlite3.Connection) -> Saved:
     rows = database.execute
     served = tuple(
-        event
+        compacted(event)
         for (text,) in rows(f"SELECT json FROM events WHERE kind IN {tuple(kinds.GIT)}")
         for event in _readable(text)
     )
     held = tuple(
-        Hold(event, Origin(origin), arrived, expires, bool(dormant))
+        Hold(compacted(event), Origin(origin), arrived, expires, bool(dormant))
         for _, origin, arrived, expires, dormant, text in rows("SELECT * FROM held")
         for event in _readable(text)
     )
@@ -134,6 +134,6 @@ def is_served(database: sqlite3.Connection, event_id: EventId) -> bool:
 
 def _readable(text: bytes) -> Iterator[Event]:
     try:
-        yield compacted(Event.from_json(text))
+        yield Event.from_json(text)
     except Refused as error:
         log.error("skipped a damaged row; `purgatorio verify` lists it: %s", error)

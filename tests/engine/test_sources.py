@@ -232,12 +232,12 @@ def test_git_gets_half_an_hour_to_check_a_pack_without_a_hedge():
 
 
 def test_answers_of_urls_that_are_no_longer_announced_are_dropped(engine, alice, monkeypatch):
-    monkeypatch.setattr("actors.purgatory.hunts.MAX_ATTEMPTS_KEPT", 2)
+    monkeypatch.setattr("actors.purgatory.attempts.MAX_ATTEMPTS_KEPT", 2)
     state, _ = engine.want(alice, "repo")
     for number in range(10):
         engine.submit(alice.announce("repo", f"https://a.example/{number}.git"))
         engine.advance(30)
-    assert len(engine.core._hunts.attempts["repo"]) <= 3
+    assert len(engine.core._hunts.attempts.of("repo")) <= 3
     with reading(engine.data.database) as database:
         assert len(load(database).attempts) <= 3
     (source,) = engine.ask(Explain(state.id))[0].sources
