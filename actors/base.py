@@ -12,16 +12,16 @@ from typing import Any, Generic, TypeVar, cast
 
 import pykka
 
-from actors.clock import Clock
-from grasp.errors import PurgatorioError
-from grasp.settings import Settings
-from grasp.text import printable
-from messages.chores import ChoreMessage
-from messages.pool import PoolMessage
-from messages.purgatory import PurgatoryMessage
-from messages.repository import RepositoryMessage
-from messages.store import StoreMessage
-from messages.timer import SetAlarm, TimerMessage
+from purgatorio.actors.clock import Clock
+from purgatorio.errors import PurgatorioError
+from purgatorio.messages.chores import ChoreMessage
+from purgatorio.messages.pool import PoolMessage
+from purgatorio.messages.purgatory import PurgatoryMessage
+from purgatorio.messages.repository import RepositoryMessage
+from purgatorio.messages.store import StoreMessage
+from purgatorio.messages.timer import SetAlarm, TimerMessage
+from purgatorio.settings import Settings
+from purgatorio.text import printable
 
 M = TypeVar("M")
 M_contra = TypeVar("M_contra", contravariant=True)

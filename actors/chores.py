@@ -4,17 +4,17 @@ import logging
 from collections.abc import Iterator
 from typing import assert_never
 
-from actors.base import Actor, cause_of
-from grasp.cancel import Cancel
-from grasp.git.align import Copy, copy_objects
-from grasp.git.directory import DataDirectory
-from grasp.git.quarantine import Quarantine
-from grasp.git.repack import repack
-from grasp.store.records import former_objects
-from grasp.store.schema import reading
-from messages.chores import ChoreMessage, CopyObjects, PurgeWithdrawn, Repack
-from messages.purgatory import Done, Failure, Result
-from messages.repository import Copied
+from purgatorio.actors.base import Actor, cause_of
+from purgatorio.cancel import Cancel
+from purgatorio.git.align import Copy, copy_objects
+from purgatorio.git.directory import DataDirectory
+from purgatorio.git.quarantine import Quarantine
+from purgatorio.git.repack import repack
+from purgatorio.messages.chores import ChoreMessage, CopyObjects, PurgeWithdrawn, Repack
+from purgatorio.messages.purgatory import Done, Failure, Result
+from purgatorio.messages.repository import Copied
+from purgatorio.store.records import former_objects
+from purgatorio.store.schema import reading
 
 log = logging.getLogger("purgatorio.chores")
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar, assert_never
 
-from actors.base import Actor, Ref
-from messages.job import FetchJob
-from messages.pool import Granted, PoolMessage, WorkerFreed
-from messages.throttle import Recalled, ThrottleMessage
-from messages.worker import Fetch, WorkerMessage
+from purgatorio.actors.base import Actor, Ref
+from purgatorio.messages.job import FetchJob
+from purgatorio.messages.pool import Granted, PoolMessage, WorkerFreed
+from purgatorio.messages.throttle import Recalled, ThrottleMessage
+from purgatorio.messages.worker import Fetch, WorkerMessage
 
 M = TypeVar("M")
 

@@ -4,19 +4,18 @@ import logging
 from collections.abc import Callable
 from typing import assert_never
 
-from actors.base import Actor, cause_of
-from actors.worker import failed
-from grasp.errors import PurgatorioError
-from grasp.git.align import apply_layout, gather
-from grasp.git.directory import DataDirectory
-from grasp.git.quarantine import Quarantine
-from grasp.git.repack import swap
-from grasp.git.repository import Repository
-from grasp.git.salvage import install
-from grasp.nip34.address import RepoAddress
-from messages.chores import CopyObjects
-from messages.purgatory import Aligned, Done, Failure, FetchFinished, Result, Surveyed
-from messages.repository import (
+from purgatorio.actors.base import Actor, cause_of
+from purgatorio.actors.worker import failed
+from purgatorio.errors import PurgatorioError
+from purgatorio.git.align import apply_layout, gather
+from purgatorio.git.directory import DataDirectory
+from purgatorio.git.quarantine import Quarantine
+from purgatorio.git.repack import swap
+from purgatorio.git.repository import Repository
+from purgatorio.git.salvage import install
+from purgatorio.messages.chores import CopyObjects
+from purgatorio.messages.purgatory import Aligned, Done, Failure, FetchFinished, Result, Surveyed
+from purgatorio.messages.repository import (
     Align,
     Copied,
     Holdings,
@@ -27,6 +26,7 @@ from messages.repository import (
     Survey,
     SwapPacks,
 )
+from purgatorio.nip34.address import RepoAddress
 
 log = logging.getLogger("purgatorio.repository")
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import assert_never
 
-from actors.base import Actor, cause_of
-from grasp.git.directory import DataDirectory
-from grasp.git.quarantine import disk_is_full
-from grasp.nostr import kinds
-from grasp.store.writer import Writer
-from messages.purgatory import Committed, Done, Failure, Result
-from messages.store import Admit, Flush, StoreMessage, Write
+from purgatorio.actors.base import Actor, cause_of
+from purgatorio.git.directory import DataDirectory
+from purgatorio.git.quarantine import disk_is_full
+from purgatorio.messages.purgatory import Committed, Done, Failure, Result
+from purgatorio.messages.store import Admit, Flush, StoreMessage, Write
+from purgatorio.nostr import kinds
+from purgatorio.store.writer import Writer
 
 
 class StoreActor(Actor[StoreMessage]):

@@ -6,8 +6,8 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Generic, Self, TypeVar
 
-from actors.base import Stopped
-from grasp.errors import PurgatorioError
+from purgatorio.actors.base import Stopped
+from purgatorio.errors import PurgatorioError
 
 N = TypeVar("N")
 

@@ -10,31 +10,31 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, Self, TypeVar, get_args, overload
 
-from actors.base import Actor, Dismiss, Post, Ref, Stopped, Vitals, cause_of, log, settle
-from actors.chores import ChoreWorker
-from actors.clock import Clock
-from actors.pool import PoolActor
-from actors.purgatory.actor import Asked, PurgatoryActor, Subscribe
-from actors.repository import RepositoryActor
-from actors.store import StoreActor
-from actors.subscription import Subscription
-from actors.timer import TimerActor
-from actors.worker import FetchWorker
-from grasp.cancel import Cancel
-from grasp.errors import PurgatorioError
-from grasp.fetch.contract import Fetcher
-from grasp.fetch.fetcher import HttpFetcher
-from grasp.git.command import git_program
-from grasp.git.directory import DataDirectory
-from grasp.git.journal import replay_journal
-from grasp.settings import Settings
-from grasp.store.records import Saved, load
-from grasp.store.schema import open_for_writing
-from grasp.store.writer import Writer
-from messages.base import Request
-from messages.notices import Notice
-from messages.purgatory import Restore, Shutdown
-from messages.requests import GetQueueSize, HoldEvent, ProducerRequest, SubmitEvent
+from purgatorio.actors.base import Actor, Dismiss, Post, Ref, Stopped, Vitals, cause_of, log, settle
+from purgatorio.actors.chores import ChoreWorker
+from purgatorio.actors.clock import Clock
+from purgatorio.actors.pool import PoolActor
+from purgatorio.actors.purgatory.actor import Asked, PurgatoryActor, Subscribe
+from purgatorio.actors.repository import RepositoryActor
+from purgatorio.actors.store import StoreActor
+from purgatorio.actors.subscription import Subscription
+from purgatorio.actors.timer import TimerActor
+from purgatorio.actors.worker import FetchWorker
+from purgatorio.cancel import Cancel
+from purgatorio.errors import PurgatorioError
+from purgatorio.fetch.contract import Fetcher
+from purgatorio.fetch.fetcher import HttpFetcher
+from purgatorio.git.command import git_program
+from purgatorio.git.directory import DataDirectory
+from purgatorio.git.journal import replay_journal
+from purgatorio.messages.base import Request
+from purgatorio.messages.notices import Notice
+from purgatorio.messages.purgatory import Restore, Shutdown
+from purgatorio.messages.requests import GetQueueSize, HoldEvent, ProducerRequest, SubmitEvent
+from purgatorio.settings import Settings
+from purgatorio.store.records import Saved, load
+from purgatorio.store.schema import open_for_writing
+from purgatorio.store.writer import Writer
 
 R = TypeVar("R")
 N = TypeVar("N", bound=Notice)

@@ -4,16 +4,15 @@ import itertools
 from collections import OrderedDict
 from typing import assert_never
 
-from actors.base import Actor, Post
-from actors.clock import Deadlines, later
-from actors.pool import Routed
-from grasp.settings import Settings
-from messages.base import Wake
-from messages.job import FetchJob
-from messages.pool import Granted, PoolMessage, WorkerFreed
-from messages.purgatory import DomainReported, Retired, Throttled, TurnOffered
-from messages.reports import DomainState
-from messages.throttle import (
+from purgatorio.actors.base import Actor, Post
+from purgatorio.actors.clock import Deadlines, later
+from purgatorio.actors.pool import Routed
+from purgatorio.messages.base import Wake
+from purgatorio.messages.job import FetchJob
+from purgatorio.messages.pool import Granted, PoolMessage, WorkerFreed
+from purgatorio.messages.purgatory import DomainReported, Retired, Throttled, TurnOffered
+from purgatorio.messages.reports import DomainState
+from purgatorio.messages.throttle import (
     CapacityFreed,
     Enqueue,
     HostContacted,
@@ -27,7 +26,8 @@ from messages.throttle import (
     TryFetch,
     Withdraw,
 )
-from messages.timer import SetAlarm
+from purgatorio.messages.timer import SetAlarm
+from purgatorio.settings import Settings
 
 LONGEST_PAUSE = 3600.0
 WINDOW_SECONDS = 60.0

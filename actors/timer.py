@@ -6,10 +6,10 @@ from typing import Any, assert_never, cast
 
 from pykka._envelope import Envelope
 
-from actors.base import Actor
-from actors.clock import Deadlines
-from messages.base import Wake
-from messages.timer import SetAlarm, Sleeper, TimerMessage
+from purgatorio.actors.base import Actor
+from purgatorio.actors.clock import Deadlines
+from purgatorio.messages.base import Wake
+from purgatorio.messages.timer import SetAlarm, Sleeper, TimerMessage
 
 _LONGEST_SLEEP = 86400.0
 

@@ -3,21 +3,21 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from actors.base import Actor, Post, Ref, cause_of
-from actors.pool import Routed
-from actors.throttle import LONGEST_PAUSE
-from grasp.cancel import Cancel
-from grasp.fetch.contract import Fetcher, FetchOutcome, FetchResult
-from grasp.fetch.fetcher import HttpFetcher
-from grasp.git.directory import DataDirectory
-from grasp.git.quarantine import BadPack, NoRoom, Quarantine
-from grasp.nip34.address import Oid
-from grasp.text import printable
-from messages.job import FetchJob
-from messages.purgatory import FetchFinished, FetchProgressed
-from messages.repository import PublishFetch
-from messages.throttle import CapacityFreed, HostContacted, ThrottleMessage
-from messages.worker import WorkerMessage
+from purgatorio.actors.base import Actor, Post, Ref, cause_of
+from purgatorio.actors.pool import Routed
+from purgatorio.actors.throttle import LONGEST_PAUSE
+from purgatorio.cancel import Cancel
+from purgatorio.fetch.contract import Fetcher, FetchOutcome, FetchResult
+from purgatorio.fetch.fetcher import HttpFetcher
+from purgatorio.git.directory import DataDirectory
+from purgatorio.git.quarantine import BadPack, NoRoom, Quarantine
+from purgatorio.messages.job import FetchJob
+from purgatorio.messages.purgatory import FetchFinished, FetchProgressed
+from purgatorio.messages.repository import PublishFetch
+from purgatorio.messages.throttle import CapacityFreed, HostContacted, ThrottleMessage
+from purgatorio.messages.worker import WorkerMessage
+from purgatorio.nip34.address import Oid
+from purgatorio.text import printable
 
 DEFAULT_PAUSE = 60.0
 

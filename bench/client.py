@@ -7,7 +7,7 @@ from typing import Any, Self
 import msgspec
 
 from bench.harness import require
-from grasp.nostr.event import Event
+from purgatorio.nostr.event import Event
 
 _PATIENCE_SECONDS = 120
 _TEXT, _CLOSE, _PING, _PONG = 1, 8, 9, 10

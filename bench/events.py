@@ -6,10 +6,10 @@ import time
 from collections.abc import Sequence
 
 from bench.git import MAIN
-from grasp.nip34.address import RepoAddress
-from grasp.nostr import kinds
-from grasp.nostr.event import Event
-from grasp.nostr.keys import Signer
+from purgatorio.nip34.address import RepoAddress
+from purgatorio.nostr import kinds
+from purgatorio.nostr.event import Event
+from purgatorio.nostr.keys import Signer
 
 # Each event is a second newer than the one before, and none lies in the future.
 _seconds = itertools.count(int(time.time()) - 100_000_000)

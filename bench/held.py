@@ -14,8 +14,8 @@ from bench.events import Project
 from bench.harness import Bench, BenchError, alternate, require
 from bench.processes import UNLIMITED, peak_mib
 from bench.report import Figure, at_most, measured, ratio
-from messages.requests import SkipDelays
 from purgatorio import Event, System
+from purgatorio.messages.requests import SkipDelays
 
 Stream = Callable[[int], Iterator[Event]]
 """Endless events, for the identifiers from this number on."""

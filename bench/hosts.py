@@ -8,8 +8,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from bench.events import Project
-from grasp.nostr.event import Event
 from purgatorio.demo.host import GitHost
+from purgatorio.nostr.event import Event
 
 
 @dataclass(frozen=True, slots=True)

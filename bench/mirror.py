@@ -15,8 +15,8 @@ from bench.harness import Bench, alternate, require, timed
 from bench.hosts import Remote, hosted
 from bench.processes import ENVIRONMENT, PURGATORIO, UNTHROTTLED, peak_mib
 from bench.report import Figure, at_least, at_most, measured, ratio
-from grasp.nostr.event import Event
-from grasp.settings import Settings
+from purgatorio.nostr.event import Event
+from purgatorio.settings import Settings
 
 _DEFAULTS = Settings()
 

@@ -11,8 +11,8 @@ from typing import Any, Self
 import msgspec
 from aiohttp import web
 
-from grasp.nostr.event import Event, newest_first
-from grasp.nostr.filter import Filter
+from purgatorio.nostr.event import Event, newest_first
+from purgatorio.nostr.filter import Filter
 
 _PORT = 17335
 _PAGE = 500

@@ -12,11 +12,11 @@ from bench.git import small_repositories
 from bench.harness import Bench, alternate, require, timed
 from bench.report import Figure, against_rival, at_least, at_most, measured, ratio
 from bench.servers import Ours, Server, contenders, running
-from grasp.git.directory import DataDirectory
-from grasp.nostr.event import Event
-from grasp.store.changes import Serve
-from grasp.store.schema import open_for_writing
-from grasp.store.writer import Writer
+from purgatorio.git.directory import DataDirectory
+from purgatorio.nostr.event import Event
+from purgatorio.store.changes import Serve
+from purgatorio.store.schema import open_for_writing
+from purgatorio.store.writer import Writer
 
 _CONNECTIONS = 20
 _EVENTS_PER_CONNECTION = 50  # The rival's allowance is fixed at 60 a minute.

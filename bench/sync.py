@@ -17,8 +17,8 @@ from bench.peers import Peers, peer_url
 from bench.processes import UNTHROTTLED, cpu_seconds, peak_mib
 from bench.report import Figure, against_rival, at_most, measured
 from bench.servers import Ours, Server, contenders
-from grasp.nostr import kinds
-from grasp.nostr.event import Event
+from purgatorio.nostr import kinds
+from purgatorio.nostr.event import Event
 
 _ARCHIVED_HOSTS = 25  # The rival starts at most 60 fetches a minute on each.
 _CHECKED_EVERY = 20

@@ -19,7 +19,7 @@ from bench.harness import Bench, alternate, require, timed
 from bench.processes import peak_mib
 from bench.report import Figure, against_rival, at_most, measured
 from bench.servers import Ours, Server, running
-from grasp.nostr import kinds
+from purgatorio.nostr import kinds
 
 
 def clone(bench: Bench) -> Iterator[Figure]:

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from grasp.git.align import Copy
-from grasp.nip34.address import Oid, RepoAddress
-from messages.repository import Align
+from purgatorio.git.align import Copy
+from purgatorio.messages.repository import Align
+from purgatorio.nip34.address import Oid, RepoAddress
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from grasp.cancel import Cancel
-from grasp.fetch.contract import FetchRequest
-from grasp.nip34.address import Oid
+from purgatorio.cancel import Cancel
+from purgatorio.fetch.contract import FetchRequest
+from purgatorio.nip34.address import Oid
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from grasp.fetch.contract import FetchOutcome
-from grasp.nostr.event import Event
+from purgatorio.fetch.contract import FetchOutcome
+from purgatorio.nostr.event import Event
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from messages.job import FetchJob
+from purgatorio.messages.job import FetchJob
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 
-from grasp.fetch.contract import FetchOutcome
-from grasp.git.repack import Repacked
-from grasp.nip34.address import RepoAddress
-from grasp.store.records import Saved
-from grasp.store.served import Finding
-from messages.base import Request, Ticket, Wake
-from messages.reports import DomainState
-from messages.repository import Holdings
-from messages.requests import ProducerRequest
-from messages.throttle import ThrottleMemory
+from purgatorio.fetch.contract import FetchOutcome
+from purgatorio.git.repack import Repacked
+from purgatorio.messages.base import Request, Ticket, Wake
+from purgatorio.messages.reports import DomainState
+from purgatorio.messages.repository import Holdings
+from purgatorio.messages.requests import ProducerRequest
+from purgatorio.messages.throttle import ThrottleMemory
+from purgatorio.nip34.address import RepoAddress
+from purgatorio.store.records import Saved
+from purgatorio.store.served import Finding
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from grasp.nip34.address import Oid, RepoAddress
-from grasp.nip34.announcement import Announcement, Hosting
-from grasp.nip34.policy import Origin
-from grasp.nip34.push import RefUpdate
-from grasp.nip34.state import State
-from grasp.nostr.event import EventId, Pubkey
-from grasp.store.changes import Attempt
+from purgatorio.nip34.address import Oid, RepoAddress
+from purgatorio.nip34.announcement import Announcement, Hosting
+from purgatorio.nip34.policy import Origin
+from purgatorio.nip34.push import RefUpdate
+from purgatorio.nip34.state import State
+from purgatorio.nostr.event import EventId, Pubkey
+from purgatorio.store.changes import Attempt
 
 
 class Standing(StrEnum):

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from grasp.fetch.contract import FetchOutcome
-from grasp.git.align import Plan
-from grasp.git.quarantine import Quarantine
-from grasp.git.repack import Repacked
-from grasp.git.salvage import Salvaged
-from grasp.nip34.address import Oid, RepoAddress
+from purgatorio.fetch.contract import FetchOutcome
+from purgatorio.git.align import Plan
+from purgatorio.git.quarantine import Quarantine
+from purgatorio.git.repack import Repacked
+from purgatorio.git.salvage import Salvaged
+from purgatorio.nip34.address import Oid, RepoAddress
 
 Holdings = tuple[tuple[RepoAddress, frozenset[Oid]], ...]
 

@@ -2,15 +2,10 @@
 
 from dataclasses import dataclass
 
-from grasp.git.quarantine import Quarantine
-from grasp.git.salvage import Salvaged
-from grasp.nip34.address import Oid, RepoAddress
-from grasp.nip34.policy import Origin
-from grasp.nip34.push import RefUpdate
-from grasp.nip34.state import Refs
-from grasp.nostr.event import Event, EventId
-from messages.base import Request
-from messages.reports import (
+from purgatorio.git.quarantine import Quarantine
+from purgatorio.git.salvage import Salvaged
+from purgatorio.messages.base import Request
+from purgatorio.messages.reports import (
     DomainState,
     Explanation,
     HeldCount,
@@ -19,6 +14,11 @@ from messages.reports import (
     Receipt,
     RepositoryInfo,
 )
+from purgatorio.nip34.address import Oid, RepoAddress
+from purgatorio.nip34.policy import Origin
+from purgatorio.nip34.push import RefUpdate
+from purgatorio.nip34.state import Refs
+from purgatorio.nostr.event import Event, EventId
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from grasp.nip34.policy import Origin
-from grasp.nostr.event import Event
-from grasp.store.changes import Change
+from purgatorio.nip34.policy import Origin
+from purgatorio.nostr.event import Event
+from purgatorio.store.changes import Change
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from messages.base import Ticket, Wake
-from messages.job import FetchJob
+from purgatorio.messages.base import Ticket, Wake
+from purgatorio.messages.job import FetchJob
 
 
 @dataclass(frozen=True, slots=True)

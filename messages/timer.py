@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Protocol
 
-from messages.base import Wake
+from purgatorio.messages.base import Wake
 
 
 class Sleeper(Hashable, Protocol):

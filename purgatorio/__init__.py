@@ -3,19 +3,14 @@
 The names listed here and in `purgatorio.testing` are the whole public surface.
 """
 
-from actors.base import Stopped
-from actors.subscription import FellBehind, Subscription
-from actors.system import System, start
-from grasp.cancel import Cancel
-from grasp.errors import PurgatorioError, Refused
-from grasp.fetch.contract import Fetcher, FetchOutcome, FetchRequest, FetchResult, Transfer
-from grasp.git.directory import DirectoryInUse
-from grasp.nip34.address import RepoAddress
-from grasp.nip34.policy import Origin
-from grasp.nostr.event import Event
-from grasp.settings import Settings, SettingsError
-from grasp.store.changes import Attempt
-from messages.notices import (
+from purgatorio.actors.base import Stopped
+from purgatorio.actors.subscription import FellBehind, Subscription
+from purgatorio.actors.system import System, start
+from purgatorio.cancel import Cancel
+from purgatorio.errors import PurgatorioError, Refused
+from purgatorio.fetch.contract import Fetcher, FetchOutcome, FetchRequest, FetchResult, Transfer
+from purgatorio.git.directory import DirectoryInUse
+from purgatorio.messages.notices import (
     Expired,
     FetchBegan,
     FetchEnded,
@@ -24,7 +19,7 @@ from messages.notices import (
     HuntEnded,
     Released,
 )
-from messages.reports import (
+from purgatorio.messages.reports import (
     Activity,
     DomainState,
     Explanation,
@@ -34,7 +29,7 @@ from messages.reports import (
     SourceReport,
     Standing,
 )
-from messages.requests import (
+from purgatorio.messages.requests import (
     AwaitIdle,
     ClearAll,
     CountHeld,
@@ -50,6 +45,11 @@ from messages.requests import (
     RemoveFromQueue,
     SubmitEvent,
 )
+from purgatorio.nip34.address import RepoAddress
+from purgatorio.nip34.policy import Origin
+from purgatorio.nostr.event import Event
+from purgatorio.settings import Settings, SettingsError
+from purgatorio.store.changes import Attempt
 
 __all__ = [
     "Activity",

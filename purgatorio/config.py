@@ -9,8 +9,8 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from grasp.settings import Settings, SettingsError
-from grasp.text import printable
+from purgatorio.settings import Settings, SettingsError
+from purgatorio.text import printable
 
 PREFIX = "PURGATORIO_"
 FIELDS = {field.name: field for field in fields(Settings)}

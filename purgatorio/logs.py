@@ -5,10 +5,10 @@ import logging
 import sys
 from datetime import UTC, datetime
 
-from grasp.nostr import kinds
-from grasp.nostr.event import Event
-from grasp.settings import Settings
-from grasp.text import printable
+from purgatorio.nostr import kinds
+from purgatorio.nostr.event import Event
+from purgatorio.settings import Settings
+from purgatorio.text import printable
 
 _LONGEST_MESSAGE = 2000
 

@@ -59,7 +59,9 @@ def test_every_public_message_is_documented():
     page = (ROOT / "docs/library.md").read_text()
     modules = {name: getattr(purgatorio, name).__module__ for name in purgatorio.__all__}
     messages = [
-        n for n, module in modules.items() if module in ("messages.requests", "messages.notices")
+        n
+        for n, module in modules.items()
+        if module in ("purgatorio.messages.requests", "purgatorio.messages.notices")
     ]
     assert messages
     assert [name for name in messages if f"`{name}" not in page] == []

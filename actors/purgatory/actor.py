@@ -5,19 +5,19 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
-from actors.base import Actor, Dismiss, Ref, Stopped, log, settle
-from actors.purgatory.context import Outgoing
-from actors.purgatory.core import Purgatory
-from actors.subscription import Subscription
-from actors.throttle import ThrottleActor
-from grasp.settings import Settings
-from messages.base import Answer, Ticket, Wake
-from messages.chores import ChoreMessage
-from messages.notices import Notice
-from messages.purgatory import PurgatoryMessage, Retired
-from messages.repository import RepositoryMessage
-from messages.store import StoreMessage
-from messages.throttle import StartThrottle, ThrottleMessage
+from purgatorio.actors.base import Actor, Dismiss, Ref, Stopped, log, settle
+from purgatorio.actors.purgatory.context import Outgoing
+from purgatorio.actors.purgatory.core import Purgatory
+from purgatorio.actors.subscription import Subscription
+from purgatorio.actors.throttle import ThrottleActor
+from purgatorio.messages.base import Answer, Ticket, Wake
+from purgatorio.messages.chores import ChoreMessage
+from purgatorio.messages.notices import Notice
+from purgatorio.messages.purgatory import PurgatoryMessage, Retired
+from purgatorio.messages.repository import RepositoryMessage
+from purgatorio.messages.store import StoreMessage
+from purgatorio.messages.throttle import StartThrottle, ThrottleMessage
+from purgatorio.settings import Settings
 
 
 @dataclass(frozen=True, slots=True)

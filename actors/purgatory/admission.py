@@ -5,15 +5,15 @@ Each function raises `Refused`, or returns whether the event is new here.
 
 from dataclasses import replace
 
-from actors.purgatory.edit import Edit
-from actors.purgatory.family import Family, Listing
-from actors.purgatory.pins import review_everywhere
-from grasp.errors import Premature, Refused
-from grasp.nip34.announcement import Announcement, Hosting
-from grasp.nip34.policy import Origin
-from grasp.nip34.pull_request import PullRequest
-from grasp.nip34.state import State
-from grasp.nostr.event import Event, Pubkey
+from purgatorio.actors.purgatory.edit import Edit
+from purgatorio.actors.purgatory.family import Family, Listing
+from purgatorio.actors.purgatory.pins import review_everywhere
+from purgatorio.errors import Premature, Refused
+from purgatorio.nip34.announcement import Announcement, Hosting
+from purgatorio.nip34.policy import Origin
+from purgatorio.nip34.pull_request import PullRequest
+from purgatorio.nip34.state import State
+from purgatorio.nostr.event import Event, Pubkey
 
 MAX_SIBLINGS = 1000
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 
-from actors.purgatory.context import Context
-from actors.purgatory.hunt import Hunt, Source
-from grasp.fetch.contract import FetchOutcome, FetchResult
-from grasp.store.changes import Attempt, ForgetAttempts
+from purgatorio.actors.purgatory.context import Context
+from purgatorio.actors.purgatory.hunt import Hunt, Source
+from purgatorio.fetch.contract import FetchOutcome, FetchResult
+from purgatorio.store.changes import Attempt, ForgetAttempts
 
 MAX_ATTEMPTS_KEPT = 256
 

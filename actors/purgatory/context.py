@@ -5,17 +5,17 @@ import logging
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
-from actors.clock import Deadlines, later
-from grasp.nip34.policy import Policy
-from grasp.settings import Settings
-from grasp.store.changes import Change
-from messages.base import Answer, Ticket
-from messages.chores import ChoreMessage
-from messages.notices import Notice
-from messages.purgatory import Done, Failure, Result
-from messages.repository import RepositoryMessage
-from messages.store import StoreMessage, Write
-from messages.throttle import StartThrottle, ToThrottle
+from purgatorio.actors.clock import Deadlines, later
+from purgatorio.messages.base import Answer, Ticket
+from purgatorio.messages.chores import ChoreMessage
+from purgatorio.messages.notices import Notice
+from purgatorio.messages.purgatory import Done, Failure, Result
+from purgatorio.messages.repository import RepositoryMessage
+from purgatorio.messages.store import StoreMessage, Write
+from purgatorio.messages.throttle import StartThrottle, ToThrottle
+from purgatorio.nip34.policy import Policy
+from purgatorio.settings import Settings
+from purgatorio.store.changes import Change
 
 K = TypeVar("K", bound=Hashable)
 

@@ -6,33 +6,33 @@ from dataclasses import replace
 from functools import partial
 from typing import assert_never
 
-from actors.base import Stopped
-from actors.purgatory import release, removal
-from actors.purgatory.context import Context, Outgoing, log
-from actors.purgatory.domains import Domains
-from actors.purgatory.edit import SOON, Edit
-from actors.purgatory.expiry import Expiry
-from actors.purgatory.hunts import Hunts
-from actors.purgatory.intake import Intake
-from actors.purgatory.ledger import Ledger
-from actors.purgatory.parking import Parking
-from actors.purgatory.pushes import Pushes
-from actors.purgatory.reports import Reports
-from actors.purgatory.restore import restore
-from actors.purgatory.rounds import Rounds, Then
-from actors.purgatory.upkeep import Upkeep
-from actors.purgatory.wanted import wanted_by
-from grasp.errors import PurgatorioError
-from grasp.nip34.address import RepoAddress
-from grasp.nip34.policy import Origin
-from grasp.settings import Settings
-from grasp.store.changes import Change, ForgetThrottles, Serve
-from grasp.store.records import Saved
-from messages import purgatory as told
-from messages import requests as asked
-from messages.base import Ticket, Wake
-from messages.reports import DomainState
-from messages.repository import InstallSalvaged
+from purgatorio.actors.base import Stopped
+from purgatorio.actors.purgatory import release, removal
+from purgatorio.actors.purgatory.context import Context, Outgoing, log
+from purgatorio.actors.purgatory.domains import Domains
+from purgatorio.actors.purgatory.edit import SOON, Edit
+from purgatorio.actors.purgatory.expiry import Expiry
+from purgatorio.actors.purgatory.hunts import Hunts
+from purgatorio.actors.purgatory.intake import Intake
+from purgatorio.actors.purgatory.ledger import Ledger
+from purgatorio.actors.purgatory.parking import Parking
+from purgatorio.actors.purgatory.pushes import Pushes
+from purgatorio.actors.purgatory.reports import Reports
+from purgatorio.actors.purgatory.restore import restore
+from purgatorio.actors.purgatory.rounds import Rounds, Then
+from purgatorio.actors.purgatory.upkeep import Upkeep
+from purgatorio.actors.purgatory.wanted import wanted_by
+from purgatorio.errors import PurgatorioError
+from purgatorio.messages import purgatory as told
+from purgatorio.messages import requests as asked
+from purgatorio.messages.base import Ticket, Wake
+from purgatorio.messages.reports import DomainState
+from purgatorio.messages.repository import InstallSalvaged
+from purgatorio.nip34.address import RepoAddress
+from purgatorio.nip34.policy import Origin
+from purgatorio.settings import Settings
+from purgatorio.store.changes import Change, ForgetThrottles, Serve
+from purgatorio.store.records import Saved
 
 _ALARMS_PER_MESSAGE = 256
 """When thousands fall due together, other messages get a word in between."""

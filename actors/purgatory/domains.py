@@ -3,13 +3,12 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from actors.clock import later
-from actors.purgatory.context import Context
-from actors.throttle import LONGEST_PAUSE, WINDOW_SECONDS, Throttle
-from grasp.store.changes import SavedThrottle
-from messages.base import Ticket
-from messages.reports import DomainState
-from messages.throttle import (
+from purgatorio.actors.clock import later
+from purgatorio.actors.purgatory.context import Context
+from purgatorio.actors.throttle import LONGEST_PAUSE, WINDOW_SECONDS, Throttle
+from purgatorio.messages.base import Ticket
+from purgatorio.messages.reports import DomainState
+from purgatorio.messages.throttle import (
     Enqueue,
     ReportDomain,
     Retire,
@@ -19,6 +18,7 @@ from messages.throttle import (
     ToThrottle,
     TryFetch,
 )
+from purgatorio.store.changes import SavedThrottle
 
 IDLE_SECONDS = 120.0
 SHORTEST_LIFE = 1.0

@@ -3,19 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from actors.clock import later
-from actors.purgatory.context import Context
-from actors.purgatory.family import Family, Listing
-from actors.purgatory.ledger import Ledger
-from grasp.git.repack import Repacked
-from grasp.nip34.address import RepoAddress
-from grasp.nip34.policy import Origin
-from grasp.nip34.pull_request import PullRequest
-from grasp.nip34.state import State
-from grasp.nostr import kinds
-from grasp.nostr.event import Event, EventId, Pubkey
-from grasp.store.changes import Change, Departure, Hold, Host, Pin, Remove, Serve, Unpin
-from messages.notices import Released
+from purgatorio.actors.clock import later
+from purgatorio.actors.purgatory.context import Context
+from purgatorio.actors.purgatory.family import Family, Listing
+from purgatorio.actors.purgatory.ledger import Ledger
+from purgatorio.git.repack import Repacked
+from purgatorio.messages.notices import Released
+from purgatorio.nip34.address import RepoAddress
+from purgatorio.nip34.policy import Origin
+from purgatorio.nip34.pull_request import PullRequest
+from purgatorio.nip34.state import State
+from purgatorio.nostr import kinds
+from purgatorio.nostr.event import Event, EventId, Pubkey
+from purgatorio.store.changes import Change, Departure, Hold, Host, Pin, Remove, Serve, Unpin
 
 SOON = 0.5
 """Seconds until a hunt that has no push to wait for."""

@@ -2,17 +2,17 @@
 
 from functools import partial
 
-from actors.purgatory import removal
-from actors.purgatory.context import Context
-from actors.purgatory.edit import Edit
-from actors.purgatory.hunts import Hunts
-from actors.purgatory.ledger import Ledger
-from actors.purgatory.pushes import Pushes
-from actors.purgatory.rounds import Rounds
-from actors.purgatory.upkeep import SWEEP_SECONDS
-from grasp.nip34.address import RepoAddress
-from grasp.nostr.event import Event, EventId, Pubkey
-from grasp.store.changes import Change, Hold, Pin, Remove, Serve, Tidy, Unpin
+from purgatorio.actors.purgatory import removal
+from purgatorio.actors.purgatory.context import Context
+from purgatorio.actors.purgatory.edit import Edit
+from purgatorio.actors.purgatory.hunts import Hunts
+from purgatorio.actors.purgatory.ledger import Ledger
+from purgatorio.actors.purgatory.pushes import Pushes
+from purgatorio.actors.purgatory.rounds import Rounds
+from purgatorio.actors.purgatory.upkeep import SWEEP_SECONDS
+from purgatorio.nip34.address import RepoAddress
+from purgatorio.nostr.event import Event, EventId, Pubkey
+from purgatorio.store.changes import Change, Hold, Pin, Remove, Serve, Tidy, Unpin
 
 
 class Expiry:

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from types import MappingProxyType
 
-from grasp.git.align import Layout, Plan
-from grasp.nip34.address import Oid, RepoAddress
-from grasp.nip34.announcement import Announcement, Hosting
-from grasp.nip34.authority import maintainers_by_owner
-from grasp.nip34.pull_request import NOSTR_REFS, PullRequest
-from grasp.nip34.state import State
-from grasp.nostr.event import EventId, Pubkey, newest_first
-from grasp.store.changes import Hold, Pin
+from purgatorio.git.align import Layout, Plan
+from purgatorio.nip34.address import Oid, RepoAddress
+from purgatorio.nip34.announcement import Announcement, Hosting
+from purgatorio.nip34.authority import maintainers_by_owner
+from purgatorio.nip34.pull_request import NOSTR_REFS, PullRequest
+from purgatorio.nip34.state import State
+from purgatorio.nostr.event import EventId, Pubkey, newest_first
+from purgatorio.store.changes import Hold, Pin
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,15 +3,15 @@
 import itertools
 from collections.abc import Callable
 
-from actors.clock import later
-from actors.pool import strangers_share
-from actors.purgatory.context import Context
-from actors.purgatory.hunt import Flight, Hunt, Source
-from grasp.cancel import Cancel
-from grasp.fetch.contract import FetchOutcome, FetchRequest, FetchResult
-from messages.job import FetchJob
-from messages.notices import FetchBegan
-from messages.purgatory import FetchProgressed
+from purgatorio.actors.clock import later
+from purgatorio.actors.pool import strangers_share
+from purgatorio.actors.purgatory.context import Context
+from purgatorio.actors.purgatory.hunt import Flight, Hunt, Source
+from purgatorio.cancel import Cancel
+from purgatorio.fetch.contract import FetchOutcome, FetchRequest, FetchResult
+from purgatorio.messages.job import FetchJob
+from purgatorio.messages.notices import FetchBegan
+from purgatorio.messages.purgatory import FetchProgressed
 
 LONG_SECONDS = 60.0
 

@@ -1,8 +1,8 @@
 """Which hosts have failed lately."""
 
-from actors.purgatory.context import Context, log
-from grasp.fetch.contract import FetchOutcome, FetchResult
-from grasp.urls import Url
+from purgatorio.actors.purgatory.context import Context, log
+from purgatorio.fetch.contract import FetchOutcome, FetchResult
+from purgatorio.urls import Url
 
 FIRST_BACK_OFF, LONGEST_BACK_OFF = 20.0, 300.0
 MEMORY_SECONDS = 900.0

@@ -4,15 +4,15 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from actors.clock import later
-from actors.purgatory.wanted import Lane, Wanted
-from grasp.fetch.contract import FetchOutcome
-from grasp.nip34.address import RepoAddress
-from grasp.settings import Settings
-from grasp.text import size
-from grasp.urls import Url
-from messages.job import FetchJob
-from messages.purgatory import FetchProgressed
+from purgatorio.actors.clock import later
+from purgatorio.actors.purgatory.wanted import Lane, Wanted
+from purgatorio.fetch.contract import FetchOutcome
+from purgatorio.messages.job import FetchJob
+from purgatorio.messages.purgatory import FetchProgressed
+from purgatorio.nip34.address import RepoAddress
+from purgatorio.settings import Settings
+from purgatorio.text import size
+from purgatorio.urls import Url
 
 HEDGE_SECONDS = 5.0
 RATE_SECONDS = 120.0

@@ -4,19 +4,19 @@ from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
 
-from actors.purgatory.attempts import Attempts
-from actors.purgatory.context import Context
-from actors.purgatory.domains import Domains
-from actors.purgatory.flights import Flights
-from actors.purgatory.health import Health
-from actors.purgatory.hunt import Flight, Hunt, Place, Source
-from actors.purgatory.wanted import Wanted
-from grasp.fetch.contract import FetchOutcome, FetchResult
-from grasp.nip34.address import RepoAddress
-from grasp.urls import parse_url
-from messages.notices import FetchEnded, FetchQueued, HuntEnded
-from messages.purgatory import FetchFinished
-from messages.throttle import Enqueue, SkipTurn, TakeTurn, TryFetch, Withdraw
+from purgatorio.actors.purgatory.attempts import Attempts
+from purgatorio.actors.purgatory.context import Context
+from purgatorio.actors.purgatory.domains import Domains
+from purgatorio.actors.purgatory.flights import Flights
+from purgatorio.actors.purgatory.health import Health
+from purgatorio.actors.purgatory.hunt import Flight, Hunt, Place, Source
+from purgatorio.actors.purgatory.wanted import Wanted
+from purgatorio.fetch.contract import FetchOutcome, FetchResult
+from purgatorio.messages.notices import FetchEnded, FetchQueued, HuntEnded
+from purgatorio.messages.purgatory import FetchFinished
+from purgatorio.messages.throttle import Enqueue, SkipTurn, TakeTurn, TryFetch, Withdraw
+from purgatorio.nip34.address import RepoAddress
+from purgatorio.urls import parse_url
 
 RETRY_SECONDS = (20.0, 40.0, 80.0, 120.0)
 EXTRA_TURNS = {FetchResult.ANOTHER_TURN: 8, FetchResult.RATE_LIMITED: 3}

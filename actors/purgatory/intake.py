@@ -5,30 +5,30 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
-from actors.purgatory import admission, pins, removal
-from actors.purgatory.context import Context
-from actors.purgatory.edit import SOON, Edit
-from actors.purgatory.expiry import Expiry
-from actors.purgatory.ledger import Ledger
-from actors.purgatory.parking import Parking
-from actors.purgatory.rounds import Rounds
-from grasp.counting import adjust
-from grasp.errors import Premature, Refused
-from grasp.nip34.announcement import Announcement
-from grasp.nip34.git_event import GitEvent, compacted, identifier_of, parse_git_event
-from grasp.nip34.policy import Origin
-from grasp.nip34.pull_request import PullRequest
-from grasp.nip34.state import State
-from grasp.nostr import kinds
-from grasp.nostr.erasure import Erasure, erasure_of
-from grasp.nostr.event import Event, EventId, Pubkey, coordinate_of, is_hex32
-from grasp.store.changes import Departure
-from grasp.store.served import Finding
-from messages.base import Ticket
-from messages.notices import Released
-from messages.purgatory import Failure, Result
-from messages.reports import Receipt, Standing
-from messages.store import Admit
+from purgatorio.actors.purgatory import admission, pins, removal
+from purgatorio.actors.purgatory.context import Context
+from purgatorio.actors.purgatory.edit import SOON, Edit
+from purgatorio.actors.purgatory.expiry import Expiry
+from purgatorio.actors.purgatory.ledger import Ledger
+from purgatorio.actors.purgatory.parking import Parking
+from purgatorio.actors.purgatory.rounds import Rounds
+from purgatorio.counting import adjust
+from purgatorio.errors import Premature, Refused
+from purgatorio.messages.base import Ticket
+from purgatorio.messages.notices import Released
+from purgatorio.messages.purgatory import Failure, Result
+from purgatorio.messages.reports import Receipt, Standing
+from purgatorio.messages.store import Admit
+from purgatorio.nip34.announcement import Announcement
+from purgatorio.nip34.git_event import GitEvent, compacted, identifier_of, parse_git_event
+from purgatorio.nip34.policy import Origin
+from purgatorio.nip34.pull_request import PullRequest
+from purgatorio.nip34.state import State
+from purgatorio.nostr import kinds
+from purgatorio.nostr.erasure import Erasure, erasure_of
+from purgatorio.nostr.event import Event, EventId, Pubkey, coordinate_of, is_hex32
+from purgatorio.store.changes import Departure
+from purgatorio.store.served import Finding
 
 HELD = "purgatory: won't be served until git data arrives"
 HELD_ALREADY = "duplicate: in purgatory"

@@ -2,15 +2,15 @@
 
 from collections import Counter
 
-from actors.purgatory.family import Family
-from grasp.counting import adjust
-from grasp.errors import Refused
-from grasp.nip34.address import RepoAddress
-from grasp.nip34.pull_request import PullRequest
-from grasp.nostr.event import Event, EventId, Pubkey
-from grasp.settings import Settings
-from grasp.store.changes import Hold, Pin
-from grasp.text import size
+from purgatorio.actors.purgatory.family import Family
+from purgatorio.counting import adjust
+from purgatorio.errors import Refused
+from purgatorio.nip34.address import RepoAddress
+from purgatorio.nip34.pull_request import PullRequest
+from purgatorio.nostr.event import Event, EventId, Pubkey
+from purgatorio.settings import Settings
+from purgatorio.store.changes import Hold, Pin
+from purgatorio.text import size
 
 
 class Ledger:

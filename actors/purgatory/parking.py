@@ -3,8 +3,8 @@
 from collections import OrderedDict
 from collections.abc import Iterable
 
-from grasp.nip34.policy import Origin
-from grasp.nostr.event import Event, EventId
+from purgatorio.nip34.policy import Origin
+from purgatorio.nostr.event import Event, EventId
 
 MAX_PARKED_EVENTS = 20_000
 MAX_PARKED_BYTES = 32 << 20

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from functools import partial
 
-from actors.purgatory.edit import Edit
-from grasp.nip34.address import Oid, RepoAddress
-from grasp.nip34.pull_request import PullRequest
-from grasp.nostr.event import EventId
-from grasp.store.changes import Pin
+from purgatorio.actors.purgatory.edit import Edit
+from purgatorio.nip34.address import Oid, RepoAddress
+from purgatorio.nip34.pull_request import PullRequest
+from purgatorio.nostr.event import EventId
+from purgatorio.store.changes import Pin
 
 MAX_PLACEHOLDERS_PER_REPO = 1000
 

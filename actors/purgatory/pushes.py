@@ -5,25 +5,25 @@ from collections import Counter
 from dataclasses import replace
 from functools import partial
 
-from actors.purgatory import admission, pins
-from actors.purgatory.context import Context
-from actors.purgatory.edit import Edit
-from actors.purgatory.family import Family
-from actors.purgatory.ledger import Ledger
-from actors.purgatory.rounds import Rounds
-from grasp.counting import adjust
-from grasp.errors import PurgatorioError
-from grasp.git.quarantine import Quarantine
-from grasp.nip34.address import ZERO_OID, RepoAddress, is_oid
-from grasp.nip34.pull_request import NOSTR_REFS
-from grasp.nip34.push import PushRefused, RefUpdate, check_names, check_signed
-from grasp.nip34.state import State
-from grasp.nostr.event import EventId, is_hex32
-from messages.base import Ticket
-from messages.purgatory import Failure, Result
-from messages.reports import PushPermit
-from messages.repository import PublishPush
-from messages.requests import BeginPush, HoldPlaceholder
+from purgatorio.actors.purgatory import admission, pins
+from purgatorio.actors.purgatory.context import Context
+from purgatorio.actors.purgatory.edit import Edit
+from purgatorio.actors.purgatory.family import Family
+from purgatorio.actors.purgatory.ledger import Ledger
+from purgatorio.actors.purgatory.rounds import Rounds
+from purgatorio.counting import adjust
+from purgatorio.errors import PurgatorioError
+from purgatorio.git.quarantine import Quarantine
+from purgatorio.messages.base import Ticket
+from purgatorio.messages.purgatory import Failure, Result
+from purgatorio.messages.reports import PushPermit
+from purgatorio.messages.repository import PublishPush
+from purgatorio.messages.requests import BeginPush, HoldPlaceholder
+from purgatorio.nip34.address import ZERO_OID, RepoAddress, is_oid
+from purgatorio.nip34.pull_request import NOSTR_REFS
+from purgatorio.nip34.push import PushRefused, RefUpdate, check_names, check_signed
+from purgatorio.nip34.state import State
+from purgatorio.nostr.event import EventId, is_hex32
 
 MAX_PLACEHOLDERS_PER_PUSH = 32
 

@@ -3,15 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from actors.purgatory.edit import Edit
-from actors.purgatory.family import Family, Listing
-from grasp.nip34.address import Oid, RepoAddress
-from grasp.nip34.announcement import Hosting
-from grasp.nip34.policy import Origin
-from grasp.nip34.state import State
-from grasp.nostr.event import newest_first
-from grasp.store.changes import Orphaned
-from messages.repository import Holdings
+from purgatorio.actors.purgatory.edit import Edit
+from purgatorio.actors.purgatory.family import Family, Listing
+from purgatorio.messages.repository import Holdings
+from purgatorio.nip34.address import Oid, RepoAddress
+from purgatorio.nip34.announcement import Hosting
+from purgatorio.nip34.policy import Origin
+from purgatorio.nip34.state import State
+from purgatorio.nostr.event import newest_first
+from purgatorio.store.changes import Orphaned
 
 Present = Mapping[RepoAddress, frozenset[Oid]]
 

@@ -3,15 +3,15 @@
 from collections.abc import Container
 from dataclasses import replace
 
-from actors.clock import later
-from actors.purgatory.edit import LONGEST_STAY, SOON, Edit
-from actors.purgatory.family import Family
-from actors.purgatory.pins import review_everywhere
-from grasp.nip34.address import RepoAddress
-from grasp.nip34.policy import Origin
-from grasp.nostr import kinds
-from grasp.nostr.erasure import Erasure
-from grasp.nostr.event import EventId, Pubkey
+from purgatorio.actors.clock import later
+from purgatorio.actors.purgatory.edit import LONGEST_STAY, SOON, Edit
+from purgatorio.actors.purgatory.family import Family
+from purgatorio.actors.purgatory.pins import review_everywhere
+from purgatorio.nip34.address import RepoAddress
+from purgatorio.nip34.policy import Origin
+from purgatorio.nostr import kinds
+from purgatorio.nostr.erasure import Erasure
+from purgatorio.nostr.event import EventId, Pubkey
 
 DORMANT_SECONDS = 24 * 3600.0
 REPRIEVE_SECONDS = 60.0

@@ -4,18 +4,14 @@ import heapq
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from actors.clock import later
-from actors.purgatory.context import Context
-from actors.purgatory.family import Family, Listing
-from actors.purgatory.hunt import Hunt
-from actors.purgatory.hunts import Hunts
-from actors.purgatory.ledger import Ledger
-from actors.purgatory.wanted import Lane, lanes_of_author, lanes_of_request, wanted_by
-from grasp.nip34.address import RepoAddress
-from grasp.nostr import kinds
-from grasp.nostr.event import EventId
-from grasp.urls import Url
-from messages.reports import (
+from purgatorio.actors.clock import later
+from purgatorio.actors.purgatory.context import Context
+from purgatorio.actors.purgatory.family import Family, Listing
+from purgatorio.actors.purgatory.hunt import Hunt
+from purgatorio.actors.purgatory.hunts import Hunts
+from purgatorio.actors.purgatory.ledger import Ledger
+from purgatorio.actors.purgatory.wanted import Lane, lanes_of_author, lanes_of_request, wanted_by
+from purgatorio.messages.reports import (
     Activity,
     Explanation,
     HeldCount,
@@ -24,6 +20,10 @@ from messages.reports import (
     RepoStatus,
     SourceReport,
 )
+from purgatorio.nip34.address import RepoAddress
+from purgatorio.nostr import kinds
+from purgatorio.nostr.event import EventId
+from purgatorio.urls import Url
 
 MAX_SOURCES_SHOWN = 64
 

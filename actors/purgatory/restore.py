@@ -3,18 +3,18 @@
 from collections import defaultdict
 from collections.abc import Callable
 
-from actors.purgatory import pins, removal
-from actors.purgatory.context import Context, log
-from actors.purgatory.edit import Edit
-from actors.purgatory.family import Listing
-from actors.purgatory.ledger import Ledger
-from grasp.errors import Refused
-from grasp.nip34.address import RepoAddress
-from grasp.nip34.announcement import Announcement
-from grasp.nip34.git_event import identifier_of, parse_git_event
-from grasp.nostr.event import Event, EventId
-from grasp.store.changes import Host
-from grasp.store.records import Saved
+from purgatorio.actors.purgatory import pins, removal
+from purgatorio.actors.purgatory.context import Context, log
+from purgatorio.actors.purgatory.edit import Edit
+from purgatorio.actors.purgatory.family import Listing
+from purgatorio.actors.purgatory.ledger import Ledger
+from purgatorio.errors import Refused
+from purgatorio.nip34.address import RepoAddress
+from purgatorio.nip34.announcement import Announcement
+from purgatorio.nip34.git_event import identifier_of, parse_git_event
+from purgatorio.nostr.event import Event, EventId
+from purgatorio.store.changes import Host
+from purgatorio.store.records import Saved
 
 
 def restore(

@@ -12,20 +12,20 @@ from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 
-from actors.purgatory import release
-from actors.purgatory.context import Context, Outgoing, log
-from actors.purgatory.edit import SOON, Edit
-from actors.purgatory.ledger import Ledger
-from grasp.errors import PurgatorioError
-from grasp.git.align import Layout
-from grasp.nip34.address import RepoAddress
-from grasp.nostr import kinds
-from grasp.store.changes import Change, Incomplete, Mark, Serve, Superseded
-from grasp.text import printable
-from messages.notices import AnnouncementsChanged, Expired, Held
-from messages.purgatory import Aligned, Failure, Result, Surveyed
-from messages.repository import Align, Survey, SwapPacks
-from messages.store import Write
+from purgatorio.actors.purgatory import release
+from purgatorio.actors.purgatory.context import Context, Outgoing, log
+from purgatorio.actors.purgatory.edit import SOON, Edit
+from purgatorio.actors.purgatory.ledger import Ledger
+from purgatorio.errors import PurgatorioError
+from purgatorio.git.align import Layout
+from purgatorio.messages.notices import AnnouncementsChanged, Expired, Held
+from purgatorio.messages.purgatory import Aligned, Failure, Result, Surveyed
+from purgatorio.messages.repository import Align, Survey, SwapPacks
+from purgatorio.messages.store import Write
+from purgatorio.nip34.address import RepoAddress
+from purgatorio.nostr import kinds
+from purgatorio.store.changes import Change, Incomplete, Mark, Serve, Superseded
+from purgatorio.text import printable
 
 RETRY_SECONDS = 5.0
 

@@ -3,20 +3,20 @@
 from collections import OrderedDict
 from functools import partial
 
-from actors.purgatory.context import Context, log
-from actors.purgatory.edit import Edit
-from actors.purgatory.family import Family
-from actors.purgatory.ledger import Ledger
-from actors.purgatory.pushes import Pushes
-from actors.purgatory.rounds import Rounds
-from grasp.git.repack import Repacked
-from grasp.nip34.address import Oid, RepoAddress
-from grasp.store.changes import Tidy
-from grasp.text import printable
-from messages.base import Ticket
-from messages.chores import PurgeWithdrawn, Repack
-from messages.purgatory import Failure, Result
-from messages.store import Write
+from purgatorio.actors.purgatory.context import Context, log
+from purgatorio.actors.purgatory.edit import Edit
+from purgatorio.actors.purgatory.family import Family
+from purgatorio.actors.purgatory.ledger import Ledger
+from purgatorio.actors.purgatory.pushes import Pushes
+from purgatorio.actors.purgatory.rounds import Rounds
+from purgatorio.git.repack import Repacked
+from purgatorio.messages.base import Ticket
+from purgatorio.messages.chores import PurgeWithdrawn, Repack
+from purgatorio.messages.purgatory import Failure, Result
+from purgatorio.messages.store import Write
+from purgatorio.nip34.address import Oid, RepoAddress
+from purgatorio.store.changes import Tidy
+from purgatorio.text import printable
 
 FIRST_SWEEP_SECONDS = 3600.0
 SWEEP_SECONDS = 24 * 3600.0

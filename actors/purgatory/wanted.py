@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import chain, islice, zip_longest
 
-from actors.purgatory.family import Family
-from grasp.nip34.address import Oid, RepoAddress, is_oid
-from grasp.nip34.announcement import MAX_URLS_PER_EVENT
-from grasp.nip34.pull_request import PullRequest
-from grasp.nostr.event import Pubkey, newest_first
-from grasp.urls import Url
+from purgatorio.actors.purgatory.family import Family
+from purgatorio.nip34.address import Oid, RepoAddress, is_oid
+from purgatorio.nip34.announcement import MAX_URLS_PER_EVENT
+from purgatorio.nip34.pull_request import PullRequest
+from purgatorio.nostr.event import Pubkey, newest_first
+from purgatorio.urls import Url
 
 MAX_WANTS = 5000
 MAX_OTHER_SOURCES = 1024

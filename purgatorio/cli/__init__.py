@@ -8,8 +8,6 @@ from typing import Annotated
 
 import typer
 
-from grasp.errors import PurgatorioError
-from grasp.text import printable
 from purgatorio.cli.backup import backup
 from purgatorio.cli.demo import demo
 from purgatorio.cli.history import history
@@ -19,6 +17,8 @@ from purgatorio.cli.serve import serve
 from purgatorio.cli.status import status
 from purgatorio.cli.verify import verify
 from purgatorio.cli.why import why
+from purgatorio.errors import PurgatorioError
+from purgatorio.text import printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in (serve, mirror, demo, status, why, retry, history, verify, backup):

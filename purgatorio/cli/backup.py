@@ -3,9 +3,9 @@ from typing import Annotated
 
 import typer
 
-from grasp.git.directory import DataDirectory
-from grasp.settings import Settings
 from purgatorio.cli.options import with_settings
+from purgatorio.git.directory import DataDirectory
+from purgatorio.settings import Settings
 
 
 @with_settings()

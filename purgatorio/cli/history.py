@@ -1,8 +1,8 @@
 import typer
 
-from grasp.settings import Settings
 from purgatorio.cli.options import with_settings
 from purgatorio.cli.why import TargetText
+from purgatorio.settings import Settings
 
 
 @with_settings()

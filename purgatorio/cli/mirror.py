@@ -5,19 +5,19 @@ from typing import Annotated
 
 import typer
 
-from actors.system import System, start
-from grasp import heap, processors
-from grasp.errors import PurgatorioError
-from grasp.git.directory import DataDirectory
-from grasp.settings import FETCHING, STORAGE, Settings
-from grasp.text import printable
+from purgatorio import heap, processors
+from purgatorio.actors.system import System, start
 from purgatorio.cli.options import AsJson, with_settings
+from purgatorio.errors import PurgatorioError
+from purgatorio.git.directory import DataDirectory
 from purgatorio.mirror.display import Progress, print_outcome
 from purgatorio.mirror.feed import Feed
+from purgatorio.mirror.files import read_file
 from purgatorio.mirror.outcome import classify
 from purgatorio.mirror.run import MirrorRun, OutOfTime
 from purgatorio.mirror.sources import Sources, parse_sources
-from purgatorio.producers.files import read_file
+from purgatorio.settings import FETCHING, STORAGE, Settings
+from purgatorio.text import printable
 
 _SOURCES = (
     "Files of events (- is standard input), relay URLs, nostr:// URLs, naddrs, or npubs"

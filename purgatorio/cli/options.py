@@ -8,10 +8,10 @@ from typing import Annotated, Any
 
 import typer
 
-from grasp.settings import GENERAL
-from grasp.text import size
 from purgatorio.config import FIELDS, is_list, is_size, is_switch, load_settings
 from purgatorio.logs import configure_logging
+from purgatorio.settings import GENERAL
+from purgatorio.text import size
 
 Command = Callable[..., None]
 

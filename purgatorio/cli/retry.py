@@ -1,8 +1,8 @@
 import typer
 
-from grasp.settings import FETCHING, POLICY, STORAGE, Settings
 from purgatorio.cli.options import with_settings
 from purgatorio.cli.why import TargetText
+from purgatorio.settings import FETCHING, POLICY, STORAGE, Settings
 
 
 @with_settings(FETCHING, STORAGE, POLICY)

@@ -1,5 +1,5 @@
-from grasp.settings import FETCHING, POLICY, RELAY, SERVER, STORAGE, SYNC, Settings
 from purgatorio.cli.options import with_settings
+from purgatorio.settings import FETCHING, POLICY, RELAY, SERVER, STORAGE, SYNC, Settings
 
 
 @with_settings(SERVER, POLICY, SYNC, FETCHING, STORAGE, RELAY)

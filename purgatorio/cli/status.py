@@ -3,8 +3,8 @@ from typing import Annotated
 
 import typer
 
-from grasp.settings import Settings
 from purgatorio.cli.options import AsJson, with_settings
+from purgatorio.settings import Settings
 
 
 @with_settings()

@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
-from grasp.settings import FETCHING, STORAGE, Settings
 from purgatorio.cli.options import AsJson, with_settings
+from purgatorio.settings import FETCHING, STORAGE, Settings
 
 
 @with_settings(FETCHING, STORAGE)

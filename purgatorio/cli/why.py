@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
-from grasp.settings import Settings
 from purgatorio.cli.options import AsJson, with_settings
+from purgatorio.settings import Settings
 
 TargetText = Annotated[
     str, typer.Argument(metavar="TARGET", help="An event id, an identifier or NPUB/IDENTIFIER.")

@@ -10,8 +10,8 @@ from typing import Self
 
 from dulwich.protocol import pkt_line
 
-from grasp.cancel import Cancel
-from grasp.git.command import spawn_git
+from purgatorio.cancel import Cancel
+from purgatorio.git.command import spawn_git
 
 Quirk = Callable[["Exchange"], bool | None]
 """Sees each request first. Returns True if it has answered."""

@@ -8,24 +8,24 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from actors.system import System, start
-from grasp.errors import PurgatorioError
-from grasp.git.command import run_git
-from grasp.git.directory import DataDirectory
-from grasp.git.repository import Repository
-from grasp.nip34.address import Oid, RepoAddress
-from grasp.nip34.policy import Origin
-from grasp.nostr import kinds
-from grasp.nostr.event import Event
-from grasp.nostr.keys import Signer
-from grasp.settings import Settings
-from grasp.store.records import load
-from grasp.store.schema import reading
-from grasp.text import count_of
-from messages import notices
-from messages.requests import SubmitEvent
+from purgatorio.actors.system import System, start
 from purgatorio.demo.host import Exchange, GitHost, Quirk
+from purgatorio.errors import PurgatorioError
+from purgatorio.git.command import run_git
+from purgatorio.git.directory import DataDirectory
+from purgatorio.git.repository import Repository
+from purgatorio.messages import notices
+from purgatorio.messages.requests import SubmitEvent
+from purgatorio.nip34.address import Oid, RepoAddress
+from purgatorio.nip34.policy import Origin
+from purgatorio.nostr import kinds
+from purgatorio.nostr.event import Event
+from purgatorio.nostr.keys import Signer
 from purgatorio.ops.client import explained
+from purgatorio.settings import Settings
+from purgatorio.store.records import load
+from purgatorio.store.schema import reading
+from purgatorio.text import count_of
 
 _SLOW_SECONDS = 1.0
 _PATIENCE_SECONDS = 60.0

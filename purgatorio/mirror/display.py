@@ -10,15 +10,15 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from actors.system import System
-from grasp.git.directory import DataDirectory
-from grasp.nip34.address import is_oid
-from grasp.nostr import kinds
-from grasp.text import count_of, printable, size
-from messages.notices import FetchBegan, FetchEnded, Released
-from messages.reports import RepositoryInfo, RepoStatus
-from messages.requests import CountHeld, GetDomain, ListDomains
+from purgatorio.actors.system import System
+from purgatorio.git.directory import DataDirectory
+from purgatorio.messages.notices import FetchBegan, FetchEnded, Released
+from purgatorio.messages.reports import RepositoryInfo, RepoStatus
+from purgatorio.messages.requests import CountHeld, GetDomain, ListDomains
 from purgatorio.mirror.outcome import Outcome, Waiting, attempt_text
+from purgatorio.nip34.address import is_oid
+from purgatorio.nostr import kinds
+from purgatorio.text import count_of, printable, size
 
 _FETCHES_SHOWN = 8
 _DOMAINS_ASKED = 50

@@ -5,8 +5,8 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import assert_never
 
-from messages.notices import Released
 from purgatorio.logs import label
+from purgatorio.messages.notices import Released
 from purgatorio.mirror.news import CaughtUp, Found, News, Reading
 from purgatorio.mirror.run import MirrorRun
 

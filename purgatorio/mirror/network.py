@@ -8,28 +8,28 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Self
 
-from actors.system import System
-from grasp.errors import PurgatorioError, Refused
-from grasp.git.directory import DataDirectory
-from grasp.nip34.policy import Policy
-from grasp.nostr.event import Event, EventId, Pubkey, is_hex32
-from grasp.nostr.filter import Filter
-from grasp.nostr.keys import Signer
-from grasp.nostr.negentropy import Items
-from grasp.settings import GIB
-from grasp.text import size
-from grasp.urls import Url
-from messages.notices import Released
+from purgatorio.actors.system import System
+from purgatorio.errors import PurgatorioError, Refused
+from purgatorio.git.directory import DataDirectory
+from purgatorio.messages.notices import Released
+from purgatorio.mirror.files import Entry
 from purgatorio.mirror.news import CaughtUp, Found, News, Reading
 from purgatorio.mirror.nip05 import look_up
 from purgatorio.mirror.selection import Selection
 from purgatorio.mirror.sources import Nip05, Sources
-from purgatorio.producers.files import Entry
-from purgatorio.producers.peers.dial import Guard
-from purgatorio.producers.peers.peer import Means, Peer
-from purgatorio.producers.peers.plan import WINDOW_SECONDS, Plan
-from purgatorio.producers.peers.reader import Reader
-from purgatorio.producers.peers.status import PeerState, PeerStatus
+from purgatorio.nip34.policy import Policy
+from purgatorio.nostr.event import Event, EventId, Pubkey, is_hex32
+from purgatorio.nostr.filter import Filter
+from purgatorio.nostr.keys import Signer
+from purgatorio.nostr.negentropy import Items
+from purgatorio.settings import GIB
+from purgatorio.sync.dial import Guard
+from purgatorio.sync.peer import Means, Peer
+from purgatorio.sync.plan import WINDOW_SECONDS, Plan
+from purgatorio.sync.reader import Reader
+from purgatorio.sync.status import PeerState, PeerStatus
+from purgatorio.text import size
+from purgatorio.urls import Url
 
 MAX_BYTES = 2 * GIB
 MAX_FORGERIES = 1000

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from messages.notices import Released
-from purgatorio.producers.files import Entry
+from purgatorio.messages.notices import Released
+from purgatorio.mirror.files import Entry
 
 
 @dataclass(frozen=True, slots=True)

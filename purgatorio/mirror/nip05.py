@@ -2,12 +2,12 @@
 
 import asyncio
 
-from grasp.errors import PurgatorioError
-from grasp.nostr.event import Pubkey, is_hex32
-from grasp.settings import Settings
-from grasp.urls import WEBSOCKET, Url, parse_url
+from purgatorio.errors import PurgatorioError
 from purgatorio.mirror.sources import Nip05
-from purgatorio.producers.peers.dial import Guard, Unreachable, explaining_failures, get_json
+from purgatorio.nostr.event import Pubkey, is_hex32
+from purgatorio.settings import Settings
+from purgatorio.sync.dial import Guard, Unreachable, explaining_failures, get_json
+from purgatorio.urls import WEBSOCKET, Url, parse_url
 
 _SECONDS = 10.0
 _MAX_RELAYS = 16

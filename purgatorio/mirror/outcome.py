@@ -4,18 +4,24 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from actors.purgatory.intake import DELETED, EXPIRED_BEFORE
-from actors.system import System
-from grasp.git.directory import DataDirectory
-from grasp.nip34.address import RepoAddress
-from grasp.nostr import kinds
-from grasp.nostr.event import Event, EventId
-from grasp.store.records import departures, is_served
-from grasp.store.schema import reading
-from messages.reports import Activity, Explanation, RepositoryInfo, SourceReport, Standing
-from messages.requests import Explain, GetRepositories
+from purgatorio.actors.purgatory.intake import DELETED, EXPIRED_BEFORE
+from purgatorio.actors.system import System
+from purgatorio.git.directory import DataDirectory
+from purgatorio.messages.reports import (
+    Activity,
+    Explanation,
+    RepositoryInfo,
+    SourceReport,
+    Standing,
+)
+from purgatorio.messages.requests import Explain, GetRepositories
+from purgatorio.mirror.files import Entry
 from purgatorio.mirror.run import MirrorRun
-from purgatorio.producers.files import Entry
+from purgatorio.nip34.address import RepoAddress
+from purgatorio.nostr import kinds
+from purgatorio.nostr.event import Event, EventId
+from purgatorio.store.records import departures, is_served
+from purgatorio.store.schema import reading
 
 
 @dataclass(frozen=True, slots=True)

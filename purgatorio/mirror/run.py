@@ -7,19 +7,19 @@ from concurrent import futures
 from concurrent.futures import Future
 from typing import TypeVar
 
-from actors.purgatory.intake import is_worth_repeating
-from actors.purgatory.parking import MAX_PARKED_BYTES, MAX_PARKED_EVENTS
-from actors.system import System
-from grasp.errors import Refused
-from grasp.git.directory import DataDirectory
-from grasp.nip34.git_event import admission_stage
-from grasp.nip34.policy import Origin, Policy
-from grasp.nostr.event import Event, EventId, newest_first
-from grasp.store.records import is_served
-from grasp.store.schema import reading
-from messages.reports import Receipt, Standing
-from messages.requests import AwaitIdle, ServeStateless, SkipDelays, SubmitEvent
-from purgatorio.producers.files import Entry
+from purgatorio.actors.purgatory.intake import is_worth_repeating
+from purgatorio.actors.purgatory.parking import MAX_PARKED_BYTES, MAX_PARKED_EVENTS
+from purgatorio.actors.system import System
+from purgatorio.errors import Refused
+from purgatorio.git.directory import DataDirectory
+from purgatorio.messages.reports import Receipt, Standing
+from purgatorio.messages.requests import AwaitIdle, ServeStateless, SkipDelays, SubmitEvent
+from purgatorio.mirror.files import Entry
+from purgatorio.nip34.git_event import admission_stage
+from purgatorio.nip34.policy import Origin, Policy
+from purgatorio.nostr.event import Event, EventId, newest_first
+from purgatorio.store.records import is_served
+from purgatorio.store.schema import reading
 
 R = TypeVar("R")
 

@@ -7,14 +7,14 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from grasp.errors import Refused
-from grasp.nip34.address import RepoAddress
-from grasp.nip34.announcement import Announcement
-from grasp.nip34.authority import maintainers_by_owner
-from grasp.nostr import kinds
-from grasp.nostr.event import Event, EventId, Pubkey, coordinate_of
-from grasp.urls import Url
-from purgatorio.producers.peers.topics import ALL_ANNOUNCEMENTS, Layer, Topic
+from purgatorio.errors import Refused
+from purgatorio.nip34.address import RepoAddress
+from purgatorio.nip34.announcement import Announcement
+from purgatorio.nip34.authority import maintainers_by_owner
+from purgatorio.nostr import kinds
+from purgatorio.nostr.event import Event, EventId, Pubkey, coordinate_of
+from purgatorio.sync.topics import ALL_ANNOUNCEMENTS, Layer, Topic
+from purgatorio.urls import Url
 
 
 @dataclass(slots=True)

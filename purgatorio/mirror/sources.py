@@ -5,12 +5,12 @@ import re
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
-from grasp.errors import PurgatorioError
-from grasp.nip34.address import is_identifier
-from grasp.nostr import kinds
-from grasp.nostr.bech32 import decode_naddr, decode_npub
-from grasp.nostr.event import Pubkey
-from grasp.urls import WEBSOCKET, Url, parse_url
+from purgatorio.errors import PurgatorioError
+from purgatorio.nip34.address import is_identifier
+from purgatorio.nostr import kinds
+from purgatorio.nostr.bech32 import decode_naddr, decode_npub
+from purgatorio.nostr.event import Pubkey
+from purgatorio.urls import WEBSOCKET, Url, parse_url
 
 _FORMS = "nostr://NADDR, nostr://OWNER/IDENTIFIER or nostr://OWNER/RELAY/IDENTIFIER"
 _NOT_A_FILE = re.compile(r"[a-z][a-z0-9+]*://|nostr:|(npub|naddr)1[a-z0-9]*(/|$)", re.IGNORECASE)

@@ -11,14 +11,10 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from grasp.errors import PurgatorioError
-from grasp.git.directory import DataDirectory
-from grasp.git.files import move
-from grasp.git.repository import Repository
-from grasp.store.changes import Mark
-from grasp.store.records import former_objects
-from grasp.store.schema import open_for_writing, reading
-from grasp.store.writer import Writer
+from purgatorio.errors import PurgatorioError
+from purgatorio.git.directory import DataDirectory
+from purgatorio.git.files import move
+from purgatorio.git.repository import Repository
 from purgatorio.ops import destination
 from purgatorio.ops.copier import Copier, Draft, Wanted
 from purgatorio.ops.differences import LOOKS
@@ -30,6 +26,10 @@ from purgatorio.ops.snapshot import (
     Snapshot,
     repositories_in,
 )
+from purgatorio.store.changes import Mark
+from purgatorio.store.records import former_objects
+from purgatorio.store.schema import open_for_writing, reading
+from purgatorio.store.writer import Writer
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,15 +9,15 @@ from typing import TypeVar
 
 import msgspec
 
-from actors.system import System
-from grasp.cancel import Cancel
-from grasp.errors import PurgatorioError
-from grasp.git.directory import DataDirectory, DirectoryInUse
-from grasp.settings import Settings
-from grasp.store.records import last_domain
-from grasp.store.schema import reading
+from purgatorio.actors.system import System
+from purgatorio.cancel import Cancel
+from purgatorio.errors import PurgatorioError
+from purgatorio.git.directory import DataDirectory, DirectoryInUse
 from purgatorio.ops.commands import Command, Repair, Reply, Retry, carry_out
 from purgatorio.ops.control import socket_address
+from purgatorio.settings import Settings
+from purgatorio.store.records import last_domain
+from purgatorio.store.schema import reading
 
 R = TypeVar("R")
 

@@ -5,15 +5,15 @@ from typing import assert_never
 
 import msgspec
 
-from actors.system import System
-from grasp.cancel import Cancel
+from purgatorio.actors.system import System
+from purgatorio.cancel import Cancel
 from purgatorio.ops.history import history
 from purgatorio.ops.repair import Damaged, repair
 from purgatorio.ops.retry import retry
 from purgatorio.ops.status import status
 from purgatorio.ops.target import Target
 from purgatorio.ops.why import why
-from purgatorio.producers.peers.status import PeerStatus
+from purgatorio.sync.status import PeerStatus
 
 
 class AskStatus(msgspec.Struct, tag=True):

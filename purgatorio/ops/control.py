@@ -11,11 +11,11 @@ from pathlib import Path
 
 import msgspec
 
-from actors.base import cause_of
-from actors.system import System
-from grasp.cancel import Cancel
+from purgatorio.actors.base import cause_of
+from purgatorio.actors.system import System
+from purgatorio.cancel import Cancel
 from purgatorio.ops.commands import Command, Reply, carry_out
-from purgatorio.producers.peers.status import PeerStatus
+from purgatorio.sync.status import PeerStatus
 
 SOCKET = "control.sock"
 

@@ -8,15 +8,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from grasp.errors import PurgatorioError
-from grasp.git.align import Layout, apply_layout
-from grasp.git.command import GitError, lines, run_git
-from grasp.git.directory import DataDirectory
-from grasp.git.files import sync_directory
-from grasp.git.journal import link_pack
-from grasp.git.repository import PACK_SUFFIXES, Repository
-from grasp.git.salvage import readable_refs
-from grasp.nip34.address import Oid, RepoAddress
+from purgatorio.errors import PurgatorioError
+from purgatorio.git.align import Layout, apply_layout
+from purgatorio.git.command import GitError, lines, run_git
+from purgatorio.git.directory import DataDirectory
+from purgatorio.git.files import sync_directory
+from purgatorio.git.journal import link_pack
+from purgatorio.git.repository import PACK_SUFFIXES, Repository
+from purgatorio.git.salvage import readable_refs
+from purgatorio.nip34.address import Oid, RepoAddress
 from purgatorio.ops.differences import compare, unreadable
 from purgatorio.ops.snapshot import HOSTED, WITHDRAWN, repositories_in
 

@@ -6,12 +6,12 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from grasp.nostr import kinds
-from grasp.text import count_of, printable, size
-from messages.reports import DomainState, QueueEntry
+from purgatorio.messages.reports import DomainState, QueueEntry
+from purgatorio.nostr import kinds
 from purgatorio.ops.status import Status
 from purgatorio.ops.words import duration
-from purgatorio.producers.peers.status import PeerStatus
+from purgatorio.sync.status import PeerStatus
+from purgatorio.text import count_of, printable, size
 
 
 def dashboard(status: Status) -> Group:

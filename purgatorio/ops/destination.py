@@ -7,12 +7,12 @@ from pathlib import Path
 
 import msgspec
 
-from grasp.errors import PurgatorioError
-from grasp.git.directory import DataDirectory, DirectoryInUse
-from grasp.git.files import replace_file
-from grasp.nostr.event import EventId
-from grasp.store.records import is_served
-from grasp.store.schema import reading
+from purgatorio.errors import PurgatorioError
+from purgatorio.git.directory import DataDirectory, DirectoryInUse
+from purgatorio.git.files import replace_file
+from purgatorio.nostr.event import EventId
+from purgatorio.store.records import is_served
+from purgatorio.store.schema import reading
 
 _LABEL = "backup.json"
 _NEWEST = "SELECT lower(hex(id)) FROM events ORDER BY seq DESC LIMIT 1"

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
-from grasp.git.align import Layout
-from grasp.git.repository import Repository
-from grasp.git.salvage import fault_in, is_intact
-from grasp.nip34.address import Oid
-from grasp.nip34.state import is_branch_or_tag
-from grasp.text import printable
+from purgatorio.git.align import Layout
+from purgatorio.git.repository import Repository
+from purgatorio.git.salvage import fault_in, is_intact
+from purgatorio.nip34.address import Oid
+from purgatorio.nip34.state import is_branch_or_tag
+from purgatorio.text import printable
 
 LOOKS = 3
 """What a push or a repack makes look wrong is not wrong in the same way this often in a row."""

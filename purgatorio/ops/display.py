@@ -5,11 +5,9 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
-from grasp.nostr import kinds
-from grasp.nostr.bech32 import encode_npub
-from grasp.store.writer import DAY, HISTORY_DAYS
-from grasp.text import count_of, printable, size
-from messages.reports import RepoStatus, Standing
+from purgatorio.messages.reports import RepoStatus, Standing
+from purgatorio.nostr import kinds
+from purgatorio.nostr.bech32 import encode_npub
 from purgatorio.ops.backup import BackedUp
 from purgatorio.ops.differences import Check, Difference
 from purgatorio.ops.history import History
@@ -17,6 +15,8 @@ from purgatorio.ops.retry import Retried
 from purgatorio.ops.verify import Audit
 from purgatorio.ops.why import Announced, Departed, Held, Why
 from purgatorio.ops.words import duration
+from purgatorio.store.writer import DAY, HISTORY_DAYS
+from purgatorio.text import count_of, printable, size
 
 _ITEMS_SHOWN = 10
 _REPAIR = "`purgatorio verify --repair`"

@@ -5,21 +5,21 @@ import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from actors.system import System
-from grasp.errors import PurgatorioError
-from grasp.git.command import lines, run_git
-from grasp.git.directory import DataDirectory
-from grasp.git.repository import Repository
-from grasp.nip34.address import Oid, RepoAddress
-from grasp.nip34.state import Refs, State
-from grasp.nostr.event import Event, EventId, Pubkey, is_hex32
-from grasp.store.changes import Superseded
-from grasp.store.records import history as former_states
-from grasp.store.schema import reading
-from grasp.urls import tls_suffix
-from messages.reports import RepositoryInfo
+from purgatorio.actors.system import System
+from purgatorio.errors import PurgatorioError
+from purgatorio.git.command import lines, run_git
+from purgatorio.git.directory import DataDirectory
+from purgatorio.git.repository import Repository
+from purgatorio.messages.reports import RepositoryInfo
+from purgatorio.nip34.address import Oid, RepoAddress
+from purgatorio.nip34.state import Refs, State
+from purgatorio.nostr.event import Event, EventId, Pubkey, is_hex32
 from purgatorio.ops.differences import unreadable
 from purgatorio.ops.target import Target
+from purgatorio.store.changes import Superseded
+from purgatorio.store.records import history as former_states
+from purgatorio.store.schema import reading
+from purgatorio.urls import tls_suffix
 
 
 @dataclass(frozen=True, slots=True)

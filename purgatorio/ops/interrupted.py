@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 
-from actors.system import System
-from grasp.git.directory import DataDirectory, DirectoryInUse
-from grasp.settings import Settings
-from grasp.store.schema import reading
+from purgatorio.actors.system import System
+from purgatorio.git.directory import DataDirectory, DirectoryInUse
 from purgatorio.ops.rows import check_rows
+from purgatorio.settings import Settings
+from purgatorio.store.schema import reading
 
 
 def finish_interrupted_work(data: DataDirectory) -> None:

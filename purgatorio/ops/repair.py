@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
-from actors.system import System
-from grasp.cancel import Cancel
-from grasp.git.directory import DataDirectory
-from grasp.git.salvage import Salvaged, salvage
-from grasp.nip34.address import Oid, RepoAddress
-from messages.notices import HuntEnded
-from messages.requests import AwaitIdle, HuntNow, Realign
+from purgatorio.actors.system import System
+from purgatorio.cancel import Cancel
+from purgatorio.git.directory import DataDirectory
+from purgatorio.git.salvage import Salvaged, salvage
+from purgatorio.messages.notices import HuntEnded
+from purgatorio.messages.requests import AwaitIdle, HuntNow, Realign
+from purgatorio.nip34.address import Oid, RepoAddress
 
 PATIENCE_SECONDS = 600.0
 """How long a running server's hunts are waited for. They go on afterwards."""

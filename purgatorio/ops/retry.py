@@ -3,19 +3,19 @@
 import sqlite3
 from dataclasses import dataclass
 
-from actors.system import System
-from grasp.git.directory import DataDirectory
-from grasp.nip34.announcement import Announcement
-from grasp.nip34.git_event import admission_stage
-from grasp.nip34.policy import Origin
-from grasp.nostr import kinds
-from grasp.nostr.event import Event, EventId, newest_first
-from grasp.store.changes import Departure
-from grasp.store.records import is_served
-from grasp.store.schema import reading
-from messages.reports import Receipt, Standing
-from messages.requests import AwaitIdle, HuntNow, SubmitEvent
+from purgatorio.actors.system import System
+from purgatorio.git.directory import DataDirectory
+from purgatorio.messages.reports import Receipt, Standing
+from purgatorio.messages.requests import AwaitIdle, HuntNow, SubmitEvent
+from purgatorio.nip34.announcement import Announcement
+from purgatorio.nip34.git_event import admission_stage
+from purgatorio.nip34.policy import Origin
+from purgatorio.nostr import kinds
+from purgatorio.nostr.event import Event, EventId, newest_first
 from purgatorio.ops.target import Target
+from purgatorio.store.changes import Departure
+from purgatorio.store.records import is_served
+from purgatorio.store.schema import reading
 
 
 @dataclass(frozen=True, slots=True)

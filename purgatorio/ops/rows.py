@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from grasp.errors import Refused
-from grasp.git.directory import DataDirectory
-from grasp.nostr.event import Event
-from grasp.store.schema import open_for_writing
-from grasp.store.served import columns_of, tag_rows
+from purgatorio.errors import Refused
+from purgatorio.git.directory import DataDirectory
+from purgatorio.nostr.event import Event
+from purgatorio.store.schema import open_for_writing
+from purgatorio.store.served import columns_of, tag_rows
 
 _COLUMNS = "id, pubkey, kind, created_at, coordinate, expiration"
 

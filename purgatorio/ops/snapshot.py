@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from actors.purgatory.context import Context
-from actors.purgatory.ledger import Ledger
-from actors.purgatory.restore import restore
-from grasp.git.align import Layout
-from grasp.git.directory import DataDirectory, identifier_at
-from grasp.nip34.address import Oid, RepoAddress
-from grasp.nip34.pull_request import NOSTR_REFS
-from grasp.nostr.bech32 import decode_npub
-from grasp.nostr.event import Event, EventId
-from grasp.settings import Settings
-from grasp.store.records import load, orphans
-from grasp.store.schema import StoreError
+from purgatorio.actors.purgatory.context import Context
+from purgatorio.actors.purgatory.ledger import Ledger
+from purgatorio.actors.purgatory.restore import restore
+from purgatorio.git.align import Layout
+from purgatorio.git.directory import DataDirectory, identifier_at
+from purgatorio.nip34.address import Oid, RepoAddress
+from purgatorio.nip34.pull_request import NOSTR_REFS
+from purgatorio.nostr.bech32 import decode_npub
+from purgatorio.nostr.event import Event, EventId
+from purgatorio.settings import Settings
+from purgatorio.store.records import load, orphans
+from purgatorio.store.schema import StoreError
 
 HOSTED, WITHDRAWN = "git", "withdrawn"
 

@@ -3,11 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from actors.system import ASK_SECONDS, System
-from grasp.nostr.event import EventId
-from messages.reports import DomainState, HeldCount, QueueEntry
-from messages.requests import CountHeld, Explain, GetDomain, GetQueue, GetQueueSize, ListDomains
-from purgatorio.producers.peers.status import PeerStatus
+from purgatorio.actors.system import ASK_SECONDS, System
+from purgatorio.messages.reports import DomainState, HeldCount, QueueEntry
+from purgatorio.messages.requests import (
+    CountHeld,
+    Explain,
+    GetDomain,
+    GetQueue,
+    GetQueueSize,
+    ListDomains,
+)
+from purgatorio.nostr.event import EventId
+from purgatorio.sync.status import PeerStatus
 
 ROWS = 20
 

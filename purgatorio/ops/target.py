@@ -5,19 +5,19 @@ import sqlite3
 from dataclasses import dataclass
 from typing import Self
 
-from actors.system import System
-from grasp.errors import PurgatorioError
-from grasp.git.directory import DataDirectory
-from grasp.nip34.address import RepoAddress, is_identifier
-from grasp.nostr import kinds
-from grasp.nostr.bech32 import decode_npub
-from grasp.nostr.event import Pubkey
-from grasp.store.changes import Departure
-from grasp.store.records import departures, is_served
-from grasp.store.schema import reading
-from grasp.text import printable
-from messages.reports import Explanation, RepositoryInfo
-from messages.requests import Explain, GetRepositories
+from purgatorio.actors.system import System
+from purgatorio.errors import PurgatorioError
+from purgatorio.git.directory import DataDirectory
+from purgatorio.messages.reports import Explanation, RepositoryInfo
+from purgatorio.messages.requests import Explain, GetRepositories
+from purgatorio.nip34.address import RepoAddress, is_identifier
+from purgatorio.nostr import kinds
+from purgatorio.nostr.bech32 import decode_npub
+from purgatorio.nostr.event import Pubkey
+from purgatorio.store.changes import Departure
+from purgatorio.store.records import departures, is_served
+from purgatorio.store.schema import reading
+from purgatorio.text import printable
 
 _DEPARTURES_READ = 10_000
 _SHORT_ID = re.compile(r"[0-9a-f]{8,63}")

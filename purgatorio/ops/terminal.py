@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from grasp.text import printable
+from purgatorio.text import printable
 
 
 def show(lines: Iterable[str]) -> None:

@@ -8,16 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from types import NoneType
 
-from grasp.git.align import Layout
-from grasp.git.directory import DataDirectory, DirectoryInUse
-from grasp.git.salvage import set_aside
-from grasp.nip34.address import Oid, RepoAddress
-from grasp.nip34.state import State
-from grasp.nostr import kinds
-from grasp.nostr.event import Event
-from grasp.settings import Settings
-from grasp.store.records import former_objects
-from grasp.store.schema import reading
+from purgatorio.git.align import Layout
+from purgatorio.git.directory import DataDirectory, DirectoryInUse
+from purgatorio.git.salvage import set_aside
+from purgatorio.nip34.address import Oid, RepoAddress
+from purgatorio.nip34.state import State
+from purgatorio.nostr import kinds
+from purgatorio.nostr.event import Event
 from purgatorio.ops.client import ask
 from purgatorio.ops.commands import Repair
 from purgatorio.ops.differences import (
@@ -33,6 +30,9 @@ from purgatorio.ops.interrupted import finish_interrupted_work
 from purgatorio.ops.repair import Damaged
 from purgatorio.ops.rows import BadRow, check_rows, damage_to, mend_rows
 from purgatorio.ops.snapshot import HOSTED, Snapshot, repositories_in
+from purgatorio.settings import Settings
+from purgatorio.store.records import former_objects
+from purgatorio.store.schema import reading
 
 _Subject = RepoAddress | str
 """A hosted repository, or the path of a stray one."""

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from grasp.git.directory import DataDirectory
+from purgatorio.git.directory import DataDirectory
 from purgatorio.ops.client import NoServer, ask_server
 from purgatorio.ops.commands import AskStatus
 from purgatorio.ops.dashboard import dashboard

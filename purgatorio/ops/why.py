@@ -3,18 +3,18 @@
 import time
 from dataclasses import dataclass
 
-from actors.system import System
-from grasp.fetch.contract import FetchResult
-from grasp.git.directory import DataDirectory
-from grasp.nip34.address import Oid
-from grasp.nostr.event import EventId, Pubkey
-from grasp.store.changes import Departure
-from grasp.store.records import is_served
-from grasp.store.schema import reading
-from messages.reports import Explanation, RepositoryInfo, RepoStatus, SourceReport
+from purgatorio.actors.system import System
+from purgatorio.fetch.contract import FetchResult
+from purgatorio.git.directory import DataDirectory
+from purgatorio.messages.reports import Explanation, RepositoryInfo, RepoStatus, SourceReport
+from purgatorio.nip34.address import Oid
+from purgatorio.nostr.event import EventId, Pubkey
 from purgatorio.ops import words
 from purgatorio.ops.differences import unreadable
 from purgatorio.ops.target import Target
+from purgatorio.store.changes import Departure
+from purgatorio.store.records import is_served
+from purgatorio.store.schema import reading
 
 MAX_HELD, MAX_DEPARTED = 100, 20
 

@@ -1,11 +1,11 @@
 """Why an event is held, in plain words. The text is printable, but not escaped for any markup."""
 
-from grasp.fetch.contract import FetchResult
-from grasp.nip34.address import is_oid
-from grasp.nip34.pull_request import NOSTR_REFS
-from grasp.nostr import kinds
-from grasp.text import count_of, printable
-from messages.reports import Activity, Explanation, SourceReport
+from purgatorio.fetch.contract import FetchResult
+from purgatorio.messages.reports import Activity, Explanation, SourceReport
+from purgatorio.nip34.address import is_oid
+from purgatorio.nip34.pull_request import NOSTR_REFS
+from purgatorio.nostr import kinds
+from purgatorio.text import count_of, printable
 
 _ACTIVITIES = {
     Activity.FETCHING: "being fetched from now",

@@ -4,16 +4,16 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from grasp.git.directory import DataDirectory
-from grasp.nip34.address import RepoAddress
-from grasp.nip34.policy import Policy
-from grasp.nostr.event import Pubkey
-from grasp.settings import Settings
-from purgatorio.producers.git.service import SERVICES, GitService
-from purgatorio.producers.proxies import SETTINGS
-from purgatorio.producers.relay.relay import Relay
+from purgatorio.clients.proxies import SETTINGS
+from purgatorio.git.directory import DataDirectory
+from purgatorio.nip34.address import RepoAddress
+from purgatorio.nip34.policy import Policy
+from purgatorio.nostr.event import Pubkey
+from purgatorio.relay.relay import Relay
 from purgatorio.server.gate import Gate
 from purgatorio.server.information import MEDIA_TYPE, relay_information
+from purgatorio.settings import Settings
+from purgatorio.smart_http.service import SERVICES, GitService
 from purgatorio.web import Site
 
 CORS = {

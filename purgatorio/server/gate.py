@@ -6,9 +6,9 @@ from contextlib import contextmanager
 
 from aiohttp import web
 
-from grasp.counting import adjust
-from grasp.settings import Settings
-from purgatorio.producers.proxies import client_address, is_trusted_proxy
+from purgatorio.clients.proxies import client_address, is_trusted_proxy
+from purgatorio.counting import adjust
+from purgatorio.settings import Settings
 
 _SPARE_SOCKETS = 32
 

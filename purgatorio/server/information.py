@@ -2,8 +2,8 @@
 
 from importlib.metadata import version
 
-from grasp.nostr.event import Pubkey
-from grasp.settings import Settings
+from purgatorio.nostr.event import Pubkey
+from purgatorio.settings import Settings
 
 MEDIA_TYPE = "application/nostr+json"
 

@@ -11,12 +11,12 @@ from typing import Any
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from grasp.errors import PurgatorioError
-from grasp.settings import KIB
-from grasp.urls import parse_authority
-from purgatorio.producers.proxies import SETTINGS
+from purgatorio.clients.proxies import SETTINGS
+from purgatorio.errors import PurgatorioError
 from purgatorio.server.app import CORS
 from purgatorio.server.gate import Sockets
+from purgatorio.settings import KIB
+from purgatorio.urls import parse_authority
 
 log = logging.getLogger("purgatorio.server")
 

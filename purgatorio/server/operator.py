@@ -2,10 +2,10 @@
 
 import os
 
-from grasp.errors import PurgatorioError
-from grasp.git.directory import DataDirectory
-from grasp.git.files import sync_directory
-from grasp.nostr.keys import Signer
+from purgatorio.errors import PurgatorioError
+from purgatorio.git.directory import DataDirectory
+from purgatorio.git.files import sync_directory
+from purgatorio.nostr.keys import Signer
 
 
 def operator_key(data: DataDirectory) -> Signer:

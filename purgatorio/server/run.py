@@ -9,21 +9,21 @@ import socket
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 
-from actors.system import System, start
-from grasp.git.directory import DataDirectory
-from grasp.heap import map_large_blocks_apart
-from grasp.settings import Settings
-from grasp.urls import format_authority, parse_authority
+from purgatorio.actors.system import System, start
+from purgatorio.clients.traffic import Traffic
+from purgatorio.git.directory import DataDirectory
+from purgatorio.heap import map_large_blocks_apart
 from purgatorio.ops.control import control_socket
-from purgatorio.producers.git.service import GitService
-from purgatorio.producers.peers import PeerSync
-from purgatorio.producers.relay.relay import Relay
-from purgatorio.producers.traffic import Traffic
+from purgatorio.relay.relay import Relay
 from purgatorio.server.app import make_app
 from purgatorio.server.listener import bind, listening
 from purgatorio.server.news import logging_departures
 from purgatorio.server.operator import operator_key
 from purgatorio.server.welcome import welcome
+from purgatorio.settings import Settings
+from purgatorio.smart_http.service import GitService
+from purgatorio.sync import PeerSync
+from purgatorio.urls import format_authority, parse_authority
 from purgatorio.web import Site
 
 log = logging.getLogger("purgatorio.server")

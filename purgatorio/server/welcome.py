@@ -2,9 +2,9 @@
 
 from ipaddress import ip_address
 
-from grasp.settings import Settings
-from grasp.text import printable
-from grasp.urls import is_address, parse_authority, tls_suffix
+from purgatorio.settings import Settings
+from purgatorio.text import printable
+from purgatorio.urls import is_address, parse_authority, tls_suffix
 
 
 def welcome(settings: Settings) -> str:

@@ -3,7 +3,7 @@
 Needs the `testing` extra.
 """
 
-from grasp.nostr.keys import Signer
+from purgatorio.nostr.keys import Signer
 from purgatorio.testing.fetcher import FetchCall, ScriptedFetcher
 from purgatorio.testing.frozen import FrozenSystem
 

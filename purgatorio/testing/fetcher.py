@@ -10,9 +10,9 @@ from dulwich.object_format import SHA1
 from dulwich.objects import Blob, Commit, ObjectID, ShaFile, Tree
 from dulwich.pack import write_pack_objects
 
-from grasp.cancel import Cancel
-from grasp.fetch.contract import FetchOutcome, FetchRequest, Transfer
-from grasp.nip34.address import Oid
+from purgatorio.cancel import Cancel
+from purgatorio.fetch.contract import FetchOutcome, FetchRequest, Transfer
+from purgatorio.nip34.address import Oid
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,12 +10,12 @@ import freezegun
 import freezegun.api
 import freezegun.config
 
-from actors.clock import later
-from actors.system import System
-from grasp.fetch.contract import Fetcher
-from grasp.settings import Settings
-from messages.base import Request, Wake
-from messages.notices import Notice
+from purgatorio.actors.clock import later
+from purgatorio.actors.system import System
+from purgatorio.fetch.contract import Fetcher
+from purgatorio.messages.base import Request, Wake
+from purgatorio.messages.notices import Notice
+from purgatorio.settings import Settings
 from purgatorio.testing.fetcher import ScriptedFetcher
 
 R = TypeVar("R")

@@ -17,16 +17,16 @@ from prometheus_client import (
 )
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from actors.base import Vitals
-from actors.subscription import FellBehind
-from actors.system import System
-from grasp.fetch.contract import FetchResult
-from grasp.git.directory import DataDirectory
-from messages.notices import Expired, FetchEnded, HuntEnded, Notice, Released
-from messages.reports import RepoStatus
-from messages.requests import GetRepositories
-from purgatorio.producers.peers.status import PeerState, PeerStatus
-from purgatorio.producers.traffic import Traffic
+from purgatorio.actors.base import Vitals
+from purgatorio.actors.subscription import FellBehind
+from purgatorio.actors.system import System
+from purgatorio.clients.traffic import Traffic
+from purgatorio.fetch.contract import FetchResult
+from purgatorio.git.directory import DataDirectory
+from purgatorio.messages.notices import Expired, FetchEnded, HuntEnded, Notice, Released
+from purgatorio.messages.reports import RepoStatus
+from purgatorio.messages.requests import GetRepositories
+from purgatorio.sync.status import PeerState, PeerStatus
 from purgatorio.web import questions
 
 log = logging.getLogger("purgatorio.web")

@@ -3,13 +3,16 @@
 import asyncio
 from dataclasses import dataclass
 
-from actors.base import Vitals
-from actors.system import System
-from grasp.nip34.address import RepoAddress
-from grasp.nip34.policy import Policy
-from grasp.settings import Settings
-from messages.reports import DomainState, Explanation, HeldCount, RepositoryInfo, RepoStatus
-from messages.requests import (
+from purgatorio.actors.base import Vitals
+from purgatorio.actors.system import System
+from purgatorio.messages.reports import (
+    DomainState,
+    Explanation,
+    HeldCount,
+    RepositoryInfo,
+    RepoStatus,
+)
+from purgatorio.messages.requests import (
     CountHeld,
     Explain,
     GetDomain,
@@ -17,6 +20,9 @@ from messages.requests import (
     GetRepositories,
     ListDomains,
 )
+from purgatorio.nip34.address import RepoAddress
+from purgatorio.nip34.policy import Policy
+from purgatorio.settings import Settings
 
 MAX_DOMAINS_ASKED = 256
 MAX_DOMAINS_SHOWN = 12

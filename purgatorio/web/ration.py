@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Any, TypeVar
 
-from grasp.errors import PurgatorioError
+from purgatorio.errors import PurgatorioError
 
 T = TypeVar("T")
 

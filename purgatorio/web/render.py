@@ -10,11 +10,11 @@ from aiohttp import web
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from grasp.nostr import kinds
-from grasp.nostr.bech32 import encode_npub
-from grasp.settings import Settings
-from grasp.text import printable
+from purgatorio.nostr import kinds
+from purgatorio.nostr.bech32 import encode_npub
 from purgatorio.ops import words
+from purgatorio.settings import Settings
+from purgatorio.text import printable
 
 _LONGEST_VALUE = 4096
 

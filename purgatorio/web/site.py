@@ -11,12 +11,12 @@ from typing import Self
 from aiohttp import web
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
-from actors.base import Stopped
-from actors.system import System
-from grasp.nip34.address import RepoAddress
-from purgatorio.producers.peers.status import PeerStatus
-from purgatorio.producers.proxies import public_urls
-from purgatorio.producers.traffic import Traffic
+from purgatorio.actors.base import Stopped
+from purgatorio.actors.system import System
+from purgatorio.clients.proxies import public_urls
+from purgatorio.clients.traffic import Traffic
+from purgatorio.nip34.address import RepoAddress
+from purgatorio.sync.status import PeerStatus
 from purgatorio.web import questions
 from purgatorio.web.metrics import Metrics, take_reading
 from purgatorio.web.ration import Busy, Ration

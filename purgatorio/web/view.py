@@ -4,8 +4,8 @@ import re
 import shlex
 from urllib.parse import quote
 
-from grasp.nip34.address import Oid
-from messages.reports import RepoStatus, SourceReport
+from purgatorio.messages.reports import RepoStatus, SourceReport
+from purgatorio.nip34.address import Oid
 from purgatorio.web.questions import Hosted
 from purgatorio.web.render import clip
 

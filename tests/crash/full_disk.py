@@ -14,8 +14,8 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from grasp.settings import KIB, MIB
 from purgatorio.demo.host import GitHost
+from purgatorio.settings import KIB, MIB
 from tests.support.arguments import natural, parser_for, positive, run_check
 from tests.support.git import git
 from tests.support.project import Declined, Project

@@ -9,10 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 from random import Random
 
-from grasp.git.directory import DataDirectory
-from grasp.store.schema import reading
 from purgatorio.demo.host import GitHost
+from purgatorio.git.directory import DataDirectory
 from purgatorio.ops.verify import audit
+from purgatorio.store.schema import reading
 from tests.support.arguments import parser_for, positive, run_check
 from tests.support.git import git
 from tests.support.project import Declined, Project

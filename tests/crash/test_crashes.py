@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from grasp.settings import MIB
+from purgatorio.settings import MIB
 from tests.crash import kills
 from tests.crash.full_disk import on_a_small_disk
 from tests.support.cli import ROOT

@@ -3,12 +3,6 @@ from contextlib import ExitStack
 
 import pytest
 
-from grasp.git.directory import DataDirectory
-from grasp.git.quarantine import Quarantine
-from grasp.nip34.push import RefUpdate
-from grasp.store.records import is_served
-from grasp.store.schema import reading
-from messages.requests import BeginPush, FinishPush
 from purgatorio import (
     Cancel,
     Explain,
@@ -19,6 +13,12 @@ from purgatorio import (
     Settings,
     SubmitEvent,
 )
+from purgatorio.git.directory import DataDirectory
+from purgatorio.git.quarantine import Quarantine
+from purgatorio.messages.requests import BeginPush, FinishPush
+from purgatorio.nip34.push import RefUpdate
+from purgatorio.store.records import is_served
+from purgatorio.store.schema import reading
 from purgatorio.testing import FrozenSystem
 
 HERE = "here.example"

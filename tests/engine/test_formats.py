@@ -4,9 +4,9 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from grasp.store.schema import FORMAT_VERSION, open_for_writing
-from messages.requests import GetRepositories
 from purgatorio import Explain, FetchResult
+from purgatorio.messages.requests import GetRepositories
+from purgatorio.store.schema import FORMAT_VERSION, open_for_writing
 
 LAYOUT = "SELECT sql FROM sqlite_master ORDER BY name"
 

@@ -4,7 +4,6 @@ import time
 
 import pytest
 
-from grasp.nip34.push import PushRefused
 from purgatorio import (
     CountHeld,
     Expired,
@@ -14,6 +13,7 @@ from purgatorio import (
     Standing,
     SubmitEvent,
 )
+from purgatorio.nip34.push import PushRefused
 from tests.engine.conftest import HERE, listing_us
 from tests.support.events import Author
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from grasp.nip34.address import ZERO_OID
-from grasp.nip34.push import PushRefused
 from purgatorio import CountHeld, RepoAddress, Standing
+from purgatorio.nip34.address import ZERO_OID
+from purgatorio.nip34.push import PushRefused
 from tests.engine.conftest import HERE, listing_us
 
 

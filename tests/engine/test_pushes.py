@@ -5,10 +5,10 @@ import time
 
 import pytest
 
-from actors.purgatory import pins
-from grasp.git.quarantine import NoRoom, Quarantine
-from grasp.nip34.push import PushRefused
 from purgatorio import Cancel, RepoAddress
+from purgatorio.actors.purgatory import pins
+from purgatorio.git.quarantine import NoRoom, Quarantine
+from purgatorio.nip34.push import PushRefused
 
 MAIN = "refs/heads/main"
 

@@ -4,8 +4,6 @@ from itertools import pairwise, permutations
 
 import pytest
 
-from actors.purgatory import hunts
-from actors.purgatory.family import Family
 from purgatorio import (
     Activity,
     ClearAll,
@@ -24,6 +22,8 @@ from purgatorio import (
     RepoAddress,
     Standing,
 )
+from purgatorio.actors.purgatory import hunts
+from purgatorio.actors.purgatory.family import Family
 from tests.engine.conftest import HERE, listing_us
 
 A, B, C = (f"https://{name}.example/repo.git" for name in "abc")

@@ -3,11 +3,6 @@
 import logging
 from itertools import pairwise
 
-from actors.purgatory.hunt import Flight
-from grasp.store.records import load
-from grasp.store.schema import reading
-from messages.purgatory import FetchProgressed
-from messages.requests import HuntNow
 from purgatorio import (
     EnqueueSync,
     Explain,
@@ -19,6 +14,11 @@ from purgatorio import (
     Settings,
     SubmitEvent,
 )
+from purgatorio.actors.purgatory.hunt import Flight
+from purgatorio.messages.purgatory import FetchProgressed
+from purgatorio.messages.requests import HuntNow
+from purgatorio.store.records import load
+from purgatorio.store.schema import reading
 from purgatorio.testing import ScriptedFetcher
 from tests.engine.conftest import Engine
 from tests.support.events import Author
@@ -232,7 +232,7 @@ def test_git_gets_half_an_hour_to_check_a_pack_without_a_hedge():
 
 
 def test_answers_of_urls_that_are_no_longer_announced_are_dropped(engine, alice, monkeypatch):
-    monkeypatch.setattr("actors.purgatory.attempts.MAX_ATTEMPTS_KEPT", 2)
+    monkeypatch.setattr("purgatorio.actors.purgatory.attempts.MAX_ATTEMPTS_KEPT", 2)
     state, _ = engine.want(alice, "repo")
     for number in range(10):
         engine.submit(alice.announce("repo", f"https://a.example/{number}.git"))

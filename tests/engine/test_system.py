@@ -11,11 +11,6 @@ import pykka
 import pytest
 
 import purgatorio
-from actors import repository as repository_actor
-from actors.purgatory.reports import Reports
-from grasp.git.directory import DataDirectory
-from grasp.store.writer import Writer
-from messages.requests import Realign
 from purgatorio import (
     CountHeld,
     DirectoryInUse,
@@ -33,6 +28,11 @@ from purgatorio import (
     Stopped,
     SubmitEvent,
 )
+from purgatorio.actors import repository as repository_actor
+from purgatorio.actors.purgatory.reports import Reports
+from purgatorio.git.directory import DataDirectory
+from purgatorio.messages.requests import Realign
+from purgatorio.store.writer import Writer
 from purgatorio.testing import ScriptedFetcher
 from tests.engine.conftest import listing_us
 from tests.support.server import wait_for
@@ -254,8 +254,8 @@ def test_the_directory_stays_locked_while_a_writer_outlasts_the_stop(tmp_path, a
 
     system = purgatorio.start(Settings(data=tmp_path))
     with monkeypatch.context() as hurried, slow_alignment(hurried) as stuck:
-        hurried.setattr("actors.system._DRAIN_SECONDS", 0.05)
-        hurried.setattr("actors.system._WRITER_SECONDS", 0.05)
+        hurried.setattr("purgatorio.actors.system._DRAIN_SECONDS", 0.05)
+        hurried.setattr("purgatorio.actors.system._WRITER_SECONDS", 0.05)
         system.tell(SubmitEvent(alice.announce("repo"), Origin.FILE))
         assert stuck.wait(30)
         system.stop()

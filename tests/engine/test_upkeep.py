@@ -2,11 +2,11 @@
 
 import pytest
 
-from actors import chores
-from grasp.git.quarantine import NoRoom, Quarantine
-from grasp.nip34.push import PushRefused
-from messages.requests import FinishPush, Realign, RunUpkeep
 from purgatorio import Cancel, RepoAddress
+from purgatorio.actors import chores
+from purgatorio.git.quarantine import NoRoom, Quarantine
+from purgatorio.messages.requests import FinishPush, Realign, RunUpkeep
+from purgatorio.nip34.push import PushRefused
 from tests.engine.conftest import listing_us
 from tests.support.git import git
 

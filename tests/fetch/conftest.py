@@ -2,12 +2,12 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from grasp.fetch.fetcher import HttpFetcher
-from grasp.git.directory import DataDirectory
-from grasp.git.quarantine import Quarantine
-from grasp.guard import resolve
 from purgatorio import Cancel, FetchRequest, RepoAddress, Settings
 from purgatorio.demo.host import GitHost
+from purgatorio.fetch.fetcher import HttpFetcher
+from purgatorio.git.directory import DataDirectory
+from purgatorio.git.quarantine import Quarantine
+from purgatorio.guard import resolve
 from tests.support.git import Work
 
 REPO = RepoAddress("a" * 64, "odd: name")

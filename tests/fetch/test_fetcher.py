@@ -11,10 +11,10 @@ from email.utils import formatdate
 import pytest
 from dulwich.protocol import pkt_line
 
-from grasp.cancel import Cancelled
-from grasp.git.quarantine import BadPack, NoRoom
 from purgatorio import FetchResult
+from purgatorio.cancel import Cancelled
 from purgatorio.demo.host import GitHost
+from purgatorio.git.quarantine import BadPack, NoRoom
 from tests.support.git import git
 
 UNKNOWN = "9" * 40

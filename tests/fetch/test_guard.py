@@ -1,6 +1,6 @@
 import pytest
 
-from grasp.guard import PrivateAddress, require_public
+from purgatorio.guard import PrivateAddress, require_public
 
 PRIVATE = [
     *("127.0.0.1", "0.0.0.0", "10.1.2.3", "172.16.0.1", "192.168.1.1", "169.254.1.1"),

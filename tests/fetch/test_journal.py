@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from grasp.git import journal
+from purgatorio.git import journal
 from tests.fetch.conftest import REPO
 
 

@@ -4,10 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from grasp import processors
-from grasp.cancel import Cancel
-from grasp.git import repository
-from grasp.git.command import spawn_git
+from purgatorio import processors
+from purgatorio.cancel import Cancel
+from purgatorio.git import repository
+from purgatorio.git.command import spawn_git
 from tests.support.git import Work
 
 

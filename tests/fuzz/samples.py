@@ -5,9 +5,9 @@ import json
 
 from dulwich.protocol import pkt_line
 
-from grasp.nostr import bech32
-from grasp.nostr.keys import Signer
-from grasp.nostr.negentropy import Initiator, Items, respond
+from purgatorio.nostr import bech32
+from purgatorio.nostr.keys import Signer
+from purgatorio.nostr.negentropy import Initiator, Items, respond
 
 DOMAIN = "here.example"
 AUTHOR = Signer(bytes([1]) * 32)

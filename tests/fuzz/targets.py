@@ -18,37 +18,37 @@ from dulwich.errors import GitProtocolError
 from requests import Request
 from urllib3.util import parse_url as parse_as_dialled
 
-from grasp.errors import PurgatorioError, Refused
-from grasp.fetch import wire
-from grasp.nip34.address import RepoAddress, is_oid
-from grasp.nip34.announcement import Announcement
-from grasp.nip34.authority import maintainers_by_owner
-from grasp.nip34.git_event import parse_git_event
-from grasp.nip34.policy import Origin, Policy
-from grasp.nip34.push import PushRefused, check_names, check_signed
-from grasp.nip34.state import State
-from grasp.nostr import bech32 as names
-from grasp.nostr.event import Event
-from grasp.nostr.filter import Filter
-from grasp.nostr.filter_index import FilterIndex
-from grasp.nostr.negentropy import Initiator, Items, respond
-from grasp.nostr.negentropy_wire import BadMessage, decode
-from grasp.settings import Settings
-from grasp.store import queries
-from grasp.store.changes import Serve
-from grasp.store.schema import open_for_writing
-from grasp.store.writer import Writer
-from grasp.urls import HTTP, WEBSOCKET, format_authority, parse_authority, parse_url
-from messages.reports import Receipt, Standing
-from purgatorio.producers.files import read_file
-from purgatorio.producers.git import pktline
-from purgatorio.producers.git.commands import Commands
-from purgatorio.producers.git.transfer import BadRequest
-from purgatorio.producers.peers.dial import Unreachable
-from purgatorio.producers.peers.limits import classify
-from purgatorio.producers.peers.link import Link
-from purgatorio.producers.relay.connection import Connection
-from purgatorio.producers.traffic import Traffic
+from purgatorio.clients.traffic import Traffic
+from purgatorio.errors import PurgatorioError, Refused
+from purgatorio.fetch import wire
+from purgatorio.messages.reports import Receipt, Standing
+from purgatorio.mirror.files import read_file
+from purgatorio.nip34.address import RepoAddress, is_oid
+from purgatorio.nip34.announcement import Announcement
+from purgatorio.nip34.authority import maintainers_by_owner
+from purgatorio.nip34.git_event import parse_git_event
+from purgatorio.nip34.policy import Origin, Policy
+from purgatorio.nip34.push import PushRefused, check_names, check_signed
+from purgatorio.nip34.state import State
+from purgatorio.nostr import bech32 as names
+from purgatorio.nostr.event import Event
+from purgatorio.nostr.filter import Filter
+from purgatorio.nostr.filter_index import FilterIndex
+from purgatorio.nostr.negentropy import Initiator, Items, respond
+from purgatorio.nostr.negentropy_wire import BadMessage, decode
+from purgatorio.relay.connection import Connection
+from purgatorio.settings import Settings
+from purgatorio.smart_http import pktline
+from purgatorio.smart_http.commands import Commands
+from purgatorio.smart_http.transfer import BadRequest
+from purgatorio.store import queries
+from purgatorio.store.changes import Serve
+from purgatorio.store.schema import open_for_writing
+from purgatorio.store.writer import Writer
+from purgatorio.sync.dial import Unreachable
+from purgatorio.sync.limits import classify
+from purgatorio.sync.link import Link
+from purgatorio.urls import HTTP, WEBSOCKET, format_authority, parse_authority, parse_url
 from tests.fuzz.samples import AUTHOR, DOMAIN, EVENTS, ITEMS, item
 
 SETTINGS = Settings(domain=DOMAIN, contributor_repos=True)

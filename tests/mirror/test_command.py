@@ -13,8 +13,8 @@ import nostr_sdk
 import pytest
 from msgspec.structs import replace
 
-from grasp.store.schema import reading
 from purgatorio.demo.host import GitHost
+from purgatorio.store.schema import reading
 from tests.support.cli import COMMAND, purgatorio, write_events
 from tests.support.events import Author
 from tests.support.git import Work, git, refs_of

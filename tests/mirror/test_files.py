@@ -5,7 +5,7 @@ import json
 import pytest
 
 from purgatorio import PurgatorioError
-from purgatorio.producers.files import read_file
+from purgatorio.mirror.files import read_file
 from tests.support.events import Author
 
 AUTHOR = Author()

@@ -8,9 +8,9 @@ import subprocess
 
 import pytest
 
-from actors.system import start
-from grasp.settings import Settings
+from purgatorio.actors.system import start
 from purgatorio.ops.control import socket_address
+from purgatorio.settings import Settings
 from tests.ops.conftest import run, serving
 from tests.support.cli import COMMAND, purgatorio
 

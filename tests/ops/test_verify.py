@@ -3,8 +3,8 @@ import shutil
 import msgspec
 import pytest
 
-from grasp.store.schema import open_for_writing
-from grasp.store.served import ServedEvents
+from purgatorio.store.schema import open_for_writing
+from purgatorio.store.served import ServedEvents
 from tests.ops.conftest import ESCAPES, clone, flip_byte, packs, problems, run, serving, sql
 from tests.support.events import Author
 from tests.support.git import Work, git, refs_of

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from grasp.nostr import bech32
 from purgatorio import Event, Refused
+from purgatorio.nostr import bech32
 from purgatorio.testing import Signer
 
 KEYS = nostr_sdk.Keys.generate()

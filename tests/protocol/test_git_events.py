@@ -3,10 +3,10 @@
 import pytest
 from msgspec.structs import replace
 
-from grasp.nip34.announcement import Announcement
-from grasp.nip34.authority import MAX_MAINTAINERS, maintainers_by_owner
-from grasp.nip34.state import State
 from purgatorio import RepoAddress
+from purgatorio.nip34.announcement import Announcement
+from purgatorio.nip34.authority import MAX_MAINTAINERS, maintainers_by_owner
+from purgatorio.nip34.state import State
 from tests.support.events import Author
 
 PEOPLE = {name: Author() for name in "abcd"}

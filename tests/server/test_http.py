@@ -6,10 +6,10 @@ import tracemalloc
 import pytest
 from aiohttp import web
 
-from grasp.settings import Settings
-from purgatorio.producers.proxies import SETTINGS
+from purgatorio.clients.proxies import SETTINGS
 from purgatorio.server.information import relay_information
 from purgatorio.server.listener import bind, listening
+from purgatorio.settings import Settings
 
 NOSTR_JSON = {"Accept": "text/html, application/nostr+json"}
 REFS = "info/refs?service=git-upload-pack"

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from grasp.settings import Settings
 from purgatorio.server.welcome import welcome
+from purgatorio.settings import Settings
 from tests.server.wire import commands, pack
 from tests.support.cli import ROOT, purgatorio, write_events
 from tests.support.git import git, refs_of

@@ -7,15 +7,15 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import make_mocked_request
 
-from grasp.errors import Refused
-from grasp.settings import Settings
-from grasp.store.schema import open_for_writing
-from purgatorio.producers.git.slots import Busy, Slots
-from purgatorio.producers.git.transfer import Patience
-from purgatorio.producers.proxies import SETTINGS, client_address, public_urls
-from purgatorio.producers.relay.rates import Bucket
-from purgatorio.producers.relay.readers import Readers
-from purgatorio.producers.traffic import Traffic
+from purgatorio.clients.proxies import SETTINGS, client_address, public_urls
+from purgatorio.clients.traffic import Traffic
+from purgatorio.errors import Refused
+from purgatorio.relay.rates import Bucket
+from purgatorio.relay.readers import Readers
+from purgatorio.settings import Settings
+from purgatorio.smart_http.slots import Busy, Slots
+from purgatorio.smart_http.transfer import Patience
+from purgatorio.store.schema import open_for_writing
 from tests.server.wire import commands, pack, pkt
 from tests.support.events import Author
 from tests.support.git import git, try_git

@@ -10,9 +10,9 @@ import time
 import pytest
 
 from bench.namespace import namespace_command
-from grasp.nip34.announcement import Announcement
-from grasp.nip34.authority import maintainers_by_owner
-from grasp.nostr.event import Event
+from purgatorio.nip34.announcement import Announcement
+from purgatorio.nip34.authority import maintainers_by_owner
+from purgatorio.nostr.event import Event
 from tests.support.events import Author
 from tests.support.git import ENV, git, refs_of
 from tests.support.netns import loopback_only

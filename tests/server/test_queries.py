@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from grasp.errors import Refused
-from grasp.nostr.event import Event
-from grasp.nostr.filter import Filter
-from grasp.nostr.filter_index import FilterIndex
-from grasp.store import queries
-from grasp.store.schema import open_for_writing
-from grasp.store.served import ServedEvents
+from purgatorio.errors import Refused
+from purgatorio.nostr.event import Event
+from purgatorio.nostr.filter import Filter
+from purgatorio.nostr.filter_index import FilterIndex
+from purgatorio.store import queries
+from purgatorio.store.schema import open_for_writing
+from purgatorio.store.served import ServedEvents
 
 NOW = 100
 IDS = [f"{number * 37 % 256:02x}" * 32 for number in range(40)]

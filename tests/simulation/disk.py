@@ -5,9 +5,9 @@ import hashlib
 import itertools
 from dataclasses import dataclass, field
 
-from grasp.errors import PurgatorioError
-from grasp.git.quarantine import BadPack
-from grasp.git.repack import Repacked
+from purgatorio.errors import PurgatorioError
+from purgatorio.git.quarantine import BadPack
+from purgatorio.git.repack import Repacked
 
 
 class History:

@@ -5,21 +5,21 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
-from actors.base import Post, Ref
-from actors.pool import PoolActor
-from actors.purgatory.actor import Asked, PurgatoryActor, Subscribe
-from actors.repository import RepositoryActor
-from actors.store import StoreActor
-from actors.throttle import ThrottleActor
-from actors.timer import TimerActor
-from grasp.errors import PurgatorioError
-from grasp.store.changes import Serve
-from grasp.store.records import former_objects, load
-from grasp.store.writer import Writer
-from messages.base import Wake
-from messages.chores import CopyObjects, Repack
-from messages.purgatory import Done, Restore
-from messages.repository import Copied
+from purgatorio.actors.base import Post, Ref
+from purgatorio.actors.pool import PoolActor
+from purgatorio.actors.purgatory.actor import Asked, PurgatoryActor, Subscribe
+from purgatorio.actors.repository import RepositoryActor
+from purgatorio.actors.store import StoreActor
+from purgatorio.actors.throttle import ThrottleActor
+from purgatorio.actors.timer import TimerActor
+from purgatorio.errors import PurgatorioError
+from purgatorio.messages.base import Wake
+from purgatorio.messages.chores import CopyObjects, Repack
+from purgatorio.messages.purgatory import Done, Restore
+from purgatorio.messages.repository import Copied
+from purgatorio.store.changes import Serve
+from purgatorio.store.records import former_objects, load
+from purgatorio.store.writer import Writer
 from tests.simulation.disk import Quarantine
 from tests.simulation.hosts import Fetching
 from tests.simulation.scheduler import Inbox, Violation

@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 
-from grasp.nip34.address import RepoAddress
-from grasp.nip34.announcement import Announcement
-from grasp.nostr import kinds
-from grasp.nostr.erasure import erasure_of
-from grasp.store.changes import Hold, Remove, Serve
-from grasp.store.served import Finding
-from messages.notices import Released
+from purgatorio.messages.notices import Released
+from purgatorio.nip34.address import RepoAddress
+from purgatorio.nip34.announcement import Announcement
+from purgatorio.nostr import kinds
+from purgatorio.nostr.erasure import erasure_of
+from purgatorio.store.changes import Hold, Remove, Serve
+from purgatorio.store.served import Finding
 from tests.simulation.scheduler import Violation
 from tests.simulation.stored import Stored
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import partial
 from unittest.mock import patch
 
-from actors.worker import FetchWorker
-from grasp.cancel import Cancel
-from grasp.fetch.contract import FetchOutcome, FetchResult
-from messages.purgatory import FetchProgressed
-from messages.throttle import HostContacted
+from purgatorio.actors.worker import FetchWorker
+from purgatorio.cancel import Cancel
+from purgatorio.fetch.contract import FetchOutcome, FetchResult
+from purgatorio.messages.purgatory import FetchProgressed
+from purgatorio.messages.throttle import HostContacted
 from tests.simulation.disk import Quarantine
 from tests.simulation.scheduler import Violation
 
@@ -199,5 +199,5 @@ class Fetching:
     def _call_worker(self, job):
         worker = FetchWorker(fetcher=None)
         worker.post = self._engine.post
-        with patch("actors.worker._Transfer", lambda *_: self):
+        with patch("purgatorio.actors.worker._Transfer", lambda *_: self):
             worker.handle(replace(self._routed, message=replace(self._routed.message, job=job)))

@@ -1,8 +1,8 @@
 """The promises about releases and refs, judged from the database and the disk."""
 
-from grasp.nip34.pull_request import NOSTR_REFS
-from grasp.nip34.state import State
-from grasp.nostr import kinds
+from purgatorio.nip34.pull_request import NOSTR_REFS
+from purgatorio.nip34.state import State
+from purgatorio.nostr import kinds
 from tests.simulation.scheduler import Violation
 from tests.simulation.stored import Stored
 

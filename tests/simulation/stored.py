@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 
-from grasp.nip34.announcement import Announcement
-from grasp.nip34.authority import maintainers_by_owner
-from grasp.nip34.pull_request import PullRequest
-from grasp.nostr import kinds
-from grasp.nostr.event import newest_first
-from grasp.store.records import load
+from purgatorio.nip34.announcement import Announcement
+from purgatorio.nip34.authority import maintainers_by_owner
+from purgatorio.nip34.pull_request import PullRequest
+from purgatorio.nostr import kinds
+from purgatorio.nostr.event import newest_first
+from purgatorio.store.records import load
 
 
 class Stored:

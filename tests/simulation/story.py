@@ -2,15 +2,15 @@
 
 from functools import partial
 
-from grasp.nip34.address import ZERO_OID, RepoAddress
-from grasp.nip34.policy import Origin
-from grasp.nip34.pull_request import NOSTR_REFS
-from grasp.nip34.push import RefUpdate
-from grasp.nip34.state import State
-from grasp.nostr import kinds
-from grasp.nostr.keys import Signer
-from messages import requests
-from messages.reports import PushPermit, Receipt, Standing
+from purgatorio.messages import requests
+from purgatorio.messages.reports import PushPermit, Receipt, Standing
+from purgatorio.nip34.address import ZERO_OID, RepoAddress
+from purgatorio.nip34.policy import Origin
+from purgatorio.nip34.pull_request import NOSTR_REFS
+from purgatorio.nip34.push import RefUpdate
+from purgatorio.nip34.state import State
+from purgatorio.nostr import kinds
+from purgatorio.nostr.keys import Signer
 from tests.simulation.disk import Quarantine
 from tests.simulation.records import LABEL
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import pytest
 
-from actors.pool import Pool
-from actors.purgatory import release, removal
-from actors.purgatory.edit import Edit
-from actors.purgatory.hunts import Hunts
-from actors.throttle import Throttle
-from grasp.nostr import kinds
-from messages.throttle import CapacityFreed
+from purgatorio.actors.pool import Pool
+from purgatorio.actors.purgatory import release, removal
+from purgatorio.actors.purgatory.edit import Edit
+from purgatorio.actors.purgatory.hunts import Hunts
+from purgatorio.actors.throttle import Throttle
+from purgatorio.messages.throttle import CapacityFreed
+from purgatorio.nostr import kinds
 from tests.simulation.__main__ import main
 from tests.simulation.scheduler import Inbox, Violation
 from tests.simulation.world import simulate
@@ -87,7 +87,7 @@ def with_the_queue_in_name_order(patch):
 
 
 def with_a_window_of_ten_minutes(patch):
-    patch("actors.throttle.WINDOW_SECONDS", 600)
+    patch("purgatorio.actors.throttle.WINDOW_SECONDS", 600)
 
 
 def with_one_fetch_at_a_time(patch):

@@ -2,17 +2,17 @@
 
 from collections import defaultdict
 
-from actors.pool import Routed
-from actors.purgatory.actor import Asked
-from actors.purgatory.domains import SHORTEST_LIFE
-from actors.purgatory.edit import SOON
-from actors.purgatory.wanted import wanted_by
-from messages.notices import Held, HuntEnded
-from messages.pool import Granted
-from messages.purgatory import TurnOffered
-from messages.requests import ClearAll, EnqueueSync, HuntNow, RemoveFromQueue
-from messages.throttle import CapacityFreed, Enqueue, Recalled, TakeTurn, Withdraw
-from messages.worker import Fetch
+from purgatorio.actors.pool import Routed
+from purgatorio.actors.purgatory.actor import Asked
+from purgatorio.actors.purgatory.domains import SHORTEST_LIFE
+from purgatorio.actors.purgatory.edit import SOON
+from purgatorio.actors.purgatory.wanted import wanted_by
+from purgatorio.messages.notices import Held, HuntEnded
+from purgatorio.messages.pool import Granted
+from purgatorio.messages.purgatory import TurnOffered
+from purgatorio.messages.requests import ClearAll, EnqueueSync, HuntNow, RemoveFromQueue
+from purgatorio.messages.throttle import CapacityFreed, Enqueue, Recalled, TakeTurn, Withdraw
+from purgatorio.messages.worker import Fetch
 from tests.simulation.scheduler import Violation
 
 LONGEST_RETRY = 120

@@ -9,12 +9,12 @@ from pathlib import Path
 from random import Random
 from unittest.mock import patch
 
-from actors.purgatory import removal
-from actors.purgatory.hunt import Hunt
-from actors.throttle import ThrottleActor
-from grasp.settings import Settings
-from grasp.store.schema import open_for_writing
-from messages.purgatory import Shutdown
+from purgatorio.actors.purgatory import removal
+from purgatorio.actors.purgatory.hunt import Hunt
+from purgatorio.actors.throttle import ThrottleActor
+from purgatorio.messages.purgatory import Shutdown
+from purgatorio.settings import Settings
+from purgatorio.store.schema import open_for_writing
 from tests.simulation.disk import Disk, History, no_space
 from tests.simulation.engine import Engine
 from tests.simulation.events import Events
@@ -205,8 +205,8 @@ class World:
                 patch.object(Hunt, "begin", begin),
                 watch("expire_event"),
                 watch("expire_placeholder"),
-                patch("grasp.git.align.change_packs", disk.change_packs),
-                patch("actors.repository.swap", disk.swap),
+                patch("purgatorio.git.align.change_packs", disk.change_packs),
+                patch("purgatorio.actors.repository.swap", disk.swap),
                 patch.object(logging.Logger, "handle", _forbid_exceptions),
             ):
                 stack.enter_context(one)

@@ -29,7 +29,7 @@ def test_a_slow_leak_is_told_from_warming_up():
 def test_large_blocks_stay_off_the_heap():
     script = """
         import ctypes, sys
-        from grasp import heap
+        from purgatorio import heap
         libc = ctypes.CDLL(None)
         libc.sbrk.restype = ctypes.c_size_t
         if sys.argv[1] == "apart":

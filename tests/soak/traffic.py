@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from random import Random
 
-from grasp.nostr.negentropy import Initiator, Items
+from purgatorio.nostr.negentropy import Initiator, Items
 from tests.support.events import Author
 from tests.support.git import git
 from tests.support.project import Project

@@ -6,9 +6,9 @@ from contextlib import closing
 from dulwich.objects import Blob, Commit, Tree
 from dulwich.repo import Repo
 
-from grasp.nostr import kinds
-from grasp.store.records import load
-from grasp.store.schema import reading
+from purgatorio.nostr import kinds
+from purgatorio.store.records import load
+from purgatorio.store.schema import reading
 from tests.support.events import Author
 from tests.support.git import refs_of, try_git
 

@@ -7,9 +7,9 @@ from contextlib import suppress
 import msgspec
 from aiohttp import web
 
-from grasp.nostr.event import newest_first
-from grasp.nostr.filter import Filter
-from grasp.nostr.negentropy import Items, respond
+from purgatorio.nostr.event import newest_first
+from purgatorio.nostr.filter import Filter
+from purgatorio.nostr.negentropy import Items, respond
 
 
 class OddRelay:

@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from grasp.nostr.negentropy import Initiator, Items, respond
-from grasp.nostr.negentropy_wire import END, BadMessage, Mode, Range, decode, encode, varint
-from grasp.settings import Settings
-from purgatorio.producers.relay import reconcile
-from purgatorio.producers.relay.reconcile import Reconciliations
+from purgatorio.nostr.negentropy import Initiator, Items, respond
+from purgatorio.nostr.negentropy_wire import END, BadMessage, Mode, Range, decode, encode, varint
+from purgatorio.relay import reconcile
+from purgatorio.relay.reconcile import Reconciliations
+from purgatorio.settings import Settings
 from tests.support.events import Author
 from tests.support.relay import RelayClient
 from tests.support.server import UNHURRIED, Server

@@ -9,19 +9,19 @@ import msgspec
 import pytest
 from aiohttp import web
 
-from actors.purgatory import parking
-from actors.system import start
-from grasp.git.directory import DataDirectory
-from grasp.nip34.policy import Origin
-from grasp.nostr.event import Event
-from grasp.settings import Settings
-from grasp.store.records import departures, is_served
-from grasp.store.schema import reading
-from messages.notices import Released
-from messages.requests import ServeStateless, SubmitEvent
-from purgatorio.producers.peers import PeerSync, backoff, client, limits
-from purgatorio.producers.peers.status import PeerState
-from purgatorio.producers.peers.tasks import keeping_cancellation
+from purgatorio.actors.purgatory import parking
+from purgatorio.actors.system import start
+from purgatorio.git.directory import DataDirectory
+from purgatorio.messages.notices import Released
+from purgatorio.messages.requests import ServeStateless, SubmitEvent
+from purgatorio.nip34.policy import Origin
+from purgatorio.nostr.event import Event
+from purgatorio.settings import Settings
+from purgatorio.store.records import departures, is_served
+from purgatorio.store.schema import reading
+from purgatorio.sync import PeerSync, backoff, client, limits
+from purgatorio.sync.status import PeerState
+from purgatorio.sync.tasks import keeping_cancellation
 from tests.support.events import Author
 from tests.support.server import wait_for
 from tests.sync.relay import OddRelay

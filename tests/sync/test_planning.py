@@ -6,21 +6,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from grasp.guard import PrivateAddress
-from grasp.nip34.announcement import Announcement
-from grasp.settings import Settings
-from grasp.urls import WEBSOCKET, parse_url
-from messages.reports import RepositoryInfo, RepoStatus
-from purgatorio.producers.peers import refusals
-from purgatorio.producers.peers.backlog import Backlog
-from purgatorio.producers.peers.backoff import Backoff
-from purgatorio.producers.peers.catalogue import Catalogue
-from purgatorio.producers.peers.dial import Guard
-from purgatorio.producers.peers.limits import Complaint, Declined, Limits, Pace, classify
-from purgatorio.producers.peers.missing import Missing
-from purgatorio.producers.peers.paging import Pager
-from purgatorio.producers.peers.plan import Backfill, Plan, Unwatch, Watch
-from purgatorio.producers.peers.topics import Layer, filters_for
+from purgatorio.guard import PrivateAddress
+from purgatorio.messages.reports import RepositoryInfo, RepoStatus
+from purgatorio.nip34.announcement import Announcement
+from purgatorio.settings import Settings
+from purgatorio.sync import refusals
+from purgatorio.sync.backlog import Backlog
+from purgatorio.sync.backoff import Backoff
+from purgatorio.sync.catalogue import Catalogue
+from purgatorio.sync.dial import Guard
+from purgatorio.sync.limits import Complaint, Declined, Limits, Pace, classify
+from purgatorio.sync.missing import Missing
+from purgatorio.sync.paging import Pager
+from purgatorio.sync.plan import Backfill, Plan, Unwatch, Watch
+from purgatorio.sync.topics import Layer, filters_for
+from purgatorio.urls import WEBSOCKET, parse_url
 from tests.support.events import Author
 
 HOUR, DAY = 3600, 86400

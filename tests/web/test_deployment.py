@@ -13,7 +13,7 @@ from unittest.mock import patch
 import pytest
 import requests
 
-from grasp.nip34.address import RepoAddress
+from purgatorio.nip34.address import RepoAddress
 from tests.support.cli import ROOT
 from tests.support.events import Author
 from tests.support.git import git

@@ -164,7 +164,7 @@ def test_json_logs_are_one_object_a_line_from_the_chosen_level_up(tmp_path):
 def test_a_logged_text_can_neither_forge_a_line_nor_steer_the_terminal(log_format):
     program = f"""
 import logging
-from grasp.settings import Settings
+from purgatorio.settings import Settings
 from purgatorio.logs import configure_logging
 configure_logging(Settings(log_format="{log_format}"))
 logging.getLogger("purgatorio.test").info("%s", "one\\ntwo\\x1b[2J\\u202e")

@@ -3,9 +3,9 @@
 import re
 from itertools import groupby
 
-from grasp.settings import GIB, Settings
 from purgatorio.cli.options import default_of
 from purgatorio.config import FIELDS, is_list, is_size, is_switch, load_settings
+from purgatorio.settings import GIB, Settings
 from tests.support.cli import ROOT
 
 PAGE = ROOT / "docs" / "settings.md"

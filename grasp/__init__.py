@@ -1,1 +1,0 @@
-"""The GRASP protocol and its storage, with no threads or actors."""

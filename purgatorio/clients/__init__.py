@@ -1,0 +1,1 @@
+"""What the relay and the git service know of their clients: addresses, shares and traffic."""

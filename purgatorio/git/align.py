@@ -1,0 +1,105 @@
+"""Making a repository on disk match what purgatory has decided."""
+
+from dataclasses import dataclass
+
+from purgatorio.cancel import Cancel
+from purgatorio.git.command import lines, spawn_git
+from purgatorio.git.directory import DataDirectory
+from purgatorio.git.journal import change_packs
+from purgatorio.git.quarantine import Quarantine
+from purgatorio.git.repository import Repository
+from purgatorio.nip34.address import Oid, RepoAddress
+from purgatorio.nip34.state import Refs, State, is_branch_or_tag
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """All that a repository should show."""
+
+    state: State | None
+    pull_refs: Refs
+    served: bool
+
+    @property
+    def oids(self) -> frozenset[Oid]:
+        pulled = frozenset(oid for _, oid in self.pull_refs)
+        return pulled | self.state.oids if self.state else pulled
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    repo: RepoAddress
+    layout: Layout | None
+    """None removes the repository."""
+    partners: tuple[RepoAddress, ...] = ()
+    """Repositories of its maintainers, whose packs it may share."""
+    others: tuple[RepoAddress, ...] = ()
+    """Repositories from which it takes no more than the objects that it needs."""
+
+
+@dataclass(frozen=True, slots=True)
+class Copy:
+    source: RepoAddress
+    target: RepoAddress
+    oids: frozenset[Oid]
+
+
+def gather(data: DataDirectory, plan: Plan, layout: Layout) -> list[Copy]:
+    """Share partners' packs with the repository. Return the copies still to be made."""
+    if not (plan.partners or plan.others):
+        return []
+    repository = data.repository(plan.repo)
+    lacking = layout.oids - repository.present(layout.oids)
+    copies = []
+    for source in (*plan.partners, *plan.others):
+        if not lacking:
+            break
+        sibling = data.repository(source)
+        if found := sibling.present(lacking):
+            lacking -= found
+            if source in plan.partners:
+                packs = sibling.packs() - repository.packs()
+                change_packs(data, plan.repo, [sibling.pack_directory / name for name in packs])
+            else:
+                copies.append(Copy(source, plan.repo, found))
+    return copies
+
+
+def copy_objects(copy: Copy, quarantine: Quarantine, cancel: Cancel) -> None:
+    data = DataDirectory(quarantine.settings.data)
+    source = data.repository(copy.source)
+    shared = source.present(data.repository(copy.target).refs().values())
+    arguments = ["pack-objects", "--revs", "--stdout", "--delta-base-offset", "--quiet"]
+    with spawn_git(source.path, arguments, cancel) as git:
+        assert git.stdin is not None and git.stdout is not None
+        git.stdin.write(lines([*copy.oids, *(f"^{oid}" for oid in shared)]))
+        git.stdin.close()
+        output = git.stdout
+        quarantine.receive(iter(lambda: output.read(1 << 16), b""), cancel)
+
+
+def apply_layout(repository: Repository, layout: Layout) -> frozenset[Oid]:
+    """Set refs and HEAD, and return the objects that were not there to point at.
+
+    Branches and tags move together or not at all.
+    """
+    lacking = layout.oids - repository.present(layout.oids)
+    state = layout.state
+    whole = state is None or lacking.isdisjoint(state.oids)
+    before = repository.refs()
+    untouched = state.symbolic if state else ()
+    after = {
+        name: oid
+        for name, oid in before.items()
+        if is_branch_or_tag(name) and (not whole or name in untouched)
+    }
+    after.update((name, oid) for name, oid in layout.pull_refs if oid not in lacking)
+    if state and whole:
+        after.update(state.refs)
+    if after != before:
+        repository.set_refs(after)
+    if state and whole and state.head:
+        repository.set_head(state.head)
+    if layout.served or (state and state.refs and whole):
+        repository.mark_served()
+    return lacking

@@ -1,0 +1,112 @@
+"""Running the `git` program, cut off from the user's configuration."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import IO
+
+from purgatorio import processors
+from purgatorio.cancel import Cancel
+from purgatorio.errors import PurgatorioError
+from purgatorio.text import printable
+
+OLDEST_GIT = (2, 39)
+
+
+class GitError(PurgatorioError):
+    """Git failed, or is not there."""
+
+
+@cache
+def git_program() -> str:
+    program = shutil.which("git")
+    if program is None:
+        raise GitError("git is not on the PATH; install git 2.39 or later")
+    reply = subprocess.run([program, "version"], capture_output=True, text=True).stdout.strip()
+    if tuple(map(int, re.findall(r"\d+", reply)[:2])) < OLDEST_GIT:
+        raise GitError(f"git 2.39 or later is needed, but {program} says {reply!r}")
+    return os.path.abspath(program)
+
+
+def git_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
+    """For a process whose working directory is the repository."""
+    return {
+        "PATH": os.environ.get("PATH", os.defpath),
+        "LC_ALL": "C",
+        "GIT_DIR": ".",
+        "GIT_CONFIG_NOSYSTEM": "1",
+        "GIT_CONFIG_GLOBAL": os.devnull,
+        "GIT_NO_REPLACE_OBJECTS": "1",
+        **(extra or {}),
+    }
+
+
+def kill_group(pid: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)
+
+
+@contextmanager
+def spawn_git(
+    repository: Path,
+    arguments: Sequence[str],
+    cancel: Cancel,
+    env: Mapping[str, str] | None = None,
+    stderr: IO[bytes] | int = subprocess.PIPE,
+) -> Iterator["subprocess.Popen[bytes]"]:
+    """Start git in its own process group, which dies on cancellation or on leaving the block."""
+    process = subprocess.Popen(
+        [git_program(), *arguments],
+        cwd=repository,
+        env=git_environment(env),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=stderr,
+        start_new_session=True,
+    )
+    processors.allow_all(process.pid)
+
+    def kill() -> None:
+        if process.returncode is None:
+            kill_group(process.pid)
+
+    with process, cancel.interrupting(kill):
+        try:
+            yield process
+        finally:
+            kill()
+            assert process.stdin is not None
+            with suppress(BrokenPipeError):  # Closing flushes what git never read.
+                process.stdin.close()
+
+
+def run_git(
+    repository: Path,
+    *arguments: str,
+    stdin: bytes = b"",
+    cancel: Cancel | None = None,
+    env: Mapping[str, str] | None = None,
+) -> bytes:
+    """Return git's output, or raise `GitError` with its complaint."""
+    cancel = cancel or Cancel()
+    with spawn_git(repository, arguments, cancel, env) as process:
+        output, complaint = process.communicate(stdin)
+    cancel.check()
+    if process.returncode != 0:
+        raise GitError(summarise(complaint))
+    return output
+
+
+def summarise(complaint: bytes) -> str:
+    lines = complaint.decode(errors="replace").strip().splitlines()
+    return printable("; ".join(lines[-2:])) or "git failed without saying why"
+
+
+def lines(items: Sequence[str]) -> bytes:
+    return "".join(f"{item}\n" for item in items).encode()

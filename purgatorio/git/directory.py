@@ -1,0 +1,166 @@
+"""The data directory: where things are, and who may write there."""
+
+import fcntl
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from purgatorio.errors import PurgatorioError
+from purgatorio.git.files import move
+from purgatorio.git.repository import Repository
+from purgatorio.nip34.address import RepoAddress, is_identifier
+from purgatorio.nostr.event import is_hex32
+
+WITHDRAWN_DAYS = 90
+
+
+class DirectoryInUse(PurgatorioError):
+    """Another process is writing to the data directory."""
+
+
+@dataclass(frozen=True, slots=True)
+class DataDirectory:
+    root: Path
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "root", Path(os.path.abspath(self.root)))
+
+    @property
+    def database(self) -> Path:
+        return self.root / "events.sqlite"
+
+    @property
+    def journal(self) -> Path:
+        return self.root / "journal"
+
+    @property
+    def operator_key(self) -> Path:
+        return self.root / "operator.key"
+
+    @property
+    def damaged(self) -> Path:
+        return self.root / "damaged"
+
+    @property
+    def empty_repository(self) -> Repository:
+        """Stands in for repositories that do not exist yet."""
+        return Repository(self.root / "tmp/empty.git")
+
+    def repository(self, repo: RepoAddress) -> Repository:
+        owner = f"prs/{repo.owner}" if repo.contributor else repo.npub
+        return Repository(self.root / f"git/{owner}/{_name_of(repo)}")
+
+    def withdrawn(self, repo: RepoAddress) -> Repository:
+        return Repository(self.root / f"withdrawn/{repo.npub}/{_name_of(repo)}")
+
+    def contributor_repos(self) -> Iterator[RepoAddress]:
+        for path in self.root.glob("git/prs/*/*.git"):
+            identifier = identifier_at(path)
+            if is_hex32(path.parent.name) and is_identifier(identifier):
+                yield RepoAddress(path.parent.name, identifier, contributor=True)
+
+    def scratch(self) -> Path:
+        """A new directory on the same file system, which the next start-up removes."""
+        return Path(tempfile.mkdtemp(dir=self.root / "tmp"))
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self.root).free
+
+    def owner_bytes(self, repo: RepoAddress) -> int:
+        homes = (f"git/{repo.npub}", f"withdrawn/{repo.npub}", f"git/prs/{repo.owner}")
+        paths = (path for home in homes for path in (self.root / home).glob("*.git"))
+        return sum(Repository(path).size() for path in paths)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the only writer. The system lets go of the lock if the process dies."""
+        self.root.mkdir(parents=True, exist_ok=True)
+        with (self.root / "lock").open("a") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise DirectoryInUse(
+                    f"{self.root} is in use by another purgatorio process;"
+                    " stop that one, or choose another directory with --data"
+                ) from None
+            yield
+
+    def reset_scratch(self) -> None:
+        # Only our own names go: the directory may have held a `tmp` before we came.
+        for leftover in self.root.glob("tmp/tmp????????"):
+            shutil.rmtree(leftover, ignore_errors=True)
+        empty = self.empty_repository
+        if not empty.exists():
+            empty.path.parent.mkdir(exist_ok=True)
+            self._create(empty)
+
+    def ensure(self, repo: RepoAddress) -> Repository:
+        """Make the repository exist, bringing it back if it was withdrawn."""
+        repository = self.repository(repo)
+        if repository.exists():
+            return repository
+        if not repo.contributor and self.withdrawn(repo).exists():
+            move(self.withdrawn(repo).path, repository.path)
+        else:
+            self._create(repository)
+        return repository
+
+    def remove(self, repo: RepoAddress) -> None:
+        """Delete the repository, or put it aside if it was ever served."""
+        repository = self.repository(repo)
+        if not repository.exists():
+            return
+        if repository.was_served():
+            self._delete(self.withdrawn(repo).path)
+            os.utime(repository.path)
+            move(repository.path, self.withdrawn(repo).path)
+        else:
+            self._delete(repository.path)
+
+    def purge_withdrawn(self) -> None:
+        for path in self.root.glob("withdrawn/*/*.git"):
+            with suppress(FileNotFoundError):  # It has just been announced again.
+                if path.stat().st_mtime < time.time() - WITHDRAWN_DAYS * 86400:
+                    self._delete(path)
+
+    def _create(self, repository: Repository) -> None:
+        draft = self.scratch()
+        try:
+            Repository(draft).create()
+            draft.chmod(self.root.stat().st_mode & 0o777)
+            move(draft, repository.path)
+        except OSError:
+            shutil.rmtree(draft, ignore_errors=True)
+            raise
+
+    def _delete(self, path: Path) -> None:
+        # Moved first, so that a kill never leaves half a repository in place.
+        if path.exists():
+            grave = self.scratch()
+            path.replace(grave)
+            shutil.rmtree(grave, ignore_errors=True)
+
+
+def identifier_at(path: Path) -> str:
+    name = path.name.removesuffix(".git")
+    as_utf_8 = os.fsencode(name).decode(errors="surrogateescape")
+    return name if _locale_spells(as_utf_8) else as_utf_8
+
+
+def _name_of(repo: RepoAddress) -> str:
+    name = f"{repo.identifier}.git"
+    return name if _locale_spells(name) else os.fsdecode(name.encode())
+
+
+def _locale_spells(name: str) -> bool:
+    """What it cannot is written in UTF-8, which any file system takes."""
+    try:
+        os.fsencode(name)
+    except UnicodeEncodeError:
+        return False
+    return True

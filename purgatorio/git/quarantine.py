@@ -1,0 +1,190 @@
+"""The one way in for git objects, pushed, fetched or copied.
+
+A pack is indexed beside the repository, never in it, and git refuses it unless everything that
+it refers to is in the pack or already here. Hence a present object has its whole history.
+"""
+
+import resource
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from purgatorio.cancel import Cancel
+from purgatorio.errors import PurgatorioError
+from purgatorio.git.command import spawn_git, summarise
+from purgatorio.git.directory import DataDirectory
+from purgatorio.git.files import sync_directory
+from purgatorio.git.journal import change_packs, link_pack
+from purgatorio.git.repository import NO_EPOCH, Repository, objects_present, packs_in
+from purgatorio.nip34.address import Oid, RepoAddress
+from purgatorio.settings import Settings
+from purgatorio.text import size
+
+# Old, honest history has these blemishes.
+STRICT = "--strict=zeroPaddedFilemode=ignore,badTimezone=ignore,missingSpaceBeforeDate=ignore"
+
+_CPU_SECONDS = 1800
+_EMPTY_PACK_BYTES = 32
+_DISK_CHECK_BYTES = 16 << 20
+
+
+class NoRoom(PurgatorioError):
+    """New data would pass a size limit, a quota or the floor on free disk."""
+
+
+class BadPack(PurgatorioError):
+    """A pack is corrupt, malformed or lacks history."""
+
+
+@dataclass(frozen=True, slots=True)
+class Quarantine:
+    """A scratch object directory for one transfer. Whoever holds it publishes or discards it."""
+
+    settings: Settings
+    repo: RepoAddress
+    path: Path
+    epoch: tuple[int, int]
+    limit_setting: str
+    guest: bool
+    """No maintainer has signed for the data, so it leaves them a quarter of each quota."""
+
+    @classmethod
+    def open(
+        cls,
+        settings: Settings,
+        repo: RepoAddress,
+        limit_setting: str = "max_pack_bytes",
+        guest: bool = False,
+    ) -> Self:
+        data = DataDirectory(settings.data)
+        quarantine = cls(
+            settings, repo, data.scratch(), data.repository(repo).epoch(), limit_setting, guest
+        )
+        (quarantine.path / "pack").mkdir()
+        return quarantine
+
+    def receive(self, pack: Iterable[bytes], cancel: Cancel) -> None:
+        """Stream one pack through git. Raises `NoRoom`, `BadPack` or `Cancelled`."""
+        room, reason = self._room()
+        arguments = ["index-pack", "--stdin", "--fix-thin", "--no-rev-index", STRICT]
+        received = 0
+        with (
+            (self.path / "log").open("w+b") as log,
+            spawn_git(self._base().path, arguments, cancel, self._env(), log) as git,
+        ):
+            assert git.stdin is not None and git.stdout is not None
+            with suppress(BrokenPipeError):  # Git has given up, and its log says why.
+                for chunk in pack:
+                    received += len(chunk)
+                    if received > max(room, _EMPTY_PACK_BYTES):
+                        raise NoRoom(reason)
+                    if received % _DISK_CHECK_BYTES < len(chunk):
+                        self._check_disk()
+                    git.stdin.write(chunk)
+                git.stdin.close()
+            # A small pack can take endless work to unpack.
+            with suppress(AttributeError, ProcessLookupError):  # Only Linux can do this.
+                resource.prlimit(git.pid, resource.RLIMIT_CPU, (_CPU_SECONDS, _CPU_SECONDS))
+            if git.wait() != 0:
+                cancel.check()
+                self._check_disk()
+                log.seek(max(0, log.seek(0, 2) - 4096))
+                raise BadPack(f"git refused the pack: {summarise(log.read())}")
+            if received <= _EMPTY_PACK_BYTES:
+                checksum = git.stdout.read().split()[1].decode()
+                (self.path / f"pack/pack-{checksum}.idx").unlink()
+
+    def present(self, oids: Iterable[str]) -> frozenset[Oid]:
+        """Which of `oids` the repository would have after publishing."""
+        wanted = frozenset(oids)
+        received = objects_present(self.path, wanted)
+        return received | self._base().present(wanted - received)
+
+    def is_empty(self) -> bool:
+        return not packs_in(self.path / "pack")
+
+    def publish(self) -> None:
+        """Move the packs into the repository. Only the repository's owner may call this."""
+        data = DataDirectory(self.settings.data)
+        packs = packs_in(self.path / "pack")
+        if not packs:
+            return
+        repository = data.ensure(self.repo) if self.repo.contributor else data.repository(self.repo)
+        if not repository.exists():
+            raise PurgatorioError("the repository was removed during the transfer")
+        # Transfers that ran side by side were each promised the same room.
+        for room, reason in self._quotas():
+            if room < 0:
+                raise NoRoom(reason)
+        if self.epoch not in (repository.epoch(), NO_EPOCH):
+            # Objects that git's check relied on may be gone.
+            raise PurgatorioError("the repository changed during the transfer; try again")
+        if len(packs) > 1:
+            change_packs(data, self.repo, [self.path / "pack" / name for name in packs])
+        else:
+            link_pack(self.path / "pack", min(packs), repository.pack_directory)
+            sync_directory(repository.pack_directory)
+
+    def discard(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)
+
+    def _base(self) -> Repository:
+        data = DataDirectory(self.settings.data)
+        repository = data.repository(self.repo)
+        existed = self.epoch != NO_EPOCH and repository.exists()
+        return repository if existed else data.empty_repository
+
+    def _env(self) -> dict[str, str]:
+        return {
+            "GIT_OBJECT_DIRECTORY": str(self.path),
+            # Relative, because a colon in an identifier would split an absolute path.
+            "GIT_ALTERNATE_OBJECT_DIRECTORIES": "objects",
+            "GIT_ALLOC_LIMIT": str(max(getattr(self.settings, self.limit_setting), 1 << 28)),
+        }
+
+    def _room(self) -> tuple[int, str]:
+        """The bytes that may still come, and what to say when more do."""
+        limit = getattr(self.settings, self.limit_setting)
+        name = self.limit_setting.replace("_", "-")
+        per_pack = (limit - self._size(), f"the pack is larger than {size(limit)} ({name})")
+        return min(per_pack, self._disk_room(), *self._quotas())
+
+    def _quotas(self) -> list[tuple[int, str]]:
+        data = DataDirectory(self.settings.data)
+        repo_quota, owner_quota = self.settings.max_repo_bytes, self.settings.max_owner_bytes
+        quotas = []
+        if repo_quota:
+            used = data.repository(self.repo).size()
+            quotas.append((repo_quota, used, "the repository", "its", "max-repo-bytes"))
+        if owner_quota:
+            used = data.owner_bytes(self.repo)
+            quotas.append((owner_quota, used, "the owner", "their", "max-owner-bytes"))
+        share, part = (0.75, "the guests' share of ") if self.guest else (1.0, "")
+        return [
+            (
+                int(quota * share) - used - self._size(),
+                f"{who} would pass {part}{whose} quota of {size(quota)} ({setting})",
+            )
+            for quota, used, who, whose, setting in quotas
+        ]
+
+    def _disk_room(self) -> tuple[int, str]:
+        free = DataDirectory(self.settings.data).free_bytes()
+        return free - self.settings.min_free_bytes, disk_is_full(self.settings)
+
+    def _check_disk(self) -> None:
+        room, reason = self._disk_room()
+        if room <= 0:
+            raise NoRoom(reason)
+
+    def _size(self) -> int:
+        packs = self.path / "pack"
+        return sum((packs / f"{name}.pack").stat().st_size for name in packs_in(packs))
+
+
+def disk_is_full(settings: Settings) -> str:
+    floor = size(settings.min_free_bytes)
+    return f"the server's disk is full: it keeps {floor} free (min-free-bytes)"

@@ -1,0 +1,162 @@
+"""Finding damaged packs, and making it true again that a present object has its whole history."""
+
+import hashlib
+import re
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from dulwich.errors import PackedRefsException
+
+from purgatorio.cancel import Cancel
+from purgatorio.git.command import GitError, lines, run_git
+from purgatorio.git.directory import DataDirectory
+from purgatorio.git.files import sync_directory
+from purgatorio.git.journal import change_packs, link_pack
+from purgatorio.git.quarantine import STRICT, NoRoom
+from purgatorio.git.repository import Repository
+from purgatorio.nip34.address import Oid, RepoAddress, is_oid
+
+_CHECKSUM_BYTES = 20
+_CANNOT_WRITE = re.compile("space|quota|too large|write|memory|without saying why")
+
+
+@dataclass(frozen=True, slots=True)
+class Salvaged:
+    """A scratch repository with the whole histories that could be read from the packs `old`."""
+
+    repo: RepoAddress
+    path: Path
+    old: frozenset[str]
+
+    def discard(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)
+
+
+def is_intact(repository: Repository) -> bool:
+    """Whether it has the files without which git sees no repository."""
+    parts = ("HEAD", "config", "refs", "objects/pack")
+    return all((repository.path / part).exists() for part in parts)
+
+
+def fault_in(repository: Repository, pack: str) -> str | None:
+    """Why the pack is corrupt or refers to an object that is not here; None if it is sound."""
+    try:
+        run_git(repository.path, "index-pack", "--verify", STRICT, f"objects/pack/{pack}.pack")
+    except (GitError, FileNotFoundError) as error:  # The repository may just have been removed.
+        return str(error)
+    with suppress(FileNotFoundError):
+        bitmap = (repository.pack_directory / f"{pack}.bitmap").read_bytes()
+        if hashlib.sha1(bitmap[:-_CHECKSUM_BYTES]).digest() != bitmap[-_CHECKSUM_BYTES:]:
+            return "its bitmap is corrupt"
+    return None
+
+
+def salvage(
+    data: DataDirectory, repo: RepoAddress, tips: Iterable[Oid], cancel: Cancel
+) -> Salvaged:
+    """Save the history of each ref and of each of `tips`, as far as it is whole."""
+    repository = data.repository(repo)
+    if data.free_bytes() < 2 * repository.size():
+        raise NoRoom(f"there is no room on the disk to salvage {repo}; it needs twice its size")
+    salvaged = Salvaged(repo, data.scratch(), _pack_files(repository))
+    source = Repository(data.scratch())
+    try:
+        source.create()
+        for name in salvaged.old:
+            _link_readable(repository, name, source, cancel)
+        Repository(salvaged.path).create()
+        wanted = sorted(filter(is_oid, {*tips, *readable_refs(repository).values()}))
+        _save(source, Repository(salvaged.path), wanted, [], cancel)
+    except BaseException:
+        salvaged.discard()
+        raise
+    finally:
+        shutil.rmtree(source.path, ignore_errors=True)
+    return salvaged
+
+
+def install(data: DataDirectory, salvaged: Salvaged) -> None:
+    """Swap the packs, and drop refs to what is lost. Only the repository's owner may call this."""
+    repository, saved = data.repository(salvaged.repo), Repository(salvaged.path)
+    # A pack that came since may build on what is lost, so the salvage has to be done again.
+    if not (saved.exists() and repository.exists() and _pack_files(repository) == salvaged.old):
+        return
+    set_aside(data, salvaged.repo)
+    if not is_intact(repository):
+        repository.create()
+    # A ref to a lost commit would tell a maintainer's git that there is nothing to push.
+    refs = readable_refs(repository)
+    kept = saved.present(refs.values())
+    repository.set_refs({name: oid for name, oid in refs.items() if oid in kept})
+    # In two steps, since a new pack can have the name of the damaged one that it replaces.
+    change_packs(data, salvaged.repo, [], salvaged.old)
+    repository.start_epoch()  # Transfers under way may have relied on what is lost.
+    change_packs(data, salvaged.repo, [saved.pack_directory / name for name in saved.packs()])
+
+
+def set_aside(data: DataDirectory, repo: RepoAddress) -> None:
+    """Link the packs into `damaged/`, since they may hold the last copy of something."""
+    repository = data.repository(repo)
+    aside = data.damaged / repository.path.relative_to(data.root / "git")
+    aside.mkdir(parents=True, exist_ok=True)
+    for name in _pack_files(repository):
+        link_pack(repository.pack_directory, name, aside)
+    sync_directory(aside)
+
+
+def _pack_files(repository: Repository) -> frozenset[str]:
+    """Packs that have lost their index count too."""
+    return frozenset(file.stem for file in repository.pack_directory.glob("*.pack"))
+
+
+def readable_refs(repository: Repository) -> dict[str, Oid]:
+    try:
+        return repository.refs()
+    except (PackedRefsException, ValueError, StopIteration):
+        return {}
+
+
+def _link_readable(repository: Repository, name: str, view: Repository, cancel: Cancel) -> None:
+    """Take the pack with a new index if git can make one, as the old may be what is damaged."""
+    pack, index = f"objects/pack/{name}.pack", f"objects/pack/{name}.idx"
+    (view.path / pack).hardlink_to(repository.path / pack)
+    try:
+        run_git(view.path, "index-pack", pack, cancel=cancel)
+    except GitError:
+        with suppress(FileNotFoundError):
+            (view.path / index).hardlink_to(repository.path / index)
+
+
+def _save(
+    source: Repository, target: Repository, tips: list[Oid], saved: list[Oid], cancel: Cancel
+) -> None:
+    """Copy all of `tips` at once if that works, or else each half by itself."""
+    if not tips:
+        return
+    try:
+        _copy(source, target, tips, saved, cancel)
+    except GitError as error:
+        if _CANNOT_WRITE.search(str(error)):
+            raise  # Only history that cannot be read may be given up.
+        if middle := len(tips) // 2:
+            _save(source, target, tips[:middle], saved, cancel)
+            _save(source, target, tips[middle:], saved, cancel)
+    else:
+        saved += tips
+
+
+def _copy(
+    source: Repository, target: Repository, tips: list[Oid], saved: list[Oid], cancel: Cancel
+) -> None:
+    if not (tips := sorted(set(tips) - target.present(tips))):
+        return
+    revisions = lines([*tips, *(f"^{oid}" for oid in saved)])
+    packing = ("pack-objects", "--quiet", "--revs", "--delta-base-offset", "salvage")
+    name = run_git(source.path, *packing, stdin=revisions, cancel=cancel).decode().strip()
+    # Indexed afresh, so that every object is hashed and every reference followed.
+    pack = f"objects/pack/pack-{name}.pack"
+    (source.path / f"salvage-{name}.pack").replace(target.path / pack)
+    run_git(target.path, "index-pack", STRICT, pack, cancel=cancel)

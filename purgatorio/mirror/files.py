@@ -1,0 +1,134 @@
+"""Reads events from files, however they were saved."""
+
+import codecs
+import json
+import logging
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from purgatorio.errors import PurgatorioError, Refused
+from purgatorio.nostr.event import Event, EventId, is_hex32
+
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_EVENTLESS_FRAMES = ("EOSE", "OK", "NOTICE", "CLOSED", "CLOSE", "REQ", "COUNT", "AUTH")
+# An array of events needs no more than this: its brackets and commas are only separators.
+_SEPARATORS = re.compile(r"(?:[\s,\]\ufeff\x1a\x1e]+|\[(?!\s*\"))*")
+# Inside a string the quotes would be escaped, so this can only start an event.
+_EVENT_START = re.compile(r'\{\s*"(?:id|pubkey|created_at|kind|tags|content|sig)"\s*:')
+_ITEM_START = re.compile(r'\{|\[\s*"EVENT"[^{]{0,300}\{')
+_DECODER = json.JSONDecoder()
+
+log = logging.getLogger("purgatorio.files")
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One item of a source: an event, or why it is none."""
+
+    source: str
+    line: int | None
+    event: Event | None
+    id: EventId | None = None
+    problem: str = ""
+
+
+class _Unnumbered(str):
+    """Each JSON error works out its line and column, which would take quadratic time."""
+
+    def count(self, *_: object) -> int:
+        return 0
+
+    rfind = count
+
+
+def read_file(name: str) -> Iterator[Entry]:
+    """`-` is standard input. Raises `PurgatorioError` if the source cannot be read at all."""
+    try:
+        content = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
+    except OSError as error:
+        raise PurgatorioError(f"cannot read {name}: {error.strerror}") from None
+    source = "standard input" if name == "-" else name
+    text = _decode(source, content)
+    if _skip_separators(text, 0) == len(text):
+        log.warning("%s is empty: it holds no events", source)
+    return parse_events(source, text)
+
+
+def parse_events(source: str, text: str) -> Iterator[Entry]:
+    # JSON strings hold no raw line ends, so this changes no event.
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    text = _Unnumbered(text)
+    line, counted, position = 1, 0, 0
+    line_end, is_pretty = 0, False
+    while (position := _skip_separators(text, position)) < len(text):
+        line += str.count(text, "\n", counted, position)
+        start = counted = position
+        try:
+            value, position = _item_at(text, start)
+        except Refused as refusal:
+            if start >= line_end:
+                line_end = text.find("\n", start) % (len(text) + 1)
+                is_pretty = text[start:line_end].rstrip().endswith(("{", "["))
+            position = _next_item(text, start, len(text) if is_pretty else line_end)
+            yield Entry(source, line, None, None, str(refusal))
+            continue
+        frame = value[0] if isinstance(value, list) else None
+        if frame not in _EVENTLESS_FRAMES and not str(frame).startswith("NEG-"):
+            yield _entry(source, line, value[-1] if frame == "EVENT" else value)
+
+
+def _decode(source: str, content: bytes) -> str:
+    for bom, encoding in _BOMS:
+        if content.startswith(bom):
+            return content.decode(encoding, errors="replace")
+    if b"\0" in content[:64]:
+        raise PurgatorioError(
+            f"cannot read {source}: it is not text, or is UTF-16 without a byte order mark"
+        )
+    # A bad byte costs only the event that it is in.
+    return content.decode(errors="surrogateescape")
+
+
+def _skip_separators(text: str, position: int) -> int:
+    found = _SEPARATORS.match(text, position)
+    return found.end() if found else position
+
+
+def _item_at(text: str, start: int) -> tuple[Any, int]:
+    if text[start] not in "{[":
+        raise Refused("invalid: not an event or a relay frame in JSON")
+    try:
+        return _DECODER.raw_decode(text, start)
+    except (ValueError, RecursionError) as error:
+        cause = getattr(error, "msg", "too deeply nested, or a number too long")
+        raise Refused(f"invalid: not JSON: {cause.removesuffix(' at')}") from None
+
+
+def _next_item(text: str, broken: int, end: int) -> int:
+    """Where to go on after the item that starts at `broken`: at the next event, or at `end`."""
+    own = _ITEM_START.match(text, broken, end)
+    found = _EVENT_START.search(text, own.end() if own else broken + 1, end)
+    return found.start() if found else end
+
+
+def _entry(source: str, line: int, value: object) -> Entry:
+    claimed = value.get("id") if isinstance(value, dict) else None
+    event_id = claimed if isinstance(claimed, str) and is_hex32(claimed) else None
+    try:
+        encoded = json.dumps(value, ensure_ascii=False).encode()
+        return Entry(source, line, Event.from_json(encoded), event_id)
+    except UnicodeError:
+        return Entry(source, line, None, event_id, "invalid: the event's text is not valid Unicode")
+    except RecursionError:
+        return Entry(source, line, None, event_id, "invalid: too deeply nested")
+    except Refused as refusal:
+        return Entry(source, line, None, event_id, str(refusal))

@@ -1,0 +1,91 @@
+"""How repositories and their objects are named."""
+
+import re
+from dataclasses import dataclass
+from typing import Self
+from urllib.parse import quote, unquote
+
+from purgatorio.errors import Refused
+from purgatorio.nostr import kinds
+from purgatorio.nostr.bech32 import decode_npub, encode_npub
+from purgatorio.nostr.event import Pubkey, coordinate_of, is_hex32
+
+Oid = str
+
+MAX_IDENTIFIER_BYTES = 250
+
+_OID = re.compile(r"[0-9a-f]{40}")
+ZERO_OID = "0" * 40
+
+
+def is_oid(text: str) -> bool:
+    """Whether `text` is safe to hand to git as an object id."""
+    return text != ZERO_OID and _OID.fullmatch(text) is not None
+
+
+def is_identifier(text: str) -> bool:
+    return (
+        text not in ("", ".", "..")
+        and not any(c in "/\\\0" or "\ud800" <= c <= "\udfff" for c in text)
+        and len(text.encode()) <= MAX_IDENTIFIER_BYTES
+    )
+
+
+def require_identifier(text: str | None) -> str:
+    if text is None or not is_identifier(text):
+        raise Refused(
+            f"invalid: the identifier must be 1 to {MAX_IDENTIFIER_BYTES} bytes,"
+            " not '.' or '..', and without '/', '\\' or NUL"
+        )
+    return text
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class RepoAddress:
+    """An owner's repository, or with `contributor` the place where they push pull requests."""
+
+    owner: Pubkey
+    identifier: str
+    contributor: bool = False
+
+    def __post_init__(self) -> None:
+        # Addresses become paths, so no unchecked one may exist.
+        if not (is_hex32(self.owner) and is_identifier(self.identifier)):
+            raise ValueError(f"not a repository address: {self.owner!r}, {self.identifier!r}")
+
+    @classmethod
+    def from_coordinate(cls, text: str) -> Self | None:
+        try:
+            kind, owner, identifier = text.split(":", 2)
+            return cls(owner, identifier) if kind == str(kinds.ANNOUNCEMENT) else None
+        except ValueError:
+            return None
+
+    @classmethod
+    def from_url_path(cls, path: str) -> Self | None:
+        """Read `/<npub>/<identifier>.git`, possibly under `/prs`, still percent-encoded."""
+        contributor = path.startswith("/prs/")
+        try:
+            root, npub, name = path.removeprefix("/prs" if contributor else "").split("/")
+            name = unquote(name, errors="strict")
+            if root or not name.endswith(".git"):
+                return None
+            return cls(decode_npub(npub), name.removesuffix(".git"), contributor)
+        except ValueError:
+            return None
+
+    @property
+    def npub(self) -> str:
+        return encode_npub(self.owner)
+
+    @property
+    def coordinate(self) -> str:
+        return coordinate_of(kinds.ANNOUNCEMENT, self.owner, self.identifier)
+
+    @property
+    def url_path(self) -> str:
+        prefix = "/prs" if self.contributor else ""
+        return f"{prefix}/{self.npub}/{quote(self.identifier, safe='')}.git"
+
+    def __str__(self) -> str:
+        return f"{'prs/' if self.contributor else ''}{self.npub}/{self.identifier}"

@@ -1,0 +1,100 @@
+"""The one admission policy: what events from files, clients and peers must pass."""
+
+from enum import StrEnum
+
+from purgatorio.errors import Refused
+from purgatorio.nip34.address import RepoAddress
+from purgatorio.nip34.announcement import Announcement, Hosting
+from purgatorio.nip34.pull_request import PullRequest
+from purgatorio.nip34.repo_list import RepoList
+from purgatorio.nostr import kinds
+from purgatorio.nostr.bech32 import decode_npub
+from purgatorio.nostr.event import MAX_TIME, Event
+from purgatorio.settings import Settings
+from purgatorio.text import size
+
+MAX_SECONDS_AHEAD = 15 * 60
+
+
+class Origin(StrEnum):
+    """Where an event came from."""
+
+    CLIENT = "client"
+    """Its author, whose push usually follows."""
+    PEER = "peer"
+    """Another relay."""
+    FILE = "file"
+    """The operator, who wants every announced repository mirrored."""
+    EMBEDDER = "embedder"
+    """A program that has admitted the event itself."""
+
+
+class Policy:
+    """The rules that need nothing but the event and the settings."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._denied_authors = frozenset(map(decode_npub, settings.deny_authors))
+        self._denied = RepoList(settings.deny_repos)
+        self._allowed = RepoList(settings.allow_repos)
+        self._archived = RepoList(settings.archive_repos)
+
+    def check_genuine(self, event: Event) -> None:
+        if not (0 <= event.created_at <= MAX_TIME and 0 <= event.kind <= 65535):
+            raise Refused("invalid: created_at or kind is out of range")
+        limit = self._settings.max_event_bytes
+        if len(event.to_json()) > limit:
+            raise Refused(f"invalid: the event is larger than {size(limit)} (max-event-bytes)")
+        event.verify()
+
+    def check_welcome(self, event: Event, origin: Origin, authenticated: bool, wall: float) -> None:
+        if event.created_at > wall + MAX_SECONDS_AHEAD:
+            raise Refused("invalid: created_at is more than 15 minutes in the future")
+        if (expiration := event.expiration) is not None and expiration <= wall:
+            raise Refused("invalid: the event has expired")
+        if event.kind == kinds.AUTH:
+            raise Refused("invalid: send authentication events with AUTH")
+        if event.is_protected and not authenticated and origin is not Origin.FILE:
+            raise Refused("auth-required: only its author may publish a protected event")
+        if event.pubkey in self._denied_authors:
+            raise Refused("blocked: the author is on this server's deny list")
+        if event.kind == kinds.ANNOUNCEMENT:
+            if origin is Origin.CLIENT and len(list(event.named("clone"))) > 1:
+                raise Refused("invalid: put all clone URLs in one clone tag")
+            if self.denies(Announcement.parse(event).address):
+                raise Refused("blocked: the repository is on this server's deny list")
+
+    def denies(self, repo: RepoAddress) -> bool:
+        return repo in self._denied or repo.owner in self._denied_authors
+
+    def hosting(self, announcement: Announcement, origin: Origin) -> Hosting | None:
+        """Why this announcement earns a repository here, if it does."""
+        if origin in (Origin.FILE, Origin.EMBEDDER):
+            return Hosting.MIRRORED
+        if self._archives(announcement):
+            return Hosting.ARCHIVED
+        listed = announcement.lists(self._settings.domain) and not self._settings.read_only
+        allowed = not self._allowed or announcement.address in self._allowed
+        return Hosting.LISTED if listed and allowed else None
+
+    def why_not_hosted(self, announcement: Announcement) -> str:
+        if self._settings.read_only:
+            return "blocked: this read-only archive does not keep that repository"
+        if announcement.lists(self._settings.domain):
+            return "blocked: the repository is not on this server's allow list"
+        domain = self._settings.domain or "this server"
+        return f"blocked: the announcement must list {domain} in both its clone and relays tags"
+
+    def contributor_repo(self, request: PullRequest) -> RepoAddress | None:
+        if not self._settings.contributor_repos:
+            return None
+        repo = request.contributor_repo(self._settings.domain)
+        return repo if repo and not self.denies(repo) else None
+
+    def _archives(self, announcement: Announcement) -> bool:
+        services = self._settings.archive_services
+        return (
+            self._settings.archive_all
+            or announcement.address in self._archived
+            or any(url.is_at(service) for url in announcement.clone_urls for service in services)
+        )

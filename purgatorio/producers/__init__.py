@@ -1,1 +1,0 @@
-"""What sends messages in: event files, the relay, git pushes and peer sync."""

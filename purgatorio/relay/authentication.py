@@ -1,0 +1,35 @@
+"""NIP-42: who has proved to be at the other end of a connection."""
+
+import secrets
+
+from purgatorio.errors import Refused
+from purgatorio.nostr import kinds
+from purgatorio.nostr.event import Event, Pubkey
+from purgatorio.urls import HTTP, WEBSOCKET, parse_authority, parse_url
+
+MAX_KEYS = 64
+
+_LEEWAY_SECONDS = 600
+
+
+class Authentication:
+    def __init__(self, domain: str) -> None:
+        self.challenge = secrets.token_hex(16)
+        self.keys: set[Pubkey] = set()
+        self._domain = domain
+
+    def prove(self, event: Event, wall: float) -> None:
+        """Add the event's author to `keys`, or raise `Refused`."""
+        if event.kind != kinds.AUTH:
+            raise Refused(f"invalid: AUTH takes an event of kind {kinds.AUTH}")
+        event.verify()
+        if event.value("challenge") != self.challenge:
+            raise Refused("invalid: the challenge is not this connection's")
+        relay = parse_url(event.value("relay") or "", WEBSOCKET + HTTP)
+        if relay is None or relay.host != parse_authority(self._domain)[0]:
+            raise Refused(f"invalid: the relay tag must name {self._domain}")
+        if abs(event.created_at - wall) > _LEEWAY_SECONDS:
+            raise Refused("invalid: created_at must be within 10 minutes of now")
+        if len(self.keys | {event.pubkey}) > MAX_KEYS:
+            raise Refused(f"restricted: at most {MAX_KEYS} keys may authenticate on a connection")
+        self.keys.add(event.pubkey)

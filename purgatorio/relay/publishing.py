@@ -1,0 +1,82 @@
+"""One connection's EVENT and AUTH frames."""
+
+import asyncio
+import time
+
+import msgspec
+
+from purgatorio.clients.traffic import Traffic
+from purgatorio.errors import Refused
+from purgatorio.messages.reports import Receipt
+from purgatorio.nostr import kinds
+from purgatorio.nostr.event import Event
+from purgatorio.relay.authentication import Authentication
+from purgatorio.relay.outbox import Outbox
+from purgatorio.relay.rates import Bucket
+from purgatorio.relay.submissions import Submissions
+from purgatorio.settings import Settings
+from purgatorio.text import printable, size
+
+MAX_IN_FLIGHT = 256
+
+# These take effect in several steps, so their neighbours could overtake them.
+_ONE_AT_A_TIME = kinds.GIT | kinds.ERASERS
+
+
+class Publishing:
+    """Events are sent on without waiting for each answer, so that the store commits in groups."""
+
+    def __init__(
+        self, settings: Settings, submissions: Submissions, outbox: Outbox, traffic: Traffic
+    ) -> None:
+        self._settings = settings
+        self._submissions = submissions
+        self._outbox = outbox
+        self._traffic = traffic
+        self._authentication = Authentication(settings.domain or settings.listen)
+        self._rate = Bucket("events", settings.events_per_minute, time.monotonic())
+        self._in_flight = 0
+        self._progress = asyncio.Event()
+
+    async def publish(self, json: msgspec.Raw) -> None:
+        event = self._parse(json)
+        self._rate.take(time.monotonic())
+        alone = event.kind in _ONE_AT_A_TIME
+        if alone or self._in_flight >= MAX_IN_FLIGHT:
+            await self.settle(0 if alone else MAX_IN_FLIGHT // 2)
+        self._in_flight += 1
+        authenticated = event.pubkey in self._authentication.keys
+        await self._submissions.submit(event, authenticated, self._answered)
+        if alone:
+            await self.settle()
+
+    def authenticate(self, json: msgspec.Raw) -> None:
+        event = self._parse(json)
+        self._authentication.prove(event, time.time())
+        self._outbox.send("OK", event.id, True, "")
+
+    async def settle(self, unanswered: int = 0) -> None:
+        """Wait until no more than so many events are in flight."""
+        while self._in_flight > unanswered:
+            self._progress.clear()
+            await self._progress.wait()
+
+    def answer(self, event_id: str, accepted: bool, message: str) -> None:
+        self._traffic.events[message.partition(":")[0] or "served"] += 1
+        self._outbox.send("OK", event_id, accepted, message)
+
+    def _parse(self, json: msgspec.Raw) -> Event:
+        event, limit = Event.from_json(json), self._settings.max_event_bytes
+        if len(json) > limit and len(event.to_json()) > limit:
+            raise Refused(f"invalid: the event is larger than {size(limit)} (max-event-bytes)")
+        return event
+
+    def _answered(self, receipt: Receipt) -> None:
+        self._in_flight -= 1
+        self._progress.set()
+        message = receipt.message
+        if message.startswith("auth-required:"):
+            self._outbox.send("AUTH", self._authentication.challenge)
+            if self._authentication.keys:
+                message = message.replace("auth-required", "restricted", 1)
+        self.answer(receipt.id, receipt.accepted, message and printable(message, 1000))

@@ -1,0 +1,233 @@
+"""Every setting, with its default and its meaning. Flags and docs are made from this class."""
+
+import math
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, fields
+from ipaddress import ip_network
+from pathlib import Path
+from typing import Any, TypeVar
+
+from purgatorio.errors import PurgatorioError
+from purgatorio.nip34.repo_list import parse_entry
+from purgatorio.nostr.bech32 import decode_npub
+from purgatorio.urls import WEBSOCKET, format_authority, parse_authority, parse_url
+
+T = TypeVar("T")
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+
+GENERAL, FETCHING, STORAGE = "General", "Fetching", "Storage"
+SERVER, POLICY, RELAY, SYNC = "Server", "Policy", "Relay limits", "Sync"
+
+
+class SettingsError(PurgatorioError):
+    """One or more settings are wrong. The text names each."""
+
+
+def _setting(
+    group: str, default: T, text: str, least: float = 1, each: Callable[[str], object] = str
+) -> T:
+    """`least` bounds a number; `each` checks a text, or every entry of a list."""
+    about = {"group": group, "help": text, "least": least, "each": each}
+    return field(default=default, metadata=about)
+
+
+def _listen_address(text: str) -> None:
+    if parse_authority(text)[1] is None:
+        raise ValueError("expected HOST:PORT")
+
+
+def _domain_limit(text: str) -> tuple[str, int, int]:
+    found = re.fullmatch(r"([^=]+)=([1-9][0-9]*)/([1-9][0-9]*)", text)
+    if not found:
+        raise ValueError("expected HOST=CONCURRENT/PER_MINUTE, such as git.example=2/30")
+    return parse_authority(found[1])[0], int(found[2]), int(found[3])
+
+
+def _relay_url(text: str) -> None:
+    if parse_url(text, WEBSOCKET) is None:
+        raise ValueError("expected a ws:// or wss:// URL")
+
+
+def _existing_file(text: str) -> None:
+    if not Path(text).is_file():
+        raise ValueError("no such file")
+
+
+def _one_of(*choices: str) -> Callable[[str], None]:
+    def check(text: str) -> None:
+        if text not in choices:
+            raise ValueError(f"expected one of {', '.join(choices)}")
+
+    return check
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Settings:
+    """Checked once, when made. Raises `SettingsError` naming everything that is wrong."""
+
+    data: Path = _setting(GENERAL, Path("data"), "The data directory.")  # noqa: RUF009
+    log_format: str = _setting(
+        GENERAL, "text", "How logs are written: text or json.", each=_one_of("text", "json")
+    )
+    log_level: str = _setting(
+        GENERAL,
+        "info",
+        "The least level logged: debug, info, warning or error.",
+        each=_one_of("debug", "info", "warning", "error"),
+    )
+
+    allow_private_hosts: bool = _setting(
+        FETCHING, False, "Let URLs in events reach loopback and private networks."
+    )
+    max_concurrent: int = _setting(FETCHING, 5, "Fetches in flight per domain.")
+    max_per_minute: int = _setting(FETCHING, 60, "Fetches started per domain in any 60 seconds.")
+    domain_limits: tuple[str, ...] = _setting(
+        FETCHING,
+        (),
+        "Limits for single domains, as HOST=CONCURRENT/PER_MINUTE.",
+        each=_domain_limit,
+    )
+    fetch_workers: int = _setting(FETCHING, 16, "Fetches in flight over all domains.", least=2)
+    max_throttles: int = _setting(FETCHING, 256, "Domains that have a running actor at one time.")
+    fetch_idle_seconds: float = _setting(
+        FETCHING, 30.0, "Give up a fetch that is silent this long."
+    )
+    fetch_min_rate: int = _setting(
+        FETCHING, KIB, "Give up a fetch slower than this, in bytes a second over two minutes.", 0
+    )
+    ca_file: str | None = _setting(
+        FETCHING, None, "Trust these certificate authorities (PEM) instead.", each=_existing_file
+    )
+
+    hold_seconds: float = _setting(STORAGE, 1800.0, "How long an event waits for its git data.")
+    max_event_bytes: int = _setting(STORAGE, 192 * KIB, "Size of one event.")
+    max_held_events: int = _setting(STORAGE, 100_000, "Held events, and likewise placeholders.")
+    max_held_bytes: int = _setting(STORAGE, 256 * MIB, "Size of all held events.")
+    max_held_per_author: int = _setting(STORAGE, 10_000, "Held events by one author.")
+    max_pack_bytes: int = _setting(STORAGE, 2 * GIB, "Size of one push or fetch.")
+    max_placeholder_pack_bytes: int = _setting(
+        STORAGE, 256 * MIB, "Size of a push for a pull request that is not yet published."
+    )
+    max_repo_bytes: int = _setting(STORAGE, 0, "Quota per repository; 0 for none.", 0)
+    max_owner_bytes: int = _setting(STORAGE, 0, "Quota per owner; 0 for none.", 0)
+    min_free_bytes: int = _setting(STORAGE, 128 * MIB, "Refuse new data below this free space.", 0)
+    max_packs: int = _setting(STORAGE, 16, "Repack a repository that has this many packs.", 3)
+
+    listen: str = _setting(SERVER, "127.0.0.1:7334", "HOST:PORT to bind.", each=_listen_address)
+    domain: str | None = _setting(
+        SERVER,
+        None,
+        "HOST[:PORT] that announcements must list; by default the listening address.",
+        each=parse_authority,
+    )
+    name: str = _setting(SERVER, "Purgatorio", "The server's name, for pages and clients.")
+    description: str = _setting(SERVER, "Git hosting over Nostr.", "A line about the server.")
+    sync_delay: float = _setting(
+        SERVER, 180.0, "Seconds to wait for a client's push before fetching elsewhere.", 0
+    )
+    contributor_repos: bool = _setting(SERVER, False, "Accept pull requests pushed under /prs/.")
+    trusted_proxies: tuple[str, ...] = _setting(
+        SERVER, (), "Addresses or networks whose X-Forwarded-* headers count.", each=ip_network
+    )
+    max_git_processes: int = _setting(SERVER, 32, "Clones and pushes served at one time.")
+    client_idle_seconds: float = _setting(
+        SERVER, 60.0, "Drop a client that stalls a transfer, or stops reading, for this long."
+    )
+
+    allow_repos: tuple[str, ...] = _setting(
+        POLICY, (), "Host only these: NPUB, NPUB/IDENTIFIER or IDENTIFIER.", each=parse_entry
+    )
+    deny_repos: tuple[str, ...] = _setting(
+        POLICY, (), "Never host these; beats every allowance.", each=parse_entry
+    )
+    deny_authors: tuple[str, ...] = _setting(
+        POLICY, (), "Refuse every event by these npubs.", each=decode_npub
+    )
+    archive_all: bool = _setting(POLICY, False, "Archive every repository that peers announce.")
+    archive_repos: tuple[str, ...] = _setting(
+        POLICY, (), "Archive these: NPUB, NPUB/IDENTIFIER or IDENTIFIER.", each=parse_entry
+    )
+    archive_services: tuple[str, ...] = _setting(
+        POLICY, (), "Archive what has a clone URL on these HOST[:PORT].", each=parse_authority
+    )
+    archive_read_only: bool | None = _setting(
+        POLICY, None, "Refuse pushes and all that is not archived; on by default in an archive."
+    )
+
+    max_message_bytes: int = _setting(RELAY, 5 * MIB, "Size of one WebSocket message.")
+    max_subscriptions: int = _setting(RELAY, 500, "Subscriptions per connection.")
+    max_filters: int = _setting(RELAY, 20, "Filters per request.")
+    max_results: int = _setting(RELAY, 500, "Stored events per filter, default and maximum.")
+    max_subscription_id_bytes: int = _setting(RELAY, 250, "Length of a subscription id.")
+    events_per_minute: int = _setting(RELAY, 60, "Events per connection; also the burst.")
+    queries_per_minute: int = _setting(RELAY, 1200, "Queries per connection.")
+    messages_per_minute: int = _setting(RELAY, 6000, "All messages per connection.")
+    max_negentropy_exchanges: int = _setting(RELAY, 10, "Open reconciliations per connection.")
+    max_negentropy_items: int = _setting(RELAY, 500_000, "Their items, per connection.")
+    max_connections: int = _setting(RELAY, 10_000, "WebSocket connections.")
+    max_connections_per_address: int = _setting(RELAY, 100, "Connections from one address.")
+
+    sync: bool = _setting(SYNC, True, "Pull events from the relays that repositories name.")
+    bootstrap_relay: str | None = _setting(
+        SYNC, None, "A relay to look for repositories on from the start.", each=_relay_url
+    )
+    max_peers: int = _setting(SYNC, 500, "Relays followed at one time.")
+
+    def __post_init__(self) -> None:
+        problems = [*self._wrong_values(), *self._conflicts()]
+        if problems:
+            raise SettingsError("\n".join(problems))
+        services = tuple(format_authority(*parse_authority(s)) for s in self.archive_services)
+        object.__setattr__(self, "archive_services", services)
+        object.__setattr__(self, "data", Path(self.data))
+        if self.domain is not None:
+            object.__setattr__(self, "domain", format_authority(*parse_authority(self.domain)))
+
+    @property
+    def archives(self) -> bool:
+        return self.archive_all or bool(self.archive_repos or self.archive_services)
+
+    @property
+    def read_only(self) -> bool:
+        return self.archives if self.archive_read_only is None else self.archive_read_only
+
+    def limits_for(self, domain: str) -> tuple[int, int]:
+        """How many fetches `domain` may have in flight, and started per minute."""
+        for host, concurrent, per_minute in map(_domain_limit, self.domain_limits):
+            if host == domain:
+                return concurrent, per_minute
+        return self.max_concurrent, self.max_per_minute
+
+    def _wrong_values(self) -> Iterator[str]:
+        for setting in fields(self):
+            name, value = setting.name.replace("_", "-"), getattr(self, setting.name)
+            least = setting.metadata["least"]
+            if type(setting.default) in (int, float):
+                if not (isinstance(value, int | float) and least <= value < math.inf):
+                    yield f"{name}: must be a number, at least {least}, not {value!r}"
+            elif isinstance(setting.default, tuple) and isinstance(value, str):
+                yield f"{name}: must be a list, not the text {value!r}"
+            elif setting.type in (bool, bool | None) and isinstance(value, str):
+                # Any text but the empty one would count as true.
+                yield f"{name}: must be True or False, not the text {value!r}"
+            else:
+                yield from _wrong_entries(name, value, setting.metadata["each"])
+
+    def _conflicts(self) -> Iterator[str]:
+        if self.archive_services and (self.archive_all or self.archive_repos):
+            yield "archive-services: cannot be combined with archive-all or archive-repos"
+        if self.read_only and not self.archives:
+            yield "archive-read-only: needs archive-all, archive-repos or archive-services"
+        if self.read_only and self.allow_repos:
+            yield "allow-repos: has no effect in a read-only archive; pass --no-archive-read-only"
+
+
+def _wrong_entries(name: str, value: Any, check: Callable[[str], object]) -> Iterator[str]:
+    for entry in value if isinstance(value, tuple | list) else [value]:
+        try:
+            if isinstance(entry, str):
+                check(entry)
+        except ValueError as error:
+            yield f"{name}: {entry!r}: {error}"

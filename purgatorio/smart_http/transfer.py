@@ -1,0 +1,110 @@
+"""One git request and its response, with a limit on how long the client may dawdle."""
+
+import asyncio
+from collections.abc import Awaitable
+from typing import TypeVar
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from purgatorio.clients.proxies import client_address
+from purgatorio.errors import PurgatorioError
+from purgatorio.settings import KIB, MIB
+
+T = TypeVar("T")
+
+MIN_BYTES_PER_SECOND = KIB
+
+_CHUNK_BYTES = 256 * KIB
+_MOST_INFLATED_IN_VAIN = 32 * MIB
+
+
+class BadRequest(PurgatorioError):
+    """The request does not follow the protocol."""
+
+
+class Patience:
+    """Waiting for the client uses it up, and bytes earn it back: a trickle ends like a stall."""
+
+    def __init__(self, seconds: float) -> None:
+        self.left = self._most = seconds
+
+    def record(self, waited: float, transferred: int) -> None:
+        self.left = min(self._most, self.left - waited + transferred / MIN_BYTES_PER_SECOND)
+
+
+class Transfer:
+    """Reading and writing raise `ConnectionError` once the client is gone, or has been dropped."""
+
+    def __init__(self, request: web.Request, content_type: str, idle_seconds: float) -> None:
+        self.request = request
+        self.address = client_address(request)
+        self.response = web.StreamResponse(
+            headers={"Content-Type": content_type, "Cache-Control": "no-cache"}
+        )
+        self._patience = Patience(idle_seconds)
+        self._credited = 0
+        self._unread = memoryview(b"")
+
+    @property
+    def is_received(self) -> bool:
+        return self.request.content.is_eof()
+
+    async def read(self, most: int = _CHUNK_BYTES) -> bytes:
+        """The next bytes of the decoded body; none at its end."""
+        if not self._unread:
+            try:
+                chunk = await self._wait(self.request.content.read(_CHUNK_BYTES))
+            except (web.RequestPayloadError, HttpProcessingError):
+                raise BadRequest("the request's body is cut short or wrongly encoded") from None
+            on_the_wire = self.request.content.total_raw_bytes if chunk else self._credited
+            self._patience.record(0, on_the_wire - self._credited)
+            self._credited = on_the_wire
+            self._unread = memoryview(chunk)
+            await asyncio.sleep(0)  # A compressed body can yield much without ever waiting.
+        taken, self._unread = self._unread[:most], self._unread[most:]
+        return bytes(taken)
+
+    async def read_exactly(self, length: int) -> bytes:
+        found = bytearray()
+        while len(found) < length:
+            if not (chunk := await self.read(length - len(found))):
+                raise BadRequest("the request ends in the middle of its commands")
+            found += chunk
+        return bytes(found)
+
+    async def skip(self, most: int) -> None:
+        """Read to the end: git shows no answer until it has sent everything."""
+        if "Content-Encoding" in self.request.headers:
+            most = min(most, _MOST_INFLATED_IN_VAIN)
+        try:
+            while most > 0 and (chunk := await self.read()):
+                most -= len(chunk)
+        except BadRequest:
+            self.response.force_close()
+
+    async def write(self, data: bytes) -> None:
+        await self.response.prepare(self.request)
+        if self.request.method != "HEAD":
+            await self._wait(self.response.write(data))
+            self._patience.record(0, len(data))
+
+    async def finish(self, data: bytes = b"") -> None:
+        if not self.response.prepared:
+            self.response.content_length = len(data)
+            await self.response.prepare(self.request)
+        await self._wait(self.response.write_eof(b"" if self.request.method == "HEAD" else data))
+
+    async def _wait(self, step: Awaitable[T]) -> T:
+        clock = asyncio.get_running_loop().time
+        began = clock()
+        try:
+            async with asyncio.timeout(self._patience.left):
+                return await step
+        except OSError as error:
+            if self.request.transport:
+                self.request.transport.abort()
+            # Always this class: the quarantine would take a broken pipe for git's.
+            raise ConnectionResetError(str(error) or "stalled (client-idle-seconds)") from None
+        finally:
+            self._patience.record(clock() - began, 0)

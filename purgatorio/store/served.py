@@ -1,0 +1,152 @@
+"""The rules that depend on what is served: duplicates, deletions and relations."""
+
+import sqlite3
+from enum import Enum, auto
+
+from purgatorio.errors import Refused
+from purgatorio.nostr import kinds
+from purgatorio.nostr.erasure import Erasure, erasure_of
+from purgatorio.nostr.event import MAX_TIME, Event, EventId, is_hex32
+
+_EVERYTHING = "*"
+
+
+class Finding(Enum):
+    """What the store says of a submitted event."""
+
+    STORED = auto()
+    DUPLICATE = auto()
+    OUTRANKED = auto()
+    DELETED = auto()
+    UNRELATED = auto()
+    EXPIRED_BEFORE = auto()
+    FOR_PURGATORY = auto()
+    """A git event with nothing against it here."""
+
+
+class ServedEvents:
+    """Works inside the caller's transaction."""
+
+    def __init__(self, database: sqlite3.Connection, domain: str | None) -> None:
+        self._database = database
+        self._execute = database.execute
+        self._execute_many = database.executemany
+        self._domain = domain
+
+    def admit(self, event: Event) -> Finding:
+        """Store an ordinary event if it may be. Git events are only screened."""
+        if is_erased(self._database, event):
+            return Finding.DELETED
+        if self._has(event.id):
+            return Finding.DUPLICATE
+        if event.kind not in kinds.GIT and self._is_outranked(event):
+            return Finding.OUTRANKED
+        if event.kind not in kinds.NEED_NO_RELATION and not self._is_related(event):
+            return Finding.UNRELATED
+        if event.kind in kinds.GIT:
+            return Finding.FOR_PURGATORY
+        if not kinds.is_ephemeral(event.kind):
+            self.insert(event)
+        if event.kind in kinds.ERASERS and (erasure := erasure_of(event, self._domain)):
+            self._erase(erasure)
+        return Finding.STORED
+
+    def insert(self, event: Event) -> None:
+        if coordinate := event.coordinate:
+            self.delete_where("coordinate = ?", coordinate)
+        inserted = self._execute(
+            "INSERT OR IGNORE INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
+            (*columns_of(event), event.to_json()),
+        )
+        if inserted.rowcount:
+            rows = tag_rows(event, inserted.lastrowid)
+            self._execute_many("INSERT INTO tags VALUES (?, ?, ?, ?)", rows)
+
+    def delete_where(self, condition: str, *values: object, spare_git: bool = False) -> None:
+        """Git events are spared where purgatory must realign repositories as it removes them."""
+        if spare_git:
+            condition += f" AND kind NOT IN {tuple(kinds.GIT)}"
+        for (seq,) in self._execute(f"SELECT seq FROM events WHERE {condition}", values).fetchall():
+            (json,) = self._execute("SELECT json FROM events WHERE seq = ?", (seq,)).fetchone()
+            self._execute("DELETE FROM events WHERE seq = ?", (seq,))
+            self._execute_many(
+                "DELETE FROM tags WHERE (name, value, created_at, seq) = (?, ?, ?, ?)",
+                tag_rows(Event.from_json(json), seq),
+            )
+
+    def _has(self, event_id: EventId) -> bool:
+        return self._any("events WHERE id = ?", bytes.fromhex(event_id))
+
+    def _is_outranked(self, event: Event) -> bool:
+        return event.coordinate is not None and self._any(
+            "events WHERE coordinate = ? AND (-created_at, id) < (?, ?)",
+            event.coordinate,
+            -event.created_at,
+            bytes.fromhex(event.id),
+        )
+
+    def _is_related(self, event: Event) -> bool:
+        for name, target in event.indexed_tags:
+            if name in "eEq" and is_hex32(target) and self._has(target):
+                return True
+            if name in "aAq" and self._any("events WHERE coordinate = ?", target):
+                return True
+        return self._any("tags WHERE name IN ('e', 'E', 'q') AND value = ?", event.id) or (
+            self._any("tags WHERE name IN ('a', 'A', 'q') AND value = ?", event.coordinate)
+        )
+
+    def _erase(self, erasure: Erasure) -> None:
+        author, until = bytes.fromhex(erasure.author), erasure.until
+        own = f"pubkey = ? AND kind NOT IN {tuple(kinds.ERASERS)}"
+        for event_id in erasure.ids:
+            self._bury(erasure, event_id, MAX_TIME)
+            self.delete_where(f"id = ? AND {own}", bytes.fromhex(event_id), author, spare_git=True)
+        for coordinate in erasure.coordinates:
+            self._bury(erasure, coordinate, until)
+            condition = "coordinate = ? AND created_at <= ?"
+            self.delete_where(condition, coordinate, until, spare_git=True)
+        if erasure.everything:
+            self._bury(erasure, _EVERYTHING, until)
+            condition = f"pubkey = ? AND created_at <= ? AND +kind != {kinds.VANISH}"
+            self.delete_where(condition, author, until, spare_git=True)
+        old = self._execute("SELECT rowid, json FROM history WHERE author = ?", (erasure.author,))
+        gone = [(rowid,) for rowid, json in old if _is_covered(json, erasure)]
+        self._execute_many("DELETE FROM history WHERE rowid = ?", gone)
+
+    def _bury(self, erasure: Erasure, target: str, until: int) -> None:
+        self._execute(
+            "INSERT INTO tombstones VALUES (?, ?, ?)"
+            " ON CONFLICT DO UPDATE SET until = max(until, excluded.until)",
+            (erasure.author, target, until),
+        )
+
+    def _any(self, rows: str, *values: object) -> bool:
+        return self._execute(f"SELECT 1 FROM {rows} LIMIT 1", values).fetchone() is not None
+
+
+def is_erased(database: sqlite3.Connection, event: Event) -> bool:
+    if event.kind == kinds.VANISH:
+        return False
+    event_id = None if event.kind == kinds.DELETION else event.id
+    found = database.execute(
+        "SELECT 1 FROM tombstones WHERE author = ? AND target IN (?, ?, ?) AND until >= ?",
+        (event.pubkey, event_id, event.coordinate, _EVERYTHING, event.created_at),
+    )
+    return found.fetchone() is not None
+
+
+def _is_covered(json: bytes, erasure: Erasure) -> bool:
+    try:
+        state = Event.from_json(json)
+    except Refused:
+        return False  # A damaged row is for `verify`, and must not stop a deletion.
+    return erasure.covers(state.id, state.created_at, state.coordinate)
+
+
+def columns_of(event: Event) -> tuple[object, ...]:
+    keys = (bytes.fromhex(event.id), bytes.fromhex(event.pubkey))
+    return *keys, event.kind, event.created_at, event.coordinate, event.expiration
+
+
+def tag_rows(event: Event, seq: int | None) -> list[tuple[object, ...]]:
+    return [(name, value, event.created_at, seq) for name, value in event.indexed_tags]

@@ -1,0 +1,151 @@
+"""HTTP and WebSocket connections that reach only the addresses they may."""
+
+import asyncio
+import ipaddress
+import os
+import socket
+import ssl
+import threading
+from collections.abc import Collection, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from functools import cache
+
+import aiohttp
+import msgspec
+from aiohttp.abc import AbstractResolver, ResolveResult
+
+from purgatorio.errors import PurgatorioError
+from purgatorio.guard import PrivateAddress, Resolver, require_public, resolve
+from purgatorio.settings import Settings
+from purgatorio.text import printable
+from purgatorio.urls import Url
+
+MAX_DOCUMENT_BYTES = 1 << 20
+
+
+class Unreachable(PurgatorioError):
+    """A connection could not be made, or has ended."""
+
+
+class Guard(AbstractResolver):
+    """Checks every request, redirected ones too. `exempt` is what the operator has named."""
+
+    def __init__(
+        self, settings: Settings, exempt: Collection[Url] = (), resolver: Resolver = resolve
+    ) -> None:
+        self._settings = settings
+        self._exempt = {(url.host, int(url.endpoint.rpartition(":")[2])) for url in exempt}
+        self._resolver = resolver
+
+    def session(self) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(
+                resolver=self,
+                use_dns_cache=False,
+                force_close=True,
+                ssl=_tls(self._settings.ca_file),
+            ),
+            middlewares=[self._check_literal],
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"User-Agent": "purgatorio", "Accept-Encoding": "identity"},
+            auto_decompress=False,
+        )
+
+    async def resolve(
+        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
+    ) -> list[ResolveResult]:
+        addresses = await self._look_up(host, port)
+        self._check(host, port, addresses)
+        return [
+            ResolveResult(
+                hostname=host,
+                host=address,
+                port=port,
+                family=socket.AF_INET6 if ":" in address else socket.AF_INET,
+                proto=0,
+                flags=socket.AI_NUMERICHOST,
+            )
+            for address in addresses
+        ]
+
+    async def close(self) -> None:
+        """It holds nothing."""
+
+    async def _check_literal(
+        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        """aiohttp hands no resolver a host that looks like an address."""
+        host = request.url.raw_host or ""
+        if ":" in host or host.replace(".", "").isdigit():
+            ipaddress.ip_address(host)  # Forms such as 127.1 end here.
+            self._check(host, request.url.port or 0, [host])
+        return await send(request)
+
+    def _check(self, host: str, port: int, addresses: list[str]) -> None:
+        if not (self._settings.allow_private_hosts or (host, port) in self._exempt):
+            require_public(host, addresses)
+
+    async def _look_up(self, host: str, port: int) -> list[str]:
+        # Not in a pool: a lookup that hangs must delay neither other relays nor our exit.
+        found: Future[list[str]] = Future()
+        found.set_running_or_notify_cancel()
+
+        def look_up() -> None:
+            try:
+                found.set_result(list(self._resolver(host, port)))
+            except (OSError, UnicodeError):
+                found.set_result([])
+
+        threading.Thread(target=look_up, daemon=True).start()
+        if addresses := await asyncio.wrap_future(found):
+            return addresses
+        raise Unreachable(f"{host} has no address in DNS")
+
+
+@contextmanager
+def explaining_failures() -> Iterator[None]:
+    """Turn whatever the network does into `Unreachable`, in plain words."""
+    try:
+        yield
+    except TimeoutError:
+        raise Unreachable("it did not answer in time") from None
+    except aiohttp.ClientConnectorCertificateError as error:
+        reason = getattr(error.certificate_error, "verify_message", "")
+        raise Unreachable(f"its certificate is not trusted: {reason}") from None
+    except aiohttp.ClientSSLError:
+        raise Unreachable("the TLS handshake failed; it may not speak TLS") from None
+    except aiohttp.TooManyRedirects:
+        raise Unreachable("it redirects without end") from None
+    except aiohttp.RedirectClientError:
+        raise Unreachable("it redirects to something other than an http(s) URL") from None
+    except aiohttp.WSServerHandshakeError as error:
+        raise Unreachable(f"it is not a relay: it answered HTTP {error.status}") from None
+    except (aiohttp.ClientError, OSError, ValueError, PrivateAddress) as error:
+        code = getattr(error, "errno", None)
+        text = os.strerror(code).lower() if code else str(error) or type(error).__name__
+        raise Unreachable(printable(text)) from None
+
+
+async def get_json(session: aiohttp.ClientSession, url: str, accept: str) -> object:
+    """Follows no redirect. Raises `Unreachable`."""
+    body = bytearray()
+    with explaining_failures():
+        async with session.get(url, headers={"Accept": accept}, allow_redirects=False) as response:
+            if response.status != 200:
+                raise Unreachable(f"it answered HTTP {response.status}")
+            async for piece in response.content.iter_any():
+                body += piece
+                if len(body) > MAX_DOCUMENT_BYTES:
+                    raise Unreachable("its answer is larger than 1 MiB")
+    with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+        return msgspec.json.decode(body)
+    raise Unreachable("its answer is not JSON")
+
+
+@cache
+def _tls(ca_file: str | None) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=ca_file)
+    except OSError as error:
+        raise Unreachable(f"ca-file cannot be used: {error}") from None
