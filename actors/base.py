@@ -1,7 +1,6 @@
 """What pykka leaves to us: typed addresses, supervision and answers that come later."""
 
 import logging
-import sqlite3
 import zlib
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
@@ -13,7 +12,7 @@ from typing import Any, Generic, TypeVar, cast
 import pykka
 
 from purgatorio.actors.clock import Clock
-from purgatorio.errors import PurgatorioError
+from purgatorio.errors import Stopped
 from purgatorio.messages.chores import ChoreMessage
 from purgatorio.messages.pool import PoolMessage
 from purgatorio.messages.purgatory import PurgatoryMessage
@@ -21,16 +20,11 @@ from purgatorio.messages.repository import RepositoryMessage
 from purgatorio.messages.store import StoreMessage
 from purgatorio.messages.timer import SetAlarm, TimerMessage
 from purgatorio.settings import Settings
-from purgatorio.text import printable
 
 M = TypeVar("M")
 M_contra = TypeVar("M_contra", contravariant=True)
 
 log = logging.getLogger("purgatorio.actors")
-
-
-class Stopped(PurgatorioError):
-    """The actor system is no longer running."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -190,12 +184,3 @@ def settle(future: "Future[Any]", value: object) -> None:
             future.set_exception(value)
         else:
             future.set_result(value)
-
-
-def cause_of(error: BaseException) -> str:
-    """Words for a failure that is passed on. An unexpected one is logged with its traceback."""
-    if isinstance(error, OSError) and error.strerror:
-        return error.strerror  # Without the path, since strangers may read this.
-    if not isinstance(error, PurgatorioError | sqlite3.OperationalError):
-        log.error("unexpected failure", exc_info=error)
-    return printable(str(error)) or type(error).__name__

@@ -4,8 +4,9 @@ import logging
 from collections.abc import Iterator
 from typing import assert_never
 
-from purgatorio.actors.base import Actor, cause_of
+from purgatorio.actors.base import Actor
 from purgatorio.cancel import Cancel
+from purgatorio.errors import cause_of
 from purgatorio.git.align import Copy, copy_objects
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.quarantine import Quarantine

@@ -4,9 +4,9 @@ import logging
 from collections.abc import Callable
 from typing import assert_never
 
-from purgatorio.actors.base import Actor, cause_of
+from purgatorio.actors.base import Actor
 from purgatorio.actors.worker import failed
-from purgatorio.errors import PurgatorioError
+from purgatorio.errors import PurgatorioError, cause_of
 from purgatorio.git.align import apply_layout, gather
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.quarantine import Quarantine

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import assert_never
 
-from purgatorio.actors.base import Actor, cause_of
+from purgatorio.actors.base import Actor
+from purgatorio.errors import cause_of
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.quarantine import disk_is_full
 from purgatorio.messages.purgatory import Committed, Done, Failure, Result

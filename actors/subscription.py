@@ -6,8 +6,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Generic, Self, TypeVar
 
-from purgatorio.actors.base import Stopped
-from purgatorio.errors import PurgatorioError
+from purgatorio.errors import PurgatorioError, Stopped
 
 N = TypeVar("N")
 

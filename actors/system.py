@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, Self, TypeVar, get_args, overload
 
-from purgatorio.actors.base import Actor, Dismiss, Post, Ref, Stopped, Vitals, cause_of, log, settle
+from purgatorio.actors.base import Actor, Dismiss, Post, Ref, Vitals, log, settle
 from purgatorio.actors.chores import ChoreWorker
 from purgatorio.actors.clock import Clock
 from purgatorio.actors.pool import PoolActor
@@ -21,7 +21,7 @@ from purgatorio.actors.subscription import Subscription
 from purgatorio.actors.timer import TimerActor
 from purgatorio.actors.worker import FetchWorker
 from purgatorio.cancel import Cancel
-from purgatorio.errors import PurgatorioError
+from purgatorio.errors import PurgatorioError, Stopped, cause_of
 from purgatorio.fetch.contract import Fetcher
 from purgatorio.fetch.fetcher import HttpFetcher
 from purgatorio.git.command import git_program
@@ -31,6 +31,7 @@ from purgatorio.messages.base import Request
 from purgatorio.messages.notices import Notice
 from purgatorio.messages.purgatory import Restore, Shutdown
 from purgatorio.messages.requests import GetQueueSize, HoldEvent, ProducerRequest, SubmitEvent
+from purgatorio.nip34.policy import Policy
 from purgatorio.settings import Settings
 from purgatorio.store.records import Saved, load
 from purgatorio.store.schema import open_for_writing
@@ -55,6 +56,7 @@ class System:
     def __init__(self, settings: Settings, fetcher: Fetcher | None, hunting: bool = True) -> None:
         """Without `hunting` it only answers: time stands still, and nothing is fetched."""
         self.settings = settings = replace(settings, data=DataDirectory(settings.data).root)
+        self.policy = Policy(settings)
         self.stopped: Future[None] = Future()
         """Completes once the system has stopped; with `Stopped` if an actor died."""
         self.stopped.set_running_or_notify_cancel()

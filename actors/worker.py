@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from purgatorio.actors.base import Actor, Post, Ref, cause_of
+from purgatorio.actors.base import Actor, Post, Ref
 from purgatorio.actors.pool import Routed
 from purgatorio.actors.throttle import LONGEST_PAUSE
 from purgatorio.cancel import Cancel
+from purgatorio.errors import cause_of
 from purgatorio.fetch.contract import Fetcher, FetchOutcome, FetchResult
 from purgatorio.fetch.fetcher import HttpFetcher
 from purgatorio.git.directory import DataDirectory

@@ -1,8 +1,9 @@
 """The answers to requests. Durations are seconds, counted from the moment of answering."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
+from purgatorio.errors import Reason
 from purgatorio.nip34.address import Oid, RepoAddress
 from purgatorio.nip34.announcement import Announcement, Hosting
 from purgatorio.nip34.policy import Origin
@@ -28,11 +29,18 @@ class Receipt:
     id: EventId
     standing: Standing
     message: str = ""
-    """As in a relay's OK frame."""
+    """As in a relay's OK frame. It is for people: programs branch on `reason`."""
+    reason: Reason | None = field(default=None, compare=False)
+    """None if the event was taken as new."""
 
     @property
     def accepted(self) -> bool:
         return self.standing not in (Standing.PARKED, Standing.REFUSED)
+
+    @property
+    def is_worth_repeating(self) -> bool:
+        """Whether it was refused only for want of room, or because a write failed."""
+        return self.reason in (Reason.RATE_LIMITED, Reason.ERROR)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""What producers send to the `PurgatoryActor`. Any of them can be told or asked."""
+"""What programs and front ends send to the `PurgatoryActor`. Any of them can be told or asked."""
 
 from dataclasses import dataclass
 
@@ -19,6 +19,12 @@ from purgatorio.nip34.policy import Origin
 from purgatorio.nip34.push import RefUpdate
 from purgatorio.nip34.state import Refs
 from purgatorio.nostr.event import Event, EventId
+
+SOON = 0.5
+"""Seconds until a hunt that has no push to wait for."""
+MAX_PARKED_EVENTS = 20_000
+MAX_PARKED_BYTES = 32 << 20
+"""Beyond either, the event that was parked first is forgotten."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,11 +3,10 @@
 The names listed here and in `purgatorio.testing` are the whole public surface.
 """
 
-from purgatorio.actors.base import Stopped
 from purgatorio.actors.subscription import FellBehind, Subscription
 from purgatorio.actors.system import System, start
 from purgatorio.cancel import Cancel
-from purgatorio.errors import PurgatorioError, Refused
+from purgatorio.errors import PurgatorioError, Reason, Refused, Stopped
 from purgatorio.fetch.contract import Fetcher, FetchOutcome, FetchRequest, FetchResult, Transfer
 from purgatorio.git.directory import DirectoryInUse
 from purgatorio.messages.notices import (
@@ -86,6 +85,7 @@ __all__ = [
     "Origin",
     "PurgatorioError",
     "QueueEntry",
+    "Reason",
     "Receipt",
     "Refused",
     "Released",

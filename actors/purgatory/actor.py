@@ -5,11 +5,12 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
-from purgatorio.actors.base import Actor, Dismiss, Ref, Stopped, log, settle
+from purgatorio.actors.base import Actor, Dismiss, Ref, log, settle
 from purgatorio.actors.purgatory.context import Outgoing
 from purgatorio.actors.purgatory.core import Purgatory
 from purgatorio.actors.subscription import Subscription
 from purgatorio.actors.throttle import ThrottleActor
+from purgatorio.errors import Stopped
 from purgatorio.messages.base import Answer, Ticket, Wake
 from purgatorio.messages.chores import ChoreMessage
 from purgatorio.messages.notices import Notice

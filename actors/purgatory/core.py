@@ -6,11 +6,10 @@ from dataclasses import replace
 from functools import partial
 from typing import assert_never
 
-from purgatorio.actors.base import Stopped
 from purgatorio.actors.purgatory import release, removal
 from purgatorio.actors.purgatory.context import Context, Outgoing, log
 from purgatorio.actors.purgatory.domains import Domains
-from purgatorio.actors.purgatory.edit import SOON, Edit
+from purgatorio.actors.purgatory.edit import Edit
 from purgatorio.actors.purgatory.expiry import Expiry
 from purgatorio.actors.purgatory.hunts import Hunts
 from purgatorio.actors.purgatory.intake import Intake
@@ -22,12 +21,13 @@ from purgatorio.actors.purgatory.restore import restore
 from purgatorio.actors.purgatory.rounds import Rounds, Then
 from purgatorio.actors.purgatory.upkeep import Upkeep
 from purgatorio.actors.purgatory.wanted import wanted_by
-from purgatorio.errors import PurgatorioError
+from purgatorio.errors import PurgatorioError, Stopped
 from purgatorio.messages import purgatory as told
 from purgatorio.messages import requests as asked
 from purgatorio.messages.base import Ticket, Wake
 from purgatorio.messages.reports import DomainState
 from purgatorio.messages.repository import InstallSalvaged
+from purgatorio.messages.requests import SOON
 from purgatorio.nip34.address import RepoAddress
 from purgatorio.nip34.policy import Origin
 from purgatorio.settings import Settings

@@ -17,9 +17,6 @@ from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, Pubkey
 from purgatorio.store.changes import Change, Departure, Hold, Host, Pin, Remove, Serve, Unpin
 
-SOON = 0.5
-"""Seconds until a hunt that has no push to wait for."""
-
 LONGEST_STAY = 24 * 3600.0
 
 Parsed = Listing | State | PullRequest

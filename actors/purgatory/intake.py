@@ -7,17 +7,18 @@ from functools import partial
 
 from purgatorio.actors.purgatory import admission, pins, removal
 from purgatorio.actors.purgatory.context import Context
-from purgatorio.actors.purgatory.edit import SOON, Edit
+from purgatorio.actors.purgatory.edit import Edit
 from purgatorio.actors.purgatory.expiry import Expiry
 from purgatorio.actors.purgatory.ledger import Ledger
 from purgatorio.actors.purgatory.parking import Parking
 from purgatorio.actors.purgatory.rounds import Rounds
 from purgatorio.counting import adjust
-from purgatorio.errors import Premature, Refused
+from purgatorio.errors import Premature, Reason, Refused
 from purgatorio.messages.base import Ticket
 from purgatorio.messages.notices import Released
 from purgatorio.messages.purgatory import Failure, Result
 from purgatorio.messages.reports import Receipt, Standing
+from purgatorio.messages.requests import SOON
 from purgatorio.messages.store import Admit
 from purgatorio.nip34.announcement import Announcement
 from purgatorio.nip34.git_event import GitEvent, compacted, identifier_of, parse_git_event
@@ -37,6 +38,12 @@ OUTRANKED = "duplicate: a newer version is known"
 DELETED = "blocked: its author has deleted this event"
 UNRELATED = "blocked: the event refers to no repository or event that is served here"
 EXPIRED_BEFORE = "blocked: the event has expired here before"
+_REASONS = {
+    OUTRANKED: Reason.OUTRANKED,
+    DELETED: Reason.DELETED,
+    UNRELATED: Reason.UNRELATED,
+    EXPIRED_BEFORE: Reason.EXPIRED_BEFORE,
+}
 
 
 @dataclass(slots=True)
@@ -47,11 +54,6 @@ class _Submission:
     delay: float
     parsed: GitEvent | None = None
     is_new: bool = False
-
-
-def is_worth_repeating(receipt: Receipt) -> bool:
-    """Whether the event was refused only for want of room, or because a write failed."""
-    return receipt.message.startswith(("rate-limited:", "error:"))
 
 
 class Intake:
@@ -240,4 +242,8 @@ class Intake:
             self.submit(event, origin, None)
 
     def _answer(self, submission: _Submission, standing: Standing, message: str = "") -> None:
-        self._context.answer(submission.ticket, Receipt(submission.event.id, standing, message))
+        reason = _REASONS.get(message) or (Refused(message).reason if message else None)
+        receipt = Receipt(
+            submission.event.id, standing, message, None if message == HELD else reason
+        )
+        self._context.answer(submission.ticket, receipt)

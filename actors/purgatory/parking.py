@@ -3,11 +3,10 @@
 from collections import OrderedDict
 from collections.abc import Iterable
 
+from purgatorio.messages.requests import MAX_PARKED_BYTES, MAX_PARKED_EVENTS
 from purgatorio.nip34.policy import Origin
 from purgatorio.nostr.event import Event, EventId
 
-MAX_PARKED_EVENTS = 20_000
-MAX_PARKED_BYTES = 32 << 20
 MAX_DEPENDENCIES = 64
 
 

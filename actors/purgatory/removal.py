@@ -4,9 +4,10 @@ from collections.abc import Container
 from dataclasses import replace
 
 from purgatorio.actors.clock import later
-from purgatorio.actors.purgatory.edit import LONGEST_STAY, SOON, Edit
+from purgatorio.actors.purgatory.edit import LONGEST_STAY, Edit
 from purgatorio.actors.purgatory.family import Family
 from purgatorio.actors.purgatory.pins import review_everywhere
+from purgatorio.messages.requests import SOON
 from purgatorio.nip34.address import RepoAddress
 from purgatorio.nip34.policy import Origin
 from purgatorio.nostr import kinds

@@ -14,13 +14,14 @@ from functools import partial
 
 from purgatorio.actors.purgatory import release
 from purgatorio.actors.purgatory.context import Context, Outgoing, log
-from purgatorio.actors.purgatory.edit import SOON, Edit
+from purgatorio.actors.purgatory.edit import Edit
 from purgatorio.actors.purgatory.ledger import Ledger
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.align import Layout
 from purgatorio.messages.notices import AnnouncementsChanged, Expired, Held
 from purgatorio.messages.purgatory import Aligned, Failure, Result, Surveyed
 from purgatorio.messages.repository import Align, Survey, SwapPacks
+from purgatorio.messages.requests import SOON
 from purgatorio.messages.store import Write
 from purgatorio.nip34.address import RepoAddress
 from purgatorio.nostr import kinds

@@ -4,8 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from purgatorio.actors.purgatory.intake import DELETED, EXPIRED_BEFORE
 from purgatorio.actors.system import System
+from purgatorio.errors import Reason
 from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.reports import (
     Activity,
@@ -106,7 +106,7 @@ def classify(system: System, run: MirrorRun) -> Outcome:
                 elif is_parked and event.kind != kinds.STATE:
                     unplaced.append(event)
                     continue
-                elif receipt.accepted or receipt.message in (DELETED, EXPIRED_BEFORE):
+                elif receipt.accepted or receipt.reason in (Reason.DELETED, Reason.EXPIRED_BEFORE):
                     outcome.ignored.append(event)
                     continue
                 else:

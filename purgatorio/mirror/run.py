@@ -7,13 +7,18 @@ from concurrent import futures
 from concurrent.futures import Future
 from typing import TypeVar
 
-from purgatorio.actors.purgatory.intake import is_worth_repeating
-from purgatorio.actors.purgatory.parking import MAX_PARKED_BYTES, MAX_PARKED_EVENTS
 from purgatorio.actors.system import System
-from purgatorio.errors import Refused
+from purgatorio.errors import Reason, Refused
 from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.reports import Receipt, Standing
-from purgatorio.messages.requests import AwaitIdle, ServeStateless, SkipDelays, SubmitEvent
+from purgatorio.messages.requests import (
+    MAX_PARKED_BYTES,
+    MAX_PARKED_EVENTS,
+    AwaitIdle,
+    ServeStateless,
+    SkipDelays,
+    SubmitEvent,
+)
 from purgatorio.mirror.files import Entry
 from purgatorio.nip34.git_event import admission_stage
 from purgatorio.nip34.policy import Origin, Policy
@@ -88,7 +93,7 @@ class MirrorRun:
 
     def serve_stateless(self) -> None:
         # After a failed write, a state may be missing that is still to come.
-        if not any(self.receipts[id].message.startswith("error:") for id in self._turned_away):
+        if not any(self.receipts[id].reason is Reason.ERROR for id in self._turned_away):
             self._wait(self._system.ask_later(ServeStateless()))
 
     def rescue_dropped(self) -> bool:
@@ -130,7 +135,7 @@ class MirrorRun:
                 self._turned_away.discard(event.id)
                 if receipt.standing is Standing.PARKED:
                     self._parked[event.id] = len(event.to_json())
-                elif is_worth_repeating(receipt):
+                elif receipt.is_worth_repeating:
                     self._turned_away.add(event.id)
 
     def _wait(self, answer: "Future[R]") -> R:

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import msgspec
 
-from purgatorio.actors.base import cause_of
 from purgatorio.actors.system import System
 from purgatorio.cancel import Cancel
+from purgatorio.errors import cause_of
 from purgatorio.ops.commands import Command, Reply, carry_out
 from purgatorio.sync.status import PeerStatus
 

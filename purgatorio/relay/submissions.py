@@ -6,8 +6,8 @@ from concurrent.futures import Future
 from contextlib import suppress
 from queue import SimpleQueue
 
-from purgatorio.actors.base import cause_of
 from purgatorio.actors.system import System
+from purgatorio.errors import cause_of
 from purgatorio.messages.reports import Receipt, Standing
 from purgatorio.messages.requests import SubmitEvent
 from purgatorio.nip34.policy import Origin

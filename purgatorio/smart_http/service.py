@@ -6,10 +6,9 @@ from typing import Self
 
 from aiohttp import web
 
-from purgatorio.actors.base import cause_of
 from purgatorio.actors.system import System
 from purgatorio.clients.traffic import Traffic
-from purgatorio.errors import PurgatorioError
+from purgatorio.errors import PurgatorioError, cause_of
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.repository import Repository
 from purgatorio.nip34.address import RepoAddress

@@ -5,11 +5,9 @@ import time
 from collections import OrderedDict
 from collections.abc import Collection
 
-from purgatorio.actors.purgatory.edit import SOON
-from purgatorio.actors.purgatory.intake import is_worth_repeating
 from purgatorio.actors.system import System
 from purgatorio.messages.reports import Receipt, Standing
-from purgatorio.messages.requests import EnqueueSync, SubmitEvent
+from purgatorio.messages.requests import SOON, EnqueueSync, SubmitEvent
 from purgatorio.nip34.git_event import admission_stage, identifier_of, parse_git_event
 from purgatorio.nip34.policy import Origin
 from purgatorio.nostr import kinds
@@ -61,7 +59,7 @@ class Inbox:
         again = []
         for event, answer in zip(wanted, answers, strict=True):
             receipt = await asyncio.shield(answer)
-            if is_worth_repeating(receipt):
+            if receipt.is_worth_repeating:
                 again.append(event.id)
             else:
                 self._remember(peer, event, receipt)

@@ -7,8 +7,8 @@ from collections import defaultdict
 from contextlib import AsyncExitStack
 from typing import Self
 
-from purgatorio.actors.base import Stopped
 from purgatorio.actors.system import System
+from purgatorio.errors import Stopped
 from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.notices import AnnouncementsChanged, Notice, Released
 from purgatorio.messages.reports import RepositoryInfo

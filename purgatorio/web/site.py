@@ -11,10 +11,10 @@ from typing import Self
 from aiohttp import web
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
-from purgatorio.actors.base import Stopped
 from purgatorio.actors.system import System
 from purgatorio.clients.proxies import public_urls
 from purgatorio.clients.traffic import Traffic
+from purgatorio.errors import Stopped
 from purgatorio.nip34.address import RepoAddress
 from purgatorio.sync.status import PeerStatus
 from purgatorio.web import questions

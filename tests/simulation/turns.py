@@ -5,12 +5,11 @@ from collections import defaultdict
 from purgatorio.actors.pool import Routed
 from purgatorio.actors.purgatory.actor import Asked
 from purgatorio.actors.purgatory.domains import SHORTEST_LIFE
-from purgatorio.actors.purgatory.edit import SOON
 from purgatorio.actors.purgatory.wanted import wanted_by
 from purgatorio.messages.notices import Held, HuntEnded
 from purgatorio.messages.pool import Granted
 from purgatorio.messages.purgatory import TurnOffered
-from purgatorio.messages.requests import ClearAll, EnqueueSync, HuntNow, RemoveFromQueue
+from purgatorio.messages.requests import SOON, ClearAll, EnqueueSync, HuntNow, RemoveFromQueue
 from purgatorio.messages.throttle import CapacityFreed, Enqueue, Recalled, TakeTurn, Withdraw
 from purgatorio.messages.worker import Fetch
 from tests.simulation.scheduler import Violation
