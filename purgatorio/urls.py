@@ -13,6 +13,18 @@ WEBSOCKET = ("ws", "wss")
 
 _DEFAULT_PORTS = {"http": 80, "ws": 80, "https": 443, "wss": 443}
 _HOSTNAME = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*")
+_INSTEAD = "list the repository's public https:// URL too"
+_UNFETCHABLE = (
+    (r"https?://[^/?#@]*:[^/?#]*@", "it has a password, and none is ever sent; list it without"),
+    (r"https?://.*[?#]", "it has a query or a fragment; list it without"),
+    (r"https?:", "it is not a well-formed URL; check its host and port"),
+    (r"nostr:", "a nostr: URL names events, not a git host; list the https:// URL of a host"),
+    (r"git://", f"the git:// protocol is not supported; {_INSTEAD}"),
+    (r"file:|[/.~]|[a-z]:[/\\]", f"it is a path on somebody's machine; {_INSTEAD}"),
+    # Git reads HOST:PATH and USER@HOST:PATH as ssh.
+    (r"(git\+)?ssh(\+git)?://|[^/:]+:(?!//|:)", f"ssh is not supported; {_INSTEAD}"),
+    (r"", f"only http:// and https:// URLs are fetched; {_INSTEAD}"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,13 +54,25 @@ class Url:
 
 
 def parse_url(text: str, schemes: tuple[str, ...] = HTTP) -> Url | None:
-    """Return None unless `text` has one of `schemes` and no credentials, query or fragment."""
+    """Return None unless `text` has one of `schemes` and no password, query or fragment.
+
+    Some hosts put a user's name in the http(s) clone URLs that they show. It is dropped.
+    """
     return _parse(text, schemes) if len(text) <= MAX_URL_LENGTH else None
+
+
+def why_unfetchable(text: str) -> str | None:
+    """Why a clone URL is skipped and what to list instead, quoting none of it; None if usable."""
+    if parse_url(text):
+        return None
+    if len(text) > MAX_URL_LENGTH:
+        return f"it is longer than {MAX_URL_LENGTH} characters; list a shorter URL"
+    return next(advice for form, advice in _UNFETCHABLE if re.match(form, text.strip().lower()))
 
 
 def parse_authority(text: str) -> tuple[str, int | None]:
     """Split HOST[:PORT], normalising the host."""
-    found = re.fullmatch(r"([^/]+?)(?::([0-9]{1,5}))?", text)
+    found = re.fullmatch(r"([^/@]+?)(?::([0-9]{1,5}))?", text)
     url = parse_url(f"http://{found[1]}") if found else None
     if not found or not url or url.port or int(found[2] or 0) > 65535:
         raise ValueError("expected HOST or HOST:PORT, without a scheme or a path")
@@ -84,7 +108,9 @@ def _parse(text: str, schemes: tuple[str, ...]) -> Url | None:
         port = parts.port
     except ValueError:
         return None
-    if parts.scheme not in schemes or "@" in parts.netloc or port == 0:
+    if parts.scheme not in schemes or parts.password is not None or port == 0:
+        return None
+    if parts.username is not None and parts.scheme not in HTTP:
         return None
     if port == _DEFAULT_PORTS[parts.scheme]:
         port = None
