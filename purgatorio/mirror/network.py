@@ -17,7 +17,6 @@ from purgatorio.mirror.news import CaughtUp, Found, News, Reading
 from purgatorio.mirror.nip05 import look_up
 from purgatorio.mirror.selection import Selection
 from purgatorio.mirror.sources import Nip05, Sources
-from purgatorio.nip34.policy import Policy
 from purgatorio.nostr.event import Event, EventId, Pubkey, is_hex32
 from purgatorio.nostr.filter import Filter
 from purgatorio.nostr.keys import Signer
@@ -74,7 +73,6 @@ class _Gatherer:
     ) -> None:
         self._system, self._sources, self._follow, self._news = system, sources, follow, news
         self._settings = settings = system.settings
-        self._policy = Policy(settings)
         self._selection = Selection()
         self._owners: list[Pubkey] = []
         self._peers: dict[Url, Peer] = {}
@@ -124,7 +122,7 @@ class _Gatherer:
         for event in events:
             try:
                 if event.id not in self._genuine:
-                    self._policy.check_genuine(event)
+                    self._system.policy.check_genuine(event)
                     self._genuine[event.id] = event
                     self._bytes += len(event.to_json())
                 genuine.append(self._genuine[event.id])

@@ -21,7 +21,7 @@ from purgatorio.messages.requests import (
 )
 from purgatorio.mirror.files import Entry
 from purgatorio.nip34.git_event import admission_stage
-from purgatorio.nip34.policy import Origin, Policy
+from purgatorio.nip34.policy import Origin
 from purgatorio.nostr.event import Event, EventId, newest_first
 from purgatorio.store.records import is_served
 from purgatorio.store.schema import reading
@@ -48,7 +48,6 @@ class MirrorRun:
         self.malformed: list[Entry] = []
         self.receipts: dict[EventId, Receipt] = {}
         self._system = system
-        self._policy = Policy(system.settings)
         self._deadline = None if timeout is None else time.monotonic() + timeout
         self._on_wait = on_wait
         self._refreshed_at = time.monotonic()
@@ -66,7 +65,7 @@ class MirrorRun:
             elif event.id not in self.entries or self.entries[event.id].event != event:
                 try:
                     # Checked here too, so that a forgery cannot stand in for the real event.
-                    self._policy.check_genuine(event)
+                    self._system.policy.check_genuine(event)
                 except Refused as refusal:
                     problem = str(refusal)
                     self.malformed.append(Entry(entry.source, entry.line, None, entry.id, problem))

@@ -6,7 +6,7 @@ import time
 import msgspec
 
 from purgatorio.clients.traffic import Traffic
-from purgatorio.errors import Refused
+from purgatorio.errors import Reason, Refused
 from purgatorio.messages.reports import Receipt
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event
@@ -75,8 +75,8 @@ class Publishing:
         self._in_flight -= 1
         self._progress.set()
         message = receipt.message
-        if message.startswith("auth-required:"):
+        if receipt.reason is Reason.AUTH_REQUIRED:
             self._outbox.send("AUTH", self._authentication.challenge)
             if self._authentication.keys:
-                message = message.replace("auth-required", "restricted", 1)
+                message = message.replace(Reason.AUTH_REQUIRED, Reason.RESTRICTED, 1)
         self.answer(receipt.id, receipt.accepted, message and printable(message, 1000))

@@ -7,7 +7,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 
 from purgatorio.actors.system import System
-from purgatorio.errors import cause_of
+from purgatorio.errors import Reason, cause_of
 from purgatorio.messages.reports import Receipt, Standing
 from purgatorio.messages.requests import SubmitEvent
 from purgatorio.nip34.policy import Origin
@@ -33,7 +33,8 @@ class Submissions:
 
         def answered(answer: "Future[Receipt]") -> None:
             if error := answer.exception():
-                receipt = Receipt(event.id, Standing.REFUSED, f"error: {cause_of(error)}")
+                message = f"error: {cause_of(error)}"
+                receipt = Receipt(event.id, Standing.REFUSED, message, Reason.ERROR)
             else:
                 receipt = answer.result()
             self._answered.put((then, receipt))

@@ -6,6 +6,7 @@ from collections import OrderedDict
 from collections.abc import Collection
 
 from purgatorio.actors.system import System
+from purgatorio.errors import Reason
 from purgatorio.messages.reports import Receipt, Standing
 from purgatorio.messages.requests import SOON, EnqueueSync, SubmitEvent
 from purgatorio.nip34.git_event import admission_stage, identifier_of, parse_git_event
@@ -22,6 +23,7 @@ _IN_FLIGHT = 256
 """Over all peers, so that clients' events never queue behind many."""
 _MAX_SIGHTINGS = 20_000
 _NAMED_KINDS = (kinds.ANNOUNCEMENT, kinds.STATE)
+_BLOCKED = (Reason.BLOCKED, Reason.DELETED, Reason.UNRELATED, Reason.EXPIRED_BEFORE)
 
 
 class Inbox:
@@ -89,7 +91,7 @@ class Inbox:
         elif receipt.standing is Standing.PARKED and event.kind in _NAMED_KINDS:
             self.refusals.add(event.id, peer, now, event.value("d"))
         elif receipt.standing is Standing.SUPERSEDED or (
-            receipt.standing is Standing.REFUSED and receipt.message.startswith("blocked:")
+            receipt.standing is Standing.REFUSED and receipt.reason in _BLOCKED
         ):
             # A full identifier may have room again once its announcements change.
             is_announcement = event.kind == kinds.ANNOUNCEMENT and not receipt.accepted

@@ -14,12 +14,13 @@ from purgatorio.messages.notices import AnnouncementsChanged, Notice, Released
 from purgatorio.messages.reports import RepositoryInfo
 from purgatorio.messages.requests import GetRepositories
 from purgatorio.nostr.keys import Signer
+from purgatorio.store.lookups import ROOT_KINDS
 from purgatorio.sync.catalogue import Catalogue
 from purgatorio.sync.dial import Guard
 from purgatorio.sync.inbox import Inbox
 from purgatorio.sync.peer import Means, Peer
 from purgatorio.sync.plan import Plan
-from purgatorio.sync.reader import ROOT_KINDS, Reader
+from purgatorio.sync.reader import Reader
 from purgatorio.sync.status import PeerStatus
 from purgatorio.sync.tasks import keeping_cancellation
 from purgatorio.urls import Url
