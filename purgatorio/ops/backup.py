@@ -6,7 +6,6 @@ them, so packs copied afterwards hold all that the copy needs, and refs are set 
 
 import os
 import shutil
-import sqlite3
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +18,6 @@ from purgatorio.ops import destination
 from purgatorio.ops.copier import Copier, Draft, Wanted
 from purgatorio.ops.differences import LOOKS
 from purgatorio.ops.interrupted import finish_interrupted_work
-from purgatorio.ops.rows import damage_to
 from purgatorio.ops.snapshot import (
     HOSTED,
     WITHDRAWN,
@@ -27,8 +25,9 @@ from purgatorio.ops.snapshot import (
     repositories_in,
 )
 from purgatorio.store.changes import Mark
+from purgatorio.store.copies import Progress, copy_database, progress
 from purgatorio.store.records import former_objects
-from purgatorio.store.schema import open_for_writing, reading
+from purgatorio.store.schema import open_for_writing
 from purgatorio.store.writer import Writer
 
 
@@ -57,7 +56,7 @@ def _back_up(source: DataDirectory, target: DataDirectory) -> BackedUp:
     # Objects that were deleted after the database was copied are not needed by the next copy.
     for _ in range(LOOKS):
         database = target.scratch() / target.database.name
-        wanted = _copy_database(source, database)
+        copied, wanted = _copy_database(source, database)
         drafts = {
             path: draft
             for path, one in wanted.items()
@@ -67,19 +66,16 @@ def _back_up(source: DataDirectory, target: DataDirectory) -> BackedUp:
             break
     _copy_key(source, target)
     _move_in(target, database, drafts, set(wanted))
-    with closing(sqlite3.connect(target.database)) as copy:
-        destination.label(target, source, copy)
+    destination.label(target, source, copied)
     return BackedUp(len(wanted), len(drafts), copier.packs, copier.bytes, damaged)
 
 
-def _copy_database(source: DataDirectory, path: Path) -> dict[Path, Wanted]:
-    """Return the repositories that go with the copy, by their paths from the root."""
-    with reading(source.database) as original, closing(sqlite3.connect(path)) as copy:
-        original.backup(copy)
-        if damage := damage_to(copy):
-            raise PurgatorioError(
-                f"{source.database} is corrupt, so the backup was left as it was: {damage[0]}"
-            )
+def _copy_database(source: DataDirectory, path: Path) -> tuple[Progress, dict[Path, Wanted]]:
+    """Return how far the copy has got, and its repositories by their paths from the root."""
+    if damage := copy_database(source.database, path):
+        raise PurgatorioError(
+            f"{source.database} is corrupt, so the backup was left as it was: {damage[0]}"
+        )
     with closing(open_for_writing(path)) as copy:
         snapshot = Snapshot.take(copy)
         # Listed twice, so that one which moves meanwhile is still seen.
@@ -98,7 +94,7 @@ def _copy_database(source: DataDirectory, path: Path) -> dict[Path, Wanted]:
                 # It is on its way in or out. Whoever opens the backup puts it aside.
                 Writer(copy, None).apply(Mark(repo, dirty=True))
             wanted[place.path.relative_to(source.root)] = one
-    return wanted
+        return progress(copy), wanted
 
 
 def _copy_key(source: DataDirectory, target: DataDirectory) -> None:

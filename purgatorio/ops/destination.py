@@ -1,6 +1,5 @@
 """Making sure that a backup overwrites nothing but an older backup of the same directory."""
 
-import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -11,11 +10,11 @@ from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory, DirectoryInUse
 from purgatorio.git.files import replace_file
 from purgatorio.nostr.event import EventId
+from purgatorio.store.copies import Progress, progress
 from purgatorio.store.records import is_served
 from purgatorio.store.schema import reading
 
 _LABEL = "backup.json"
-_NEWEST = "SELECT lower(hex(id)) FROM events ORDER BY seq DESC LIMIT 1"
 
 
 class _Label(msgspec.Struct):
@@ -47,19 +46,14 @@ def claimed(target: DataDirectory, source: DataDirectory) -> Iterator[None]:
         yield
 
 
-def label(target: DataDirectory, source: DataDirectory, copy: sqlite3.Connection) -> None:
+def label(target: DataDirectory, source: DataDirectory, copy: Progress) -> None:
     # A start may release the held events, so any of them may become the last served.
-    rows = (*copy.execute(_NEWEST), *copy.execute("SELECT id FROM held"))
-    _write_label(target, _Label(_name(source), {event_id for (event_id,) in rows}, _age(copy)[1]))
+    events = set(filter(None, (copy.last_served, *copy.held)))
+    _write_label(target, _Label(_name(source), events, copy.uptime))
 
 
 def _write_label(target: DataDirectory, label: _Label) -> None:
     replace_file(target.root / _LABEL, msgspec.json.encode(label))
-
-
-def _age(database: sqlite3.Connection) -> tuple[str, float]:
-    identity, uptime = database.execute("SELECT identity, uptime FROM server").fetchone()
-    return identity, uptime
 
 
 def _check_label(target: DataDirectory, source: DataDirectory) -> None:
@@ -75,14 +69,14 @@ def _check_label(target: DataDirectory, source: DataDirectory) -> None:
     if not target.database.exists():
         return
     with reading(target.database) as copy, reading(source.database) as original:
-        (identity, _), (own, uptime) = _age(copy), _age(original)
-        if identity != own or uptime < found.uptime:
+        there, here = progress(copy), progress(original)
+        if there.identity != here.identity or here.uptime < found.uptime:
             raise PurgatorioError(
                 f"{target.root} has events that {source.root} has lost, since its database"
                 " was replaced or is an older copy; restore it, or name a new directory"
             )
-        newest = copy.execute(_NEWEST).fetchone()
-        if newest and newest[0] not in found.events and not is_served(original, newest[0]):
+        newest = there.last_served
+        if newest and newest not in found.events and not is_served(original, newest):
             raise PurgatorioError(
                 f"{target.root} has taken events of its own since the last backup;"
                 " name a new directory"

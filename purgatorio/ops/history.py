@@ -13,10 +13,11 @@ from purgatorio.git.repository import Repository
 from purgatorio.messages.reports import RepositoryInfo
 from purgatorio.nip34.address import Oid, RepoAddress
 from purgatorio.nip34.state import Refs, State
-from purgatorio.nostr.event import Event, EventId, Pubkey, is_hex32
+from purgatorio.nostr.event import EventId, Pubkey, is_hex32
 from purgatorio.ops.differences import unreadable
 from purgatorio.ops.target import Target
 from purgatorio.store.changes import Superseded
+from purgatorio.store.inspection import find_event
 from purgatorio.store.records import history as former_states
 from purgatorio.store.schema import reading
 from purgatorio.urls import tls_suffix
@@ -59,16 +60,9 @@ def history(system: System, running: bool, target: Target) -> list[History]:
 
 def _of_event(system: System, database: sqlite3.Connection, event_id: str) -> list[RepositoryInfo]:
     """The repositories that an announcement or a state, held, served or former, belongs to."""
-    if not is_hex32(event_id):
+    event = find_event(database, event_id) if is_hex32(event_id) else None
+    if event is None:
         return []
-    row = database.execute(
-        "SELECT json FROM events WHERE id = ?1 UNION SELECT json FROM held WHERE id = ?2"
-        " UNION SELECT json FROM history WHERE id = ?2",
-        (bytes.fromhex(event_id), event_id),
-    ).fetchone()
-    if row is None:
-        return []
-    event = Event.from_json(row[0])
     siblings = Target(event.value("d") or "").repositories(system)
     return [info for info in siblings if event.pubkey in info.maintainers] or siblings
 

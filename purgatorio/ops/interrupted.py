@@ -4,16 +4,16 @@ from contextlib import suppress
 
 from purgatorio.actors.system import System
 from purgatorio.git.directory import DataDirectory, DirectoryInUse
-from purgatorio.ops.rows import check_rows
 from purgatorio.settings import Settings
+from purgatorio.store.audit import check_rows
+from purgatorio.store.inspection import has_dirty_repositories
 from purgatorio.store.schema import reading
 
 
 def finish_interrupted_work(data: DataDirectory) -> None:
     """Do what the next start would do after a kill, unless a process is at work there."""
     with reading(data.database) as database:
-        is_dirty = database.execute("SELECT 1 FROM dirty").fetchone() is not None
-        if not (is_dirty or any(data.journal.glob("*"))):
+        if not (has_dirty_repositories(database) or any(data.journal.glob("*"))):
             return
         with suppress(DirectoryInUse):
             with data.locked():

@@ -16,6 +16,7 @@ from purgatorio.nip34.pull_request import NOSTR_REFS
 from purgatorio.nostr.bech32 import decode_npub
 from purgatorio.nostr.event import Event, EventId
 from purgatorio.settings import Settings
+from purgatorio.store.reads import one_moment
 from purgatorio.store.records import load, orphans
 from purgatorio.store.schema import StoreError
 
@@ -34,13 +35,11 @@ class Snapshot:
     @classmethod
     def take(cls, database: sqlite3.Connection, forged: Container[Event] = ()) -> Self:
         """`forged` events are left out."""
-        database.execute("BEGIN")
         try:
-            saved, orphaned = load(database), orphans(database)
+            with one_moment(database):
+                saved, orphaned = load(database), orphans(database)
         except (ValueError, TypeError) as error:
             raise StoreError(f"a record in the database is damaged: {error}") from None
-        finally:
-            database.execute("ROLLBACK")
         saved = replace(
             saved,
             served=tuple(event for event in saved.served if event not in forged),

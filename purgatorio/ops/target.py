@@ -15,20 +15,13 @@ from purgatorio.nostr import kinds
 from purgatorio.nostr.bech32 import decode_npub
 from purgatorio.nostr.event import Pubkey
 from purgatorio.store.changes import Departure
+from purgatorio.store.inspection import ids_starting_with
 from purgatorio.store.records import departures, is_served
 from purgatorio.store.schema import reading
 from purgatorio.text import printable
 
 _DEPARTURES_READ = 10_000
 _SHORT_ID = re.compile(r"[0-9a-f]{8,63}")
-_IDS_BETWEEN = (
-    "SELECT lower(hex(id)) FROM events WHERE id BETWEEN ?3 AND ?4"
-    + "".join(
-        f" UNION SELECT id FROM {table} WHERE id BETWEEN ?1 AND ?2"
-        for table in ("held", "departed", "history")
-    )
-    + " LIMIT 2"
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,14 +47,11 @@ class Target:
             return bare if bare.repositories(system) else self
         if self.owner or not _SHORT_ID.fullmatch(self.name) or self.repositories(system):
             return self
-        bounds = (self.name.ljust(64, "0"), self.name.ljust(64, "f"))
         with reading(DataDirectory(system.settings.data).database) as database:
-            found = database.execute(
-                _IDS_BETWEEN, (*bounds, *map(bytes.fromhex, bounds))
-            ).fetchall()
+            found = ids_starting_with(database, self.name, limit=2)
         if len(found) > 1:
             raise PurgatorioError(f"several events start with {self.name}; give more of the id")
-        return type(self)(found[0][0]) if found else self
+        return type(self)(found[0]) if found else self
 
     @property
     def repo(self) -> RepoAddress | None:

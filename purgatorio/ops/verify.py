@@ -28,9 +28,9 @@ from purgatorio.ops.differences import (
 )
 from purgatorio.ops.interrupted import finish_interrupted_work
 from purgatorio.ops.repair import Damaged
-from purgatorio.ops.rows import BadRow, check_rows, damage_to, mend_rows
 from purgatorio.ops.snapshot import HOSTED, Snapshot, repositories_in
 from purgatorio.settings import Settings
+from purgatorio.store.audit import BadRow, check_rows, damage_to, mend_rows, rows_serving
 from purgatorio.store.records import former_objects
 from purgatorio.store.schema import reading
 
@@ -92,14 +92,13 @@ def _audit_events(data: DataDirectory, database: sqlite3.Connection) -> tuple[Au
     snapshot = Snapshot.take(database, found.forged)
     found.layouts = snapshot.layouts
     problem = "a state is served whose author maintains no repository of that name"
-    row_of = "SELECT seq FROM events WHERE id = ?"
-    found.unauthorised = [
-        BadRow("events", seq, state.id, problem, state)
+    ownerless = [
+        state
         for state in snapshot.unauthorised
         # With a repository of its own, it is the announcement that was lost: that shows as a stray.
         if not data.repository(RepoAddress(state.pubkey, State.parse(state).identifier)).exists()
-        for (seq,) in database.execute(row_of, (bytes.fromhex(state.id),))
     ]
+    found.unauthorised = rows_serving(database, ownerless, problem)
     return found, snapshot
 
 
@@ -113,7 +112,7 @@ def _mend_events(data: DataDirectory) -> bool:
         for repo in filter(None, _on_disk(data).values()):
             if repo.identifier in shaken or any(row.event is None for row in found.rows):
                 set_aside(data, repo)
-        mend_rows(data, [*found.rows, *found.unauthorised])
+        mend_rows(data.database, [*found.rows, *found.unauthorised], data.damaged / "events.jsonl")
         return True
     return False
 

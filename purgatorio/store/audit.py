@@ -2,17 +2,23 @@
 
 import sqlite3
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
 from typing import Any
 
 from purgatorio.errors import Refused
-from purgatorio.git.directory import DataDirectory
 from purgatorio.nostr.event import Event
+from purgatorio.store.reads import one_moment, select
 from purgatorio.store.schema import open_for_writing
 from purgatorio.store.served import columns_of, tag_rows
 
-_COLUMNS = "id, pubkey, kind, created_at, coordinate, expiration"
+_COLUMNS = ("id", "pubkey", "kind", "created_at", "coordinate", "expiration")
+"""In the order of `columns_of`."""
+_TAG_COLUMNS = ("name", "value", "created_at", "seq")
+"""In the order of `tag_rows`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +36,8 @@ class BadRow:
 def damage_to(database: sqlite3.Connection) -> list[str]:
     """SQLite's own findings about the file."""
     try:
-        return [text for (text,) in database.execute("PRAGMA integrity_check(10)") if text != "ok"]
+        rows = select(database, "PRAGMA integrity_check(10)")
+        return [row["integrity_check"] for row in rows if row["integrity_check"] != "ok"]
     except sqlite3.DatabaseError as error:
         return [str(error)]
 
@@ -38,20 +45,29 @@ def damage_to(database: sqlite3.Connection) -> list[str]:
 def check_rows(database: sqlite3.Connection) -> tuple[int, list[BadRow]]:
     """Return how many events there are, and the bad rows, all as of one moment."""
     database.text_factory = lambda raw: raw.decode(errors="replace")
-    database.execute("BEGIN")
-    try:
-        (count,) = database.execute(
-            "SELECT (SELECT count(*) FROM events) + (SELECT count(*) FROM held)"
-        ).fetchone()
-        return count, [*_served(database), *_kept(database, "held"), *_kept(database, "history")]
-    finally:
-        database.execute("ROLLBACK")
+    with one_moment(database):
+        (count,) = select(
+            database, "SELECT (SELECT count(*) FROM events) + (SELECT count(*) FROM held) AS events"
+        )
+        bad = [*_served(database), *_kept(database, "held"), *_kept(database, "history")]
+    return count["events"], bad
 
 
-def mend_rows(data: DataDirectory, rows: Iterable[BadRow]) -> None:
-    """Index genuine events afresh, and move the others to a file. The caller holds the lock."""
-    database = open_for_writing(data.database)
-    try:
+def rows_serving(
+    database: sqlite3.Connection, events: Iterable[Event], problem: str
+) -> list[BadRow]:
+    """The rows of well-signed events that should not be served all the same."""
+    seq_of = "SELECT seq FROM events WHERE id = :id"
+    return [
+        BadRow("events", row["seq"], event.id, problem, event)
+        for event in events
+        for row in select(database, seq_of, id=bytes.fromhex(event.id))
+    ]
+
+
+def mend_rows(path: Path, rows: Iterable[BadRow], aside: Path) -> None:
+    """Index genuine events afresh, and move the others to `aside`. The caller holds the lock."""
+    with closing(open_for_writing(path)) as database:
         database.execute("BEGIN")
         # Forgeries go first, since one may have taken the place of a genuine event.
         for row in sorted(rows, key=lambda row: row.is_genuine):
@@ -59,38 +75,39 @@ def mend_rows(data: DataDirectory, rows: Iterable[BadRow]) -> None:
                 database.execute("DELETE FROM tags WHERE seq = ?", (row.rowid,))
             mended = row.is_genuine and row.event and _reindex(database, row.rowid, row.event)
             if not mended and row.table != "tags":
-                _put_aside(data, database, row)
+                _put_aside(database, row, aside)
         database.execute("COMMIT")
-    finally:
-        database.close()
 
 
 def _served(database: sqlite3.Connection) -> Iterator[BadRow]:
     strays = "SELECT DISTINCT seq FROM tags WHERE seq NOT IN (SELECT seq FROM events)"
-    for (seq,) in database.execute(strays):
+    for stray in select(database, strays):
+        seq = stray["seq"]
         yield BadRow("tags", seq, f"row {seq}", "tags are indexed for an event that is not there")
-    tags = database.execute(
+    tags = select(
+        database,
         "SELECT name, value, tags.created_at, seq FROM events LEFT JOIN tags USING (seq)"
-        " ORDER BY seq"
+        " ORDER BY seq",
     )
-    events = database.execute(f"SELECT seq, json, {_COLUMNS} FROM events ORDER BY seq")
-    for (seq, text, *columns), (_, own) in zip(events, groupby(tags, lambda t: t[3]), strict=True):
-        name = columns[0].hex() if isinstance(columns[0], bytes) else str(columns[0])
-        event, problem = _read(text)
+    rows = select(database, f"SELECT seq, json, {', '.join(_COLUMNS)} FROM events ORDER BY seq")
+    columns, tag_columns = itemgetter(*_COLUMNS), itemgetter(*_TAG_COLUMNS)
+    for row, (seq, own) in zip(rows, groupby(tags, itemgetter("seq")), strict=True):
+        event, problem = _read(row["json"])
         if event is None or problem:
+            name = row["id"].hex() if isinstance(row["id"], bytes) else str(row["id"])
             yield BadRow("events", seq, name, problem, event)
-        elif tuple(columns) != columns_of(event):
+        elif columns(row) != columns_of(event):
             yield BadRow("events", seq, event.id, "its columns differ from it", event, True)
-        elif {tag for tag in own if tag[0] is not None} != set(tag_rows(event, seq)):
+        elif {tag_columns(t) for t in own if t["name"] is not None} != set(tag_rows(event, seq)):
             yield BadRow("events", seq, event.id, "its indexed tags differ from it", event, True)
 
 
 def _kept(database: sqlite3.Connection, table: str) -> Iterator[BadRow]:
-    for rowid, event_id, text in database.execute(f"SELECT rowid, id, json FROM {table}"):
-        event, problem = _read(text)
-        if event is None or problem or event.id != event_id:
+    for row in select(database, f"SELECT rowid AS number, id, json FROM {table}"):
+        event, problem = _read(row["json"])
+        if event is None or problem or event.id != row["id"]:
             problem = problem or "the row holds another event"
-            yield BadRow(table, rowid, str(event_id), problem, event)
+            yield BadRow(table, row["number"], str(row["id"]), problem, event)
 
 
 def _read(text: Any) -> tuple[Event | None, str]:
@@ -105,16 +122,17 @@ def _read(text: Any) -> tuple[Event | None, str]:
 
 def _reindex(database: sqlite3.Connection, seq: int, event: Event) -> bool:
     """Fails if another row has this event, or another version of it."""
-    update = f"UPDATE OR IGNORE events SET ({_COLUMNS}) = (?, ?, ?, ?, ?, ?) WHERE seq = ?"
+    assignments = ", ".join(f"{column} = ?" for column in _COLUMNS)
+    update = f"UPDATE OR IGNORE events SET {assignments} WHERE seq = ?"
     if not database.execute(update, (*columns_of(event), seq)).rowcount:
         return False
-    database.executemany("INSERT INTO tags VALUES (?, ?, ?, ?)", tag_rows(event, seq))
+    insert = f"INSERT INTO tags ({', '.join(_TAG_COLUMNS)}) VALUES (?, ?, ?, ?)"
+    database.executemany(insert, tag_rows(event, seq))
     return True
 
 
-def _put_aside(data: DataDirectory, database: sqlite3.Connection, row: BadRow) -> None:
-    delete = f"DELETE FROM {row.table} WHERE rowid = ? RETURNING CAST(json AS BLOB)"
-    aside = data.damaged / "events.jsonl"
+def _put_aside(database: sqlite3.Connection, row: BadRow, aside: Path) -> None:
+    delete = f"DELETE FROM {row.table} WHERE rowid = :rowid RETURNING CAST(json AS BLOB) AS json"
     aside.parent.mkdir(exist_ok=True)
     with aside.open("ab") as file:
-        file.writelines(text + b"\n" for (text,) in database.execute(delete, (row.rowid,)))
+        file.writelines(gone["json"] + b"\n" for gone in select(database, delete, rowid=row.rowid))

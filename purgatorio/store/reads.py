@@ -1,0 +1,21 @@
+"""How the store reads: columns by name, and several statements as of one moment."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+def select(database: sqlite3.Connection, statement: str, **values: object) -> Iterator[sqlite3.Row]:
+    cursor = database.execute(statement, values)
+    cursor.row_factory = sqlite3.Row
+    return cursor
+
+
+@contextmanager
+def one_moment(database: sqlite3.Connection) -> Iterator[None]:
+    """Nothing that is written during the block is seen in it."""
+    database.execute("BEGIN")
+    try:
+        yield
+    finally:
+        database.rollback()
