@@ -12,13 +12,14 @@ from typing import Any
 
 import msgspec
 
-from purgatorio.heap import LARGE_BYTES
 from purgatorio.nostr.event import EventId
 from purgatorio.nostr.filter import Filter
 
 Match = tuple[int, EventId, int, int]
 """Negated time, id, row and size in bytes. Sorted, the newest comes first."""
 
+_PIECE_BYTES = 112 << 10
+"""SQLite's buffer grows by doubling, and a block of 256 KiB is slow to get."""
 _PROBE_ROWS = 500
 _ITEMS_PER_STATEMENT = 10_000
 _INDEXES = {"pubkey": "events_by_author", "kind": "events_by_kind"}
@@ -65,8 +66,7 @@ def find(
 
 def load(database: sqlite3.Connection, matches: Sequence[Match]) -> list[bytes]:
     """The JSON of those `matches` that are still served, in order."""
-    # SQLite's buffer grows by doubling.
-    pieces = batches(matches, LARGE_BYTES * 7 // 16)
+    pieces = batches(matches, _PIECE_BYTES)
     return [json for piece in pieces for json in _load_at_once(database, piece)]
 
 
