@@ -16,10 +16,10 @@ def backup(
     ],
 ) -> None:
     """Make a consistent copy that can be served as it is. A repeat copies only new packs."""
-    from purgatorio.ops.backup import back_up
-    from purgatorio.ops.client import existing, explained
-    from purgatorio.ops.display import describe_backup
-    from purgatorio.ops.terminal import show
+    from purgatorio.cli.display.sentences import describe_backup
+    from purgatorio.cli.display.terminal import show
+    from purgatorio.ops.backup.run import back_up
+    from purgatorio.ops.control.client import existing, explained
 
     source, target = existing(settings), DataDirectory(directory)
     with explained(target):

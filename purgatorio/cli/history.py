@@ -8,12 +8,12 @@ from purgatorio.settings import Settings
 @with_settings()
 def history(settings: Settings, text: TargetText) -> None:
     """List a repository's states of the last 30 days, with a command to get each back."""
-    from purgatorio.ops.client import ask
-    from purgatorio.ops.commands import AskHistory
-    from purgatorio.ops.display import describe_history
-    from purgatorio.ops.history import History
-    from purgatorio.ops.target import Target
-    from purgatorio.ops.terminal import show
+    from purgatorio.cli.display.sentences import describe_history
+    from purgatorio.cli.display.terminal import show
+    from purgatorio.ops.control.client import ask
+    from purgatorio.ops.control.commands import AskHistory
+    from purgatorio.ops.explain.history import History
+    from purgatorio.ops.explain.target import Target
 
     target = Target.parse(text)
     found = ask(settings, AskHistory(target), list[History])

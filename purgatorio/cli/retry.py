@@ -8,12 +8,12 @@ from purgatorio.settings import FETCHING, POLICY, STORAGE, Settings
 @with_settings(FETCHING, STORAGE, POLICY)
 def retry(settings: Settings, text: TargetText) -> None:
     """Hunt for git data now, reviving what has expired. A running server uses its own settings."""
-    from purgatorio.ops.client import ask
-    from purgatorio.ops.commands import Retry
-    from purgatorio.ops.display import describe_retry
-    from purgatorio.ops.retry import Retried
-    from purgatorio.ops.target import Target
-    from purgatorio.ops.terminal import show
+    from purgatorio.cli.display.sentences import describe_retry
+    from purgatorio.cli.display.terminal import show
+    from purgatorio.ops.control.client import ask
+    from purgatorio.ops.control.commands import Retry
+    from purgatorio.ops.control.retry import Retried
+    from purgatorio.ops.explain.target import Target
 
     target = Target.parse(text)
     retried = ask(settings, Retry(target), Retried)

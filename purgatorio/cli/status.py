@@ -18,12 +18,11 @@ def status(
     """Show what is held, the sync queue, each domain and each peer."""
     from rich.console import Console
 
-    from purgatorio.ops.client import ask, existing
-    from purgatorio.ops.commands import AskStatus
-    from purgatorio.ops.dashboard import dashboard
-    from purgatorio.ops.status import Status
-    from purgatorio.ops.terminal import show_json
-    from purgatorio.ops.watch import keep_showing
+    from purgatorio.cli.display.dashboard import dashboard, keep_showing
+    from purgatorio.cli.display.terminal import show_json
+    from purgatorio.ops.control.client import ask, existing
+    from purgatorio.ops.control.commands import AskStatus
+    from purgatorio.ops.explain.status import Status
 
     if watch:
         with suppress(KeyboardInterrupt):

@@ -15,10 +15,11 @@ def verify(
     ] = False,
 ) -> None:
     """Check signatures, authority, refs and history. Exits with 1 on any difference."""
-    from purgatorio.ops.client import existing, explained
-    from purgatorio.ops.display import describe_audit
-    from purgatorio.ops.terminal import show, show_json
-    from purgatorio.ops.verify import audit, repair
+    from purgatorio.cli.display.sentences import describe_audit
+    from purgatorio.cli.display.terminal import show, show_json
+    from purgatorio.ops.control.client import existing, explained
+    from purgatorio.ops.verify.audit import audit
+    from purgatorio.ops.verify.repair import repair
 
     data = existing(settings)
     with explained(data):

@@ -13,12 +13,12 @@ TargetText = Annotated[
 @with_settings()
 def why(settings: Settings, text: TargetText, as_json: AsJson = False) -> None:
     """Explain why an event is held, or why it expired or was refused."""
-    from purgatorio.ops.client import ask
-    from purgatorio.ops.commands import AskWhy
-    from purgatorio.ops.display import describe_why
-    from purgatorio.ops.target import Target
-    from purgatorio.ops.terminal import show, show_json
-    from purgatorio.ops.why import Why
+    from purgatorio.cli.display.sentences import describe_why
+    from purgatorio.cli.display.terminal import show, show_json
+    from purgatorio.ops.control.client import ask
+    from purgatorio.ops.control.commands import AskWhy
+    from purgatorio.ops.explain.target import Target
+    from purgatorio.ops.explain.why import Why
 
     target = Target.parse(text)
     answer = ask(settings, AskWhy(target), Why)

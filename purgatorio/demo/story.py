@@ -21,7 +21,7 @@ from purgatorio.nip34.policy import Origin
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event
 from purgatorio.nostr.keys import Signer
-from purgatorio.ops.client import explained
+from purgatorio.ops.control.client import explained
 from purgatorio.settings import Settings
 from purgatorio.store.records import load
 from purgatorio.store.schema import reading

@@ -18,8 +18,10 @@ from purgatorio.git.journal import change_packs, link_pack
 from purgatorio.git.quarantine import STRICT, NoRoom
 from purgatorio.git.repository import Repository
 from purgatorio.nip34.address import Oid, RepoAddress, is_oid
+from purgatorio.text import printable
 
 _CHECKSUM_BYTES = 20
+_IN_NO_PACK = "f" * 40
 _CANNOT_WRITE = re.compile("space|quota|too large|write|memory|without saying why")
 
 
@@ -39,6 +41,20 @@ def is_intact(repository: Repository) -> bool:
     """Whether it has the files without which git sees no repository."""
     parts = ("HEAD", "config", "refs", "objects/pack")
     return all((repository.path / part).exists() for part in parts)
+
+
+def unreadable(repository: Repository) -> str | None:
+    """Why not even the refs and the pack indexes can be used; None if they can."""
+    if not repository.exists():
+        return "the repository is not on disk"
+    if not is_intact(repository):
+        return "it is not a git repository any more"
+    try:
+        repository.refs()
+        repository.present([_IN_NO_PACK])
+    except Exception as error:  # Dulwich has no one error for a damaged file.
+        return f"its refs or pack indexes cannot be read: {printable(str(error))}"
+    return None
 
 
 def fault_in(repository: Repository, pack: str) -> str | None:

@@ -13,7 +13,7 @@ from purgatorio.actors.system import System, start
 from purgatorio.clients.traffic import Traffic
 from purgatorio.git.directory import DataDirectory
 from purgatorio.heap import map_large_blocks_apart
-from purgatorio.ops.control import control_socket
+from purgatorio.ops.control.listener import control_socket
 from purgatorio.relay.relay import Relay
 from purgatorio.server.app import make_app
 from purgatorio.server.listener import bind, listening

@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from purgatorio.nostr import kinds
 from purgatorio.nostr.bech32 import encode_npub
-from purgatorio.ops import words
+from purgatorio.ops.explain import words
 from purgatorio.settings import Settings
 from purgatorio.text import printable
 

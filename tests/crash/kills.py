@@ -11,7 +11,7 @@ from random import Random
 
 from purgatorio.demo.host import GitHost
 from purgatorio.git.directory import DataDirectory
-from purgatorio.ops.verify import audit
+from purgatorio.ops.verify.audit import audit
 from purgatorio.store.schema import reading
 from tests.support.arguments import parser_for, positive, run_check
 from tests.support.git import git

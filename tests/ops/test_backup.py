@@ -1,7 +1,7 @@
 import shutil
 import stat
 
-from purgatorio.ops import backup
+from purgatorio.ops.backup import run as backup
 from tests.ops.conftest import clone, flip_byte, meanwhile, packs, problems, run, serving, sql
 from tests.support.events import Author
 from tests.support.git import git, refs_of
@@ -129,7 +129,7 @@ def test_a_failed_repeat_leaves_the_older_backup_whole(shared, alice, work, tmp_
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as patched:
-        patched.setattr("purgatorio.ops.copier._copy_checked", disk_full)
+        patched.setattr("purgatorio.ops.backup.copier._copy_checked", disk_full)
         assert "No space left" in run(shared.data, "backup", copy, status=2).err
     assert (files(copy), sql(copy, "SELECT id FROM events")) == before
     run(shared.data, "backup", copy)

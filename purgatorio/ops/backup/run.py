@@ -14,11 +14,11 @@ from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.files import move
 from purgatorio.git.repository import Repository
-from purgatorio.ops import destination
-from purgatorio.ops.copier import Copier, Draft, Wanted
-from purgatorio.ops.differences import LOOKS
-from purgatorio.ops.interrupted import finish_interrupted_work
-from purgatorio.ops.snapshot import (
+from purgatorio.ops.backup import destination
+from purgatorio.ops.backup.copier import Copier, Draft, Wanted
+from purgatorio.ops.verify.audit import finish_interrupted_work
+from purgatorio.ops.verify.differences import LOOKS
+from purgatorio.ops.verify.snapshot import (
     HOSTED,
     WITHDRAWN,
     Snapshot,

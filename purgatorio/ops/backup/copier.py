@@ -15,10 +15,10 @@ from purgatorio.git.directory import DataDirectory
 from purgatorio.git.files import sync_directory
 from purgatorio.git.journal import link_pack
 from purgatorio.git.repository import PACK_SUFFIXES, Repository
-from purgatorio.git.salvage import readable_refs
+from purgatorio.git.salvage import readable_refs, unreadable
 from purgatorio.nip34.address import Oid, RepoAddress
-from purgatorio.ops.differences import compare, unreadable
-from purgatorio.ops.snapshot import HOSTED, WITHDRAWN, repositories_in
+from purgatorio.ops.verify.differences import compare
+from purgatorio.ops.verify.snapshot import HOSTED, WITHDRAWN, repositories_in
 
 _SUSPECT = "copied-from-damage"
 _TRIES = 500

@@ -6,32 +6,26 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from types import NoneType
 
+from purgatorio.actors.system import System
 from purgatorio.git.align import Layout
 from purgatorio.git.directory import DataDirectory, DirectoryInUse
-from purgatorio.git.salvage import set_aside
-from purgatorio.nip34.address import Oid, RepoAddress
+from purgatorio.git.salvage import unreadable
+from purgatorio.nip34.address import RepoAddress
 from purgatorio.nip34.state import State
-from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event
-from purgatorio.ops.client import ask
-from purgatorio.ops.commands import Repair
-from purgatorio.ops.differences import (
+from purgatorio.ops.verify.differences import (
     LOOKS,
     Check,
     Difference,
     Finding,
     compare,
     pack_faults,
-    unreadable,
 )
-from purgatorio.ops.interrupted import finish_interrupted_work
-from purgatorio.ops.repair import Damaged
-from purgatorio.ops.snapshot import HOSTED, Snapshot, repositories_in
+from purgatorio.ops.verify.snapshot import HOSTED, Snapshot, repositories_in
 from purgatorio.settings import Settings
-from purgatorio.store.audit import BadRow, check_rows, damage_to, mend_rows, rows_serving
-from purgatorio.store.records import former_objects
+from purgatorio.store.audit import BadRow, check_rows, damage_to, rows_serving
+from purgatorio.store.inspection import has_dirty_repositories
 from purgatorio.store.schema import reading
 
 _Subject = RepoAddress | str
@@ -66,8 +60,8 @@ def audit(data: DataDirectory) -> Audit:
         if damage := damage_to(database):
             return Audit(damage=damage)
         finish_interrupted_work(data)
-        found, snapshot = _audit_events(data, database)
-        found.findings = _compare(data, snapshot, [*snapshot.layouts, *_on_disk(data)])
+        found, snapshot = audit_events(data, database)
+        found.findings = _compare(data, snapshot, [*snapshot.layouts, *hosted_on_disk(data)])
         for _ in range(LOOKS - 1):
             if suspects := {subject for subject, _ in found.findings}:
                 found.findings &= _compare(data, Snapshot.take(database, found.forged), suspects)
@@ -75,18 +69,22 @@ def audit(data: DataDirectory) -> Audit:
     return found
 
 
-def repair(settings: Settings, found: Audit) -> Audit:
-    """Mend what can be mended, and return what is left."""
-    data = DataDirectory(settings.data)
-    if (found.rows or found.unauthorised) and _mend_events(data):
-        found = audit(data)
-    if damaged := _to_realign(data, found):
-        ask(settings, Repair(damaged), NoneType)
-        found = audit(data)
-    return found
+def finish_interrupted_work(data: DataDirectory) -> None:
+    """Do what the next start would do after a kill, unless a process is at work there.
+
+    Else half-done work would pass for damage.
+    """
+    with reading(data.database) as database:
+        if not (has_dirty_repositories(database) or any(data.journal.glob("*"))):
+            return
+        with suppress(DirectoryInUse):
+            with data.locked():
+                _, rows = check_rows(database)
+            if all(row.is_genuine for row in rows):  # The engine would believe a forged one.
+                System(Settings(data=data.root), None, hunting=False).stop()
 
 
-def _audit_events(data: DataDirectory, database: sqlite3.Connection) -> tuple[Audit, Snapshot]:
+def audit_events(data: DataDirectory, database: sqlite3.Connection) -> tuple[Audit, Snapshot]:
     events, rows = check_rows(database)
     found = Audit(events, rows=rows)
     snapshot = Snapshot.take(database, found.forged)
@@ -102,46 +100,10 @@ def _audit_events(data: DataDirectory, database: sqlite3.Connection) -> tuple[Au
     return found, snapshot
 
 
-def _mend_events(data: DataDirectory) -> bool:
-    """Not while a server runs: it has the one write connection, and events in its memory."""
-    with suppress(DirectoryInUse), data.locked():
-        with reading(data.database) as database:
-            found, _ = _audit_events(data, database)  # Row numbers hold only while nobody writes.
-        # Without a state, its commits would be pruned, and it may only have had a bit flipped.
-        shaken = {event.value("d") for event in found.forged if event.kind in kinds.GIT}
-        for repo in filter(None, _on_disk(data).values()):
-            if repo.identifier in shaken or any(row.event is None for row in found.rows):
-                set_aside(data, repo)
-        mend_rows(data.database, [*found.rows, *found.unauthorised], data.damaged / "events.jsonl")
-        return True
-    return False
-
-
-def _to_realign(data: DataDirectory, found: Audit) -> dict[str, list[Damaged]]:
-    faults = {(repo, check) for repo, (check, _) in found.findings if isinstance(repo, RepoAddress)}
-    # The engine may believe a forged event. And refs that have lost their state would all go.
-    unsafe = {event.value("d") for event in found.forged if event.kind in kinds.GIT}
-    for repo, _ in faults:
-        if found.layouts[repo].served and found.layouts[repo].state is None:
-            unsafe.add(repo.identifier)
-    damaged: dict[str, list[Damaged]] = {}
-    for repo, check in faults:
-        if repo.identifier not in unsafe:
-            to_salvage = damaged.setdefault(repo.identifier, [])
-            if check is Check.OBJECTS and data.repository(repo).exists():
-                to_salvage.append(Damaged(repo, found.layouts[repo].oids | _former(data, repo)))
-    return damaged
-
-
-def _former(data: DataDirectory, repo: RepoAddress) -> frozenset[Oid]:
-    with reading(data.database) as database:
-        return former_objects(database, repo)
-
-
 def _compare(
     data: DataDirectory, snapshot: Snapshot, subjects: Iterable[_Subject]
 ) -> set[tuple[_Subject, Finding]]:
-    on_disk = _on_disk(data)
+    on_disk = hosted_on_disk(data)
     found: set[tuple[_Subject, Finding]] = set()
     for subject in subjects:
         if isinstance(subject, str):
@@ -160,7 +122,7 @@ def _compare(
     return found
 
 
-def _on_disk(data: DataDirectory) -> dict[str, RepoAddress | None]:
+def hosted_on_disk(data: DataDirectory) -> dict[str, RepoAddress | None]:
     found = repositories_in(data, HOSTED)
     return {str(path.relative_to(data.root)): repo for path, repo in found.items()}
 

@@ -7,12 +7,12 @@ import msgspec
 
 from purgatorio.actors.system import System
 from purgatorio.cancel import Cancel
-from purgatorio.ops.history import history
-from purgatorio.ops.repair import Damaged, repair
-from purgatorio.ops.retry import retry
-from purgatorio.ops.status import status
-from purgatorio.ops.target import Target
-from purgatorio.ops.why import why
+from purgatorio.ops.control.realign import Damaged, repair
+from purgatorio.ops.control.retry import retry
+from purgatorio.ops.explain.history import history
+from purgatorio.ops.explain.status import status
+from purgatorio.ops.explain.target import Target
+from purgatorio.ops.explain.why import why
 from purgatorio.sync.status import PeerStatus
 
 

@@ -13,8 +13,8 @@ from purgatorio.actors.system import System
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory, DirectoryInUse
-from purgatorio.ops.commands import Command, Repair, Reply, Retry, carry_out
-from purgatorio.ops.control import socket_address
+from purgatorio.ops.control.commands import Command, Repair, Reply, Retry, carry_out
+from purgatorio.ops.control.listener import socket_address
 from purgatorio.settings import Settings
 from purgatorio.store.records import last_domain
 from purgatorio.store.schema import reading

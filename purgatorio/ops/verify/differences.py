@@ -6,15 +6,13 @@ from enum import StrEnum
 
 from purgatorio.git.align import Layout
 from purgatorio.git.repository import Repository
-from purgatorio.git.salvage import fault_in, is_intact
+from purgatorio.git.salvage import fault_in, unreadable
 from purgatorio.nip34.address import Oid
 from purgatorio.nip34.state import is_branch_or_tag
 from purgatorio.text import printable
 
 LOOKS = 3
 """What a push or a repack makes look wrong is not wrong in the same way this often in a row."""
-
-_IN_NO_PACK = "f" * 40
 
 
 class Check(StrEnum):
@@ -36,20 +34,6 @@ class Difference:
 
 
 Finding = tuple[Check, str]
-
-
-def unreadable(repository: Repository) -> str | None:
-    """Why not even the refs and the pack indexes can be used; None if they can."""
-    if not repository.exists():
-        return "the repository is not on disk"
-    if not is_intact(repository):
-        return "it is not a git repository any more"
-    try:
-        repository.refs()
-        repository.present([_IN_NO_PACK])
-    except Exception as error:  # Dulwich has no one error for a damaged file.
-        return f"its refs or pack indexes cannot be read: {printable(str(error))}"
-    return None
 
 
 def compare(repository: Repository, layout: Layout, promised: frozenset[Oid]) -> set[Finding]:

@@ -10,12 +10,12 @@ from purgatorio.errors import PurgatorioError
 from purgatorio.git.command import lines, run_git
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.repository import Repository
+from purgatorio.git.salvage import unreadable
 from purgatorio.messages.reports import RepositoryInfo
 from purgatorio.nip34.address import Oid, RepoAddress
 from purgatorio.nip34.state import Refs, State
 from purgatorio.nostr.event import EventId, Pubkey, is_hex32
-from purgatorio.ops.differences import unreadable
-from purgatorio.ops.target import Target
+from purgatorio.ops.explain.target import Target
 from purgatorio.store.changes import Superseded
 from purgatorio.store.inspection import find_event
 from purgatorio.store.records import history as former_states

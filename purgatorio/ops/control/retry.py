@@ -12,7 +12,7 @@ from purgatorio.nip34.git_event import admission_stage
 from purgatorio.nip34.policy import Origin
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, newest_first
-from purgatorio.ops.target import Target
+from purgatorio.ops.explain.target import Target
 from purgatorio.store.changes import Departure
 from purgatorio.store.records import is_served
 from purgatorio.store.schema import reading

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from purgatorio.actors.system import System
 from purgatorio.fetch.contract import FetchResult
 from purgatorio.git.directory import DataDirectory
+from purgatorio.git.salvage import unreadable
 from purgatorio.messages.reports import Explanation, RepositoryInfo, RepoStatus, SourceReport
 from purgatorio.nip34.address import Oid
 from purgatorio.nostr.event import EventId, Pubkey
-from purgatorio.ops import words
-from purgatorio.ops.differences import unreadable
-from purgatorio.ops.target import Target
+from purgatorio.ops.explain import words
+from purgatorio.ops.explain.target import Target
 from purgatorio.store.changes import Departure
 from purgatorio.store.records import is_served
 from purgatorio.store.schema import reading

@@ -1,17 +1,47 @@
-"""What `status` shows a person."""
+"""What `status` shows a person, once or every second."""
 
+import time
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 
-from rich.console import Group, RenderableType
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
+from purgatorio.cli.display.terminal import show_json
+from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.reports import DomainState, QueueEntry
 from purgatorio.nostr import kinds
-from purgatorio.ops.status import Status
-from purgatorio.ops.words import duration
+from purgatorio.ops.control.client import NoServer, ask_server
+from purgatorio.ops.control.commands import AskStatus
+from purgatorio.ops.explain.status import Status
+from purgatorio.ops.explain.words import duration
 from purgatorio.sync.status import PeerStatus
 from purgatorio.text import count_of, printable, size
+
+_REFRESH_SECONDS = 1.0
+
+
+def keep_showing(data: DataDirectory, as_json: bool) -> None:
+    console = Console()
+    is_live = console.is_terminal and not as_json
+    live = Live(console=console, auto_refresh=False)
+    with live if is_live else nullcontext():
+        while True:
+            # A stopped directory is left alone: its lock would keep a server from starting.
+            try:
+                found = ask_server(data, AskStatus(), Status)
+            except NoServer:
+                found = None
+            view = dashboard(found) if found else Text("Stopped; waiting for a server.")
+            if as_json:
+                show_json(found or {"running": False})
+            elif is_live:
+                live.update(view, refresh=True)
+            else:
+                console.print(view, "")
+            time.sleep(_REFRESH_SECONDS)
 
 
 def dashboard(status: Status) -> Group:

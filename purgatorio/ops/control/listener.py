@@ -14,7 +14,7 @@ import msgspec
 from purgatorio.actors.system import System
 from purgatorio.cancel import Cancel
 from purgatorio.errors import cause_of
-from purgatorio.ops.commands import Command, Reply, carry_out
+from purgatorio.ops.control.commands import Command, Reply, carry_out
 from purgatorio.sync.status import PeerStatus
 
 SOCKET = "control.sock"

@@ -8,13 +8,13 @@ from pathlib import Path
 from purgatorio.messages.reports import RepoStatus, Standing
 from purgatorio.nostr import kinds
 from purgatorio.nostr.bech32 import encode_npub
-from purgatorio.ops.backup import BackedUp
-from purgatorio.ops.differences import Check, Difference
-from purgatorio.ops.history import History
-from purgatorio.ops.retry import Retried
-from purgatorio.ops.verify import Audit
-from purgatorio.ops.why import Announced, Departed, Held, Why
-from purgatorio.ops.words import duration
+from purgatorio.ops.backup.run import BackedUp
+from purgatorio.ops.control.retry import Retried
+from purgatorio.ops.explain.history import History
+from purgatorio.ops.explain.why import Announced, Departed, Held, Why
+from purgatorio.ops.explain.words import duration
+from purgatorio.ops.verify.audit import Audit
+from purgatorio.ops.verify.differences import Check, Difference
 from purgatorio.store.writer import DAY, HISTORY_DAYS
 from purgatorio.text import count_of, printable, size
 

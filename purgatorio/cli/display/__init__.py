@@ -1,0 +1,1 @@
+"""What the commands print. Only the command that runs imports it."""

@@ -1,0 +1,1 @@
+"""Copying a data directory while it is in use."""

@@ -1,0 +1,1 @@
+"""Checking a data directory against the signatures in it, and mending it."""
