@@ -4,15 +4,14 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from purgatorio.actors.system import System
 from purgatorio.clients.proxies import SETTINGS
 from purgatorio.git.directory import DataDirectory
 from purgatorio.nip34.address import RepoAddress
-from purgatorio.nip34.policy import Policy
 from purgatorio.nostr.event import Pubkey
 from purgatorio.relay.relay import Relay
 from purgatorio.server.gate import Gate
 from purgatorio.server.information import MEDIA_TYPE, relay_information
-from purgatorio.settings import Settings
 from purgatorio.smart_http.service import SERVICES, GitService
 from purgatorio.web import Site
 
@@ -28,28 +27,26 @@ _READING = ("GET", "HEAD")
 
 
 def make_app(
-    settings: Settings, operator: Pubkey, relay: Relay, git: GitService, site: Site
+    system: System, operator: Pubkey, relay: Relay, git: GitService, site: Site
 ) -> web.Application:
     app = web.Application(middlewares=[_preflight])
-    app[SETTINGS] = settings
+    app[SETTINGS] = system.settings
     # One route, because aiohttp's router decodes a path before splitting it.
-    app.router.add_route(
-        "*", r"/{path:[\s\S]*}", _Router(settings, operator, relay, git, site).route
-    )
+    app.router.add_route("*", r"/{path:[\s\S]*}", _Router(system, operator, relay, git, site).route)
     app.on_response_prepare.append(_allow_any_origin)
     return app
 
 
 class _Router:
     def __init__(
-        self, settings: Settings, operator: Pubkey, relay: Relay, git: GitService, site: Site
+        self, system: System, operator: Pubkey, relay: Relay, git: GitService, site: Site
     ) -> None:
-        self._settings = settings
+        self._settings = settings = system.settings
         self._relay = relay
         self._git = git
         self._site = site
         self._data = DataDirectory(settings.data)
-        self._policy = Policy(settings)
+        self._policy = system.policy
         self._information = msgspec.json.encode(relay_information(settings, operator))
         self._sockets = Gate(settings)
         self._transfers = Gate(settings)

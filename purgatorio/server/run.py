@@ -62,7 +62,7 @@ async def _serve(system: System, listener: socket.socket) -> None:
         relay = await stack.enter_async_context(Relay(system, traffic))
         git = await stack.enter_async_context(GitService(system, traffic))
         site = await stack.enter_async_context(Site(system, peers.statuses, traffic))
-        app = make_app(settings, operator.pubkey, relay, git, site)
+        app = make_app(system, operator.pubkey, relay, git, site)
         app.on_shutdown.append(lambda _: relay.drain())
         await stack.enter_async_context(listening(app, listener))
         print(welcome(settings), flush=True)

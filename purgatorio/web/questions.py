@@ -22,7 +22,6 @@ from purgatorio.messages.requests import (
 )
 from purgatorio.nip34.address import RepoAddress
 from purgatorio.nip34.policy import Policy
-from purgatorio.settings import Settings
 
 MAX_DOMAINS_ASKED = 256
 MAX_DOMAINS_SHOWN = 12
@@ -48,12 +47,12 @@ class Hosted:
 async def catalogue(system: System) -> list[RepositoryInfo]:
     """The served repositories, the latest change first."""
     known = await system.ask_async(GetRepositories())
-    return await asyncio.to_thread(_listed, known, system.settings)
+    return await asyncio.to_thread(_listed, known, system.policy)
 
 
-def _listed(known: tuple[RepositoryInfo, ...], settings: Settings) -> list[RepositoryInfo]:
-    policy = Policy(settings)  # The engine keeps what was hosted before it was denied.
+def _listed(known: tuple[RepositoryInfo, ...], policy: Policy) -> list[RepositoryInfo]:
     served = (info for info in known if info.hosted and info.status is RepoStatus.SERVED)
+    # The engine keeps what was hosted before it was denied.
     allowed = (info for info in served if not policy.denies(info.address))
     return sorted(allowed, key=lambda info: (-changed_at(info), info.announcement.event.id))
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from purgatorio.actors.system import ASK_SECONDS, System
+from purgatorio.actors.system import System
 from purgatorio.messages.reports import DomainState, HeldCount, QueueEntry
 from purgatorio.messages.requests import (
     CountHeld,
@@ -17,6 +17,8 @@ from purgatorio.nostr.event import EventId
 from purgatorio.sync.status import PeerStatus
 
 ROWS = 20
+
+_ANSWER_SECONDS = 60.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +50,6 @@ def status(system: System, running: bool, peers: Sequence[PeerStatus]) -> Status
         [Waiting(one.id, one.kind, one.identifier, one.age, one.expires_in) for one in oldest],
         system.ask(GetQueueSize()),
         system.ask(GetQueue(ROWS)),
-        [answer.result(ASK_SECONDS) for answer in domains],
+        [answer.result(_ANSWER_SECONDS) for answer in domains],
         list(peers),
     )
