@@ -1,6 +1,5 @@
 """The `purgatorio` command. Each subcommand imports its machinery only when it runs."""
 
-import gc
 import io
 import sys
 from importlib.metadata import version
@@ -8,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from purgatorio.cli import tuning
 from purgatorio.cli.backup import backup
 from purgatorio.cli.demo import demo
 from purgatorio.cli.history import history
@@ -41,7 +41,7 @@ def _purgatorio(
 
 
 def main() -> None:
-    gc.freeze()  # What is imported stays for good, and searching it slows the start and the exit.
+    tuning.keep_what_is_imported()
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from purgatorio import heap, processors
 from purgatorio.actors.system import System, start
+from purgatorio.cli import tuning
 from purgatorio.cli.options import AsJson, with_settings
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
@@ -48,9 +48,9 @@ def mirror(
     sources = parse_sources(names, relays or [])
     files = [read_file(name) for name in sources.files]
     if follow:
-        heap.map_large_blocks_apart()
+        tuning.map_large_blocks_apart()
     else:  # In a long run, the choice of processor would outlive its reason.
-        processors.stay_on_one()
+        tuning.stay_on_one_processor()
     with start(settings) as system:
         progress = Progress(system)
         refresh = (lambda: progress.refresh(feed.reading)) if progress.is_shown else None

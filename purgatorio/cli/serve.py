@@ -1,3 +1,4 @@
+from purgatorio.cli import tuning
 from purgatorio.cli.options import with_settings
 from purgatorio.settings import FETCHING, POLICY, RELAY, SERVER, STORAGE, SYNC, Settings
 
@@ -7,4 +8,6 @@ def serve(settings: Settings) -> None:
     """Run a GRASP server: a Nostr relay and git hosting on one port."""
     from purgatorio.server.run import run
 
+    tuning.map_large_blocks_apart()
+    tuning.keep_what_is_imported()
     run(settings)

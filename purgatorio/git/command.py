@@ -5,18 +5,20 @@ import re
 import shutil
 import signal
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import IO
 
-from purgatorio import processors
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError
 from purgatorio.text import printable
 
 OLDEST_GIT = (2, 39)
+
+after_spawn: list[Callable[[int], None]] = []
+"""Each is given the process id of every git that `spawn_git` starts."""
 
 
 class GitError(PurgatorioError):
@@ -70,7 +72,8 @@ def spawn_git(
         stderr=stderr,
         start_new_session=True,
     )
-    processors.allow_all(process.pid)
+    for notify in after_spawn:
+        notify(process.pid)
 
     def kill() -> None:
         if process.returncode is None:

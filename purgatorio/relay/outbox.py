@@ -8,15 +8,14 @@ from collections.abc import Iterable
 import msgspec
 from aiohttp.abc import AbstractStreamWriter
 
-from purgatorio.heap import LARGE_BYTES
-from purgatorio.settings import MIB
+from purgatorio.settings import KIB, MIB
 
 log = logging.getLogger("purgatorio.relay")
 
 MAX_UNREAD_BYTES = 8 * MIB
 
 _TEXT_FRAME = 0x81
-_WRITE_BYTES = LARGE_BYTES * 3 // 4
+_WRITE_BYTES = 192 * KIB  # A block of 256 KiB or more is slow to allocate.
 
 
 class Outbox:

@@ -1,7 +1,6 @@
 """The server's life: bind, start the engine, answer, drain."""
 
 import asyncio
-import gc
 import logging
 import resource
 import signal
@@ -12,7 +11,6 @@ from dataclasses import replace
 from purgatorio.actors.system import System, start
 from purgatorio.clients.traffic import Traffic
 from purgatorio.git.directory import DataDirectory
-from purgatorio.heap import map_large_blocks_apart
 from purgatorio.ops.control.listener import control_socket
 from purgatorio.relay.relay import Relay
 from purgatorio.server.app import make_app
@@ -35,8 +33,6 @@ def run(settings: Settings) -> None:
     """Serve until SIGTERM or SIGINT. Raises `Stopped` if an actor dies."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     _raise_file_limit()
-    map_large_blocks_apart()
-    gc.freeze()  # Else every full collection, and the exit, walks all imported modules.
     with suppress(KeyboardInterrupt), bind(settings.listen) as listener:
         address = format_authority(parse_authority(settings.listen)[0], listener.getsockname()[1])
         with start(replace(settings, listen=address, domain=settings.domain or address)) as system:

@@ -1,0 +1,53 @@
+"""Tuning of the whole process. The commands own theirs; an embedder's is left alone."""
+
+import ctypes
+import gc
+import os
+import platform
+from contextlib import suppress
+from pathlib import Path
+
+from purgatorio.git.command import after_spawn
+from purgatorio.settings import KIB
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_LARGE_BYTES = 256 * KIB
+"""A block of this size becomes slow to get, so busy paths keep theirs smaller."""
+_PROCESSOR_FIELD = 36
+
+
+def keep_what_is_imported() -> None:
+    """Else every full collection, and the exit, walks all imported modules."""
+    gc.freeze()
+
+
+def map_large_blocks_apart() -> None:
+    """Keep glibc's heap from growing for as long as the process runs.
+
+    asyncio allocates 256 KiB for each read from a socket or pipe, and shrinks it to what came. On
+    the heap, each remnant that lives on splits a free block, and the next read needs a new one.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        # Unless they are set, glibc raises both thresholds whenever a larger block is freed.
+        libc.mallopt(_M_MMAP_THRESHOLD, _LARGE_BYTES)
+        # Else such a block is still cut from the spare room at the top of the heap.
+        libc.mallopt(_M_TRIM_THRESHOLD, _LARGE_BYTES // 2)
+
+
+def stay_on_one_processor() -> None:
+    """Confine this thread and those that it starts, but not `git`, to where it runs now.
+
+    Only one thread runs Python at a time, and each system call hands that turn on. Between
+    processors, the handing costs more than the work of a small fetch.
+    """
+    with suppress(OSError):  # Only Linux can do this.
+        fields = Path("/proc/self/stat").read_text().rpartition(")")[2].split()
+        everywhere = os.sched_getaffinity(0)
+
+        def free(pid: int) -> None:
+            with suppress(OSError):  # It may have ended already.
+                os.sched_setaffinity(pid, everywhere)
+
+        after_spawn.append(free)
+        os.sched_setaffinity(0, {int(fields[_PROCESSOR_FIELD])})
