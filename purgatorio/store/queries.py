@@ -4,52 +4,27 @@ Each statement folds its rows into one value. Python takes the interpreter lock 
 row, and beside a busy thread that costs far more than the row does.
 """
 
+import math
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import msgspec
 
 from purgatorio.nostr.event import EventId
 from purgatorio.nostr.filter import Filter
+from purgatorio.store.plans import Plan, plans
 
 Match = tuple[int, EventId, int, int]
 """Negated time, id, row and size in bytes. Sorted, the newest comes first."""
 
 _PIECE_BYTES = 112 << 10
 """SQLite's buffer grows by doubling, and a block of 256 KiB is slow to get."""
-_PROBE_ROWS = 500
 _ITEMS_PER_STATEMENT = 10_000
-_INDEXES = {"pubkey": "events_by_author", "kind": "events_by_kind"}
 _ROWS = "FROM json_each(?) AS wanted CROSS JOIN events ON seq = wanted.value"
 _decode_matches = msgspec.json.Decoder(list[Match]).decode
-
-
-@dataclass(frozen=True, slots=True)
-class _Condition:
-    """`column` has one of `values`. The column `value` belongs to the tag named `tag`."""
-
-    column: str
-    values: Sequence[object]
-    tag: str | None = None
-
-    def sql(self, table: str, parameters: list[object]) -> str:
-        """Return the text, and append what it binds to `parameters`."""
-        among = f"{table}.{self.column} IN ({', '.join('?' * len(self.values))})"
-        parameters += self.values
-        if self.tag is None:
-            return among
-        parameters.append(self.tag)
-        return f"{among} AND {table}.name = ?"
-
-    @property
-    def source(self) -> str:
-        if self.tag is not None:
-            return "tags AS walk"
-        index = _INDEXES.get(self.column)
-        return f"events AS walk INDEXED BY {index}" if index else "events AS walk"
 
 
 def find(
@@ -93,7 +68,7 @@ def _load_at_once(database: sqlite3.Connection, matches: Sequence[Match]) -> lis
 def count(database: sqlite3.Connection, filters: Sequence[Filter], wall: float) -> int:
     """How many events any of `filters` matches, whatever their limits."""
     parameters: list[object] = []
-    walks = [_walk(one, _conditions(database, one), wall, parameters) for one in filters]
+    walks = [next(plans(database, one, math.inf)).sql(wall, parameters) for one in filters]
     (total,) = database.execute(
         f"SELECT count(*) FROM ({' UNION '.join(walks)})", parameters
     ).fetchone()
@@ -127,22 +102,24 @@ def _newest_rows(
 
     Indexes are ordered by time but not by id, so this is as early as a walk can stop.
     """
-    conditions = _conditions(database, filter)
 
-    def newest(filter: Filter, limit: int) -> tuple[list[int], int]:
+    def newest(plan: Plan, limit: int) -> tuple[list[int], int]:
         parameters: list[object] = []
         rows, oldest = database.execute(
             "SELECT json_group_array(seq), min(created_at) FROM"
-            f" ({_walk(filter, conditions, wall, parameters)} ORDER BY created_at DESC LIMIT ?)",
+            f" ({plan.sql(wall, parameters)} ORDER BY created_at DESC LIMIT ?)",
             (*parameters, limit),
         ).fetchone()
         return msgspec.json.decode(rows), oldest
 
-    rows, oldest = newest(filter, limit)
-    if not rows or len(rows) < limit:
-        return rows
-    ties, _ = newest(replace(filter, since=oldest, until=oldest), -1)
-    return list({*rows, *ties})
+    if limit == 0:
+        return []
+    for plan in plans(database, filter, limit):
+        rows, oldest = newest(plan, limit)
+        if len(rows) == limit:
+            ties, _ = newest(replace(plan, since=oldest, until=oldest), -1)
+            return list({*rows, *ties})
+    return rows
 
 
 def _describe(database: sqlite3.Connection, rows: list[int]) -> list[Match]:
@@ -152,69 +129,6 @@ def _describe(database: sqlite3.Connection, rows: list[int]) -> list[Match]:
         (_as_json(rows),),
     ).fetchone()
     return sorted(_decode_matches(described))
-
-
-def _conditions(database: sqlite3.Connection, filter: Filter) -> list[_Condition]:
-    """The filter's conditions, starting with the one whose index is the cheapest to walk."""
-    found = [_Condition("value", list(values), name) for name, values in filter.tags]
-    if filter.authors is not None:
-        found.append(_Condition("pubkey", [bytes.fromhex(key) for key in filter.authors]))
-    if filter.kinds is not None:
-        found.append(_Condition("kind", list(filter.kinds)))
-    if filter.ids is not None:
-        return [_Condition("id", [bytes.fromhex(key) for key in filter.ids]), *found]
-    if len(found) < 2:
-        return found
-    costs = [
-        _rows_of(database, filter, walked)
-        * (1 + sum(len(other.values) for other in found if other.tag and other is not walked))
-        for walked in found
-    ]
-    found.insert(0, found.pop(costs.index(min(costs))))
-    return found
-
-
-def _rows_of(database: sqlite3.Connection, filter: Filter, condition: _Condition) -> float:
-    """How many rows meet the condition, guessed from how fast the newest of them came."""
-    if not condition.values:
-        return 0
-    parameters: list[object] = [filter.since, filter.until]
-    rows, span, first = database.execute(
-        "SELECT count(*), max(created_at) - min(created_at), min(created_at) FROM"
-        f" (SELECT created_at FROM {condition.source} WHERE created_at BETWEEN ? AND ?"
-        f" AND {condition.sql('walk', parameters)} ORDER BY created_at DESC LIMIT {_PROBE_ROWS})",
-        parameters,
-    ).fetchone()
-    if rows < _PROBE_ROWS:
-        return float(rows)
-    (dawn,) = database.execute("SELECT min(created_at) FROM events").fetchone()
-    return float(rows * (1 + (first - max(dawn, filter.since)) / (span + 1)))
-
-
-def _walk(
-    filter: Filter, conditions: list[_Condition], wall: float, parameters: list[object]
-) -> str:
-    """A statement for the time and row of each match. Appends what it binds to `parameters`."""
-    if not all(condition.values for condition in conditions):
-        return "SELECT 0 AS created_at, 0 AS seq WHERE FALSE"
-    first = conditions[0] if conditions else None
-    # The plus keeps SQLite from preferring the index of times to that of ids.
-    time = "+walk.created_at" if first and first.column == "id" else "walk.created_at"
-    terms = [
-        f"{time} BETWEEN ? AND ?",
-        "+walk.seq NOT IN (SELECT seq FROM events WHERE expiration <= ?)",
-    ]
-    parameters += (filter.since, filter.until, wall)
-    terms += [first.sql("walk", parameters)] if first else []
-    for other in conditions[1:]:
-        table, same = ("tags", "created_at = walk.created_at AND ") if other.tag else ("events", "")
-        terms.append(
-            f"EXISTS (SELECT 1 FROM {table} AS other"
-            f" WHERE {same}seq = walk.seq AND {other.sql('other', parameters)})"
-        )
-    source = first.source if first else "events AS walk INDEXED BY events_by_time"
-    distinct = "DISTINCT" if first and first.tag and len(first.values) > 1 else ""
-    return f"SELECT {distinct} created_at, seq FROM {source} WHERE {' AND '.join(terms)}"
 
 
 def _as_json(value: Any) -> str:
