@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from typing import Annotated, Self
 
 import msgspec
-from coincurve import PublicKeyXOnly
 
 from purgatorio.errors import Refused
-from purgatorio.nostr import kinds
+from purgatorio.nostr import kinds, schnorr
 
 EventId = str
 Pubkey = str
@@ -59,11 +58,10 @@ class Event(msgspec.Struct, frozen=True, gc=False):
         digest = event_hash(self.pubkey, self.created_at, self.kind, self.tags, self.content)
         if digest.hex() != self.id:
             raise Refused("invalid: the id does not match the event's content")
-        try:
-            key = PublicKeyXOnly(bytes.fromhex(self.pubkey))
-        except ValueError:
-            raise Refused("invalid: the pubkey is not a point on the curve") from None
-        if not key.verify(bytes.fromhex(self.sig), digest):
+        key = bytes.fromhex(self.pubkey)
+        if not schnorr.verifies(key, digest, bytes.fromhex(self.sig)):
+            if not schnorr.is_on_curve(key):
+                raise Refused("invalid: the pubkey is not a point on the curve")
             raise Refused("invalid: the signature does not verify")
 
     def named(self, name: str) -> Iterator[tuple[str, ...]]:

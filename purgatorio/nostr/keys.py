@@ -1,10 +1,10 @@
 """Signing events."""
 
+import secrets
 import time
 from collections.abc import Iterable, Sequence
 
-from coincurve import PrivateKey
-
+from purgatorio.nostr import schnorr
 from purgatorio.nostr.bech32 import encode_npub
 from purgatorio.nostr.event import Event, event_hash
 
@@ -13,9 +13,8 @@ class Signer:
     """A key pair. Without a secret, a new one is made."""
 
     def __init__(self, secret: bytes | None = None) -> None:
-        self._key = PrivateKey(secret)
-        self.secret = self._key.secret
-        self.pubkey = self._key.public_key_xonly.format().hex()
+        self.secret = secrets.token_bytes(32) if secret is None else secret.rjust(32, b"\0")
+        self.pubkey = schnorr.public_key(self.secret).hex()
         self.npub = encode_npub(self.pubkey)
 
     def sign(
@@ -28,5 +27,5 @@ class Signer:
         frozen = tuple(tuple(tag) for tag in tags)
         when = int(time.time()) if created_at is None else created_at
         digest = event_hash(self.pubkey, when, kind, frozen, content)
-        signature = self._key.sign_schnorr(digest).hex()
+        signature = schnorr.sign(self.secret, digest).hex()
         return Event(digest.hex(), self.pubkey, when, kind, frozen, content, signature)
