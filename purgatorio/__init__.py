@@ -1,104 +1,21 @@
 """Holds Nostr git events until their commits arrive.
 
-The names listed here and in `purgatorio.testing` are the whole public surface.
+The names listed in `public.py` and in `purgatorio.testing` are the whole public surface. They are
+imported on first use, so that the command is in charge before anything slow or unportable loads.
 """
 
-from purgatorio.actors.subscription import FellBehind, Subscription
-from purgatorio.actors.system import System, start
-from purgatorio.cancel import Cancel
-from purgatorio.errors import PurgatorioError, Reason, Refused, Stopped
-from purgatorio.fetch.contract import Fetcher, FetchOutcome, FetchRequest, FetchResult, Transfer
-from purgatorio.git.directory import DirectoryInUse
-from purgatorio.messages.notices import (
-    Expired,
-    FetchBegan,
-    FetchEnded,
-    FetchQueued,
-    Held,
-    HuntEnded,
-    Released,
-)
-from purgatorio.messages.reports import (
-    Activity,
-    DomainState,
-    Explanation,
-    HeldCount,
-    QueueEntry,
-    Receipt,
-    SourceReport,
-    Standing,
-)
-from purgatorio.messages.requests import (
-    AwaitIdle,
-    ClearAll,
-    CountHeld,
-    EnqueueSync,
-    Explain,
-    GetDomain,
-    GetQueue,
-    GetQueueSize,
-    HasPendingEvents,
-    HoldEvent,
-    HoldPlaceholder,
-    ListDomains,
-    RemoveFromQueue,
-    SubmitEvent,
-)
-from purgatorio.nip34.address import RepoAddress
-from purgatorio.nip34.policy import Origin
-from purgatorio.nostr.event import Event
-from purgatorio.settings import Settings, SettingsError
-from purgatorio.store.changes import Attempt
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "Activity",
-    "Attempt",
-    "AwaitIdle",
-    "Cancel",
-    "ClearAll",
-    "CountHeld",
-    "DirectoryInUse",
-    "DomainState",
-    "EnqueueSync",
-    "Event",
-    "Expired",
-    "Explain",
-    "Explanation",
-    "FellBehind",
-    "FetchBegan",
-    "FetchEnded",
-    "FetchOutcome",
-    "FetchQueued",
-    "FetchRequest",
-    "FetchResult",
-    "Fetcher",
-    "GetDomain",
-    "GetQueue",
-    "GetQueueSize",
-    "HasPendingEvents",
-    "Held",
-    "HeldCount",
-    "HoldEvent",
-    "HoldPlaceholder",
-    "HuntEnded",
-    "ListDomains",
-    "Origin",
-    "PurgatorioError",
-    "QueueEntry",
-    "Reason",
-    "Receipt",
-    "Refused",
-    "Released",
-    "RemoveFromQueue",
-    "RepoAddress",
-    "Settings",
-    "SettingsError",
-    "SourceReport",
-    "Standing",
-    "Stopped",
-    "SubmitEvent",
-    "Subscription",
-    "System",
-    "Transfer",
-    "start",
-]
+if TYPE_CHECKING:
+    from purgatorio.public import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> object:
+        public = import_module("purgatorio.public")
+        if name != "__all__" and name not in public.__all__:
+            raise AttributeError(f"module 'purgatorio' has no attribute {name!r}")
+        return getattr(public, name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *__getattr__("__all__")]

@@ -1,52 +1,19 @@
-"""The `purgatorio` command. Each subcommand imports its machinery only when it runs."""
+"""The `purgatorio` command. Nothing slow or unportable may be imported before `main` runs."""
 
-import io
 import sys
-from importlib.metadata import version
-from typing import Annotated
-
-import typer
-
-from purgatorio.cli import tuning
-from purgatorio.cli.backup import backup
-from purgatorio.cli.demo import demo
-from purgatorio.cli.history import history
-from purgatorio.cli.mirror import mirror
-from purgatorio.cli.retry import retry
-from purgatorio.cli.serve import serve
-from purgatorio.cli.status import status
-from purgatorio.cli.verify import verify
-from purgatorio.cli.why import why
-from purgatorio.errors import PurgatorioError
-from purgatorio.text import printable
-
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (serve, mirror, demo, status, why, retry, history, verify, backup):
-    app.command()(command)
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"purgatorio {version('purgatorio')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _purgatorio(
-    _: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
-) -> None:
-    """Git hosting over Nostr: holds signed events until their commits arrive."""
+from importlib.util import find_spec
 
 
 def main() -> None:
-    tuning.keep_what_is_imported()
-    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
-        sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        app(prog_name="purgatorio")
-    except PurgatorioError as error:
-        for line in str(error).splitlines():
-            print(f"purgatorio: {printable(line, 2000)}", file=sys.stderr)
+    if find_spec("fcntl") is None:
+        print("purgatorio: only Linux is supported; on Windows, run it in WSL", file=sys.stderr)
         sys.exit(2)
+    try:
+        from purgatorio.cli.app import run
+
+        run()
+    except BaseException as error:
+        # Python 3.11 wraps an interrupt that comes while a class is being defined.
+        if isinstance(error.__cause__ or error, KeyboardInterrupt):
+            sys.exit(130)
+        raise

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import resource
 import signal
 import socket
@@ -50,7 +51,9 @@ async def _serve(system: System, listener: socket.socket) -> None:
             loop.call_soon_threadsafe(stopping.set)
 
     system.stopped.add_done_callback(engine_stopped)
-    operator = operator_key(DataDirectory(settings.data))
+    data = DataDirectory(settings.data)
+    operator = operator_key(data)
+    _warn_of_unwritable(data)
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(logging_departures(system))
         peers = await stack.enter_async_context(PeerSync(system, operator))
@@ -64,6 +67,14 @@ async def _serve(system: System, listener: socket.socket) -> None:
         print(welcome(settings), flush=True)
         await stopping.wait()
         log.info("stopping")
+
+
+def _warn_of_unwritable(data: DataDirectory) -> None:
+    """A command that ran as another user leaves such files, and only a later write would fail."""
+    homes = (data.root / name for name in ("git", "withdrawn", "tmp"))
+    for path in (data.database, data.journal, *homes):
+        if path.exists() and not os.access(path, os.W_OK):
+            log.warning("cannot write to %s; give all of %s to this user", path, data.root)
 
 
 def _raise_file_limit() -> None:

@@ -24,6 +24,8 @@ _LARGE_REQUESTS = 8
 _CHUNK_BYTES = 128 * KIB
 _LS_REFS = re.compile(rb"(?s)001[34]command=ls-refs.{0,8192}")
 _COMMAND = (
+    # Of the commands that we run, only this one minds who owns the data directory.
+    *("-c", "safe.directory=*"),
     *("-c", "uploadpack.allowTipSHA1InWant=true"),
     *("-c", "uploadpack.allowReachableSHA1InWant=true"),
     *("-c", "uploadpack.allowFilter=true"),
