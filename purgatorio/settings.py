@@ -110,6 +110,9 @@ class Settings:
     max_placeholder_pack_bytes: int = _setting(
         STORAGE, 256 * MIB, "Size of a push for a pull request that is not yet published."
     )
+    allow_malformed_trees: bool = _setting(
+        STORAGE, False, "Admit history whose trees have repeated, unsorted or null entries."
+    )
     max_repo_bytes: int = _setting(STORAGE, 0, "Quota per repository; 0 for none.", 0)
     max_owner_bytes: int = _setting(STORAGE, 0, "Quota per owner; 0 for none.", 0)
     min_free_bytes: int = _setting(STORAGE, 128 * MIB, "Refuse new data below this free space.", 0)

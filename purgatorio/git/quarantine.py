@@ -14,7 +14,8 @@ from typing import Self
 
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError
-from purgatorio.git.command import spawn_git, summarise
+from purgatorio.git import fsck
+from purgatorio.git.command import spawn_git
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.files import sync_directory
 from purgatorio.git.journal import change_packs, link_pack
@@ -22,9 +23,6 @@ from purgatorio.git.repository import NO_EPOCH, Repository, objects_present, pac
 from purgatorio.nip34.address import Oid, RepoAddress
 from purgatorio.settings import Settings
 from purgatorio.text import size
-
-# Old, honest history has these blemishes.
-STRICT = "--strict=zeroPaddedFilemode=ignore,badTimezone=ignore,missingSpaceBeforeDate=ignore"
 
 _CPU_SECONDS = 1800
 _EMPTY_PACK_BYTES = 32
@@ -69,7 +67,8 @@ class Quarantine:
     def receive(self, pack: Iterable[bytes], cancel: Cancel) -> None:
         """Stream one pack through git. Raises `NoRoom`, `BadPack` or `Cancelled`."""
         room, reason = self._room()
-        arguments = ["index-pack", "--stdin", "--fix-thin", "--no-rev-index", STRICT]
+        strict = fsck.admitting(self.settings.allow_malformed_trees)
+        arguments = ["index-pack", "--stdin", "--fix-thin", "--no-rev-index", strict]
         received = 0
         with (
             (self.path / "log").open("w+b") as log,
@@ -92,7 +91,7 @@ class Quarantine:
                 cancel.check()
                 self._check_disk()
                 log.seek(max(0, log.seek(0, 2) - 4096))
-                raise BadPack(f"git refused the pack: {summarise(log.read())}")
+                raise BadPack(fsck.explain(log.read()))
             if received <= _EMPTY_PACK_BYTES:
                 checksum = git.stdout.read().split()[1].decode()
                 (self.path / f"pack/pack-{checksum}.idx").unlink()

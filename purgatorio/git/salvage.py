@@ -14,8 +14,9 @@ from purgatorio.cancel import Cancel
 from purgatorio.git.command import GitError, lines, run_git
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.files import sync_directory
+from purgatorio.git.fsck import links_only
 from purgatorio.git.journal import change_packs, link_pack
-from purgatorio.git.quarantine import STRICT, NoRoom
+from purgatorio.git.quarantine import NoRoom
 from purgatorio.git.repository import Repository
 from purgatorio.nip34.address import Oid, RepoAddress, is_oid
 from purgatorio.text import printable
@@ -59,8 +60,9 @@ def unreadable(repository: Repository) -> str | None:
 
 def fault_in(repository: Repository, pack: str) -> str | None:
     """Why the pack is corrupt or refers to an object that is not here; None if it is sound."""
+    check = ("index-pack", "--verify", links_only(), f"objects/pack/{pack}.pack")
     try:
-        run_git(repository.path, "index-pack", "--verify", STRICT, f"objects/pack/{pack}.pack")
+        run_git(repository.path, *check)
     except (GitError, FileNotFoundError) as error:  # The repository may just have been removed.
         return str(error)
     with suppress(FileNotFoundError):
@@ -175,4 +177,4 @@ def _copy(
     # Indexed afresh, so that every object is hashed and every reference followed.
     pack = f"objects/pack/pack-{name}.pack"
     (source.path / f"salvage-{name}.pack").replace(target.path / pack)
-    run_git(target.path, "index-pack", STRICT, pack, cancel=cancel)
+    run_git(target.path, "index-pack", links_only(), pack, cancel=cancel)
