@@ -19,6 +19,7 @@ class FetchResult(StrEnum):
     TIMED_OUT = "timed_out"
     FORBIDDEN = "forbidden"
     NO_REPOSITORY = "no_repository"
+    DUMB_HTTP = "dumb_http"
     BAD_DATA = "bad_data"
     NO_ROOM = "no_room"
     FAILED = "failed"
@@ -40,6 +41,7 @@ _SUMMARIES = {
     FetchResult.TIMED_OUT: "was too slow",
     FetchResult.FORBIDDEN: "is not an address that may be fetched",
     FetchResult.NO_REPOSITORY: "has no public git repository there",
+    FetchResult.DUMB_HTTP: "speaks only git's dumb HTTP, which is not supported",
     FetchResult.BAD_DATA: "sent corrupt or incomplete history",
     FetchResult.NO_ROOM: "has more data than this server may take",
     FetchResult.FAILED: "failed",

@@ -2,14 +2,18 @@
 
 import os
 import socket
+import ssl
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from typing import Any
 
 import requests
 from requests.adapters import HTTPAdapter
+from requests.utils import DEFAULT_CA_BUNDLE_PATH
 from urllib3 import HTTPConnectionPool, HTTPSConnectionPool
 from urllib3.connection import HTTPConnection, HTTPSConnection
+from urllib3.util import create_urllib3_context
 
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError
@@ -24,6 +28,29 @@ class Unreachable(PurgatorioError):
     """No connection could be made."""
 
 
+class _Adapter(HTTPAdapter):
+    """Trusts `ca_file` alone, or else the system's authorities and those that requests brings."""
+
+    def __init__(self, ca_file: str | None) -> None:
+        super().__init__(pool_connections=16, pool_maxsize=1, max_retries=0)
+        self._ca_file = ca_file
+
+    def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:
+        if isinstance(conn, HTTPSConnectionPool):
+            conn.conn_kw["ssl_context"] = self._tls
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        context = create_urllib3_context()
+        if not self._ca_file:
+            context.load_default_certs()
+        try:
+            context.load_verify_locations(self._ca_file or DEFAULT_CA_BUNDLE_PATH)
+        except OSError as error:
+            raise Unreachable(f"ca-file cannot be used: {error}") from None
+        return context
+
+
 class Dialer:
     """Owns one session, for one thread."""
 
@@ -34,8 +61,7 @@ class Dialer:
         self._watched = ExitStack()
         self.session = requests.Session()
         self.session.trust_env = False  # No ambient proxies or netrc.
-        self.session.verify = settings.ca_file or True
-        adapter = HTTPAdapter(pool_connections=16, pool_maxsize=1, max_retries=0)
+        adapter = _Adapter(settings.ca_file)
         adapter.poolmanager.pool_classes_by_scheme = {
             "http": self._pool(HTTPConnectionPool, HTTPConnection),
             "https": self._pool(HTTPSConnectionPool, HTTPSConnection),

@@ -10,7 +10,7 @@ from dulwich.errors import GitProtocolError
 
 from purgatorio.fetch.contract import FetchOutcome, FetchRequest, FetchResult, Transfer
 from purgatorio.fetch.dialer import Dialer, Unreachable
-from purgatorio.fetch.remote import GatewayTrouble, Remote, TurnOver, UnexpectedReply
+from purgatorio.fetch.remote import GatewayTrouble, Moved, Remote, TurnOver, UnexpectedReply
 from purgatorio.fetch.wire import Advertisement, WantRefused
 from purgatorio.guard import PrivateAddress, Resolver, resolve
 from purgatorio.nip34.address import Oid
@@ -93,6 +93,15 @@ class _Turn:
         self._refused_by_id: Oid | None = None
 
     def run(self) -> None:
+        host = self._remote.url.host
+        while self._remote.url.host == host:
+            try:
+                return self._fetch()
+            except Moved:  # The old URL's answers say nothing about the new one.
+                self.memo, self._refused_by_id = _Memo(), None
+        raise TurnOver(FetchResult.ANOTHER_TURN, f"it redirects to {self._remote.url.host}")
+
+    def _fetch(self) -> None:
         hopeful = self.memo.speaks_v2 and self.memo.misses.isdisjoint(self._wants)
         if hopeful and self._fetch_in_one_request():
             return

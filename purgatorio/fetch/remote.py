@@ -43,6 +43,10 @@ class GatewayTrouble(TurnOver):
     """A proxy could not reach git, which says nothing about what git has."""
 
 
+class Moved(Exception):
+    """The repository is at another URL, which `Remote.url` now holds."""
+
+
 class Remote:
     def __init__(
         self, session: requests.Session, settings: Settings, url: Url, transfer: Transfer
@@ -55,12 +59,11 @@ class Remote:
 
     def list_refs(self) -> wire.Advertisement:
         """Asked in version 0, which gives refs and capabilities in one request."""
-        while True:
-            with self._request("GET", _LISTING, {}) as response:
-                if response.status_code in _REDIRECTS:
-                    self._follow(response.headers.get("Location", ""))
-                else:
-                    return wire.read_advertisement(self._body(response, "advertisement"))
+        with self._request("GET", _LISTING, {}) as response:
+            if response.status_code not in _REDIRECTS:
+                return wire.read_advertisement(self._body(response, "advertisement"))
+        self.url = self._destination(response.headers.get("Location", ""))
+        raise Moved
 
     def fetch_v2(self, wants: list[Oid], haves: list[Oid]) -> None:
         with self._post(wire.request_v2(wants, haves), {"Git-Protocol": "version=2"}) as read:
@@ -93,7 +96,6 @@ class Remote:
             requests.Request(method, url, _HEADERS | headers, data=body).prepare(),
             stream=True,
             timeout=(CONNECT_SECONDS, self._settings.fetch_idle_seconds),
-            verify=self._session.verify or True,
         ) as response:
             self._transfer.progress(0)
             yield response
@@ -101,7 +103,7 @@ class Remote:
             with suppress(Exception):
                 response.raw.read(4096, decode_content=True)
 
-    def _follow(self, location: str) -> None:
+    def _destination(self, location: str) -> Url:
         target = ""
         with suppress(ValueError):
             target = urljoin(f"{self.url}{_LISTING}", location).partition("?")[0]
@@ -112,15 +114,12 @@ class Remote:
             raise TurnOver(FetchResult.NO_REPOSITORY, "it redirects to a web page")
         if moved.is_at(self._settings.domain):
             raise TurnOver(FetchResult.FORBIDDEN, "it redirects to this server")
-        elsewhere = moved.host != self.url.host
-        self.url = moved
-        if elsewhere:
-            raise TurnOver(FetchResult.ANOTHER_TURN, f"it redirects to {moved.host}")
+        return moved
 
     def _body(self, response: requests.Response, kind: str) -> wire.Read:
         status = response.status_code
         retry_after = response.headers.get("Retry-After")
-        if status == 429 or (status == 503 and retry_after):
+        if status == 429 or (status in (403, 503) and retry_after):
             raise TurnOver(FetchResult.RATE_LIMITED, f"HTTP {status}", _seconds(retry_after or ""))
         if status in (502, 503, 504):
             raise GatewayTrouble(FetchResult.FAILED, f"HTTP {status}")
@@ -130,6 +129,8 @@ class Remote:
             raise UnexpectedReply(result, f"HTTP {status}")
         content_type = response.headers.get("Content-Type", "").partition(";")[0].strip()
         if content_type != f"application/x-git-upload-pack-{kind}":
+            if wire.is_dumb_listing(response.raw.read(64, decode_content=True)):
+                raise UnexpectedReply(FetchResult.DUMB_HTTP, "")
             raise UnexpectedReply(FetchResult.NO_REPOSITORY, "the reply is not git's smart HTTP")
         # Room for framing and progress lines; the pack's own limit is the quarantine's.
         limit = 2 * self._settings.max_pack_bytes + wire.MAX_ADVERTISEMENT_BYTES

@@ -15,8 +15,10 @@ Read = Callable[[int], bytes]
 MAX_ADVERTISEMENT_BYTES = 32 << 20
 
 _FLUSH, _DELIMITER = b"0000", b"0001"
-_USEFUL = (b"side-band-64k", b"thin-pack", b"ofs-delta")
+# We do not negotiate, but Azure DevOps refuses a client that does not offer to.
+_USEFUL = (b"multi_ack_detailed", b"side-band-64k", b"thin-pack", b"ofs-delta")
 _MAX_ACKNOWLEDGEMENTS = 1024
+_MAX_SHALLOW_BYTES = 1 << 20
 
 
 class WantRefused(Exception):
@@ -60,6 +62,11 @@ def read_advertisement(read: Read) -> Advertisement:
     return Advertisement(frozenset(tips), frozenset(branches_and_tags), frozenset(capabilities))
 
 
+def is_dumb_listing(start: bytes) -> bool:
+    """Whether a reply starts like the plain file that `git update-server-info` writes."""
+    return re.match(rb"[0-9a-f]{40}\trefs/", start) is not None
+
+
 def request_v2(wants: Iterable[Oid], haves: Iterable[Oid]) -> bytes:
     """A whole fetch in one request: saying `done` at once skips negotiation."""
     options = pkt_line(b"thin-pack\n") + pkt_line(b"ofs-delta\n")
@@ -78,7 +85,9 @@ def read_pack_v2(read: Read) -> Iterator[bytes]:
     protocol = _reader(read)
     section = _answer(protocol)
     if section.startswith(b"shallow-info"):
-        raise GitProtocolError("the repository there is shallow, so its history is incomplete")
+        # What the host lacks may be here already. If not, the quarantine says so.
+        list(_until_flush(protocol, _MAX_SHALLOW_BYTES))
+        section = _answer(protocol)
     if section.strip() != b"packfile":
         raise GitProtocolError("the reply has no pack")
     return _demultiplex(protocol, _answer(protocol))
@@ -90,13 +99,13 @@ def read_pack_v0(read: Read, offered: frozenset[bytes]) -> Iterator[bytes]:
     line = _answer(protocol)
     if not line.startswith((b"ACK", b"NAK")):
         raise GitProtocolError("the reply has no pack")
-    # Git repeats its ACK for common commits, though the protocol promises one.
+    # There is a line for each commit that we share, and a last one for `done`.
     for _ in range(_MAX_ACKNOWLEDGEMENTS):
         length = read(4)
         if length == b"PACK" and b"side-band-64k" not in offered:
             return _plain(length, read)
         line = _answer(_reader(_after(length, read)))
-        if not line.startswith(b"ACK"):
+        if not line.startswith((b"ACK", b"NAK")):
             return _demultiplex(protocol, line)
     raise GitProtocolError("the reply has no pack")
 

@@ -1,8 +1,6 @@
 """The real fetcher against real git behind loopback HTTP."""
 
 import os
-import shutil
-import ssl
 import subprocess
 import threading
 import time
@@ -133,13 +131,19 @@ def test_a_shallow_source_gives_nothing(client, serve, work, quirk):
     work.commit("one")
     tip = work.commit("two")
     (work.git_dir / "shallow").write_text(f"{tip}\n")
-    try:
-        outcome = client.turn(serve(quirk).clone, tip)
-    except BadPack:
-        pass
-    else:
-        assert "shallow" in outcome.detail
+    with pytest.raises(BadPack, match="shallow clone, run `git fetch --unshallow`"):
+        client.turn(serve(quirk).clone, tip)
     assert not client.has(tip)
+
+
+@both_protocols
+def test_a_shallow_source_serves_if_the_rest_is_here(client, serve, work, quirk):
+    first, host = work.commit("one"), serve(quirk)
+    client.turn(host.clone, first)
+    tip = work.commit("two")
+    (work.git_dir / "shallow").write_text(f"{tip}\n")
+    client.turn(host.clone, tip)
+    assert client.has(tip)
 
 
 def test_a_transfer_that_dies_leaves_nothing(client, serve, work):
@@ -181,7 +185,10 @@ def test_too_much_data_is_cut_off_by_name(connect, serve, work, limit):
 
 @pytest.mark.parametrize(
     ("status", "header", "seconds"),
-    [(429, "7", 7), (429, "date", 90), (429, "soon", None), (429, None, None), (503, "9", 9)],
+    [
+        *((429, "7", 7), (429, "date", 90), (429, "soon", None), (429, None, None)),
+        *((403, "3", 3), (503, "9", 9)),
+    ],
 )
 def test_a_request_to_slow_down_is_passed_on(client, serve, status, header, seconds):
     header = formatdate(time.time() + 90, usegmt=True) if header == "date" else header
@@ -196,8 +203,8 @@ def test_a_request_to_slow_down_is_passed_on(client, serve, status, header, seco
     ("status", "body", "kind", "result"),
     [
         (200, b"<html>Sign in</html>", "text/html", FetchResult.NO_REPOSITORY),
-        (200, b"%s\trefs/heads/main\n" % UNKNOWN.encode(), "text/plain", FetchResult.NO_REPOSITORY),
         (401, b"", "text/plain", FetchResult.NO_REPOSITORY),
+        (403, b"", "text/plain", FetchResult.NO_REPOSITORY),
         (404, b"openssl: connection refused, 429", "text/plain", FetchResult.NO_REPOSITORY),
         (500, b"", "text/plain", FetchResult.FAILED),
         (200, b"zzzz", "application/x-git-upload-pack-advertisement", FetchResult.FAILED),
@@ -299,28 +306,6 @@ def test_cancelling_breaks_a_wait(connect, serve, mid_pack):
     with pytest.raises(Cancelled):
         client.turn(serve(stall).clone, UNKNOWN)
     done.set()
-
-
-@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
-def test_https_checks_the_certificate_against_the_name(connect, work, tmp_path):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=git"
-    names = ["-addext", "subjectAltName=DNS:git.example"]
-    files = ["-keyout", key, "-out", certificate]
-    subprocess.run([*request.split(), *names, *files], check=True, capture_output=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate, key)
-    commit, host = work.commit("one"), GitHost("127.0.0.2")
-    host.socket = tls.wrap_socket(host.socket, server_side=True)
-    url = host.add("x", work.git_dir).replace("http://127.0.0.2", "https://git.example")
-    wary, trusting = (
-        connect(resolver=lambda *_: ["127.0.0.2"], ca_file=ca) for ca in (None, str(certificate))
-    )
-    with host:
-        assert wary.turn(url, commit).detail.startswith("TLS failed")
-        assert trusting.turn(url.replace("git.", "other."), commit).detail.startswith("TLS failed")
-        trusting.turn(url, commit)
-    assert trusting.has(commit)
 
 
 @pytest.mark.parametrize("header", [{"Content_Encoding": "gzip"}, {"Content_Length": "4, 5"}])

@@ -19,7 +19,10 @@ _REMEDIES = {
     FetchResult.MISSING: "Pushing to any of the sources works too.",
     FetchResult.PARTIAL: "Push every signed branch and tag, not only some.",
     FetchResult.FORBIDDEN: "List a clone URL on a public address: private ones are not fetched.",
-    FetchResult.BAD_DATA: "Check the source with `git fsck`; a shallow clone cannot be a source.",
+    FetchResult.DUMB_HTTP: "List a host that speaks smart HTTP, as `git http-backend` does.",
+    FetchResult.BAD_DATA: (
+        "Check the source with `git fsck`; if it is shallow, run `git fetch --unshallow` there."
+    ),
     FetchResult.NO_ROOM: "Ask this server's operator for more room.",
 }
 
