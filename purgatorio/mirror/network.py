@@ -16,7 +16,7 @@ from purgatorio.mirror.files import Entry
 from purgatorio.mirror.news import CaughtUp, Found, News, Reading
 from purgatorio.mirror.nip05 import look_up
 from purgatorio.mirror.selection import Selection
-from purgatorio.mirror.sources import Nip05, Sources
+from purgatorio.mirror.sources import Sources
 from purgatorio.nostr.event import Event, EventId, Pubkey, is_hex32
 from purgatorio.nostr.filter import Filter
 from purgatorio.nostr.keys import Signer
@@ -89,14 +89,11 @@ class _Gatherer:
         for url in self._sources.whole_relays:
             self._selection.want_relay(url)
         for target in self._sources.targets:
-            owner, relays = target.owner, list(target.relays)
-            if isinstance(owner, Nip05):
-                owner, suggested = await look_up(owner, self._settings)
-                relays += suggested
+            owner, identifier, relays = await look_up(target, self._settings)
             if not relays:
                 raise PurgatorioError(f"{target.owner} suggests no relay; add --relay URL")
             self._owners.append(owner)
-            self._selection.want(owner, target.identifier, relays)
+            self._selection.want(owner, identifier, relays)
         self._reader = Reader(DataDirectory(self._settings.data).database)
         try:
             async with asyncio.TaskGroup() as tasks:

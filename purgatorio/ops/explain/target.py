@@ -1,4 +1,4 @@
-"""What a command is about: an event id, an identifier or `<npub>/<identifier>`."""
+"""What a command is about: an event id, an identifier, or a repository in any spelling."""
 
 import re
 import sqlite3
@@ -11,6 +11,7 @@ from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.reports import Explanation, RepositoryInfo
 from purgatorio.messages.requests import Explain, GetRepositories
 from purgatorio.nip34.address import RepoAddress, is_identifier
+from purgatorio.nip34.nostr_url import Nip05, parse_nostr_url
 from purgatorio.nostr import kinds
 from purgatorio.nostr.bech32 import decode_npub
 from purgatorio.nostr.event import Pubkey
@@ -21,6 +22,7 @@ from purgatorio.store.schema import reading
 from purgatorio.text import printable
 
 _DEPARTURES_READ = 10_000
+_NOSTR_URL = re.compile(r"(?i)nostr://|(nostr:)?naddr1[a-z0-9]{60,}$")
 _SHORT_ID = re.compile(r"[0-9a-f]{8,63}")
 
 
@@ -34,6 +36,11 @@ class Target:
     def parse(cls, text: str) -> Self:
         npub, slash, name = text.rpartition("/")
         try:
+            if _NOSTR_URL.match(text):
+                url = parse_nostr_url(text)
+                if isinstance(url.owner, Nip05) or url.identifier is None:
+                    raise ValueError("expected a URL with the owner's npub and the identifier")
+                return cls(url.identifier, url.owner)
             if not is_identifier(name) or (slash and not npub.startswith("npub1")):
                 raise ValueError("expected an event id, an identifier or <npub>/<identifier>")
             return cls(name, decode_npub(npub) if slash else None)
