@@ -13,6 +13,7 @@ from purgatorio.relay.relay import Relay
 from purgatorio.server.gate import Gate
 from purgatorio.server.information import MEDIA_TYPE, relay_information
 from purgatorio.smart_http.service import SERVICES, GitService
+from purgatorio.smart_http.unsupported import no_dumb_http, no_lfs
 from purgatorio.web import Site
 
 CORS = {
@@ -58,8 +59,9 @@ class _Router:
             return await self._pages[path](request)
         parts = path.split("/")
         depth = 4 if path.startswith("/prs/") else 3
-        repo, rest = RepoAddress.from_url_path("/".join(parts[:depth])), "/".join(parts[depth:])
-        if repo is None or not self._is_hosted(repo):
+        # Some clients add `/info/refs` to a URL that ends in a slash.
+        repo, rest = self._hosted_at("/".join(parts[:depth])), "/".join(filter(None, parts[depth:]))
+        if repo is None:
             return await self._site.not_found(request)
         if request.method in _READING and not rest and not repo.contributor:
             return await self._site.repository(request, repo)
@@ -70,6 +72,10 @@ class _Router:
         if request.method == "POST" and rest in SERVICES:
             with self._transfers.admitting(request):
                 return await self._git.exchange(request, repo, rest)
+        if rest.startswith("info/lfs/"):
+            return no_lfs()
+        if rest == "info/refs" and service is None:
+            return no_dumb_http()
         return await self._site.not_found(request)
 
     async def _root(self, request: web.Request) -> web.StreamResponse:
@@ -83,6 +89,11 @@ class _Router:
             response = await self._site.landing(request)
         response.headers.add("Vary", "Accept")
         return response
+
+    def _hosted_at(self, path: str) -> RepoAddress | None:
+        """`x.git` is the repository `x`, or failing that the one whose identifier is `x.git`."""
+        readings = filter(None, map(RepoAddress.from_url_path, (path, f"{path}.git")))
+        return next(filter(self._is_hosted, readings), None)
 
     def _is_hosted(self, repo: RepoAddress) -> bool:
         if self._policy.denies(repo):

@@ -5,12 +5,13 @@ import re
 from purgatorio.nip34.address import ZERO_OID
 from purgatorio.nip34.push import RefUpdate
 from purgatorio.settings import MIB
-from purgatorio.smart_http.pktline import DATA, FLUSH, MAX_LENGTH, banded, line
+from purgatorio.smart_http.pktline import DATA, FLUSH, MAX_LENGTH, banded, failure, line, worded
 from purgatorio.smart_http.transfer import BadRequest, Transfer
 from purgatorio.text import printable, size
 
 MAX_COMMAND_BYTES = 4 * MIB
 
+_STATUS_CHARACTERS = MAX_LENGTH // 5
 _LENGTH = re.compile(rb"[0-9a-fA-F]{4}")
 _SHALLOW = re.compile(r"shallow [0-9a-f]{40}")
 _COMMAND = re.compile(r"([0-9a-f]{40}) ([0-9a-f]{40}) (.+)")
@@ -28,6 +29,10 @@ class Commands:
     def side_band(self) -> bool:
         return "side-band-64k" in self._capabilities
 
+    @property
+    def _wants_report(self) -> bool:
+        return bool(self._capabilities & {"report-status", "report-status-v2"})
+
     async def read(self, transfer: Transfer) -> None:
         total = 0
         while (header := await transfer.read_exactly(4)) != FLUSH:
@@ -41,10 +46,23 @@ class Commands:
     def report(self) -> bytes:
         """The answer to a push that succeeded."""
         report = b""
-        if self._capabilities & {"report-status", "report-status-v2"}:
+        if self._wants_report:
             statuses = (line(f"ok {name}") for name in self._names)
             report = line("unpack ok") + b"".join(statuses) + FLUSH
         return banded(DATA, report) + FLUSH if self.side_band else report
+
+    def refusal(self, reason: str) -> bytes:
+        """A fatal error, after a report for clients that read nothing else, as isomorphic-git."""
+        report = b""
+        if self.side_band and self._wants_report and self._names:
+            first, *rest = self._names
+            statuses = [
+                f"ng {first} {worded(reason)}",
+                *(f"ng {name} refused with the rest" for name in rest),
+            ]
+            fitting = (line(status[:_STATUS_CHARACTERS]) for status in statuses)
+            report = banded(DATA, line("unpack refused") + b"".join(fitting) + FLUSH)
+        return report + failure(reason, self.side_band)
 
     def _add(self, text: str) -> None:
         command, _, capabilities = text.removesuffix("\n").partition("\0")

@@ -22,8 +22,12 @@ def banded(band: bytes, payload: bytes) -> bytes:
     return b"".join(pkt_line(band + payload[start : start + _BAND_BYTES]) for start in starts)
 
 
-def failure(reason: str, side_band: bool = False) -> bytes:
-    """An error that every client shows and treats as fatal. Some take a ref's `ng` for success."""
+def worded(reason: str) -> str:
     # Those two words make ngit believe that the repository is missing.
-    text = re.sub("(?i)not found", "missing", printable(reason, 4000))
+    return re.sub("(?i)not found", "missing", printable(reason, 4000))
+
+
+def failure(reason: str, side_band: bool = False) -> bytes:
+    """An error that clients treat as fatal. Some take a ref's `ng` alone for success."""
+    text = worded(reason)
     return banded(FATAL, f"{text}\n".encode()) + FLUSH if side_band else line(f"ERR {text}")

@@ -99,7 +99,7 @@ class GitService:
             reason = str(error) if refused else cause_of(error)
             log.info("did not accept a push to %s: %s", printable(str(repo)), printable(reason))
             outcome, what = ("refused", "authorisation") if refused else ("failed", "push")
-            return outcome, failure(f"{what} failed: {reason}", commands.side_band)
+            return outcome, commands.refusal(f"{what} failed: {reason}")
         return "ok", commands.report()
 
     def _transfer(self, request: web.Request, kind: str) -> Transfer:

@@ -203,6 +203,7 @@ def push_commands(data):
             check_signed({}, commands.updates, [State.parse(EVENTS[1])])
         except (BadRequest, PushRefused) as refusal:
             assert len(pktline.failure(str(refusal), commands.side_band)) <= pktline.MAX_LENGTH
+            commands.refusal(str(refusal))
 
     _runner().run(converse())
 

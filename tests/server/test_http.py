@@ -66,7 +66,7 @@ def test_everything_else_is_not_found(server, alice, bob, path):
         "//",
         f"{server.path(bob, 'demo')}/{REFS}",
         f"/npub1bad/demo.git/{REFS}",
-        f"/{alice.npub}/demo/{REFS}",
+        f"/{alice.npub}/demo.git.git/{REFS}",
         f"/{alice.npub}/%ff.git/{REFS}",
         f"/{alice.npub}/%00.git/{REFS}",
         f"/{alice.npub}/%2564emo.git/{REFS}",

@@ -134,7 +134,7 @@ def test_zero_to_zero_deletes_nothing(send, hosted):
 
 
 def test_a_refusal_is_framed_as_the_client_asked(send):
-    banded = send(commands((MAIN, ZERO)))
+    banded = send(commands((MAIN, ZERO), capabilities="side-band-64k"))
     assert banded.startswith(b"%04x\3authorisation failed: " % (len(banded) - 4))
     assert banded.endswith(b"\n0000")
     plain = send(commands(("refs/not found", "1" * 40), capabilities="report-status"))
