@@ -7,9 +7,17 @@ import warnings
 # Its bindings warn as they load and unload, and crash the interpreter if warnings are errors.
 with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
     import wallycore
-atexit.register(warnings.filterwarnings, "ignore", "builtin type swigvarlink")
+
+_UNLOADING_WARNING = "builtin type swigvarlink"
 
 wallycore.secp_randomize(secrets.token_bytes(32))  # Blinds signing against side channels.
+
+
+@atexit.register
+def _let_bindings_unload() -> None:
+    """While it shuts down, Python goes by the filters that the latest warning met."""
+    warnings.filterwarnings("ignore", _UNLOADING_WARNING)
+    warnings.warn(_UNLOADING_WARNING, DeprecationWarning, stacklevel=1)
 
 
 def public_key(secret: bytes) -> bytes:

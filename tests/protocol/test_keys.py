@@ -51,7 +51,15 @@ def test_no_altered_signature_verifies():
             replace(event, sig=signature).verify()
 
 
-def test_a_program_whose_warnings_are_errors_can_sign():
-    program = "from purgatorio.nostr.keys import Signer; Signer().sign(1).verify()"
-    done = subprocess.run([sys.executable, "-W", "error", "-c", program], capture_output=True)
-    assert done.returncode == 0, done.stderr
+@pytest.mark.parametrize("flags", [["-W", "error"], []], ids=["always", "as under pytest"])
+def test_a_program_whose_warnings_are_errors_ends_well(flags):
+    program = """
+import contextlib, warnings
+with warnings.catch_warnings(action="error"):
+    from purgatorio.testing import Signer
+    Signer().sign(1).verify()
+    with contextlib.suppress(UserWarning):
+        warnings.warn("something else")
+"""
+    done = subprocess.run([sys.executable, *flags, "-c", program], capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
