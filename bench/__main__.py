@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from bench import held, mirror, relay, slot, sync, transfers
+from bench import growth, held, mirror, relay, slot, sync, transfers
 from bench.harness import Bench, BenchError
 from bench.namespace import has_only_loopback, namespace_command
 from bench.report import Figure
@@ -22,6 +22,10 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     "throttle": mirror.throttled,
     "slot": slot.slot,
     "held": held.held,
+    "stored": growth.stored,
+    "crowded-hold": growth.crowded_hold,
+    "crowded-push": growth.crowded_push,
+    "selective": growth.selective,
     "ingest": relay.ingest,
     "query": relay.query,
     "clone": transfers.clone,

@@ -55,14 +55,25 @@ class Client:
             if head[0] & 15 == _PING:
                 self.send(_masked(_PONG, payload))
 
-    def await_acceptance(self) -> None:
+    def await_acceptance(self) -> str:
+        """Return the message."""
         answer = msgspec.json.decode(self.receive())
         require(answer[0] == "OK" and answer[2], f"an event was answered with {answer}")
+        return str(answer[3])
 
-    def publish(self, events: Sequence[Event]) -> None:
+    def publish(self, events: Sequence[Event]) -> list[str]:
+        """One after another. Return the messages."""
+        messages = []
         for event in events:
             self.send(frame("EVENT", event))
-            self.await_acceptance()
+            messages.append(self.await_acceptance())
+        return messages
+
+    def count(self, wanted: dict[str, Any]) -> int:
+        self.send(frame("COUNT", "bench", wanted))
+        answer = msgspec.json.decode(self.receive())
+        require(answer[0] == "COUNT", f"a count was answered with {answer}")
+        return int(answer[2]["count"])
 
     def subscribe(self, wanted: dict[str, Any]) -> list[bytes]:
         """The frames of the stored events. The subscription replaces the one before."""

@@ -20,6 +20,20 @@ def signer(name: str) -> Signer:
     return Signer(hashlib.sha256(name.encode()).digest())
 
 
+AUTHORS = [signer(f"author-{number}") for number in range(997)]
+
+
+def erasure(author: Signer, events: Sequence[Event]) -> Event:
+    return author.sign(kinds.DELETION, [("e", event.id) for event in events], "", next(_seconds))
+
+
+def withdrawn_state(identifier: str, tip: str) -> Event:
+    """A state without an announcement, by one of `AUTHORS`."""
+    second = next(_seconds)
+    tags = [("d", identifier), (MAIN, tip), ("HEAD", f"ref: {MAIN}")]
+    return AUTHORS[second % len(AUTHORS)].sign(kinds.STATE, tags, "", second)
+
+
 class Project:
     """A repository with an owner of its own."""
 
@@ -42,6 +56,10 @@ class Project:
     def issue(self, author: Signer) -> Event:
         tags = [("a", self.address.coordinate), ("p", self.owner.pubkey), ("subject", "It fails")]
         return author.sign(kinds.ISSUE, tags, _ISSUE_TEXT, next(_seconds))
+
+    def pull_request(self, author: Signer, commit: str) -> Event:
+        tags = [("a", self.address.coordinate), ("p", self.owner.pubkey), ("c", commit)]
+        return author.sign(kinds.PULL_REQUEST, tags, _ISSUE_TEXT, next(_seconds))
 
     def _sign(self, kind: int, *tags: Sequence[str]) -> Event:
         return self.owner.sign(kind, [("d", self.address.identifier), *tags], "", next(_seconds))

@@ -22,6 +22,7 @@ Stream = Callable[[int], Iterator[Event]]
 Measure = Callable[[System], float]
 
 _PATIENCE_SECONDS = 300
+_MOST_MIB = 250
 _IDLE_SECONDS = 3
 _IN_FLIGHT = 256
 _PROBES = 200
@@ -44,11 +45,11 @@ def held(bench: Bench) -> Iterator[Figure]:
     yield measured(f"processor time per message, {many:,} held", more, "µs")
     yield ratio("more / fewer", more, fewer, at_most(1.5))
     yield measured("processor time while idle", [idle], "ms/s", at_most(0.1))
-    yield measured("peak memory, announcements with states", [memory], "MiB", at_most(400))
-    yield measured("peak memory, each of those hunted", [hunted], "MiB", at_most(400))
+    yield measured("peak memory, announcements with states", [memory], "MiB", at_most(_MOST_MIB))
+    yield measured("peak memory, each of those hunted", [hunted], "MiB", at_most(_MOST_MIB))
     with _engine(bench, _lone_states, many) as large:
         memory = large(_peak_mib)
-    yield measured("peak memory, an identifier each", [memory], "MiB", at_most(400))
+    yield measured("peak memory, an identifier each", [memory], "MiB", at_most(_MOST_MIB))
 
 
 @contextmanager

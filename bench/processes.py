@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import time
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
@@ -25,6 +26,11 @@ def peak_mib(pid: int) -> float:
     """The most resident memory so far, children not included."""
     found = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
     return int(found[1]) / 1024 if found else 0.0
+
+
+def own_cpu_seconds(pid: int) -> float:
+    """Without its children, but far finer than `cpu_seconds`, which counts in hundredths."""
+    return time.clock_gettime(~pid << 3 | 2)  # The clock that `clock_getcpuclockid` gives.
 
 
 def cpu_seconds(pid: int) -> float:

@@ -2,30 +2,25 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
 from bench.client import frame
-from bench.events import Project, signer
+from bench.events import AUTHORS, Project
 from bench.git import small_repositories
 from bench.harness import Bench, alternate, require, timed
 from bench.report import Figure, against_rival, at_least, at_most, measured, ratio
 from bench.servers import Ours, Server, contenders, running
-from purgatorio.git.directory import DataDirectory
+from bench.stores import filling
 from purgatorio.nostr.event import Event
-from purgatorio.store.changes import Serve
-from purgatorio.store.schema import open_for_writing
-from purgatorio.store.writer import Writer
 
 _CONNECTIONS = 20
 _EVENTS_PER_CONNECTION = 50  # The rival's allowance is fixed at 60 a minute.
 _WAVE = _CONNECTIONS * _EVENTS_PER_CONNECTION
 _LIMIT = 500
-_EVENTS_PER_TRANSACTION = 50_000
 
 _PROJECTS = [Project(f"discussed-{number}") for number in range(100)]
-_AUTHORS = [signer(f"author-{number}") for number in range(997)]
 
 
 def ingest(bench: Bench) -> Iterator[Figure]:
@@ -89,7 +84,7 @@ def _send_wave(server: Server, events: Sequence[Event]) -> float:
 
 
 def _issues(projects: Sequence[Project], count: int) -> list[Event]:
-    return [projects[n % len(projects)].issue(_AUTHORS[n % len(_AUTHORS)]) for n in range(count)]
+    return [projects[n % len(projects)].issue(AUTHORS[n % len(AUTHORS)]) for n in range(count)]
 
 
 def _host(bench: Bench, server: Server, projects: Sequence[Project]) -> None:
@@ -103,22 +98,19 @@ def _store(
 ) -> Path:
     """A data directory with `size` issues, spread evenly over the projects and over time."""
 
-    def build(data: Path) -> None:
+    def send(data: Path) -> None:
         with kind(data, number) as server:
             _host(bench, server, projects)
-            if kind is not Ours:
-                for _ in range(size // _WAVE):
-                    _send_wave(server, _issues(projects, _WAVE))
-        if kind is Ours:
-            _write_directly(data, projects, size)
+            for _ in range(size // _WAVE):
+                _send_wave(server, _issues(projects, _WAVE))
 
-    return bench.cached(f"store-{kind.name}-{number}-{len(projects)}-{size}", build)
+    def write(data: Path) -> None:
+        repository, _ = small_repositories(bench, 1)[0]
+        with filling(data, kind(data, number).domain) as store:
+            for project in projects:
+                store.host(project, repository)
+            for _ in range(size // _WAVE):
+                store.serve(_issues(projects, _WAVE))
 
-
-def _write_directly(data: Path, projects: Sequence[Project], size: int) -> None:
-    """The same rows as through the relay, in a fraction of the time."""
-    with closing(Writer(open_for_writing(DataDirectory(data).database), None)) as writer:
-        for done in range(0, size, _EVENTS_PER_TRANSACTION):
-            with writer.transaction(uptime=0):
-                for event in _issues(projects, min(_EVENTS_PER_TRANSACTION, size - done)):
-                    writer.apply(Serve(event))
+    name = f"store-{kind.name}-{number}-{len(projects)}-{size}"
+    return bench.cached(name, write if kind is Ours else send)

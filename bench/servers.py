@@ -27,12 +27,15 @@ class Server:
     name: ClassVar[str]
     first_host: ClassVar[int]
 
-    def __init__(self, data: Path, number: int = 0, archive_of: str | None = None) -> None:
+    def __init__(
+        self, data: Path, number: int = 0, archive_of: str | None = None, flags: Sequence[str] = ()
+    ) -> None:
         """Servers that run side by side differ in `number`. `archive_of` is a relay's URL."""
         self.data = data
         self.domain = f"127.0.2.{self.first_host + number}:17334"
         self.ready_seconds = 0.0
         self._archive_of = archive_of
+        self._flags = flags
         self._log = data / "server.log"
 
     def command(self) -> Sequence[str]:
@@ -121,6 +124,7 @@ class Ours(Server):
             *UNTHROTTLED,
             f"--queries-per-minute={UNLIMITED}",
             *(archive if self._archive_of else []),
+            *self._flags,
         ]
 
 
@@ -143,6 +147,7 @@ class Rival(Server):
             "--user-index-relays=",
             "--sync-plus-fallback-relays=",
             *(archive if self._archive_of else []),
+            *self._flags,
         ]
 
 
