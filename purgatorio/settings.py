@@ -177,6 +177,9 @@ class Settings:
         SYNC, None, "A relay to look for repositories on from the start.", each=_relay_url
     )
     max_peers: int = _setting(SYNC, 500, "Relays followed at one time.")
+    max_branch_events: int = _setting(
+        SYNC, 500, "Events asked about in one chain of replies that name only their parents."
+    )
 
     def __post_init__(self) -> None:
         problems = [*self._wrong_values(), *self._conflicts()]

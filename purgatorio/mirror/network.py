@@ -12,6 +12,7 @@ from purgatorio.actors.system import System
 from purgatorio.errors import PurgatorioError, Refused
 from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.notices import Released
+from purgatorio.messages.requests import GetRepositories
 from purgatorio.mirror.files import Entry
 from purgatorio.mirror.news import CaughtUp, Found, News, Reading
 from purgatorio.mirror.nip05 import look_up
@@ -23,6 +24,7 @@ from purgatorio.nostr.keys import Signer
 from purgatorio.nostr.negentropy import Items
 from purgatorio.settings import GIB
 from purgatorio.sync.dial import Guard
+from purgatorio.sync.discussions import UNLIMITED
 from purgatorio.sync.peer import Means, Peer
 from purgatorio.sync.plan import WINDOW_SECONDS, Plan
 from purgatorio.sync.reader import Reader
@@ -96,6 +98,9 @@ class _Gatherer:
             self._selection.want(owner, identifier, relays)
         self._reader = Reader(DataDirectory(self._settings.data).database)
         try:
+            stored = await self._system.ask_async(GetRepositories(), None)
+            topics = self._selection.recall(stored, await self._reader.cut_off(UNLIMITED))
+            await self._reader.walk(topics, self._selection.ask_about)
             async with asyncio.TaskGroup() as tasks:
                 if self._follow:
                     tasks.create_task(self._pass_on_releases())

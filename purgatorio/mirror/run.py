@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from concurrent import futures
 from concurrent.futures import Future
@@ -22,7 +23,8 @@ from purgatorio.messages.requests import (
 from purgatorio.mirror.files import Entry
 from purgatorio.nip34.git_event import admission_stage
 from purgatorio.nip34.policy import Origin
-from purgatorio.nostr.event import Event, EventId, newest_first
+from purgatorio.nostr import kinds
+from purgatorio.nostr.event import Event, EventId, Pubkey, newest_first
 from purgatorio.store.records import is_served
 from purgatorio.store.schema import reading
 
@@ -56,6 +58,8 @@ class MirrorRun:
         """With their sizes."""
         self._turned_away: set[EventId] = set()
         """For want of room, which releases will make."""
+        self._outranked: defaultdict[Pubkey, list[Event]] = defaultdict(list)
+        """By author, who may turn out to have deleted the newer version."""
 
     def add(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
@@ -76,6 +80,8 @@ class MirrorRun:
     def submit(self) -> None:
         """Submit what was added since the last time. Raises `OutOfTime`, as all that waits does."""
         fresh, self._fresh = self._fresh, []
+        for author in {event.pubkey for event in fresh if event.kind in kinds.ERASERS}:
+            fresh += self._outranked.pop(author, ())
         self._submit(sorted(fresh, key=_order))
 
     def finish(self, input_is_whole: bool = True) -> None:
@@ -136,6 +142,8 @@ class MirrorRun:
                     self._parked[event.id] = len(event.to_json())
                 elif receipt.is_worth_repeating:
                     self._turned_away.add(event.id)
+                elif receipt.standing is Standing.SUPERSEDED:
+                    self._outranked[event.pubkey].append(event)
 
     def _wait(self, answer: "Future[R]") -> R:
         while not answer.done():

@@ -8,11 +8,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from purgatorio.errors import Refused
+from purgatorio.messages.reports import RepositoryInfo
 from purgatorio.nip34.address import RepoAddress
 from purgatorio.nip34.announcement import Announcement
 from purgatorio.nip34.authority import maintainers_by_owner
 from purgatorio.nostr import kinds
-from purgatorio.nostr.event import Event, EventId, Pubkey, coordinate_of
+from purgatorio.nostr.event import Event, EventId, Pubkey
+from purgatorio.sync.discussions import CUT_OFF, Change, Discussions
 from purgatorio.sync.topics import ALL_ANNOUNCEMENTS, Layer, Topic
 from purgatorio.urls import Url
 
@@ -28,6 +30,7 @@ class _Family:
     """Those whose authors are not known to be maintainers, yet."""
     found_on: dict[Pubkey, Url] = field(default_factory=dict)
     members: set[Pubkey] = field(default_factory=set)
+    has_state: bool = False
     relays: set[Url] = field(default_factory=set)
     topics: set[Topic] = field(default_factory=set)
 
@@ -42,8 +45,9 @@ class Selection:
         self._whole_relays: set[Url] = set()
         self._authors: dict[Pubkey, set[Url]] = {}
         self._families: defaultdict[str, _Family] = defaultdict(_Family)
-        self._family_of: dict[str, _Family] = {}
-        """By coordinate or event id."""
+        self._discussions = Discussions()
+        self._cut_off = _Family()
+        """Stored events whose repository nothing tells any more. Every relay is asked."""
 
     def want_relay(self, url: Url) -> None:
         self._whole_relays.add(url)
@@ -59,6 +63,31 @@ class Selection:
             family.owners[owner] = True
             self._ask(family, [(Layer.SIBLINGS, identifier)], relays)
 
+    def recall(self, stored: Iterable[RepositoryInfo], cut_off: list[EventId]) -> list[Topic]:
+        """Ask about what earlier runs brought too, since a relay no longer lists what is deleted.
+
+        Call it after `want`. Return the topics whose stored events to pass to `ask_about`.
+        """
+        self._discussions.follow_cut_off(cut_off)
+        topics = [(Layer.IDS, event_id) for event_id in cut_off]
+        infos = {info.address: info for info in stored}
+        for address, info in infos.items():
+            owner, identifier = address.owner, address.identifier
+            family = self._families[identifier]
+            relays = self._whole_relays | self._authors.get(owner, set())
+            if relays or owner in family.owners:
+                self._ask(family, [], relays)
+                topics.append((Layer.STATES, identifier))
+                for member in {owner, *info.maintainers}:
+                    if sibling := infos.get(RepoAddress(member, identifier)):
+                        self._discussions.follow(sibling.announcement, info.maintainers)
+                        topics += self.ask_about(sibling.announcement.event)
+        return topics
+
+    def ask_about(self, event: Event) -> list[Topic]:
+        """Return the topics that are new."""
+        return [topic for change in self._place(event) for topic in change.gained]
+
     def has_found(self, owner: Pubkey, identifier: str | None) -> bool:
         families = self._families.values() if identifier is None else [self._families[identifier]]
         return any(owner in family.siblings for family in families)
@@ -67,12 +96,9 @@ class Selection:
         """Repositories, asked for by name or owner, for which no relay has had a state."""
         return [
             family.siblings[owner]
-            for identifier, family in self._families.items()
+            for family in self._families.values()
             for owner, visits in family.owners.items()
-            if visits and owner in family.siblings
-            if not any(
-                coordinate_of(kinds.STATE, m, identifier) in self._family_of for m in family.members
-            )
+            if visits and owner in family.siblings and not family.has_state
         ]
 
     def offer(self, url: Url, events: list[Event]) -> None:
@@ -92,19 +118,18 @@ class Selection:
             if family := self._families.get(event.value("d") or ""):
                 family.states[event.id] = (url, event)
                 self._take_states(family, [event.id])
-        elif not kinds.is_ephemeral(event.kind):
-            for name in event.references:
-                if family := self._family_of.get(name):
-                    # Every reply is asked about in turn: not all that answer it name its root.
-                    self._ask(family, [(Layer.THREADS, event.id)])
-                    self._take(url, event, family)
+        elif not kinds.is_ephemeral(event.kind) and (
+            # A request to vanish refers to nothing, but only known authors' are asked for.
+            self._place(event) or event.kind == kinds.VANISH
+        ):
+            self._take(url, event)
 
     def _offer_announcement(self, url: Url, event: Event) -> None:
         try:
             announcement = Announcement.parse(event)
         except Refused:
             if url in self._whole_relays or event.pubkey in self._authors:
-                self._take(url, event, _Family())  # For the engine to say what is wrong.
+                self._take(url, event)  # For the engine to say what is wrong.
             return
         author, identifier = event.pubkey, announcement.address.identifier
         family = self._families[identifier]
@@ -125,21 +150,33 @@ class Selection:
             family.members |= members
             for author in members & siblings.keys():
                 announcement = siblings[author]
-                coordinate = RepoAddress(author, identifier).coordinate
-                topics = [(Layer.STATES, identifier), (Layer.REPOSITORIES, coordinate)]
-                self._ask(family, topics, announcement.relay_urls if family.owners[owner] else ())
-                self._take(family.found_on[author], announcement.event, family)
+                relays = announcement.relay_urls if family.owners[owner] else ()
+                self._ask(family, [(Layer.STATES, identifier)], relays)
+                self._discussions.follow(announcement, members)
+                self._place(announcement.event)
+                self._take(family.found_on[author], announcement.event)
         self._take_states(family, list(family.states))
 
     def _take_states(self, family: _Family, ids: list[EventId]) -> None:
         for event_id in ids:
-            if family.states[event_id][1].pubkey in family.members:
-                self._take(*family.states.pop(event_id), family)
+            url, state = family.states[event_id]
+            if state.pubkey in family.members:
+                del family.states[event_id]
+                family.has_state = True
+                self._place(state)
+                self._take(url, state)
 
-    def _take(self, url: Url, event: Event, family: _Family) -> None:
+    def _place(self, event: Event) -> list[Change]:
+        changes = self._discussions.add(event)
+        for change in changes:
+            identifier = change.repository.split(":", 2)[-1]
+            family = self._cut_off if change.repository == CUT_OFF else self._families[identifier]
+            self._ask(family, change.gained)
+        return changes
+
+    def _take(self, url: Url, event: Event) -> None:
         if event.id not in self._taken:
             self._taken.add(event.id)
-            self._family_of.update(dict.fromkeys(event.names, family))
             self.chosen.append((url, event))
 
     def _ask(self, family: _Family, topics: list[Topic], relays: Iterable[Url] = ()) -> None:
@@ -150,6 +187,8 @@ class Selection:
         for url in set(relays) - family.relays:
             family.relays.add(url)
             self.questions[url] += family.topics
+            if url not in self._cut_off.relays:
+                self._ask(self._cut_off, [], [url])
 
 
 def _leads_from(owner: Pubkey, siblings: dict[Pubkey, Announcement]) -> list[Pubkey]:

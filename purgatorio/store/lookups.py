@@ -3,24 +3,14 @@
 import json
 import sqlite3
 from collections.abc import Collection
-from typing import NamedTuple
 
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, is_hex32
 
-ROOT_KINDS = (kinds.PATCH, kinds.PULL_REQUEST, kinds.ISSUE)
-
-_GIVEN = "(SELECT value FROM json_each(?))"
-
-
-class Root(NamedTuple):
-    repository: str
-    id: EventId
-
 
 def held_events(database: sqlite3.Connection, ids: Collection[EventId]) -> list[Event]:
-    rows = database.execute(f"SELECT json FROM held WHERE id IN {_GIVEN}", [json.dumps(list(ids))])
-    return [Event.from_json(text) for (text,) in rows]
+    sql = "SELECT json FROM held WHERE id IN (SELECT value FROM json_each(?))"
+    return [Event.from_json(text) for (text,) in database.execute(sql, [json.dumps(list(ids))])]
 
 
 def served_events(database: sqlite3.Connection, ids: Collection[EventId]) -> list[Event]:
@@ -29,10 +19,14 @@ def served_events(database: sqlite3.Connection, ids: Collection[EventId]) -> lis
     return [Event.from_json(text) for key in keys for (text,) in database.execute(sql, [key])]
 
 
-def roots(database: sqlite3.Connection, coordinates: Collection[str]) -> list[Root]:
+def cut_off(database: sqlite3.Connection, limit: int) -> list[EventId]:
+    """The newest served events that were related once, and now refer to nothing that is served."""
     rows = database.execute(
-        "SELECT tags.value, lower(hex(id)) FROM tags CROSS JOIN events USING (seq)"
-        f" WHERE name = 'a' AND tags.value IN {_GIVEN} AND kind IN {ROOT_KINDS}",
-        [json.dumps(list(coordinates))],
+        "SELECT lower(hex(id)) FROM events WHERE seq IN ("
+        " SELECT seq FROM tags WHERE name IN ('a', 'A', 'e', 'E', 'q') GROUP BY seq HAVING NOT max("
+        "  value IN (SELECT lower(hex(id)) FROM events)"
+        "  OR EXISTS (SELECT 1 FROM events WHERE coordinate = value)))"
+        f" AND +kind NOT IN {tuple(kinds.NEED_NO_RELATION)} ORDER BY created_at DESC LIMIT ?",
+        [limit],
     )
-    return list(map(Root._make, rows))
+    return [event_id for (event_id,) in rows]

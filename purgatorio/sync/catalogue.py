@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 from purgatorio.counting import adjust
 from purgatorio.messages.reports import RepositoryInfo, RepoStatus
-from purgatorio.nostr.event import EventId
+from purgatorio.nostr.event import Event, EventId, Pubkey
 from purgatorio.settings import Settings
+from purgatorio.sync.discussions import CUT_OFF, Discussions
 from purgatorio.sync.topics import ALL_ANNOUNCEMENTS, Layer, Topic
 from purgatorio.urls import WEBSOCKET, Url, parse_url
 
@@ -27,8 +28,14 @@ class Interest:
 @dataclass(frozen=True, slots=True)
 class _Repository:
     announcement: EventId
+    maintainers: frozenset[Pubkey]
     relays: tuple[Url, ...]
     is_served: bool
+
+    @property
+    def is_discussed(self) -> bool:
+        """Whether there is anybody to ask about its discussion."""
+        return self.is_served and bool(self.relays)
 
 
 class Catalogue:
@@ -41,45 +48,51 @@ class Catalogue:
             self.interests[self.bootstrap] = Interest()
         self.needs_choosing = True
         """Whether `choose` might answer otherwise than it last did."""
+        self.knows_cut_off = False
         self._touched: defaultdict[Url, set[Topic]] = defaultdict(set)
         self._settings = settings
         self._families: dict[str, set[str]] = {}
         self._repositories: dict[str, _Repository] = {}
-        self._roots: dict[str, set[EventId]] = {}
+        self._discussions = Discussions(settings.max_branch_events)
 
-    def update(self, identifier: str, known: Iterable[RepositoryInfo]) -> list[str]:
-        """Replace an identifier's announcements. Return the coordinates whose roots to add."""
+    def update(self, identifier: str, known: Iterable[RepositoryInfo]) -> list[Topic]:
+        """Replace an identifier's announcements. Return the topics to look up in storage."""
         infos = {info.address.coordinate: info for info in known}
-        newly_served = []
+        fresh: list[Topic] = []
         for coordinate in self._families.pop(identifier, set()) | infos.keys():
-            old, info = self._repositories.get(coordinate), infos.get(coordinate)
-            is_served = info is not None and info.status is RepoStatus.SERVED
-            event_id = info.announcement.event.id if info else None
-            if old and (old.announcement, old.is_served) == (event_id, is_served):
-                continue
-            if old:
-                self._count(identifier, coordinate, self._repositories.pop(coordinate), -1)
-            if not is_served:
-                self._roots.pop(coordinate, None)
-            elif coordinate not in self._roots:
-                self._roots[coordinate] = set()
-                newly_served.append(coordinate)
-            if info:
-                urls = info.announcement.relay_urls
-                relays = tuple(url for url in urls if not url.is_at(self._settings.domain))
-                new = _Repository(info.announcement.event.id, relays, is_served)
+            old, info = self._repositories.pop(coordinate, None), infos.get(coordinate)
+            new = self._summary(info) if info else None
+            if new:
                 self._repositories[coordinate] = new
-                self._count(identifier, coordinate, new, +1)
+            if old != new:
+                if old:
+                    self._count(identifier, coordinate, old, -1)
+                if not (new and new.is_discussed):
+                    self._discussions.forget(coordinate)
+                if new:
+                    self._count(identifier, coordinate, new, +1)
+                if info and new and new.is_discussed:
+                    self._discussions.follow(info.announcement, info.maintainers)
+                    fresh += [(Layer.STATES, identifier), *self.add(info.announcement.event)]
         if infos:
             self._families[identifier] = set(infos)
-        return newly_served
+        return fresh
 
-    def add_root(self, coordinate: str, root: EventId) -> None:
-        roots = self._roots.get(coordinate)
-        if roots is not None and root not in roots:
-            roots.add(root)
-            for url in self._repositories[coordinate].relays:
-                self._adjust(url, [(Layer.THREADS, root)], +1)
+    def follow_cut_off(self, ids: list[EventId]) -> list[Topic]:
+        """Nothing tells whose these are, so all relays of served repositories are asked."""
+        self.knows_cut_off = True
+        self._discussions.follow_cut_off(ids)
+        return [(Layer.IDS, event_id) for event_id in ids]
+
+    def add(self, served: Event) -> list[Topic]:
+        """Return the topics that are new."""
+        fresh = []
+        for change in self._discussions.add(served):
+            fresh += change.gained
+            for url in self._relays_of(change.repository):
+                self._adjust(url, change.gained, +1)
+                self._adjust(url, change.lost, -1)
+        return fresh
 
     def take_changes(self) -> Iterator[tuple[Url, list[Topic], list[Topic]]]:
         """Yield each relay with the topics that it has gained and lost."""
@@ -110,19 +123,30 @@ class Catalogue:
                 chosen.add(url)
         return chosen
 
+    def _summary(self, info: RepositoryInfo) -> _Repository:
+        announcement, domain = info.announcement, self._settings.domain
+        relays = tuple(url for url in announcement.relay_urls if not url.is_at(domain))
+        is_served = info.status is RepoStatus.SERVED
+        return _Repository(announcement.event.id, info.maintainers, relays, is_served)
+
+    def _relays_of(self, repository: str) -> Iterable[Url]:
+        if repository == CUT_OFF:
+            return [url for url, interest in self.interests.items() if interest.served]
+        return self._repositories[repository].relays
+
     def _count(self, identifier: str, coordinate: str, repo: _Repository, step: int) -> None:
-        topics = [(Layer.STATES, identifier)]
-        if repo.is_served:
-            topics.append((Layer.REPOSITORIES, coordinate))
-            topics += ((Layer.THREADS, root) for root in self._roots[coordinate])
+        topics = [(Layer.STATES, identifier), *self._discussions.topics(coordinate)]
         for url in repo.relays:
             interest = self.interests[url]
+            was_serving = bool(interest.served)
             interest.repositories += step
             interest.served += step * repo.is_served
             self._adjust(url, topics, step)
+            if was_serving != bool(interest.served):
+                self._adjust(url, self._discussions.topics(CUT_OFF), step)
             self.needs_choosing = True
 
-    def _adjust(self, url: Url, topics: list[Topic], step: int) -> None:
+    def _adjust(self, url: Url, topics: Collection[Topic], step: int) -> None:
         counts = self.interests[url].topics
         for topic in topics:
             adjust(counts, topic, step)

@@ -13,7 +13,7 @@ from purgatorio.nostr.negentropy import Initiator, Items
 from purgatorio.nostr.negentropy_wire import BadMessage, from_hex
 from purgatorio.sync.limits import Complaint, Declined, Limits, Pace, classify
 from purgatorio.sync.link import Channel, Link
-from purgatorio.sync.topics import RawFilter
+from purgatorio.sync.topics import RawFilter, has_long_value
 from purgatorio.text import printable
 
 T = TypeVar("T")
@@ -63,9 +63,9 @@ class Client:
             verb, text = await self._exchange(channel, frame, GLANCE_SECONDS)
             if verb not in ("EOSE", "silence"):
                 await self.link.close(channel)
-                raise self._declined(text, len(filters))
+                raise self._declined(text, filters)
             channel.settle("EOSE")
-            channel.on_closed = lambda text: on_closed(self._declined(text, len(filters)))
+            channel.on_closed = lambda text: on_closed(self._declined(text, filters))
             return channel
 
         return await self._insist(attempt, history=False)
@@ -79,7 +79,7 @@ class Client:
             verb, text = await self._exchange(channel, ("REQ", channel.name, wanted), IDLE_SECONDS)
             await self.link.close(channel)
             if verb != "EOSE":
-                declined = self._declined(text, 1)
+                declined = self._declined(text, [wanted])
                 # Paging goes on after a page that was cut off, and notes if that leads nowhere.
                 if not channel.page:
                     raise declined
@@ -106,7 +106,7 @@ class Client:
                 verb, text = await self._exchange(channel, frame, patience)
                 if verb != "NEG-MSG":
                     del self.link.channels[channel.name]
-                    raise self._declined(text, None)
+                    raise self._declined(text, [])
                 try:
                     reply = await asyncio.to_thread(initiator.answer, from_hex(text))
                 except BadMessage:
@@ -165,15 +165,17 @@ class Client:
                 elif declined.complaint is not Complaint.TOO_FAST or pauses >= _MAX_PAUSES:
                     raise
 
-    def _declined(self, text: str, filters: int | None) -> Declined:
+    def _declined(self, text: str, filters: list[RawFilter]) -> Declined:
         """Learn from a refusal. A reconciliation has no `filters` to learn about."""
         complaint = Complaint.SILENT if text == _NO_ANSWER else classify(text)
-        if filters is None and text.startswith("blocked:"):
+        if not filters and text.startswith("blocked:"):
             complaint = Complaint.OTHER  # "Too many records" is about size, not speed.
         elif complaint is Complaint.TOO_FAST:
             self._pause()
+        elif complaint is Complaint.TOO_LARGE and any(map(has_long_value, filters)):
+            complaint = Complaint.FORBIDDEN  # Asking less at a time would only slow the rest.
         elif filters and complaint is Complaint.TOO_LARGE:
-            complaint = complaint if self.limits.ask_less(filters) else Complaint.OTHER
+            complaint = complaint if self.limits.ask_less(len(filters)) else Complaint.OTHER
         elif filters and complaint is Complaint.TOO_MANY_OPEN:
             shrunk = self.limits.open_fewer(len(self.link.channels))
             complaint = complaint if shrunk else Complaint.OTHER

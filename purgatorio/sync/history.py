@@ -14,7 +14,7 @@ from purgatorio.sync.limits import Complaint, Declined
 from purgatorio.sync.missing import Missing
 from purgatorio.sync.paging import Pager
 from purgatorio.sync.plan import Backfill
-from purgatorio.sync.topics import RawFilter, filters_for
+from purgatorio.sync.topics import RawFilter, filters_for, has_long_value
 from purgatorio.urls import Url
 
 FILTER_SECONDS = 3600.0
@@ -84,7 +84,7 @@ class History:
 
     async def _fetch(self, wanted: RawFilter, since: int | None) -> None:
         needed = None
-        if self._client.may_reconcile:
+        if self._client.may_reconcile and not has_long_value(wanted):
             # Without `since`: it is cheap, and finds events that were served long after signing.
             items = await self._sink.items(Filter.parse(wanted))
             needed = await self._client.reconcile(wanted, items)

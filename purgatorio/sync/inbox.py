@@ -22,7 +22,6 @@ from purgatorio.urls import Url
 _IN_FLIGHT = 256
 """Over all peers, so that clients' events never queue behind many."""
 _MAX_SIGHTINGS = 20_000
-_NAMED_KINDS = (kinds.ANNOUNCEMENT, kinds.STATE)
 _BLOCKED = (Reason.BLOCKED, Reason.DELETED, Reason.UNRELATED, Reason.EXPIRED_BEFORE)
 
 
@@ -88,13 +87,14 @@ class Inbox:
         now = time.monotonic()
         if receipt.standing is Standing.HELD:
             self._is_first_sighting(peer, event.id)
-        elif receipt.standing is Standing.PARKED and event.kind in _NAMED_KINDS:
+        elif receipt.standing is Standing.PARKED and event.kind in kinds.REPOSITORY:
             self.refusals.add(event.id, peer, now, event.value("d"))
-        elif receipt.standing is Standing.SUPERSEDED or (
-            receipt.standing is Standing.REFUSED and receipt.reason in _BLOCKED
-        ):
+        elif receipt.standing is Standing.SUPERSEDED:
+            # Its author may delete the newer version.
+            self.refusals.add(event.id, peer, now, event.pubkey)
+        elif receipt.standing is Standing.REFUSED and receipt.reason in _BLOCKED:
             # A full identifier may have room again once its announcements change.
-            is_announcement = event.kind == kinds.ANNOUNCEMENT and not receipt.accepted
+            is_announcement = event.kind == kinds.ANNOUNCEMENT
             self.refusals.add(event.id, peer, now, event.value("d") if is_announcement else None)
 
     async def _hurry(self, peer: Url, held: Collection[Event]) -> None:

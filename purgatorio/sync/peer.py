@@ -25,7 +25,7 @@ from purgatorio.sync.missing import Refetch
 from purgatorio.sync.plan import Backfill, Batch, Job, Plan, Unwatch, Watch
 from purgatorio.sync.status import PeerState, PeerStatus
 from purgatorio.sync.tasks import keeping_cancellation
-from purgatorio.sync.topics import filters_for
+from purgatorio.sync.topics import PORTABLE_BYTES, filters_for
 from purgatorio.text import count_of
 from purgatorio.urls import Url
 
@@ -73,6 +73,8 @@ class Peer:
         problem, resumes_at, gaps = plan.problem(), None, list(plan.gaps)
         if undelivered := len(plan.missing) + plan.missing.abandoned:
             gaps.append(f"it lists {count_of(undelivered, 'event')} that it has not delivered")
+        if plan.refuses_long_addresses():
+            gaps.append(f"it refuses to be asked about coordinates of over {PORTABLE_BYTES} bytes")
         if not self._connected:
             state = PeerState.DOWN if self._failure else PeerState.CONNECTING
             problem, resumes_at = self._failure, self._retry_at

@@ -93,7 +93,12 @@ class Plan:
 
     def unwant(self, topics: Iterable[Topic], now: float) -> None:
         for topic in topics:
-            if batch := self._batch_of.get(topic):
+            batch = self._batch_of.get(topic)
+            if batch and batch.layer is Layer.REPLIES and len(batch.values) > 1:
+                # Each push retires a state's id. That can wait until the batch is repacked.
+                batch.values = tuple(value for value in batch.values if value != topic[1])
+                del self._batch_of[topic]
+            elif batch:
                 self._dissolve(batch, now)
             self._unasked[topic[0]].pop(topic[1], None)
             self._complete_until.pop(topic, None)
@@ -198,7 +203,11 @@ class Plan:
         return all(at > now for at in times)
 
     def problem(self) -> str:
-        return next((batch.problem for batch in self._batches if batch.problem), "")
+        usual = (batch for batch in self._batches if batch.layer is not Layer.LONG_ADDRESSES)
+        return next((batch.problem for batch in usual if batch.problem), "")
+
+    def refuses_long_addresses(self) -> bool:
+        return any(b.problem for b in self._batches if b.layer is Layer.LONG_ADDRESSES)
 
     def _has_room(self) -> bool:
         return len(self._backfilling) + bool(self._refetching) < self.limits.history_slots

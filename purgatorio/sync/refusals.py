@@ -15,7 +15,7 @@ _MAX_HOLDERS = 4
 @dataclass(slots=True)
 class _Refusal:
     at: float
-    identifier: str | None
+    awaits: str | None
     holders: tuple[Url, ...]
 
 
@@ -26,13 +26,13 @@ class Refusals:
         self._refusals: OrderedDict[EventId, _Refusal] = OrderedDict()
         self._early: dict[str, set[EventId]] = {}
 
-    def add(self, event_id: EventId, peer: Url, now: float, identifier: str | None) -> None:
-        """With an `identifier`, an announcement of that name could lift the refusal."""
+    def add(self, event_id: EventId, peer: Url, now: float, awaits: str | None) -> None:
+        """`awaits` is an identifier whose announcements, or a key whose deletions, may lift it."""
         if self.recalls(event_id, peer, now):
             return
-        self._refusals[event_id] = _Refusal(now, identifier, (peer,))
-        if identifier is not None:
-            self._early.setdefault(identifier, set()).add(event_id)
+        self._refusals[event_id] = _Refusal(now, awaits, (peer,))
+        if awaits is not None:
+            self._early.setdefault(awaits, set()).add(event_id)
         if len(self._refusals) > MAX_REFUSALS:
             self._forget(next(iter(self._refusals)))
 
@@ -48,18 +48,18 @@ class Refusals:
             refusal.holders = (*refusal.holders[1 - _MAX_HOLDERS :], peer)
         return True
 
-    def reconsider(self, identifier: str) -> dict[Url, list[EventId]]:
+    def reconsider(self, changed: str) -> dict[Url, list[EventId]]:
         """Forget what may only have been early, and return where to fetch it again."""
         wanted: dict[Url, list[EventId]] = {}
-        for event_id in list(self._early.get(identifier, ())):
+        for event_id in list(self._early.get(changed, ())):
             for peer in self._forget(event_id).holders:
                 wanted.setdefault(peer, []).append(event_id)
         return wanted
 
     def _forget(self, event_id: EventId) -> _Refusal:
         refusal = self._refusals.pop(event_id)
-        if refusal.identifier is not None:
-            self._early[refusal.identifier].remove(event_id)
-            if not self._early[refusal.identifier]:
-                del self._early[refusal.identifier]
+        if refusal.awaits is not None:
+            self._early[refusal.awaits].remove(event_id)
+            if not self._early[refusal.awaits]:
+                del self._early[refusal.awaits]
         return refusal

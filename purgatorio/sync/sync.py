@@ -13,8 +13,8 @@ from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.notices import AnnouncementsChanged, Notice, Released
 from purgatorio.messages.reports import RepositoryInfo
 from purgatorio.messages.requests import GetRepositories
+from purgatorio.nostr import kinds
 from purgatorio.nostr.keys import Signer
-from purgatorio.store.lookups import ROOT_KINDS
 from purgatorio.sync.catalogue import Catalogue
 from purgatorio.sync.dial import Guard
 from purgatorio.sync.inbox import Inbox
@@ -106,28 +106,29 @@ class PeerSync:
             *(asyncio.wrap_future(ask(GetRepositories(name))) for name in changed)
         )
         await self._learn(dict(zip(changed, map(list, answers), strict=True)))
-        for identifier in changed:
-            for url, ids in self._inbox.refusals.reconsider(identifier).items():
+        released = [notice.event for notice in notices if isinstance(notice, Released)]
+        erasers = {event.pubkey for event in released if event.kind in kinds.ERASERS}
+        for cause in changed | erasers:
+            for url, ids in self._inbox.refusals.reconsider(cause).items():
                 if url in self._peers:
                     peer, _ = self._peers[url]
                     peer.plan.missing.add(ids, time.monotonic(), rounds=0)
                     peer.wake()
-        for notice in notices:
-            if isinstance(notice, Released) and notice.event.kind in ROOT_KINDS:
-                for coordinate in notice.event.values("a"):
-                    self._catalogue.add_root(coordinate, notice.event.id)
+        # What refers to an event may have been served before it.
+        add = self._catalogue.add
+        await self._scans.walk([topic for event in released for topic in add(event)], add)
 
     async def _learn(self, families: dict[str, list[RepositoryInfo]]) -> None:
-        served = []
+        catalogue, topics = self._catalogue, []
         for count, (identifier, infos) in enumerate(families.items(), 1):
-            served += self._catalogue.update(identifier, infos)
+            topics += catalogue.update(identifier, infos)
             if count % _IDENTIFIERS_PER_TURN == 0:
                 await asyncio.sleep(0)
-        roots = await self._scans.roots(served) if served else []
-        for count, (coordinate, root) in enumerate(roots, 1):
-            self._catalogue.add_root(coordinate, root)
-            if count % (10 * _IDENTIFIERS_PER_TURN) == 0:
-                await asyncio.sleep(0)
+        if topics and not catalogue.knows_cut_off:
+            # Half of the branch that they share is left for their replies.
+            most = self._system.settings.max_branch_events // 2
+            topics += catalogue.follow_cut_off(await self._scans.cut_off(most))
+        await self._scans.walk(topics, catalogue.add)
 
     def _instruct_peers(self, tasks: asyncio.TaskGroup) -> None:
         now, catalogue = time.monotonic(), self._catalogue

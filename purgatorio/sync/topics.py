@@ -5,8 +5,15 @@ from enum import IntEnum
 from typing import Any
 
 from purgatorio.nostr import kinds
+from purgatorio.nostr.event import Event, is_hex32
+from purgatorio.nostr.filter import MAX_VALUE_LENGTH
 
 RawFilter = dict[str, Any]
+
+MAX_ASSETS = 100
+"""Of one release."""
+PORTABLE_BYTES = 255
+"""strfry refuses a whole request in which one value is longer."""
 
 
 class Layer(IntEnum):
@@ -21,22 +28,53 @@ class Layer(IntEnum):
     AUTHORS = 3
     """Announcements by author."""
     REPOSITORIES = 4
-    """Whatever refers to a coordinate."""
+    """Whatever refers to an announcement's coordinate."""
     THREADS = 5
-    """Whatever refers to an event id."""
+    """Whatever refers to the id of an issue, a patch or a pull request."""
+    REPLIES = 6
+    """Whatever refers to any other id."""
+    ADDRESSES = 7
+    """Whatever refers to any other coordinate."""
+    IDS = 8
+    """Events by id."""
+    VANISHINGS = 9
+    """Requests to vanish, by author."""
+    LONG_ADDRESSES = 10
+    """Coordinates that some relays refuse, and that so share no request with the others."""
 
 
 Topic = tuple[Layer, str]
 
 ALL_ANNOUNCEMENTS: Topic = (Layer.ANNOUNCEMENTS, "")
 
+_BY_ID: tuple[RawFilter, tuple[str, ...]] = ({}, ("#e", "#E", "#q"))
+_BY_COORDINATE: tuple[RawFilter, tuple[str, ...]] = ({}, ("#a", "#A", "#q"))
 _SHAPES: dict[Layer, tuple[RawFilter, tuple[str, ...]]] = {
     Layer.STATES: ({"kinds": [kinds.STATE]}, ("#d",)),
     Layer.SIBLINGS: ({"kinds": [kinds.ANNOUNCEMENT]}, ("#d",)),
     Layer.AUTHORS: ({"kinds": [kinds.ANNOUNCEMENT]}, ("authors",)),
-    Layer.REPOSITORIES: ({}, ("#a", "#A", "#q")),
-    Layer.THREADS: ({}, ("#e", "#E", "#q")),
+    Layer.REPOSITORIES: _BY_COORDINATE,
+    Layer.THREADS: _BY_ID,
+    Layer.REPLIES: _BY_ID,
+    Layer.ADDRESSES: _BY_COORDINATE,
+    Layer.IDS: ({}, ("ids",)),
+    Layer.VANISHINGS: ({"kinds": [kinds.VANISH]}, ("authors",)),
+    Layer.LONG_ADDRESSES: _BY_COORDINATE,
 }
+
+
+def topics_about(event: Event) -> list[Topic]:
+    """All that sync and `mirror` ask about an event that belongs to a repository."""
+    topics = [
+        (Layer.THREADS if event.kind in kinds.ROOTS else Layer.REPLIES, event.id),
+        (Layer.VANISHINGS, event.pubkey),
+    ]
+    if (coordinate := event.coordinate) and len(coordinate) <= MAX_VALUE_LENGTH:
+        usual = Layer.REPOSITORIES if event.kind == kinds.ANNOUNCEMENT else Layer.ADDRESSES
+        topics.append((usual if _is_portable(coordinate) else Layer.LONG_ADDRESSES, coordinate))
+    if event.kind == kinds.RELEASE:
+        topics += ((Layer.IDS, id) for id in event.values("e")[:MAX_ASSETS] if is_hex32(id))
+    return topics
 
 
 def filters_for(layer: Layer, values: Sequence[str], per_filter: int) -> list[RawFilter]:
@@ -52,3 +90,11 @@ def filters_for(layer: Layer, values: Sequence[str], per_filter: int) -> list[Ra
 
 def filters_per_value(layer: Layer) -> int:
     return len(_SHAPES[layer][1]) if layer in _SHAPES else 1
+
+
+def has_long_value(wanted: RawFilter) -> bool:
+    return not all(_is_portable(v) for key in wanted if key.startswith("#") for v in wanted[key])
+
+
+def _is_portable(value: str) -> bool:
+    return len(value.encode()) <= PORTABLE_BYTES

@@ -2,90 +2,19 @@
 
 import asyncio
 import socket
-import threading
-from contextlib import ExitStack
 
 import msgspec
 import pytest
 from aiohttp import web
 
 from purgatorio.actors.purgatory import parking
-from purgatorio.actors.system import start
-from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.notices import Released
-from purgatorio.messages.requests import ServeStateless, SubmitEvent
-from purgatorio.nip34.policy import Origin
 from purgatorio.nostr.event import Event
-from purgatorio.settings import Settings
-from purgatorio.store.records import departures, is_served
-from purgatorio.store.schema import reading
-from purgatorio.sync import PeerSync, backoff, client, limits
+from purgatorio.sync import backoff, client, limits
 from purgatorio.sync.status import PeerState
 from purgatorio.sync.tasks import keeping_cancellation
 from tests.support.events import Author
 from tests.support.server import wait_for
-from tests.sync.relay import OddRelay
-
-
-class Follower:
-    """An engine with sync, whose loop runs in a thread."""
-
-    def __init__(self, stack, data):
-        self.owner, self.operator = Author(), Author()
-        self._stack, self._data = stack, data
-
-    def relay(self, *arguments, **options):
-        return self._stack.enter_context(OddRelay(*arguments, **options))
-
-    def start(self, *relays, **settings):
-        """Serve the repository `repo`, which names these relays."""
-        settings = {"allow_private_hosts": True, **settings}
-        self.system = self._stack.enter_context(start(Settings(data=self._data, **settings)))
-        self.announce(*relays)
-        self._loop = asyncio.new_event_loop()
-        thread = threading.Thread(target=self._loop.run_forever, daemon=True)
-        thread.start()
-        self._stack.callback(self._loop.close)
-        self._stack.callback(thread.join)
-        self._stack.callback(self._loop.call_soon_threadsafe, self._loop.stop)
-        self._sync = self._call(PeerSync(self.system, self.operator).__aenter__())
-        self._stack.callback(lambda: self._call(self._sync.__aexit__()))
-
-    def announce(self, *relays, **more):
-        urls = [getattr(relay, "ws", relay) for relay in relays]
-        self.system.ask(SubmitEvent(self.owner.announce("repo", relays=urls, **more), Origin.FILE))
-        self.system.ask(ServeStateless())
-
-    def issues(self, count, **more):
-        return [self.owner.issue(self.owner, "repo", str(n), **more) for n in range(count)]
-
-    def served(self, events):
-        with reading(DataDirectory(self._data).database) as database:
-            return sum(is_served(database, event.id) for event in events)
-
-    def has_refused(self, event):
-        with reading(DataDirectory(self._data).database) as database:
-            return bool(departures(database, event.id))
-
-    def gets(self, events):
-        wait_for(lambda: self.served(events) == len(events))
-
-    def status(self, relay, state):
-        async def find():
-            url = getattr(relay, "ws", relay)
-            return [one for one in self._sync.statuses() if (one.url, one.state) == (url, state)]
-
-        return wait_for(lambda: self._call(find()))[0]
-
-    def _call(self, coroutine):
-        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(30)
-
-
-@pytest.fixture
-def us(tmp_path, caplog):
-    with ExitStack() as stack:
-        yield Follower(stack, tmp_path / "data")
-    assert not [record for record in caplog.get_records("call") if record.levelname == "ERROR"]
 
 
 def is_live(frame):
@@ -224,7 +153,8 @@ def test_a_reconnection_resubscribes_and_fetches_only_the_overlap(us, monkeypatc
     relay.hang_up()
     us.gets(missed)
     us.status(relay, PeerState.LIVE)
-    assert all("since" in one for one in relay.requests(live=False))
+    known_before = (one for one in relay.requests(live=False) if missed[0].id not in str(one))
+    assert all("since" in one for one in known_before)
     relay.publish(*(live := us.issues(1)))
     us.gets(live)
 

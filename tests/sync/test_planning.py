@@ -254,29 +254,47 @@ def changes(catalogue):
 
 def test_a_relay_is_asked_about_the_repositories_that_name_it():
     owner, catalogue = Author(), Catalogue(Settings(domain="us.example"))
-    coordinate, state = owner.coordinate("a"), (Layer.STATES, "a")
+    state, (early, root, later) = (Layer.STATES, "a"), (owner.issue(owner, "a") for _ in range(3))
     relays = ("wss://One.example:443/", "wss://one.example", "wss://us.example/")
     catalogue.update("a", known(owner, "a", *relays, status=RepoStatus.HELD))
-    catalogue.add_root(coordinate, "too early")
+    catalogue.add(early)
     assert changes(catalogue) == {"wss://one.example": ({state}, set())}
 
-    assert catalogue.update("a", known(owner, "a", *relays)) == [coordinate]
-    catalogue.add_root(coordinate, "root")
-    catalogue.update("b", known(owner, "b", "wss://one.example"))
-    everything = {state, (Layer.REPOSITORIES, coordinate), (Layer.THREADS, "root")}
+    everything = {*catalogue.update("a", known(owner, "a", *relays)), *catalogue.add(root)}
+    assert everything > {state, (Layer.REPOSITORIES, owner.coordinate("a")), *threads(root.id)}
+    catalogue.update("b", known(Author(), "b", "wss://one.example"))
     assert changes(catalogue)["wss://one.example"][0] > everything
 
-    catalogue.update("a", known(owner, "a", "wss://two.example"))
+    moved = catalogue.update("a", known(owner, "a", "wss://two.example"))
     assert changes(catalogue) == {
         "wss://one.example": (set(), everything),
-        "wss://two.example": (everything, set()),
+        "wss://two.example": ({*everything, *moved}, set()),
     }
     catalogue.update("b", [])
     assert catalogue.needs_choosing
     assert changes(catalogue) == {} and catalogue.choose(()) == {url("wss://two.example")}
-    catalogue.add_root(coordinate, "later")
-    assert changes(catalogue) == {"wss://two.example": ({(Layer.THREADS, "later")}, set())}
+    catalogue.add(later)
+    assert changes(catalogue) == {"wss://two.example": (set(threads(later.id)), set())}
     assert not catalogue.needs_choosing
+
+
+def test_what_is_cut_off_is_asked_of_relays_while_a_served_repository_names_them():
+    owner, catalogue, stray = Author(), Catalogue(Settings()), Author().event(1111)
+    catalogue.update("a", known(owner, "a", "wss://one.example"))
+    catalogue.follow_cut_off([stray.id])
+    topics = set(catalogue.add(stray))
+    catalogue.update("b", known(owner, "b", "wss://two.example"))
+    assert [gained > topics for gained, _ in changes(catalogue).values()] == [True, True]
+    catalogue.update("a", known(owner, "a", "wss://one.example", status=RepoStatus.HELD))
+    assert changes(catalogue)["wss://one.example"][1] > topics > set()
+
+
+def test_a_retired_id_costs_no_request_and_is_left_out_of_the_next():
+    relay = Obliging()
+    relay.add([(Layer.REPLIES, "old"), (Layer.REPLIES, "new")], 0)
+    relay.plan.unwant([(Layer.REPLIES, "old")], 5)
+    assert relay.work(10) == []
+    assert [job.whole for job in relay.work(25 * HOUR)] == [("new",)]
 
 
 def test_held_announcements_cannot_crowd_out_real_peers():
