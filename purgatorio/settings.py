@@ -146,7 +146,7 @@ class Settings:
         POLICY, (), "Never host these; beats every allowance.", each=parse_entry
     )
     deny_authors: tuple[str, ...] = _setting(
-        POLICY, (), "Refuse every event by these npubs.", each=decode_npub
+        POLICY, (), "Refuse events by these npubs, except kinds 5 and 62.", each=decode_npub
     )
     archive_all: bool = _setting(POLICY, False, "Archive every repository that peers announce.")
     archive_repos: tuple[str, ...] = _setting(

@@ -1,11 +1,14 @@
 """Kind 30617: a repository exists, lives at these URLs and has these maintainers."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import chain, islice
 from typing import Self
 
 from purgatorio.nip34.address import RepoAddress, require_identifier
+from purgatorio.nostr.bech32 import decode_npub
 from purgatorio.nostr.event import Event, Pubkey, is_hex32
 from purgatorio.urls import HTTP, WEBSOCKET, Url, parse_url
 
@@ -14,6 +17,10 @@ MAX_NAMED_KEYS = 64
 
 _LEAD, _CO_MAINTAINER, _MODERATOR = "M", "m", "o"
 _NOBODY: frozenset[Pubkey] = frozenset()  # Shared, since each empty set takes 200 bytes.
+_TIME = re.compile(r"\+?0*([0-9]{1,20})")
+
+_Role = tuple[str, ...]
+"""A letter, a key, then the times at which the role started and ended, in turn."""
 
 
 class Hosting(StrEnum):
@@ -34,23 +41,32 @@ class Announcement:
     leads: frozenset[Pubkey]
     has_roles: bool
     resigned: bool
-    """The author's own role tags show no active maintainer role for the author."""
+    """The author's own role tags show no open maintainer role for the author."""
+    has_left: bool
+    """Resigned in so many words, not through a faulty record."""
 
     @classmethod
     def parse(cls, event: Event) -> Self:
         address = RepoAddress(event.pubkey, require_identifier(event.value("d")))
         roles = [tag for tag in event.tags if tag and tag[0] in (_LEAD, _CO_MAINTAINER, _MODERATOR)]
-        active = [tag for tag in roles if tag[0] != _MODERATOR and _is_active(tag)]
-        keys = [tag[1] for tag in active] if roles else next(event.named("maintainers"), ())
-        named = frozenset([key for key in dict.fromkeys(keys) if is_hex32(key)][:MAX_NAMED_KEYS])
+        maintaining = list(filter(_maintains, roles))
+        leads = [role[1] for role in maintaining if role[0] == _LEAD]
+        if roles:
+            named = _keys(leads + [role[1] for role in maintaining])
+        else:
+            named = _keys(chain.from_iterable(event.named("maintainers")))
+        # Like ngit, we know the author's own records only by the key as the event spells it.
+        own = [role for role in roles if role[1:2] == (event.pubkey,)]
+        resigned = bool(own) and not _is_willing(own)
         return cls(
             event,
             address,
             urls_in(event, "clone", HTTP),
-            named or _NOBODY,
-            leads=named.intersection(tag[1] for tag in active if tag[0] == _LEAD) or _NOBODY,
+            named,
+            _keys(leads),
             has_roles=bool(roles),
-            resigned=event.pubkey not in named and any(t[1:2] == (event.pubkey,) for t in roles),
+            resigned=resigned,
+            has_left=resigned and any(map(_is_readable, own)) and not any(map(_is_deferred, own)),
         )
 
     @property
@@ -70,9 +86,47 @@ def urls_in(event: Event, name: str, schemes: tuple[str, ...]) -> tuple[Url, ...
     return tuple(islice(urls, MAX_URLS_PER_EVENT))
 
 
-def _is_active(role: tuple[str, ...]) -> bool:
-    """A role tag lists a key, then the times at which the role started and ended, in turn."""
-    if len(role) < 2 or not is_hex32(role[1]):
-        return False
-    times = role[2:]
-    return not times or (len(times) % 2 == 1 and all(t.isascii() and t.isdigit() for t in times))
+def _keys(texts: Iterable[str]) -> frozenset[Pubkey]:
+    """The first usable keys among the leading texts."""
+    keys = filter(None, map(_key, islice(dict.fromkeys(texts), 2 * MAX_NAMED_KEYS)))
+    return frozenset(islice(dict.fromkeys(keys), MAX_NAMED_KEYS)) or _NOBODY
+
+
+def _key(text: str) -> Pubkey | None:
+    if is_hex32(key := text.lower()):
+        return text if text == key else key  # The event's own string takes no more memory.
+    text = text.removeprefix("nostr:")
+    try:
+        return decode_npub(text) if text.startswith("npub") and len(text) == 63 else None
+    except ValueError:
+        return None
+
+
+def _time(text: str) -> int | None:
+    """An unsigned 64-bit integer."""
+    match = _TIME.fullmatch(text)
+    return int(match[1]) if match and int(match[1]) < 2**64 else None
+
+
+def _is_readable(role: _Role) -> bool:
+    return len(role) > 1 and None not in map(_time, role[2:])
+
+
+def _is_open(role: _Role) -> bool:
+    return (len(role) == 2 or len(role) % 2 == 1) and _is_readable(role)
+
+
+def _is_deferred(role: _Role) -> bool:
+    """The record starts the role, and leaves it to somebody else's to say when it ended."""
+    return len(role) > 3 and role[-1] == "defer" and _is_open(role[:-1])
+
+
+def _maintains(role: _Role) -> bool:
+    return role[0] != _MODERATOR and _is_open(role)
+
+
+def _is_willing(own: list[_Role]) -> bool:
+    """Nobody can defer their own role: that ends it, unless an open one started later."""
+    started = max((_time(r[-1]) or 0 for r in own if len(r) > 2 and _is_open(r)), default=0)
+    in_doubt = any(started <= (_time(role[-2]) or 0) for role in own if _is_deferred(role))
+    return any(map(_maintains, own)) and not in_doubt

@@ -1,7 +1,7 @@
 """Who may sign a repository's state."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Set
+from collections.abc import Mapping
 
 from purgatorio.nip34.announcement import Announcement
 from purgatorio.nostr.event import Pubkey
@@ -9,63 +9,70 @@ from purgatorio.nostr.event import Pubkey
 MAX_MAINTAINERS = 256
 
 Siblings = Mapping[Pubkey, Announcement]
-_Links = Mapping[Pubkey, Set[Pubkey]]
 
 
 def maintainers_by_owner(siblings: Siblings) -> dict[Pubkey, frozenset[Pubkey]]:
     """`siblings` holds the known announcements that share an identifier, by author."""
-    leads = {owner: _lead_of(owner, siblings) for owner, one in siblings.items() if one.has_roles}
-    teams = _teams(set(filter(None, leads.values())), siblings) if leads else {}
-    found = {owner: _everyone_named(owner, siblings) for owner in siblings if owner not in leads}
-    return found | {owner: teams.get(lead or "", frozenset()) for owner, lead in leads.items()}
+    teams = _Teams(siblings)
+    return {owner: teams.of(owner) for owner in siblings}
 
 
-def _everyone_named(owner: Pubkey, siblings: Siblings) -> frozenset[Pubkey]:
-    members = {owner}
-    queue = [owner]
-    for member in queue:
-        if member in siblings and len(members) < MAX_MAINTAINERS:
-            queue += sorted(siblings[member].named - members)
-            members |= siblings[member].named
-    return frozenset(queue[:MAX_MAINTAINERS])
+class _Teams:
+    """A team grows from its root: a key joins once a member invites it and it accepts a member."""
 
+    def __init__(self, siblings: Siblings) -> None:
+        self._siblings = siblings
+        self._invited_by: defaultdict[Pubkey, set[Pubkey]] = defaultdict(set)
+        self._accepting: defaultdict[Pubkey, set[Pubkey]] = defaultdict(set)
+        self._top_leads: dict[Pubkey, Pubkey | None] = {}
+        self._by_root: dict[Pubkey, frozenset[Pubkey]] = {}
+        for author, one in siblings.items():
+            for key in () if one.resigned else one.named - {author}:
+                self._accepting[key].add(author)
+                other = siblings.get(key)
+                # Plain NIP-34 has no way to answer, so it takes silence for acceptance.
+                plain = not (one.has_roles or (other and other.has_roles))
+                if plain:
+                    self._accepting[author].add(key)
+                if other or plain:
+                    self._invited_by[author].add(key)
 
-def _lead_of(owner: Pubkey, siblings: Siblings) -> Pubkey | None:
-    """Follow lead tags to an author who is their own lead."""
-    if not siblings[owner].leads:
-        return owner
-    visited: set[Pubkey] = set()
-    author = owner
-    while author not in visited and author in siblings and len(siblings[author].leads) == 1:
-        visited.add(author)
-        (lead,) = siblings[author].leads
-        if lead == author:
-            return author
-        author = lead
-    return None
+    def of(self, owner: Pubkey) -> frozenset[Pubkey]:
+        leads = self._siblings[owner].leads
+        root = self._top_lead(*leads) if len(leads) == 1 else None if leads else owner
+        if root is None or self._siblings[root].resigned:
+            return frozenset()
+        if root not in self._by_root:
+            self._by_root[root] = self._grow(root)
+        return self._by_root[root]
 
+    def _top_lead(self, key: Pubkey) -> Pubkey | None:
+        """Follow single leads to an author who is their own."""
+        path = []
+        while key not in self._top_leads:
+            path.append(key)
+            one = self._siblings.get(key)
+            leads = one.leads if one and not one.has_left else frozenset()
+            self._top_leads[key] = key if leads == {key} else None  # Which also ends a circle.
+            if len(leads) == 1:
+                (key,) = leads
+        self._top_leads.update(dict.fromkeys(path, self._top_leads[key]))
+        return self._top_leads[key]
 
-def _teams(roots: set[Pubkey], siblings: Siblings) -> dict[Pubkey, frozenset[Pubkey]]:
-    # Keys that can never join are dropped once, not again for every root.
-    active = {key for key, one in siblings.items() if not one.resigned}
-    names = {key: siblings[key].named & active for key in active}
-    named_by: defaultdict[Pubkey, set[Pubkey]] = defaultdict(set)
-    for author, keys in names.items():
-        for key in keys:
-            named_by[key].add(author)
-    return {root: _mutually_named(root, names, named_by) for root in roots & active}
-
-
-def _mutually_named(root: Pubkey, names: _Links, named_by: _Links) -> frozenset[Pubkey]:
-    """Grow from the root by keys that a member names and that name a member in return."""
-    members, newest = {root}, [root]
-    invited: set[Pubkey] = set()
-    willing: set[Pubkey] = set()
-    while newest and len(members) < MAX_MAINTAINERS:
-        for key in newest:
-            invited |= names[key] - members
-            willing |= named_by[key]
-        newest = sorted(invited & willing)[: MAX_MAINTAINERS - len(members)]
-        members.update(newest)
-        invited.difference_update(newest)
-    return frozenset(members)
+    def _grow(self, root: Pubkey) -> frozenset[Pubkey]:
+        members, queue = {root}, [root]
+        invited: set[Pubkey] = set()
+        accepting: set[Pubkey] = set()
+        for member in queue:
+            known = self._by_root.get(member, frozenset())
+            if root in known and len(known) < MAX_MAINTAINERS:
+                return known  # Each is in the other's team, so the two are the same.
+            invited |= self._invited_by[member] - members
+            accepting |= self._accepting[member]
+            if joining := invited & accepting:
+                queue += sorted(joining)
+                if len(queue) >= MAX_MAINTAINERS:
+                    break
+                members |= joining
+                invited -= joining
+        return frozenset(queue[:MAX_MAINTAINERS])

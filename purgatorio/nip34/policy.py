@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+import msgspec
+
 from purgatorio.errors import Refused
 from purgatorio.nip34.address import RepoAddress
 from purgatorio.nip34.announcement import Announcement, Hosting
@@ -14,6 +16,8 @@ from purgatorio.settings import Settings
 from purgatorio.text import size
 
 MAX_SECONDS_AHEAD = 15 * 60
+
+_REPOSTS = (6, 16)
 
 
 class Origin(StrEnum):
@@ -56,7 +60,10 @@ class Policy:
             raise Refused("invalid: send authentication events with AUTH")
         if event.is_protected and not authenticated and origin is not Origin.FILE:
             raise Refused("auth-required: only its author may publish a protected event")
-        if event.pubkey in self._denied_authors:
+        if _reposts_protected(event):
+            raise Refused("blocked: a repost must not embed a protected event")
+        # Denied authors can still take back what they published before.
+        if event.pubkey in self._denied_authors and event.kind not in kinds.ERASERS:
             raise Refused("blocked: the author is on this server's deny list")
         if event.kind == kinds.ANNOUNCEMENT:
             if origin is Origin.CLIENT and len(list(event.named("clone"))) > 1:
@@ -98,3 +105,14 @@ class Policy:
             or announcement.address in self._archived
             or any(url.is_at(service) for url in announcement.clone_urls for service in services)
         )
+
+
+def _reposts_protected(event: Event) -> bool:
+    if event.kind not in _REPOSTS:
+        return False
+    try:
+        # Not parsed as an event: a faulty copy gives the content away just as well.
+        tags = msgspec.json.decode(event.content)["tags"]
+        return any(isinstance(tag, list) and tag[:1] == ["-"] for tag in tags)
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return False

@@ -29,7 +29,7 @@ def maintainers(owner, **announcements):
     [
         ({"a": "maintainers b c"}, "abc"),
         ({"a": "maintainers b", "b": "maintainers c a", "c": "maintainers b d"}, "abcd"),
-        ({"a": "maintainers nonsense b, maintainers c"}, "ab"),
+        ({"a": "maintainers nonsense b, maintainers c"}, "abc"),
         ({"a": "maintainers", "b": "maintainers a"}, "a"),
         ({"a": "M a, m b, maintainers b c"}, "a"),
         ({"a": "M a, m b", "b": "M a, m b, m c", "c": "m b, m c"}, "abc"),
