@@ -1,1 +1,5 @@
-"""The actors, each beside the plain state that it alone owns. `system` wires them."""
+"""The actor system.
+
+Three actors are its heart: `purgatory.py`, `throttle.py` and `worker.py`. The first has two
+halves, `holding/` and `fetching/`, which meet in `between.py`. `system.py` starts them all.
+"""

@@ -3,7 +3,7 @@
 import logging
 import zlib
 from collections.abc import Callable
-from concurrent.futures import Future, InvalidStateError
+from concurrent.futures import Executor, Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass
 from queue import SimpleQueue
@@ -13,9 +13,11 @@ import pykka
 
 from purgatorio.actors.clock import Clock
 from purgatorio.errors import Stopped
-from purgatorio.messages.chores import ChoreMessage
+from purgatorio.messages.base import Call
+from purgatorio.messages.packer import PackRequest
 from purgatorio.messages.pool import PoolMessage
 from purgatorio.messages.purgatory import PurgatoryMessage
+from purgatorio.messages.reports import Vitals
 from purgatorio.messages.repository import RepositoryMessage
 from purgatorio.messages.store import StoreMessage
 from purgatorio.messages.timer import SetAlarm, TimerMessage
@@ -28,19 +30,10 @@ log = logging.getLogger("purgatorio.actors")
 
 
 @dataclass(frozen=True, slots=True)
-class Vitals:
-    name: str
-    handled: int
-    inbox: int
-    alarm: float | None
-    children: tuple["Ref[Any]", ...]
-
-
-@dataclass(frozen=True, slots=True)
 class Probe:
-    """Answered by every actor, without counting as work."""
+    """Answered by every actor, without counting as work: its vitals, and its children."""
 
-    reply: "Future[Vitals]"
+    reply: "Future[tuple[Vitals, tuple[Ref[Any], ...]]]"
 
 
 class Ref(Generic[M_contra]):
@@ -59,7 +52,7 @@ class Ref(Generic[M_contra]):
         with suppress(pykka.ActorDeadError):
             self.actor.tell(message)
 
-    def probe(self) -> "Future[Vitals]":
+    def probe(self) -> "Future[tuple[Vitals, tuple[Ref[Any], ...]]]":
         probe = Probe(Future())
         self.put(probe, probe.reply)
         return probe.reply
@@ -75,7 +68,7 @@ class Ref(Generic[M_contra]):
 
 
 @dataclass(frozen=True, slots=True)
-class Post:
+class Wiring:
     """Everybody's address. It is the first message that each actor gets."""
 
     settings: Settings
@@ -85,8 +78,10 @@ class Post:
     pool: Ref[PoolMessage]
     timer: Ref[TimerMessage]
     repositories: tuple[Ref[RepositoryMessage], ...]
-    copier: Ref[ChoreMessage]
-    packer: Ref[ChoreMessage]
+    copier: Ref[Call[PackRequest]]
+    packer: Ref[Call[PackRequest]]
+    interrupts: Executor
+    """Cancelling a fetch closes sockets and may run a caller's code, so it is done aside."""
     died: Callable[[str], None]
 
     def repository(self, identifier: str) -> Ref[RepositoryMessage]:
@@ -105,10 +100,12 @@ class Actor(pykka.ThreadingActor, Generic[M]):
 
     # A worker stuck in a DNS lookup cannot be interrupted, and must not hold up the exit.
     use_daemon_thread = True
-    post: Post
+    wiring: Wiring
 
-    def __init__(self) -> None:
+    def __init__(self, inbox: "SimpleQueue[Any] | None" = None) -> None:
         super().__init__()
+        # It takes a message in a fraction of the time that pykka's default queue does.
+        self.actor_inbox = self.actor_ref.actor_inbox = inbox or SimpleQueue()
         self.ref: Ref[Any] = Ref(self.actor_ref)
         self._handled = 0
         self._dismissal: Dismiss | None = None
@@ -138,16 +135,15 @@ class Actor(pykka.ThreadingActor, Generic[M]):
             self._alarm = None
         if at is not None and (self._alarm is None or at < self._alarm):
             self._alarm = at
-            self.post.timer.tell(SetAlarm(self.ref, at))
+            self.wiring.timer.tell(SetAlarm(self.ref, at))
 
     def on_receive(self, message: Any) -> None:
         name = type(self).__name__
         if isinstance(message, Probe):
-            inbox = self.ref.inbox_depth()
-            vitals = Vitals(name, self._handled, inbox, self._alarm, self.children())
-            settle(message.reply, vitals)
-        elif isinstance(message, Post):
-            self.post = message
+            vitals = Vitals(name, self._handled, self.ref.inbox_depth(), self._alarm)
+            settle(message.reply, (vitals, self.children()))
+        elif isinstance(message, Wiring):
+            self.wiring = message
         elif isinstance(message, Dismiss):
             self.dismiss(message)
         else:
@@ -170,11 +166,7 @@ class Actor(pykka.ThreadingActor, Generic[M]):
             if self._dismissal:
                 settle(self._dismissal.gone, None)
             else:
-                self.post.died(f"the {type(self).__name__} died")
-
-    @staticmethod
-    def _create_actor_inbox() -> Any:
-        return SimpleQueue()
+                self.wiring.died(f"the {type(self).__name__} died")
 
 
 def settle(future: "Future[Any]", value: object) -> None:

@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import math
 import time
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
@@ -46,6 +47,9 @@ class Deadlines(Generic[K]):
 
     def __contains__(self, key: K) -> bool:
         return key in self._current
+
+    def get(self, key: K) -> float:
+        return self._current[key][0] if key in self._current else math.inf
 
     def set(self, key: K, at: float) -> None:
         entry = self._current[key] = (at, next(self._order), key)

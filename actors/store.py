@@ -3,14 +3,14 @@
 import sqlite3
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import assert_never
 
 from purgatorio.actors.base import Actor
 from purgatorio.errors import cause_of
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.quarantine import disk_is_full
-from purgatorio.messages.purgatory import Committed, Done, Failure, Result
-from purgatorio.messages.store import Admit, Flush, StoreMessage, Write
+from purgatorio.messages.base import Call, Done, Failure
+from purgatorio.messages.purgatory import Committed
+from purgatorio.messages.store import Flush, Read, StoreMessage, StoreRequest, Write
 from purgatorio.nostr import kinds
 from purgatorio.store.writer import Writer
 
@@ -20,45 +20,51 @@ class StoreActor(Actor[StoreMessage]):
         super().__init__()
         self._writer = writer
         self._data = data
-        self._batch: list[Admit | Write] = []
+        self._batch: list[Call[StoreRequest]] = []
 
     def handle(self, message: StoreMessage) -> None:
-        match message:
-            case Admit() | Write():
-                if not self._batch:
-                    self.ref.tell(Flush())
-                self._batch.append(message)
-            case Flush():
-                self._flush()
-            case _:
-                assert_never(message)
-
-    def _flush(self) -> None:
-        if batch := self._batch:
-            self._batch = []
-            self.post.purgatory.tell(Committed(tuple(self._commit(batch))))
+        if isinstance(message, Flush):
+            self._flush()
+        elif self._batch:
+            self._batch.append(message)
+        elif isinstance(message.request, Read):
+            self.wiring.purgatory.tell(Done(message.token, self._read(message.request)))
+        else:
+            self._batch.append(message)
+            self.ref.tell(Flush())
 
     def close(self) -> None:
         self._flush()
         with suppress(sqlite3.Error):  # Held events then live a little longer, no more.
-            self._writer.save_clock(self.post.clock.now())
+            self._writer.save_clock(self.wiring.clock.now())
         self._writer.close()
 
-    def _commit(self, batch: Sequence[Admit | Write]) -> list[Done]:
+    def _flush(self) -> None:
+        if batch := self._batch:
+            self._batch = []
+            self.wiring.purgatory.tell(Committed(tuple(self._commit(batch))))
+
+    def _commit(self, batch: Sequence[Call[StoreRequest]]) -> list[Done]:
         try:
-            has_room = self._data.free_bytes() >= self.post.settings.min_free_bytes
-            with self._writer.transaction(self.post.clock.now()):
-                return [Done(item.token, self._apply(item, has_room)) for item in batch]
+            has_room = self._data.free_bytes() >= self.wiring.settings.min_free_bytes
+            with self._writer.transaction(self.wiring.clock.now()):
+                return [Done(call.token, self._do(call.request, has_room)) for call in batch]
         except Exception as error:
             if len(batch) > 1:  # Only the one at fault should fail.
-                return [done for item in batch for done in self._commit([item])]
+                return [done for call in batch for done in self._commit([call])]
             return [Done(batch[0].token, Failure(f"could not store it: {cause_of(error)}"))]
 
-    def _apply(self, item: Admit | Write, has_room: bool) -> Result:
-        if isinstance(item, Write):
-            for change in item.changes:
-                self._writer.apply(change)
-            return None
-        if has_room or item.event.kind in kinds.ERASERS:
-            return self._writer.admit(item.event, item.origin)
-        return Failure(disk_is_full(self.post.settings))
+    def _do(self, request: StoreRequest, has_room: bool) -> object:
+        if isinstance(request, Read):
+            return self._read(request)
+        if isinstance(request, Write):
+            return self._writer.write(request.changes)
+        if has_room or request.event.kind in kinds.ERASERS:
+            return self._writer.admit(request.event, request.origin)
+        return Failure(disk_is_full(self.wiring.settings))
+
+    def _read(self, read: Read[object]) -> object:
+        try:
+            return read.query(self._writer.database)
+        except Exception as error:
+            return Failure(f"could not read the database: {cause_of(error)}")

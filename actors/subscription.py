@@ -7,6 +7,7 @@ from queue import Empty, SimpleQueue
 from typing import Generic, Self, TypeVar
 
 from purgatorio.errors import PurgatorioError, Stopped
+from purgatorio.messages.checks import BadArgument
 
 N = TypeVar("N")
 
@@ -19,6 +20,13 @@ class Subscription(Generic[N]):
     """Read it with `get`, `for` or `async for`. Loops end when it is closed or the system stops."""
 
     def __init__(self, kinds: tuple[type[N], ...], backlog: int) -> None:
+        try:
+            isinstance(self, kinds)
+        except TypeError:
+            example = "subscribe(Held, Released)"
+            raise BadArgument(f"expected classes, as in {example}, not {kinds!r}") from None
+        if not (isinstance(backlog, int | float) and backlog >= 0):
+            raise BadArgument(f"backlog must be a number, zero or more, not {backlog!r}")
         self.closed = False
         self._kinds = kinds
         self._backlog = backlog
@@ -37,11 +45,16 @@ class Subscription(Generic[N]):
         return notice
 
     def drain(self) -> list[N]:
-        """The notices that have come so far."""
+        """The notices that have come so far. Raises `FellBehind` only once none are left."""
         notices = []
-        with suppress(TimeoutError, Stopped):
+        try:
             while True:
                 notices.append(self.get(timeout=0))
+        except (TimeoutError, Stopped):
+            pass
+        except FellBehind:
+            if not notices:
+                raise
         return notices
 
     def close(self) -> None:

@@ -3,18 +3,18 @@
 import asyncio
 import itertools
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent import futures
-from concurrent.futures import Future
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any, Self, TypeVar, get_args, overload
+from typing import Any, Self, TypeVar, cast, get_args, overload
 
-from purgatorio.actors.base import Actor, Dismiss, Post, Ref, Vitals, log, settle
-from purgatorio.actors.chores import ChoreWorker
+from purgatorio.actors.base import Actor, Dismiss, Ref, Wiring, log, settle
 from purgatorio.actors.clock import Clock
+from purgatorio.actors.packer import PackWorker
 from purgatorio.actors.pool import PoolActor
-from purgatorio.actors.purgatory.actor import Asked, PurgatoryActor, Subscribe
+from purgatorio.actors.purgatory import PurgatoryActor, Subscribe
 from purgatorio.actors.repository import RepositoryActor
 from purgatorio.actors.store import StoreActor
 from purgatorio.actors.subscription import Subscription
@@ -28,13 +28,15 @@ from purgatorio.git.command import git_program
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.journal import replay_journal
 from purgatorio.messages.base import Request
+from purgatorio.messages.checks import check_request
 from purgatorio.messages.notices import Notice
-from purgatorio.messages.purgatory import Restore, Shutdown
-from purgatorio.messages.requests import GetQueueSize, HoldEvent, ProducerRequest, SubmitEvent
+from purgatorio.messages.purgatory import Asked, Restore, Shutdown
+from purgatorio.messages.reports import Vitals
+from purgatorio.messages.requests import CountHeld, HoldEvent, SubmitEvent
 from purgatorio.nip34.policy import Policy
 from purgatorio.settings import Settings
-from purgatorio.store.records import Saved, load
-from purgatorio.store.schema import open_for_writing
+from purgatorio.store.database import open_for_writing
+from purgatorio.store.overview import Saved, load
 from purgatorio.store.writer import Writer
 
 R = TypeVar("R")
@@ -48,6 +50,23 @@ _TELLS_PER_WAIT = 256
 _DRAIN_SECONDS = 1.0
 _WORKER_SECONDS = 0.3
 _WRITER_SECONDS = 2.0
+
+
+class _Reply(Future[R]):
+    """Its callbacks run aside. A plain future's would run on the actor that answers."""
+
+    def __init__(self, aside: Executor) -> None:
+        super().__init__()
+        self._aside = aside
+
+    def add_done_callback(self, fn: Callable[[Future[R]], object]) -> None:
+        def hand_over(_: object) -> None:
+            try:
+                self._aside.submit(super(_Reply, self).add_done_callback, fn)
+            except RuntimeError:  # The system has stopped.
+                fn(self)
+
+        super().add_done_callback(fn if self.done() else hand_over)
 
 
 class System:
@@ -64,6 +83,7 @@ class System:
         self._tells = itertools.count(1)
         self._stopping = Cancel()
         self._resources = ExitStack()
+        self._callbacks = ThreadPoolExecutor(1, "callbacks")
         data = DataDirectory(settings.data)
         writer, saved = self._open(data)
 
@@ -71,28 +91,29 @@ class System:
             _start(FetchWorker, fetcher or HttpFetcher(settings))
             for _ in range(settings.fetch_workers)
         )
-        self._post = post = Post(
+        self._wiring = wiring = Wiring(
             settings,
             Clock.resuming_at(saved.uptime, hunting),
-            purgatory=_start(PurgatoryActor, settings, hunting),
+            purgatory=_start(PurgatoryActor, self.policy, hunting),
             store=_start(StoreActor, writer, data),
             pool=_start(PoolActor, self._workers),
             timer=_start(TimerActor),
             repositories=tuple(_start(RepositoryActor, data) for _ in range(_REPOSITORY_ACTORS)),
-            copier=_start(ChoreWorker, data, self._stopping),
-            packer=_start(ChoreWorker, data, self._stopping),
+            copier=_start(PackWorker, data, self._stopping),
+            packer=_start(PackWorker, data, self._stopping),
+            interrupts=ThreadPoolExecutor(thread_name_prefix="interrupts"),
             died=self._died,
         )
         self._owners: list[Ref[Any]] = [
-            post.purgatory,
-            post.pool,
-            post.timer,
-            *post.repositories,
-            post.store,
+            wiring.purgatory,
+            wiring.pool,
+            wiring.timer,
+            *wiring.repositories,
+            wiring.store,
         ]
-        self._labourers = (*self._workers, post.copier, post.packer)
-        for actor in (*self._labourers, *self._owners):
-            actor.deliver(post)
+        self._busy_workers = (*self._workers, wiring.copier, wiring.packer)
+        for actor in (*self._busy_workers, *self._owners):
+            actor.deliver(wiring)
         try:
             self._send(Restore(saved)).result()
         except BaseException:
@@ -109,16 +130,16 @@ class System:
 
     def tell(self, request: Request[Any]) -> None:
         """Send without waiting for the answer. A caller that runs far ahead is made to wait."""
-        _require_public(request)
-        if next(self._tells) % _TELLS_PER_WAIT:
-            if not self._post.purgatory.actor.is_alive():
-                raise Stopped("the system has stopped")
-            self._post.purgatory.deliver(request)
-        elif isinstance(request, SubmitEvent | HoldEvent):
+        check_request(request)
+        must_wait = next(self._tells) % _TELLS_PER_WAIT == 0
+        if must_wait and isinstance(request, SubmitEvent | HoldEvent):
             futures.wait([self._send(request)], ASK_SECONDS)
         else:
-            self._post.purgatory.deliver(request)
-            futures.wait([self._send(GetQueueSize())], ASK_SECONDS)
+            self._wiring.purgatory.tell(Asked(cast(Any, request), None))
+            if must_wait:
+                futures.wait([self._send(CountHeld())], ASK_SECONDS)
+        if self._stopping.cancelled or not self._wiring.purgatory.actor.is_alive():
+            raise Stopped("the system has stopped")
 
     def ask(self, request: Request[R], timeout: float | None = ASK_SECONDS) -> R:
         """Send, and wait for the answer. Raises `TimeoutError`, `Stopped`, or what went wrong."""
@@ -131,7 +152,7 @@ class System:
 
     def ask_later(self, request: Request[R]) -> "Future[R]":
         """Send, and return the answer as a future. The caller bounds how many are open."""
-        _require_public(request)
+        check_request(request)
         return self._send(request)
 
     @overload
@@ -145,8 +166,8 @@ class System:
     def subscribe(self, *kinds: type[Any], backlog: int = BACKLOG) -> Subscription[Any]:
         """Receive notices of these classes, or of all, from now on."""
         subscription = Subscription(kinds or get_args(Notice), backlog)
-        self._post.purgatory.deliver(Subscribe(subscription))
-        if not self._post.purgatory.actor.is_alive():
+        self._wiring.purgatory.deliver(Subscribe(subscription))
+        if not self._wiring.purgatory.actor.is_alive():
             subscription.close()
         return subscription
 
@@ -161,8 +182,8 @@ class System:
                 if not probe.done() or (probe.exception() and actor in self._owners):
                     raise TimeoutError(f"the {actor.actor.actor_class.__name__} does not answer")
             answers = [probe.result() for _, probe in probes if not probe.exception()]
-            found += answers
-            actors = [child for answer in answers for child in answer.children]
+            found += [vitals for vitals, _ in answers]
+            actors = [child for _, children in answers for child in children]
         return found
 
     def stop(self) -> None:
@@ -188,14 +209,11 @@ class System:
         except Exception as error:
             reason = cause_of(error)
             raise PurgatorioError(f"cannot use the data directory {data.root}: {reason}") from None
-        # A push may have made a contributor repository just before a kill.
-        strays = set(data.contributor_repos()) - {pin.repo for pin in saved.pins}
-        saved = replace(saved, dirty=(*saved.dirty, *strays))
         return Writer(database, self.settings.domain), saved
 
     def _send(self, request: Request[R]) -> "Future[R]":
-        reply: Future[R] = Future()
-        self._post.purgatory.put(Asked(request, reply), reply)
+        reply = _Reply[R](self._callbacks)
+        self._wiring.purgatory.put(Asked(cast(Any, request), reply), reply)
         return reply
 
     def _died(self, reason: str) -> None:
@@ -209,14 +227,16 @@ class System:
         try:
             self._stopping.cancel()
             futures.wait([self._send(Shutdown())], _DRAIN_SECONDS)
-            _dismiss([self._post.purgatory], _WORKER_SECONDS)
-            _dismiss(self._labourers, _WORKER_SECONDS)
+            _dismiss([self._wiring.purgatory], _WORKER_SECONDS)
+            _dismiss(self._busy_workers, _WORKER_SECONDS)
             writing = _dismiss(self._owners[1:], _WRITER_SECONDS)
         finally:
             if writing:
                 threading.Thread(target=self._unlock_after, args=(writing,), daemon=True).start()
             else:
                 self._resources.close()
+            for aside in (self._callbacks, self._wiring.interrupts):
+                aside.shutdown(wait=False)
             settle(self.stopped, failure)
 
     def _unlock_after(self, writers: "set[Future[None]]") -> None:
@@ -240,8 +260,3 @@ def _dismiss(actors: Iterable[Ref[Any]], timeout: float) -> "set[Future[None]]":
     for actor, dismissal in dismissals:
         actor.deliver(dismissal)
     return futures.wait([dismissal.gone for _, dismissal in dismissals], timeout).not_done
-
-
-def _require_public(request: object) -> None:
-    if not isinstance(request, ProducerRequest):
-        raise TypeError(f"expected a message such as SubmitEvent(event), not {request!r}")

@@ -4,13 +4,13 @@ import itertools
 from collections import OrderedDict
 from typing import assert_never
 
-from purgatorio.actors.base import Actor, Post
+from purgatorio.actors.base import Actor, Wiring
 from purgatorio.actors.clock import Deadlines, later
 from purgatorio.actors.pool import Routed
-from purgatorio.messages.base import Wake
+from purgatorio.messages.base import Done, Wake
 from purgatorio.messages.job import FetchJob
 from purgatorio.messages.pool import Granted, PoolMessage, WorkerFreed
-from purgatorio.messages.purgatory import DomainReported, Retired, Throttled, TurnOffered
+from purgatorio.messages.purgatory import Retired, Throttled, TurnOffered
 from purgatorio.messages.reports import DomainState
 from purgatorio.messages.throttle import (
     CapacityFreed,
@@ -32,7 +32,7 @@ from purgatorio.settings import Settings
 LONGEST_PAUSE = 3600.0
 WINDOW_SECONDS = 60.0
 
-FromThrottle = PoolMessage | Throttled | TurnOffered | DomainReported | Retired
+FromThrottle = PoolMessage | Throttled | TurnOffered | Done | Retired
 
 
 class Throttle:
@@ -80,8 +80,8 @@ class Throttle:
             case Recalled(_, job_id):
                 self._free(job_id)
                 out.append(Throttled(self._domain, job_id))
-            case ReportDomain(_, ticket):
-                out.append(DomainReported(ticket, self.report(now)))
+            case ReportDomain(_, token):
+                out.append(Done(token, self.report(now)))
             case Retire():
                 return [Retired(self._domain, self._memory(now))]
             case Wake():
@@ -171,20 +171,20 @@ class Throttle:
 class ThrottleActor(Actor[ThrottleMessage]):
     """Owns one `Throttle`. Does no I/O and waits for nobody."""
 
-    def __init__(self, post: Post, domain: str, memory: ThrottleMemory) -> None:
+    def __init__(self, wiring: Wiring, domain: str, memory: ThrottleMemory) -> None:
         super().__init__()
-        self.post = post
-        self._throttle = Throttle(domain, post.settings, memory)
+        self.wiring = wiring
+        self._throttle = Throttle(domain, wiring.settings, memory)
 
     def handle(self, message: ThrottleMessage) -> None:
-        now = self.post.clock.now()
+        now = self.wiring.clock.now()
         for outgoing in self._throttle.handle(message, now):
             if isinstance(outgoing, PoolMessage):
-                self.post.pool.deliver(Routed(outgoing, self.ref))
+                self.wiring.pool.deliver(Routed(outgoing, self.ref))
             else:
-                self.post.purgatory.tell(outgoing)
+                self.wiring.purgatory.tell(outgoing)
         if isinstance(message, Retire):
-            self.post.timer.tell(SetAlarm(self.ref, None))
+            self.wiring.timer.tell(SetAlarm(self.ref, None))
             self.dismiss()
         else:
             self.wake_at(self._throttle.next_due(now), now)

@@ -2,9 +2,7 @@
 
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
-from typing import Any, assert_never, cast
-
-from pykka._envelope import Envelope
+from typing import Any, assert_never
 
 from purgatorio.actors.base import Actor
 from purgatorio.actors.clock import Deadlines
@@ -15,22 +13,25 @@ _LONGEST_SLEEP = 86400.0
 
 
 class _AlarmInbox(SimpleQueue[Any]):
-    """Yields `Wake` when its owner's next deadline comes before its next message."""
+    """Rings when its owner's next deadline comes before its next message."""
 
     patience: Callable[[], float | None]
+    ring: Callable[[], None]
 
     def get(self, block: bool = True, timeout: float | None = None) -> Any:
         try:
             return super().get(timeout=self.patience())
         except Empty:
-            return Envelope(Wake())
+            self.ring()
+            return super().get()
 
 
 class TimerActor(Actor[TimerMessage]):
     def __init__(self) -> None:
-        super().__init__()
+        inbox = _AlarmInbox()
+        inbox.patience, inbox.ring = self._until_next, lambda: self.ref.tell(Wake())
+        super().__init__(inbox)
         self._alarms: Deadlines[Sleeper] = Deadlines()
-        cast(_AlarmInbox, self.actor_inbox).patience = self._until_next
 
     def handle(self, message: TimerMessage) -> None:
         match message:
@@ -43,13 +44,9 @@ class TimerActor(Actor[TimerMessage]):
                 pass
             case _:
                 assert_never(message)
-        for sleeper in self._alarms.take_due(self.post.clock.now()):
+        for sleeper in self._alarms.take_due(self.wiring.clock.now()):
             sleeper.tell(Wake())
 
     def _until_next(self) -> float | None:
         at = self._alarms.next()
-        return None if at is None else min(max(0.0, at - self.post.clock.now()), _LONGEST_SLEEP)
-
-    @staticmethod
-    def _create_actor_inbox() -> Any:
-        return _AlarmInbox()
+        return None if at is None else min(max(0.0, at - self.wiring.clock.now()), _LONGEST_SLEEP)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from purgatorio.actors.base import Actor, Post, Ref
+from purgatorio.actors.base import Actor, Ref, Wiring
 from purgatorio.actors.pool import Routed
 from purgatorio.actors.throttle import LONGEST_PAUSE
 from purgatorio.cancel import Cancel
@@ -36,7 +36,7 @@ class FetchWorker(Actor[Routed[WorkerMessage]]):
         transfer: _Transfer | None = None
         try:
             job.cancel.check()
-            transfer = _Transfer(self.post, job, throttle)
+            transfer = _Transfer(self.wiring, job, throttle)
             outcome = transfer.run(self._fetcher)
         except BaseException as error:  # A caller's fetcher may raise anything.
             outcome = FetchOutcome(FetchResult.CANCELLED) if job.cancel.cancelled else failed(error)
@@ -44,12 +44,12 @@ class FetchWorker(Actor[Routed[WorkerMessage]]):
 
         received = transfer.received if transfer else 0
         if transfer and transfer.worth_keeping:
-            publish = PublishFetch(job.identifier, job.id, outcome, received, transfer.quarantine)
-            self.post.repository(job.identifier).tell(publish)
+            publish = PublishFetch(job.id, outcome, received, transfer.quarantine)
+            self.wiring.repository(job.identifier).tell(publish)
             return
         if transfer:
             transfer.quarantine.discard()
-        self.post.purgatory.tell(FetchFinished(job.id, outcome, received))
+        self.wiring.purgatory.tell(FetchFinished(job.id, outcome, received))
 
     def close(self) -> None:
         if isinstance(self._fetcher, HttpFetcher):
@@ -65,11 +65,11 @@ def failed(error: BaseException) -> FetchOutcome:
 class _Transfer:
     """The fetcher's view of one job."""
 
-    def __init__(self, post: Post, job: FetchJob, throttle: Ref[ThrottleMessage]) -> None:
-        self.quarantine = Quarantine.open(post.settings, job.request.repo, guest=not job.trusted)
+    def __init__(self, wiring: Wiring, job: FetchJob, throttle: Ref[ThrottleMessage]) -> None:
+        self.quarantine = Quarantine.open(wiring.settings, job.request.repo, guest=not job.trusted)
         self.received = 0
         self.worth_keeping = False
-        self._post = post
+        self._wiring = wiring
         self._job = job
         self._throttle = throttle
         self._found: frozenset[Oid] = frozenset()
@@ -79,7 +79,7 @@ class _Transfer:
     def run(self, fetcher: Fetcher) -> FetchOutcome:
         job = self._job
         self._throttle.tell(HostContacted(job.domain, job.id))
-        self._post.purgatory.tell(FetchProgressed(job.id, 0))
+        self._wiring.purgatory.tell(FetchProgressed(job.id, 0))
         outcome = fetcher.fetch(job.request, self)
         result, pause = outcome.result, None
         if result is FetchResult.FETCHED:
@@ -98,7 +98,7 @@ class _Transfer:
         return self._job.cancel
 
     def haves(self) -> list[Oid]:
-        repository = DataDirectory(self._post.settings.data).repository(self._job.request.repo)
+        repository = DataDirectory(self._wiring.settings.data).repository(self._job.request.repo)
         if not repository.packs():
             return []
         refs = repository.refs()
@@ -120,16 +120,16 @@ class _Transfer:
         if not self._answered:
             self._answered = True
             self._throttle.tell(HostContacted(self._job.domain, self._job.id))
-        now = self._post.clock.now()
+        now = self._wiring.clock.now()
         if now >= self._report_at:
             self._report_at = now + 1
-            self._post.purgatory.tell(FetchProgressed(self._job.id, self.received))
+            self._wiring.purgatory.tell(FetchProgressed(self._job.id, self.received))
 
     def receive_pack(self, pack: Iterable[bytes]) -> None:
         try:
             self.quarantine.receive(self._then_checking(pack), self.cancel)
         finally:
-            self._post.purgatory.tell(FetchProgressed(self._job.id, self.received))
+            self._wiring.purgatory.tell(FetchProgressed(self._job.id, self.received))
         # A maintainer's history will be wanted soon; a stranger's only if it was asked for.
         self.worth_keeping = not self.quarantine.is_empty() and (
             self._job.trusted or bool(self.present(self._job.request.wants))
@@ -137,4 +137,4 @@ class _Transfer:
 
     def _then_checking(self, pack: Iterable[bytes]) -> Iterator[bytes]:
         yield from pack
-        self._post.purgatory.tell(FetchProgressed(self._job.id, self.received, checking=True))
+        self._wiring.purgatory.tell(FetchProgressed(self._job.id, self.received, checking=True))

@@ -1,12 +1,11 @@
 """What every conversation shares."""
 
 from dataclasses import dataclass
-from typing import Generic, NewType, TypeVar
+from typing import Generic, TypeVar
+
+from purgatorio.errors import PurgatorioError
 
 R_co = TypeVar("R_co", covariant=True)
-
-Ticket = NewType("Ticket", int)
-"""Stands for someone who waits for an answer."""
 
 
 class Request(Generic[R_co]):
@@ -16,11 +15,23 @@ class Request(Generic[R_co]):
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
-    """For the asker. If `value` is an exception, it is raised there."""
+class Call(Generic[R_co]):
+    """A request from the `PurgatoryActor`. One of its flows waits for the `Done`."""
 
-    ticket: Ticket
-    value: object
+    token: int
+    request: R_co
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    """If `result` is a `Failure`, it is raised in the flow."""
+
+    token: int
+    result: object
+
+
+class Failure(PurgatorioError):
+    """The disk or the database did not do what was asked."""
 
 
 @dataclass(frozen=True, slots=True)

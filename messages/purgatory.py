@@ -1,17 +1,14 @@
-"""To the `PurgatoryActor`, from other actors. Producers' messages are in `requests`."""
+"""To the `PurgatoryActor`, from the rest of the engine. What programs send is in `requests`."""
 
+from concurrent.futures import Future
 from dataclasses import dataclass
+from typing import Any
 
 from purgatorio.fetch.contract import FetchOutcome
-from purgatorio.git.repack import Repacked
-from purgatorio.messages.base import Request, Ticket, Wake
-from purgatorio.messages.reports import DomainState
-from purgatorio.messages.repository import Holdings
-from purgatorio.messages.requests import ProducerRequest
+from purgatorio.messages.base import Done, Request, Wake
+from purgatorio.messages.requests import PublicRequest
 from purgatorio.messages.throttle import ThrottleMemory
-from purgatorio.nip34.address import RepoAddress
-from purgatorio.store.records import Saved
-from purgatorio.store.served import Finding
+from purgatorio.store.overview import Saved
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,31 +24,11 @@ class Shutdown(Request[None]):
 
 
 @dataclass(frozen=True, slots=True)
-class Failure:
-    reason: str
+class Asked:
+    """A request from outside the engine. Without a `reply`, nobody waits for the answer."""
 
-
-@dataclass(frozen=True, slots=True)
-class Surveyed:
-    present: Holdings
-
-
-@dataclass(frozen=True, slots=True)
-class Aligned:
-    lacking: Holdings
-    crowded: tuple[RepoAddress, ...]
-    """Repositories with enough packs to be worth repacking."""
-
-
-Result = Finding | Surveyed | Aligned | Repacked | Failure | None
-
-
-@dataclass(frozen=True, slots=True)
-class Done:
-    """What came of a message that carried a token."""
-
-    token: int
-    result: Result
+    request: PublicRequest | Restore | Shutdown
+    reply: "Future[Any] | None"
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,12 +50,6 @@ class TurnOffered:
 
     domain: str
     identifier: str
-
-
-@dataclass(frozen=True, slots=True)
-class DomainReported:
-    ticket: Ticket
-    state: DomainState
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,14 +78,5 @@ class FetchFinished:
     published: bool = False
 
 
-FromActors = (
-    Done
-    | Committed
-    | Throttled
-    | TurnOffered
-    | DomainReported
-    | Retired
-    | FetchProgressed
-    | FetchFinished
-)
-PurgatoryMessage = ProducerRequest | Restore | Shutdown | FromActors | Wake
+FetchNews = Throttled | TurnOffered | Retired | FetchProgressed | FetchFinished
+PurgatoryMessage = Asked | Done | Committed | FetchNews | Wake

@@ -102,6 +102,8 @@ class Explanation:
     hunting: bool
     next_try_in: float | None
     expires_in: float
+    skipped: tuple[SourceReport, ...] = field(default=(), compare=False)
+    """Clone URLs that cannot be fetched, such as ssh ones. Each `last` says why."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,3 +154,13 @@ class PushPermit:
     """The commands that are not satisfied already. With none, the pack must be thrown away."""
     limit_setting: str
     """For `Quarantine.open`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Vitals:
+    """One actor's sign of life."""
+
+    name: str
+    handled: int
+    inbox: int
+    alarm: float | None

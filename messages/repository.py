@@ -1,79 +1,82 @@
-"""To the `RepositoryActor` that owns an identifier. A token is answered with `Done`."""
+"""To the `RepositoryActor` that owns an identifier."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from purgatorio.fetch.contract import FetchOutcome
-from purgatorio.git.align import Plan
+from purgatorio.git.align import Copy, Plan
 from purgatorio.git.quarantine import Quarantine
 from purgatorio.git.repack import Repacked
 from purgatorio.git.salvage import Salvaged
+from purgatorio.messages.base import Call, Request
 from purgatorio.nip34.address import Oid, RepoAddress
 
-Holdings = tuple[tuple[RepoAddress, frozenset[Oid]], ...]
+Objects = Mapping[RepoAddress, frozenset[Oid]]
 
 
 @dataclass(frozen=True, slots=True)
-class Survey:
-    """Which of these objects does each repository have?"""
-
-    identifier: str
-    token: int
-    wanted: Holdings
+class Surveyed:
+    present: Objects
+    not_commits: frozenset[Oid] = frozenset()
 
 
 @dataclass(frozen=True, slots=True)
-class Align:
-    """Carry out the plans. Purgatory sends an identifier's next only after the answer."""
+class Survey(Request[Surveyed]):
+    """Which of these objects does each repository have, and which branch tips are no commits?"""
 
     identifier: str
-    token: int
+    wanted: Objects
+    branch_tips: frozenset[Oid]
+
+
+@dataclass(frozen=True, slots=True)
+class Aligned:
+    lacking: Objects
+    crowded: tuple[RepoAddress, ...]
+    """Repositories with enough packs to be worth repacking."""
+    shared: bool
+    """Objects went from one sibling to another."""
+
+
+@dataclass(frozen=True, slots=True)
+class Align(Request[Aligned | tuple[Copy, ...]]):
+    """Carry out the plans. If the answer is copies, have them made, and ask again with `copied`."""
+
+    identifier: str
     plans: tuple[Plan, ...]
-    recovering: bool = False
+    recovering: bool
     """A kill may have left locks and half-written files."""
+    copied: tuple[Quarantine, ...] | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class Copied:
-    """The objects that an `Align` was waiting for."""
-
+class PublishPush(Request[None]):
     identifier: str
-    align: Align
-    quarantines: tuple[Quarantine, ...]
-
-
-@dataclass(frozen=True, slots=True)
-class PublishPush:
-    identifier: str
-    token: int
     quarantine: Quarantine
 
 
 @dataclass(frozen=True, slots=True)
-class PublishFetch:
-    """Publish, then pass `FetchFinished` on to purgatory."""
-
+class InstallSalvaged(Request[None]):
     identifier: str
+    salvaged: Salvaged
+
+
+@dataclass(frozen=True, slots=True)
+class SwapPacks(Request[None]):
+    identifier: str
+    repacked: Repacked
+    prune: bool
+
+
+@dataclass(frozen=True, slots=True)
+class PublishFetch:
+    """From a `FetchWorker`: publish, then pass `FetchFinished` on to purgatory."""
+
     job_id: int
     outcome: FetchOutcome
     received: int
     quarantine: Quarantine
 
 
-@dataclass(frozen=True, slots=True)
-class InstallSalvaged:
-    identifier: str
-    token: int
-    salvaged: Salvaged
-
-
-@dataclass(frozen=True, slots=True)
-class SwapPacks:
-    identifier: str
-    token: int
-    repacked: Repacked
-    prune: bool
-
-
-RepositoryMessage = (
-    Survey | Align | Copied | PublishPush | PublishFetch | InstallSalvaged | SwapPacks
-)
+RepositoryRequest = Survey | Align | PublishPush | InstallSalvaged | SwapPacks
+RepositoryMessage = Call[RepositoryRequest] | PublishFetch

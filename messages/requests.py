@@ -1,5 +1,6 @@
 """What programs and front ends send to the `PurgatoryActor`. Any of them can be told or asked."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from purgatorio.git.quarantine import Quarantine
@@ -13,6 +14,7 @@ from purgatorio.messages.reports import (
     QueueEntry,
     Receipt,
     RepositoryInfo,
+    RepoStatus,
 )
 from purgatorio.nip34.address import Oid, RepoAddress
 from purgatorio.nip34.policy import Origin
@@ -132,6 +134,11 @@ class GetRepositories(Request[tuple[RepositoryInfo, ...]]):
 
 
 @dataclass(frozen=True, slots=True)
+class CountRepositories(Request[Mapping[RepoStatus, int]]):
+    """How many repositories are hosted here."""
+
+
+@dataclass(frozen=True, slots=True)
 class AwaitIdle(Request[None]):
     """Answered when every source of what is held has had its turn.
 
@@ -177,7 +184,7 @@ class BeginPush(Request[PushPermit]):
     repo: RepoAddress
     updates: tuple[RefUpdate, ...]
     refs: Refs
-    """The repository's refs as they are on disk."""
+    """As they are on disk: the branches and tags, and the other refs that the push names."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -195,7 +202,7 @@ class AbortPush(Request[None]):
     permit: int
 
 
-ProducerRequest = (
+PublicRequest = (
     SubmitEvent
     | HoldEvent
     | HoldPlaceholder
@@ -210,6 +217,7 @@ ProducerRequest = (
     | ListDomains
     | GetDomain
     | GetRepositories
+    | CountRepositories
     | AwaitIdle
     | SkipDelays
     | ServeStateless

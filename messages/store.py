@@ -1,27 +1,51 @@
-"""To the `StoreActor`, which answers with `Committed`, in the order asked."""
+"""To the `StoreActor`, which answers in the order asked."""
 
+import sqlite3
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from purgatorio.messages.base import Call, R_co, Request
 from purgatorio.nip34.policy import Origin
 from purgatorio.nostr.event import Event
 from purgatorio.store.changes import Change
+from purgatorio.store.served import Finding
+
+T = TypeVar("T")
+P = ParamSpec("P")
 
 
 @dataclass(frozen=True, slots=True)
-class Admit:
-    """Judge an event against what is served, and store it unless it is a git event."""
+class Admit(Request[tuple[Finding, frozenset[str]]]):
+    """Judge an event against what is served, and store it unless it is a git event.
 
-    token: int
+    The answer also names the identifiers under which it has deleted something.
+    """
+
     event: Event
     origin: Origin
 
 
 @dataclass(frozen=True, slots=True)
-class Write:
-    """Apply all of the changes or none."""
+class Write(Request[frozenset[str]]):
+    """Apply all of the changes or none. Answers with the identifiers that need a review now."""
 
-    token: int
     changes: tuple[Change, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Read(Request[R_co]):
+    """Run one of the store's queries. It sees all that was asked to be written before."""
+
+    query: Callable[[sqlite3.Connection], R_co]
+
+    @staticmethod
+    def of(
+        query: Callable[Concatenate[sqlite3.Connection, P], T],
+        *arguments: P.args,
+        **named: P.kwargs,
+    ) -> "Read[T]":
+        return Read(lambda database: query(database, *arguments, **named))
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,4 +53,5 @@ class Flush:
     """The store's note to itself: whatever came before this shares one commit."""
 
 
-StoreMessage = Admit | Write | Flush
+StoreRequest = Admit | Write | Read[Any]
+StoreMessage = Call[StoreRequest] | Flush

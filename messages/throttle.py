@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from purgatorio.messages.base import Ticket, Wake
+from purgatorio.messages.base import Wake
 from purgatorio.messages.job import FetchJob
 
 
@@ -88,8 +88,10 @@ class Recalled:
 
 @dataclass(frozen=True, slots=True)
 class ReportDomain:
+    """Answered by a `Done` with the `DomainState`."""
+
     domain: str
-    ticket: Ticket
+    token: int
 
 
 @dataclass(frozen=True, slots=True)

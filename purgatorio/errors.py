@@ -3,6 +3,7 @@
 import logging
 import sqlite3
 from enum import StrEnum
+from typing import Self
 
 from purgatorio.text import printable
 
@@ -38,10 +39,19 @@ class Reason(StrEnum):
 class Refused(PurgatorioError):
     """An event is not admitted. The text starts with a NIP-01 prefix such as `invalid:`."""
 
+    _reason: Reason | None = None
+
+    @classmethod
+    def because(cls, text: str, reason: Reason) -> Self:
+        """For a reason that the prefix does not tell apart."""
+        refusal = cls(text)
+        refusal._reason = reason
+        return refusal
+
     @property
     def reason(self) -> Reason:
         prefix = str(self).partition(":")[0]
-        return Reason(prefix) if prefix in tuple(Reason) else Reason.INVALID
+        return self._reason or (Reason(prefix) if prefix in tuple(Reason) else Reason.INVALID)
 
 
 class Premature(Refused):

@@ -23,8 +23,8 @@ from purgatorio.nostr.event import Event
 from purgatorio.nostr.keys import Signer
 from purgatorio.ops.control.client import explained
 from purgatorio.settings import Settings
-from purgatorio.store.records import load
-from purgatorio.store.schema import reading
+from purgatorio.store.database import reading
+from purgatorio.store.overview import load
 from purgatorio.text import count_of
 
 _SLOW_SECONDS = 1.0
@@ -72,7 +72,7 @@ def _require_at_rest(data: DataDirectory) -> None:
     if data.database.exists():
         with explained(data), reading(data.database) as database:
             saved = load(database)
-        if saved.held or saved.incomplete:
+        if saved.held or saved.lagging:
             raise PurgatorioError(
                 f"{data.root} has events that wait for git data; give the demo another --data"
             )

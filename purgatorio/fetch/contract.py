@@ -24,6 +24,7 @@ class FetchResult(StrEnum):
     NO_ROOM = "no_room"
     FAILED = "failed"
     CANCELLED = "cancelled"
+    SKIPPED = "skipped"
 
     @property
     def summary(self) -> str:
@@ -46,6 +47,7 @@ _SUMMARIES = {
     FetchResult.NO_ROOM: "has more data than this server may take",
     FetchResult.FAILED: "failed",
     FetchResult.CANCELLED: "was cancelled",
+    FetchResult.SKIPPED: "is skipped",
 }
 
 

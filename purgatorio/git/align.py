@@ -1,6 +1,7 @@
 """Making a repository on disk match what purgatory has decided."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from purgatorio.cancel import Cancel
 from purgatorio.git.command import lines, spawn_git
@@ -9,20 +10,25 @@ from purgatorio.git.journal import change_packs
 from purgatorio.git.quarantine import Quarantine
 from purgatorio.git.repository import Repository
 from purgatorio.nip34.address import Oid, RepoAddress
-from purgatorio.nip34.state import Refs, State, is_branch_or_tag
+from purgatorio.nip34.state import State, is_branch_or_tag
 
 
 @dataclass(frozen=True, slots=True)
 class Layout:
-    """All that a repository should show."""
+    """What a repository should show."""
 
     state: State | None
-    pull_refs: Refs
-    served: bool
+    served: bool = False
+    keeps_refs: bool = False
+    """Without a state, its branches and tags stay as they are."""
+    pull_refs: Mapping[str, Oid | None] = field(default_factory=dict)
+    """None deletes the ref."""
+    afresh: bool = False
+    """`pull_refs` has all that there should be. Else the others stay, unread."""
 
     @property
     def oids(self) -> frozenset[Oid]:
-        pulled = frozenset(oid for _, oid in self.pull_refs)
+        pulled = frozenset(filter(None, self.pull_refs.values()))
         return pulled | self.state.oids if self.state else pulled
 
 
@@ -85,21 +91,25 @@ def apply_layout(repository: Repository, layout: Layout) -> frozenset[Oid]:
     """
     lacking = layout.oids - repository.present(layout.oids)
     state = layout.state
-    whole = state is None or lacking.isdisjoint(state.oids)
-    before = repository.refs()
+    moves = lacking.isdisjoint(state.oids) if state else not layout.keeps_refs
+    before = repository.refs() if layout.afresh else repository.branches_and_tags(layout.pull_refs)
     untouched = state.symbolic if state else ()
     after = {
         name: oid
         for name, oid in before.items()
-        if is_branch_or_tag(name) and (not whole or name in untouched)
+        if is_branch_or_tag(name) and (not moves or name in untouched)
     }
-    after.update((name, oid) for name, oid in layout.pull_refs if oid not in lacking)
-    if state and whole:
+    after.update(
+        (name, oid) for name, oid in layout.pull_refs.items() if oid and oid not in lacking
+    )
+    if state and moves:
         after.update(state.refs)
     if after != before:
-        repository.set_refs(after)
-    if state and whole and state.head:
-        repository.set_head(state.head)
-    if layout.served or (state and state.refs and whole):
+        repository.update_refs(
+            {name: after.get(name) for name, _ in after.items() ^ before.items()}
+        )
+    if state and moves and (head := state.head_after(repository.head())):
+        repository.set_head(head)
+    if layout.served or (state and state.refs and moves):
         repository.mark_served()
     return lacking

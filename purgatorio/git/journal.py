@@ -14,7 +14,8 @@ import msgspec
 
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.files import move, sync_directory, write_file
-from purgatorio.git.repository import PACK_SUFFIXES, packs_in
+from purgatorio.git.packs import packs_in
+from purgatorio.git.repository import PACK_SUFFIXES
 from purgatorio.nip34.address import RepoAddress
 
 

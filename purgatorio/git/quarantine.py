@@ -19,7 +19,8 @@ from purgatorio.git.command import spawn_git
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.files import sync_directory
 from purgatorio.git.journal import change_packs, link_pack
-from purgatorio.git.repository import NO_EPOCH, Repository, objects_present, packs_in
+from purgatorio.git.packs import objects_present, packs_in
+from purgatorio.git.repository import NO_EPOCH, Repository
 from purgatorio.nip34.address import Oid, RepoAddress
 from purgatorio.settings import Settings
 from purgatorio.text import size
@@ -99,7 +100,7 @@ class Quarantine:
     def present(self, oids: Iterable[str]) -> frozenset[Oid]:
         """Which of `oids` the repository would have after publishing."""
         wanted = frozenset(oids)
-        received = objects_present(self.path, wanted)
+        received = objects_present(self.path / "pack", wanted)
         return received | self._base().present(wanted - received)
 
     def is_empty(self) -> bool:

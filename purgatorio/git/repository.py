@@ -1,21 +1,19 @@
 """One bare repository on disk. Anyone may read it; only its `RepositoryActor` writes."""
 
-import io
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from dulwich.object_format import SHA1
-from dulwich.objects import ObjectID
-from dulwich.pack import PackIndex, load_pack_index
-from dulwich.refs import DiskRefsContainer, Ref, write_packed_refs
+from dulwich.refs import DiskRefsContainer
 
 from purgatorio.cancel import Cancel
 from purgatorio.git.command import lines, run_git
 from purgatorio.git.files import replace_file, sync_directory, write_file
-from purgatorio.nip34.address import Oid, is_oid
+from purgatorio.git.packs import not_commits, objects_present, packs_in
+from purgatorio.git.ref_table import RefTable
+from purgatorio.nip34.address import Oid
 
 _CONFIG = b"[core]\n\trepositoryformatversion = 0\n\tbare = true\n[gc]\n\tauto = 0\n"
 _UNBORN_HEAD = b"ref: refs/heads/master\n"
@@ -56,7 +54,11 @@ class Repository:
 
     def present(self, oids: Iterable[str]) -> frozenset[Oid]:
         """Which of `oids` are here. An object that is here has its whole history."""
-        return objects_present(self.path / "objects", oids)
+        return objects_present(self.pack_directory, oids)
+
+    def not_commits(self, oids: Iterable[Oid]) -> frozenset[Oid]:
+        """Which of `oids` are here as trees, blobs or tags."""
+        return not_commits(self.pack_directory, oids)
 
     def recent_history(self, tips: Sequence[Oid], count: int, cancel: Cancel) -> list[Oid]:
         """The latest commits under `tips`. Git reads them, since one may be of any size."""
@@ -69,16 +71,32 @@ class Repository:
         named = ((name.decode(errors="surrogateescape"), oid) for name, oid in found.items())
         return {name: oid.decode() for name, oid in named if name != "HEAD"}
 
+    def branches_and_tags(self, also: Iterable[str] = ()) -> dict[str, Oid]:
+        """With the refs named in `also`. It costs next to nothing by how many others there are."""
+        table = self.ref_table()
+        named = {name: oid for name in also if (oid := table.get(name))}
+        return table.under("refs/heads/") | table.under("refs/tags/") | named
+
+    def ref_table(self) -> RefTable:
+        with suppress(FileNotFoundError):
+            table = RefTable.read((self.path / "packed-refs").read_bytes())
+            if table and not self._loose_refs():
+                return table
+        return RefTable.of(self.refs())
+
+    def update_refs(self, changes: Mapping[str, Oid | None]) -> None:
+        """None deletes a ref."""
+        table = self.ref_table()
+        for name, oid in changes.items():
+            table.set(name, oid)
+        self._write_refs(table)
+
     def set_refs(self, refs: Mapping[str, Oid]) -> None:
-        """Replace all refs in one atomic step, by keeping them in `packed-refs` alone."""
-        encoded = {
-            Ref(name.encode(errors="surrogateescape")): ObjectID(oid.encode())
-            for name, oid in refs.items()
-        }
-        content = io.BytesIO()
-        content.write(b"# pack-refs with: sorted \n")  # dulwich cannot read an empty file.
-        write_packed_refs(content, encoded)
-        replace_file(self.path / "packed-refs", content.getvalue())
+        self._write_refs(RefTable.of(refs))
+
+    def _write_refs(self, table: RefTable) -> None:
+        """All change in one atomic step, since they are kept in `packed-refs` alone."""
+        replace_file(self.path / "packed-refs", bytes(table))
         for path in self._loose_refs():
             os.unlink(path)
 
@@ -119,37 +137,3 @@ class Repository:
 
     def start_epoch(self) -> None:
         replace_file(self.path / "config", (self.path / "config").read_bytes())
-
-
-def packs_in(directory: Path) -> frozenset[str]:
-    """The names, without suffix, of the packs that have an index."""
-    try:
-        names = set(os.listdir(directory))
-    except FileNotFoundError:
-        return frozenset()
-    indexed = (name.removesuffix(".idx") for name in names if name.endswith(".idx"))
-    return frozenset(stem for stem in indexed if f"{stem}.pack" in names)
-
-
-def objects_present(objects: Path, oids: Iterable[str]) -> frozenset[Oid]:
-    """Pack indexes alone count: a loose object has passed no check of its history."""
-    wanted = frozenset(filter(is_oid, oids))
-    absent = set(wanted)
-    unread = set(packs_in(objects / "pack")) if wanted else set()
-    read = set()
-    while absent and unread:
-        read.add(name := unread.pop())
-        try:
-            with closing(load_pack_index(f"{objects}/pack/{name}.idx", SHA1)) as index:
-                absent = {oid for oid in absent if not _lists(index, oid)}
-        except FileNotFoundError:  # A repack has put another in its place.
-            unread = set(packs_in(objects / "pack")) - read
-    return wanted - absent
-
-
-def _lists(index: PackIndex, oid: Oid) -> bool:
-    try:
-        index.object_offset(ObjectID(oid.encode()))
-    except KeyError:
-        return False
-    return True

@@ -135,11 +135,12 @@ def _explain(waiting: Waiting, dependants: int) -> Text:
         lines += [f"  missing {printable(oid, 64)}" for oid in held.missing[:_OIDS_SHOWN]]
         if more := held.missing[_OIDS_SHOWN:]:
             lines.append(f"  and {len(more)} more")
-        lines += [f"  {printable(source.url)} {attempt_text(source)}" for source in held.sources]
+        sources = (*held.sources, *held.skipped)
+        lines += [f"  {printable(source.url)} {attempt_text(source)}" for source in sources]
         if not all(map(is_oid, held.missing)):
             lines.append("  a value that is not 40 lowercase hex digits can never be fetched")
         elif not held.sources:
-            lines.append("  no source: only http(s) clone URLs without credentials are fetched")
+            lines.append("  no source: only http(s) clone URLs without a password are fetched")
     if dependants:
         lines.append(
             f"  held with it: {count_of(dependants, 'related event')}; mirror again to store"

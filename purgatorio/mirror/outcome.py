@@ -20,8 +20,8 @@ from purgatorio.mirror.run import MirrorRun
 from purgatorio.nip34.address import RepoAddress
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId
+from purgatorio.store.database import reading
 from purgatorio.store.records import departures, is_served
-from purgatorio.store.schema import reading
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +59,7 @@ class Outcome:
                     "missing": list(waiting.behind.missing),
                     "attempts": [
                         {"url": source.url, "outcome": attempt_text(source)}
-                        for source in waiting.behind.sources
+                        for source in (*waiting.behind.sources, *waiting.behind.skipped)
                     ],
                 }
                 for waiting in self.held

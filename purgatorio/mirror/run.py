@@ -25,8 +25,8 @@ from purgatorio.nip34.git_event import admission_stage
 from purgatorio.nip34.policy import Origin
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, Pubkey, newest_first
+from purgatorio.store.database import reading
 from purgatorio.store.records import is_served
-from purgatorio.store.schema import reading
 
 R = TypeVar("R")
 

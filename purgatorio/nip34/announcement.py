@@ -1,7 +1,7 @@
 """Kind 30617: a repository exists, lives at these URLs and has these maintainers."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import chain, islice
@@ -10,11 +10,13 @@ from typing import Self
 from purgatorio.nip34.address import RepoAddress, require_identifier
 from purgatorio.nostr.bech32 import decode_npub
 from purgatorio.nostr.event import Event, Pubkey, is_hex32
-from purgatorio.urls import HTTP, WEBSOCKET, Url, parse_url
+from purgatorio.text import printable
+from purgatorio.urls import HTTP, MAX_URL_LENGTH, WEBSOCKET, Url, parse_url, why_unfetchable
 
 MAX_URLS_PER_EVENT = 16
 MAX_NAMED_KEYS = 64
 
+_PASSWORD = re.compile(r":[^/]*@")
 _LEAD, _CO_MAINTAINER, _MODERATOR = "M", "m", "o"
 _NOBODY: frozenset[Pubkey] = frozenset()  # Shared, since each empty set takes 200 bytes.
 _TIME = re.compile(r"\+?0*([0-9]{1,20})")
@@ -70,6 +72,14 @@ class Announcement:
         )
 
     @property
+    def identifier(self) -> str:
+        return self.address.identifier
+
+    @property
+    def is_private(self) -> bool:
+        return "true" in self.event.values("private")
+
+    @property
     def relay_urls(self) -> tuple[Url, ...]:
         return urls_in(self.event, "relays", WEBSOCKET)
 
@@ -81,8 +91,7 @@ class Announcement:
 
 def urls_in(event: Event, name: str, schemes: tuple[str, ...]) -> tuple[Url, ...]:
     """The first usable URLs among the leading values of the tags with this name."""
-    texts = islice(chain.from_iterable(event.named(name)), 2 * MAX_URLS_PER_EVENT)
-    urls = dict.fromkeys(filter(None, (parse_url(text, schemes) for text in texts)))
+    urls = dict.fromkeys(filter(None, (parse_url(text, schemes) for text in _leading(event, name))))
     return tuple(islice(urls, MAX_URLS_PER_EVENT))
 
 
@@ -130,3 +139,14 @@ def _is_willing(own: list[_Role]) -> bool:
     started = max((_time(r[-1]) or 0 for r in own if len(r) > 2 and _is_open(r)), default=0)
     in_doubt = any(started <= (_time(role[-2]) or 0) for role in own if _is_deferred(role))
     return any(map(_maintains, own)) and not in_doubt
+
+
+def skipped_urls(event: Event) -> Iterator[tuple[str, str]]:
+    """Its clone URLs that cannot be fetched, fit for showing, each with the reason."""
+    for text in _leading(event, "clone"):
+        if why := why_unfetchable(text):
+            yield printable(_PASSWORD.sub("@", text[:MAX_URL_LENGTH])), why
+
+
+def _leading(event: Event, name: str) -> Iterator[str]:
+    return islice(chain.from_iterable(event.named(name)), 2 * MAX_URLS_PER_EVENT)

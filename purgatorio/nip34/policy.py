@@ -7,6 +7,7 @@ import msgspec
 from purgatorio.errors import Refused
 from purgatorio.nip34.address import RepoAddress
 from purgatorio.nip34.announcement import Announcement, Hosting
+from purgatorio.nip34.git_event import GitEvent
 from purgatorio.nip34.pull_request import PullRequest
 from purgatorio.nip34.repo_list import RepoList
 from purgatorio.nostr import kinds
@@ -18,6 +19,9 @@ from purgatorio.text import size
 MAX_SECONDS_AHEAD = 15 * 60
 
 _REPOSTS = (6, 16)
+PRIVATE = "blocked: this server is public and does not host private repositories"
+_DENIED_AUTHOR = "blocked: the author is on this server's deny list"
+_DENIED_REPOSITORY = "blocked: the repository is on this server's deny list"
 
 
 class Origin(StrEnum):
@@ -37,7 +41,7 @@ class Policy:
     """The rules that need nothing but the event and the settings."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self.settings = settings
         self._denied_authors = frozenset(map(decode_npub, settings.deny_authors))
         self._denied = RepoList(settings.deny_repos)
         self._allowed = RepoList(settings.allow_repos)
@@ -46,7 +50,7 @@ class Policy:
     def check_genuine(self, event: Event) -> None:
         if not (0 <= event.created_at <= MAX_TIME and 0 <= event.kind <= 65535):
             raise Refused("invalid: created_at or kind is out of range")
-        limit = self._settings.max_event_bytes
+        limit = self.settings.max_event_bytes
         if len(event.to_json()) > limit:
             raise Refused(f"invalid: the event is larger than {size(limit)} (max-event-bytes)")
         event.verify()
@@ -64,12 +68,20 @@ class Policy:
             raise Refused("blocked: a repost must not embed a protected event")
         # Denied authors can still take back what they published before.
         if event.pubkey in self._denied_authors and event.kind not in kinds.ERASERS:
-            raise Refused("blocked: the author is on this server's deny list")
+            raise Refused(_DENIED_AUTHOR)
         if event.kind == kinds.ANNOUNCEMENT:
             if origin is Origin.CLIENT and len(list(event.named("clone"))) > 1:
                 raise Refused("invalid: put all clone URLs in one clone tag")
             if self.denies(Announcement.parse(event).address):
-                raise Refused("blocked: the repository is on this server's deny list")
+                raise Refused(_DENIED_REPOSITORY)
+
+    def objection(self, subject: GitEvent) -> str | None:
+        """Why an event that was admitted under other settings, or rules, may not be released."""
+        if subject.event.pubkey in self._denied_authors:
+            return _DENIED_AUTHOR
+        if isinstance(subject, Announcement) and self.denies(subject.address):
+            return _DENIED_REPOSITORY
+        return PRIVATE if isinstance(subject, Announcement) and subject.is_private else None
 
     def denies(self, repo: RepoAddress) -> bool:
         return repo in self._denied or repo.owner in self._denied_authors
@@ -80,28 +92,28 @@ class Policy:
             return Hosting.MIRRORED
         if self._archives(announcement):
             return Hosting.ARCHIVED
-        listed = announcement.lists(self._settings.domain) and not self._settings.read_only
+        listed = announcement.lists(self.settings.domain) and not self.settings.read_only
         allowed = not self._allowed or announcement.address in self._allowed
         return Hosting.LISTED if listed and allowed else None
 
     def why_not_hosted(self, announcement: Announcement) -> str:
-        if self._settings.read_only:
+        if self.settings.read_only:
             return "blocked: this read-only archive does not keep that repository"
-        if announcement.lists(self._settings.domain):
+        if announcement.lists(self.settings.domain):
             return "blocked: the repository is not on this server's allow list"
-        domain = self._settings.domain or "this server"
+        domain = self.settings.domain or "this server"
         return f"blocked: the announcement must list {domain} in both its clone and relays tags"
 
-    def contributor_repo(self, request: PullRequest) -> RepoAddress | None:
-        if not self._settings.contributor_repos:
-            return None
-        repo = request.contributor_repo(self._settings.domain)
-        return repo if repo and not self.denies(repo) else None
+    def contributor_repos(self, request: PullRequest) -> list[RepoAddress]:
+        """Those of its author's here that its clone URLs name."""
+        ours = (url for url in request.clone_urls if url.is_at(self.settings.domain))
+        homes = request.homes(ours) if self.settings.contributor_repos else []
+        return [repo for repo in homes if not self.denies(repo)]
 
     def _archives(self, announcement: Announcement) -> bool:
-        services = self._settings.archive_services
+        services = self.settings.archive_services
         return (
-            self._settings.archive_all
+            self.settings.archive_all
             or announcement.address in self._archived
             or any(url.is_at(service) for url in announcement.clone_urls for service in services)
         )

@@ -1,12 +1,13 @@
 """Kinds 1618 and 1619: a proposed commit, kept under `refs/nostr/<event id>`."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
 from purgatorio.errors import Refused
 from purgatorio.nip34.address import Oid, RepoAddress
 from purgatorio.nip34.announcement import urls_in
-from purgatorio.nostr.event import Event, EventId, Pubkey
+from purgatorio.nostr.event import Event
 from purgatorio.urls import HTTP, Url
 
 NOSTR_REFS = "refs/nostr/"
@@ -14,11 +15,9 @@ NOSTR_REFS = "refs/nostr/"
 
 @dataclass(frozen=True, slots=True)
 class PullRequest:
-    """What git needs to know of a pull request or its update, without the text."""
+    """A pull request, or an update to one."""
 
-    id: EventId
-    author: Pubkey
-    created_at: int
+    event: Event
     tip: Oid
     repositories: tuple[RepoAddress, ...]
     clone_urls: tuple[Url, ...]
@@ -28,18 +27,36 @@ class PullRequest:
         tip = event.value("c")
         if tip is None:
             raise Refused("invalid: a pull request needs a c tag with its commit")
-        named = tuple(filter(None, map(RepoAddress.from_coordinate, event.values("a"))))
+        named = tuple(repositories_named(event))
         if not named:
             raise Refused("invalid: a pull request needs an a tag that names a repository")
-        urls = urls_in(event, "clone", HTTP)
-        return cls(event.id, event.pubkey, event.created_at, tip, named, urls)
+        return cls(event, tip, named, urls_in(event, "clone", HTTP))
 
     @property
     def identifier(self) -> str:
         return self.repositories[0].identifier
 
-    def contributor_repo(self, domain: str | None) -> RepoAddress | None:
-        """The author's contributor repository on `domain`, if a clone URL names it."""
-        own = RepoAddress(self.author, self.identifier, contributor=True)
-        ours = (url for url in self.clone_urls if url.is_at(domain))
-        return own if any(RepoAddress.from_url_path(url.path) == own for url in ours) else None
+    @property
+    def oids(self) -> frozenset[Oid]:
+        return frozenset([self.tip])
+
+    def may_live_in(self, repo: RepoAddress) -> bool:
+        """Whether this is its author's contributor repository for one that it is addressed to."""
+        is_own = repo.contributor and repo.owner == self.event.pubkey
+        return is_own and any(repo.identifier == named.identifier for named in self.repositories)
+
+    def homes(self, urls: Iterable[Url]) -> list[RepoAddress]:
+        """Those of these URLs' repositories that it may live in."""
+        named = filter(None, (RepoAddress.from_url_path(url.path) for url in urls))
+        return [repo for repo in named if self.may_live_in(repo)]
+
+    @property
+    def homes_elsewhere(self) -> list[RepoAddress]:
+        """Those under another identifier than its own."""
+        if all(repo.identifier == self.identifier for repo in self.repositories):
+            return []
+        return [repo for repo in self.homes(self.clone_urls) if repo.identifier != self.identifier]
+
+
+def repositories_named(event: Event) -> Iterator[RepoAddress]:
+    return filter(None, map(RepoAddress.from_coordinate, event.values("a")))

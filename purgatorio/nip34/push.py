@@ -49,8 +49,8 @@ def check_names(updates: Sequence[RefUpdate], contributor: bool) -> None:
 
 def check_signed(
     refs: Mapping[str, Oid], updates: Sequence[RefUpdate], states: Sequence[State]
-) -> None:
-    """Refuse unless the push changes no branch or tag, or arrives at one of `states`.
+) -> State | None:
+    """Refuse unless the push changes no branch or tag, or arrives at one of `states`. Return that.
 
     The first of `states` is the one that a refusal is explained against.
     """
@@ -58,7 +58,7 @@ def check_signed(
     after = before | {u.name: u.new for u in updates if is_branch_or_tag(u.name)}
     after = {name: oid for name, oid in after.items() if oid != ZERO_OID}
     if after == before:
-        return
+        return None
     if not states:
         raise PushRefused(
             "no maintainer has signed a state for this repository;"
@@ -67,7 +67,7 @@ def check_signed(
     ordered = tuple(sorted(after.items()))
     for state in states:
         if _signed(before, state) == after if state.symbolic else state.refs == ordered:
-            return
+            return state
     signed = _signed(before, states[0])
     differing = sorted({name for name, _ in after.items() ^ signed.items()})
     shown = [

@@ -48,13 +48,22 @@ class State:
             if not value.startswith("ref: ") and not _is_nested(name, declared)
         }
         head = (event.value("HEAD") or "").removeprefix("ref: ")
-        # The key itself, not an equal string, since many states are kept in memory.
-        branch = next((n for n in refs if n == head and n.startswith("refs/heads/")), None)
+        branch = head if head in refs and head.startswith("refs/heads/") else None
         return cls(event, identifier, tuple(sorted(refs.items())), symbolic, branch)
+
+    @property
+    def branches(self) -> dict[str, Oid]:
+        return {name: oid for name, oid in self.refs if name.startswith("refs/heads/")}
 
     @property
     def oids(self) -> frozenset[Oid]:
         return frozenset(oid for _, oid in self.refs)
+
+    def head_after(self, head: str) -> str | None:
+        """Where HEAD goes from there, so that a clone always checks something out."""
+        branches = self.branches
+        choices = (self.head, head, "refs/heads/main", "refs/heads/master", *branches)
+        return next((branch for branch in choices if branch in branches), None)
 
 
 def _is_nested(name: str, declared: dict[str, str]) -> bool:

@@ -12,7 +12,7 @@ from typing import Protocol, TypeVar
 from purgatorio.cancel import Cancel
 from purgatorio.clients.shares import Shares
 from purgatorio.errors import Refused
-from purgatorio.store.schema import open_for_reading
+from purgatorio.store.database import open_for_reading
 
 R = TypeVar("R")
 

@@ -5,7 +5,7 @@ import itertools
 import logging
 from collections.abc import Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from purgatorio.actors.system import System
 from purgatorio.cancel import Cancel
@@ -14,10 +14,10 @@ from purgatorio.git.quarantine import BadPack, Quarantine
 from purgatorio.git.repository import Repository
 from purgatorio.messages.reports import PushPermit
 from purgatorio.messages.requests import AbortPush, BeginPush, FinishPush
-from purgatorio.nip34.address import ZERO_OID, Oid, RepoAddress
+from purgatorio.nip34.address import ZERO_OID, RepoAddress
 from purgatorio.nip34.push import PushRefused, RefUpdate
 from purgatorio.smart_http.commands import Commands
-from purgatorio.smart_http.pktline import FLUSH, PROGRESS, banded, line
+from purgatorio.smart_http.pktline import FLUSH, PROGRESS, banded
 from purgatorio.smart_http.slots import Slots
 from purgatorio.smart_http.transfer import Transfer
 from purgatorio.text import count_of, printable
@@ -25,6 +25,7 @@ from purgatorio.text import count_of, printable
 log = logging.getLogger("purgatorio.git")
 
 _PROGRESS_SECONDS = 3.0
+_NO_REFS = f"{ZERO_OID} capabilities^{{}}\n".encode()
 _CAPABILITIES = (
     "report-status delete-refs side-band-64k quiet atomic ofs-delta object-format=sha1"
     " agent=purgatorio"
@@ -42,9 +43,10 @@ class ReceivePack:
 
     async def advertisement(self, repository: Repository) -> bytes:
         def listing() -> bytes:
-            refs = sorted(_refs_of(repository)) or [("capabilities^{}", ZERO_OID)]
-            first, *rest = (f"{oid} {name}" for name, oid in refs)
-            return b"".join(map(line, [f"{first}\0{_CAPABILITIES}", *rest])) + FLUSH
+            with _damage_explained():
+                first, *rest = repository.ref_table().lines or [_NO_REFS]
+            first = b"%b\0%b\n" % (first[:-1], _CAPABILITIES.encode())
+            return b"".join([b"%04x%b" % (len(ref) + 4, ref) for ref in (first, *rest)]) + FLUSH
 
         return await asyncio.to_thread(listing)
 
@@ -52,8 +54,10 @@ class ReceivePack:
         self, transfer: Transfer, repo: RepoAddress, repository: Repository, commands: Commands
     ) -> None:
         """Return once the refs are set and the events released."""
-        refs = await asyncio.to_thread(_refs_of, repository)
-        begin = BeginPush(repo, tuple(commands.updates), refs)
+        with _damage_explained():
+            named = [update.name for update in commands.updates]
+            refs = await asyncio.to_thread(repository.branches_and_tags, named)
+        begin = BeginPush(repo, tuple(commands.updates), tuple(refs.items()))
         permit = await self._system.ask_async(begin, timeout=None)
         try:
             if permit.changes:
@@ -102,9 +106,10 @@ class ReceivePack:
             raise
 
 
-def _refs_of(repository: Repository) -> tuple[tuple[str, Oid], ...]:
+@contextmanager
+def _damage_explained() -> Iterator[None]:
     try:
-        return tuple(repository.refs().items())
+        yield
     except OSError:
         raise
     except Exception:  # Dulwich has no one error for a damaged file.

@@ -11,12 +11,10 @@ from typing import Any
 
 from purgatorio.errors import Refused
 from purgatorio.nostr.event import Event
+from purgatorio.store.database import open_for_writing
 from purgatorio.store.reads import one_moment, select
-from purgatorio.store.schema import open_for_writing
-from purgatorio.store.served import columns_of, tag_rows
+from purgatorio.store.served import ERASED, columns_of, is_erased, tag_rows
 
-_COLUMNS = ("id", "pubkey", "kind", "created_at", "coordinate", "expiration")
-"""In the order of `columns_of`."""
 _TAG_COLUMNS = ("name", "value", "created_at", "seq")
 """In the order of `tag_rows`."""
 
@@ -89,14 +87,13 @@ def _served(database: sqlite3.Connection) -> Iterator[BadRow]:
         "SELECT name, value, tags.created_at, seq FROM events LEFT JOIN tags USING (seq)"
         " ORDER BY seq",
     )
-    rows = select(database, f"SELECT seq, json, {', '.join(_COLUMNS)} FROM events ORDER BY seq")
-    columns, tag_columns = itemgetter(*_COLUMNS), itemgetter(*_TAG_COLUMNS)
+    rows = select(database, "SELECT * FROM events ORDER BY seq")
+    tag_columns = itemgetter(*_TAG_COLUMNS)
     for row, (seq, own) in zip(rows, groupby(tags, itemgetter("seq")), strict=True):
         event, problem = _read(row["json"])
         if event is None or problem:
-            name = row["id"].hex() if isinstance(row["id"], bytes) else str(row["id"])
-            yield BadRow("events", seq, name, problem, event)
-        elif columns(row) != columns_of(event):
+            yield BadRow("events", seq, _id_in(row), problem, event)
+        elif not _columns_agree(database, row, event):
             yield BadRow("events", seq, event.id, "its columns differ from it", event, True)
         elif {tag_columns(t) for t in own if t["name"] is not None} != set(tag_rows(event, seq)):
             yield BadRow("events", seq, event.id, "its indexed tags differ from it", event, True)
@@ -105,9 +102,20 @@ def _served(database: sqlite3.Connection) -> Iterator[BadRow]:
 def _kept(database: sqlite3.Connection, table: str) -> Iterator[BadRow]:
     for row in select(database, f"SELECT rowid AS number, id, json FROM {table}"):
         event, problem = _read(row["json"])
-        if event is None or problem or event.id != row["id"]:
+        if event is None or problem or event.id != _id_in(row):
             problem = problem or "the row holds another event"
-            yield BadRow(table, row["number"], str(row["id"]), problem, event)
+            yield BadRow(table, row["number"], _id_in(row), problem, event)
+
+
+def _id_in(row: sqlite3.Row) -> str:
+    return row["id"].hex() if isinstance(row["id"], bytes) else str(row["id"])
+
+
+def _columns_agree(database: sqlite3.Connection, row: sqlite3.Row, event: Event) -> bool:
+    expected = columns_of(event)
+    if row["expiration"] == ERASED and is_erased(database, event):
+        del expected["expiration"]
+    return all(row[column] == value for column, value in expected.items())
 
 
 def _read(text: Any) -> tuple[Event | None, str]:
@@ -122,9 +130,10 @@ def _read(text: Any) -> tuple[Event | None, str]:
 
 def _reindex(database: sqlite3.Connection, seq: int, event: Event) -> bool:
     """Fails if another row has this event, or another version of it."""
-    assignments = ", ".join(f"{column} = ?" for column in _COLUMNS)
-    update = f"UPDATE OR IGNORE events SET {assignments} WHERE seq = ?"
-    if not database.execute(update, (*columns_of(event), seq)).rowcount:
+    columns = columns_of(event)
+    assignments = ", ".join(f"{column} = :{column}" for column in columns)
+    update = f"UPDATE OR IGNORE events SET {assignments} WHERE seq = :seq"
+    if not database.execute(update, columns | {"seq": seq}).rowcount:
         return False
     insert = f"INSERT INTO tags ({', '.join(_TAG_COLUMNS)}) VALUES (?, ?, ?, ?)"
     database.executemany(insert, tag_rows(event, seq))

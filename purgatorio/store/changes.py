@@ -1,11 +1,14 @@
-"""Everything that purgatory can ask to have written. Most are also what start-up reads back."""
+"""Everything that can be written. A family in memory is changed, and loaded, by the same."""
 
 from dataclasses import dataclass
 
 from purgatorio.fetch.contract import FetchResult, describe
 from purgatorio.nip34.address import Oid, RepoAddress
 from purgatorio.nip34.announcement import Hosting
+from purgatorio.nip34.git_event import GitEvent
 from purgatorio.nip34.policy import Origin
+from purgatorio.nip34.pull_request import PullRequest
+from purgatorio.nip34.state import State
 from purgatorio.nostr.event import Event, EventId, Pubkey
 
 
@@ -13,19 +16,31 @@ from purgatorio.nostr.event import Event, EventId, Pubkey
 class Hold:
     """An event in purgatory. Times are seconds of running time."""
 
-    event: Event
+    subject: GitEvent
     origin: Origin
     arrived: float
     expires: float
     dormant: bool = False
     """An expired announcement, remembered in case its state still comes."""
+    found: frozenset[Oid] = frozenset()
+    """Those of a state's objects that were here at the last look."""
+
+    @property
+    def event(self) -> Event:
+        return self.subject.event
+
+    @property
+    def missing(self) -> tuple[Oid, ...]:
+        if isinstance(self.subject, State):
+            return tuple({oid: None for _, oid in self.subject.refs if oid not in self.found})
+        return (self.subject.tip,) if isinstance(self.subject, PullRequest) else ()
 
 
 @dataclass(frozen=True, slots=True)
 class Serve:
     """Make the event queryable, in place of its older version."""
 
-    event: Event
+    subject: GitEvent
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,14 +52,20 @@ class Remove:
 
 @dataclass(frozen=True, slots=True)
 class Host:
+    """What this server does about an announcement."""
+
     repo: RepoAddress
-    hosting: Hosting | None
-    was_served: bool
+    hosting: Hosting | None = None
+    """None if it gets no repository here."""
+    was_served: bool = False
+    """It is held again, since its last state was deleted."""
+    keeps_refs: bool = False
+    """Its last state lost its authority, so branches and tags stay as they were."""
 
 
 @dataclass(frozen=True, slots=True)
-class Pin:
-    """A pushed `refs/nostr/<id>`. Until its event comes, it is a placeholder and expires."""
+class PullRef:
+    """A `refs/nostr/<id>`. Until its event comes, it is a placeholder and expires."""
 
     repo: RepoAddress
     id: EventId
@@ -52,27 +73,37 @@ class Pin:
     arrived: float
     expires: float | None
 
+    @property
+    def is_placeholder(self) -> bool:
+        return self.expires is not None
+
 
 @dataclass(frozen=True, slots=True)
-class Unpin:
+class DropPullRef:
     repo: RepoAddress
     id: EventId
 
 
 @dataclass(frozen=True, slots=True)
 class Mark:
+    """A dirty repository's files may lag behind the events."""
+
     repo: RepoAddress
     dirty: bool
 
 
 @dataclass(frozen=True, slots=True)
 class Incomplete:
+    """An incomplete repository lacks objects for refs that it should have."""
+
     repo: RepoAddress
     incomplete: bool
 
 
 @dataclass(frozen=True, slots=True)
 class Superseded:
+    """A state is no longer the repository's current one."""
+
     repo: RepoAddress
     state: Event
     at: float
@@ -115,6 +146,13 @@ class Attempt:
 
 
 @dataclass(frozen=True, slots=True)
+class Untried:
+    """Stands for the answer of a source that was not asked, unless it has a real one."""
+
+    attempt: Attempt
+
+
+@dataclass(frozen=True, slots=True)
 class ForgetAttempts:
     identifier: str
 
@@ -143,14 +181,15 @@ Change = (
     | Serve
     | Remove
     | Host
-    | Pin
-    | Unpin
+    | PullRef
+    | DropPullRef
     | Mark
     | Incomplete
     | Superseded
     | Orphaned
     | Departure
     | Attempt
+    | Untried
     | ForgetAttempts
     | ForgetThrottles
     | SavedThrottle

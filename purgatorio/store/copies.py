@@ -7,8 +7,8 @@ from pathlib import Path
 
 from purgatorio.nostr.event import EventId
 from purgatorio.store.audit import damage_to
+from purgatorio.store.database import reading
 from purgatorio.store.reads import select
-from purgatorio.store.schema import reading
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,5 +36,5 @@ def progress(database: sqlite3.Connection) -> Progress:
         identity=server["identity"],
         uptime=server["uptime"],
         last_served=next((row["id"].hex() for row in newest), None),
-        held=frozenset(row["id"] for row in select(database, "SELECT id FROM held")),
+        held=frozenset(row["id"].hex() for row in select(database, "SELECT id FROM held")),
     )

@@ -2,8 +2,9 @@
 
 import sqlite3
 
+from purgatorio.nip34.address import RepoAddress
 from purgatorio.nostr.event import Event, EventId
-from purgatorio.store.reads import select
+from purgatorio.store.reads import address, select
 
 
 def find_event(database: sqlite3.Connection, event_id: EventId) -> Event | None:
@@ -11,7 +12,7 @@ def find_event(database: sqlite3.Connection, event_id: EventId) -> Event | None:
     rows = select(
         database,
         "SELECT json FROM events WHERE id = :raw"
-        " UNION SELECT json FROM held WHERE id = :id"
+        " UNION SELECT json FROM held WHERE id = :raw"
         " UNION SELECT json FROM history WHERE id = :id",
         id=event_id,
         raw=bytes.fromhex(event_id),
@@ -25,7 +26,7 @@ def ids_starting_with(database: sqlite3.Connection, digits: str, limit: int) -> 
     rows = select(
         database,
         "SELECT lower(hex(id)) AS id FROM events WHERE events.id BETWEEN :raw_low AND :raw_high"
-        " UNION SELECT id FROM held WHERE id BETWEEN :low AND :high"
+        " UNION SELECT lower(hex(id)) FROM held WHERE held.id BETWEEN :raw_low AND :raw_high"
         " UNION SELECT id FROM departed WHERE id BETWEEN :low AND :high"
         " UNION SELECT id FROM history WHERE id BETWEEN :low AND :high"
         " LIMIT :limit",
@@ -38,5 +39,5 @@ def ids_starting_with(database: sqlite3.Connection, digits: str, limit: int) -> 
     return [row["id"] for row in rows]
 
 
-def has_dirty_repositories(database: sqlite3.Connection) -> bool:
-    return any(select(database, "SELECT 1 FROM dirty LIMIT 1"))
+def dirty_repositories(database: sqlite3.Connection) -> frozenset[RepoAddress]:
+    return frozenset(map(address, select(database, "SELECT * FROM dirty")))

@@ -1,6 +1,5 @@
 """What sync and `mirror` look up, to learn what they need not fetch and what to ask about."""
 
-import json
 import sqlite3
 from collections.abc import Collection
 
@@ -9,12 +8,15 @@ from purgatorio.nostr.event import Event, EventId, is_hex32
 
 
 def held_events(database: sqlite3.Connection, ids: Collection[EventId]) -> list[Event]:
-    sql = "SELECT json FROM held WHERE id IN (SELECT value FROM json_each(?))"
-    return [Event.from_json(text) for (text,) in database.execute(sql, [json.dumps(list(ids))])]
+    return _events_in(database, "held", ids)
 
 
 def served_events(database: sqlite3.Connection, ids: Collection[EventId]) -> list[Event]:
-    sql = "SELECT json FROM events WHERE id = ?"
+    return _events_in(database, "events", ids)
+
+
+def _events_in(database: sqlite3.Connection, table: str, ids: Collection[EventId]) -> list[Event]:
+    sql = f"SELECT json FROM {table} WHERE id = ?"
     keys = map(bytes.fromhex, filter(is_hex32, ids))
     return [Event.from_json(text) for key in keys for (text,) in database.execute(sql, [key])]
 

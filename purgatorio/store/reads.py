@@ -4,11 +4,17 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from purgatorio.nip34.address import RepoAddress
+
 
 def select(database: sqlite3.Connection, statement: str, **values: object) -> Iterator[sqlite3.Row]:
     cursor = database.execute(statement, values)
     cursor.row_factory = sqlite3.Row
     return cursor
+
+
+def address(row: sqlite3.Row) -> RepoAddress:
+    return RepoAddress(row["owner"], row["identifier"], bool(row["contributor"]))
 
 
 @contextmanager

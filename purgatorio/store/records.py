@@ -1,118 +1,68 @@
-"""Reading back what purgatory wrote."""
+"""Reading what has left: former states, and events that expired or were refused."""
 
-import json
 import logging
 import sqlite3
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from purgatorio.errors import Refused
-from purgatorio.fetch.contract import FetchResult
 from purgatorio.nip34.address import Oid, RepoAddress
-from purgatorio.nip34.announcement import Hosting
-from purgatorio.nip34.git_event import compacted
 from purgatorio.nip34.policy import Origin
 from purgatorio.nip34.state import State
-from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, is_hex32
-from purgatorio.store.changes import Attempt, Departure, Hold, Host, Pin, SavedThrottle, Superseded
-from purgatorio.store.served import is_erased
+from purgatorio.store.changes import Departure, Superseded
+from purgatorio.store.reads import select
+
+DAY = 86400
+HISTORY_DAYS = 30
+DEPARTED_DAYS = 7
 
 log = logging.getLogger("purgatorio.store")
 
 
-@dataclass(frozen=True, slots=True)
-class Saved:
-    """All that purgatory needs to carry on where it stopped."""
-
-    uptime: float = 0.0
-    served: tuple[Event, ...] = ()
-    held: tuple[Hold, ...] = ()
-    erased: frozenset[EventId] = frozenset()
-    """Git events whose deletion was stored but not yet carried out."""
-    hosts: tuple[Host, ...] = ()
-    pins: tuple[Pin, ...] = ()
-    dirty: tuple[RepoAddress, ...] = ()
-    incomplete: tuple[RepoAddress, ...] = ()
-    attempts: tuple[Attempt, ...] = ()
-    throttles: tuple[SavedThrottle, ...] = ()
-
-
-def load(database: sqlite3.Connection) -> Saved:
-    rows = database.execute
-    served = tuple(
-        compacted(event)
-        for (text,) in rows(f"SELECT json FROM events WHERE kind IN {tuple(kinds.GIT)}")
-        for event in _readable(text)
-    )
-    held = tuple(
-        Hold(compacted(event), Origin(origin), arrived, expires, bool(dormant))
-        for _, origin, arrived, expires, dormant, text in rows("SELECT * FROM held")
-        for event in _readable(text)
-    )
-    erasers = {author for (author,) in rows("SELECT DISTINCT author FROM tombstones")}
-    events = (*served, *(hold.event for hold in held))
-    return Saved(
-        uptime=rows("SELECT uptime FROM server").fetchone()[0],
-        served=served,
-        held=held,
-        erased=frozenset(e.id for e in events if e.pubkey in erasers and is_erased(database, e)),
-        hosts=tuple(
-            Host(RepoAddress(owner, identifier), Hosting(hosting), bool(was_served))
-            for owner, identifier, hosting, was_served in rows("SELECT * FROM repositories")
-        ),
-        pins=tuple(
-            Pin(RepoAddress(owner, identifier, bool(contributor)), *rest)
-            for owner, identifier, contributor, *rest in rows("SELECT * FROM pins")
-        ),
-        dirty=tuple(
-            RepoAddress(owner, identifier, bool(contributor))
-            for owner, identifier, contributor in rows("SELECT * FROM dirty")
-        ),
-        incomplete=tuple(RepoAddress(*row) for row in rows("SELECT * FROM incomplete")),
-        attempts=tuple(
-            Attempt(identifier, url, FetchResult(result), detail, at)
-            for identifier, url, result, detail, at in rows("SELECT * FROM attempts")
-        ),
-        throttles=tuple(
-            SavedThrottle(domain, tuple(json.loads(starts)), paused_until)
-            for domain, starts, paused_until in rows("SELECT * FROM throttles")
-        ),
-    )
-
-
-def history(database: sqlite3.Connection, repo: RepoAddress) -> Iterator[Superseded]:
+def history(
+    database: sqlite3.Connection, repo: RepoAddress, since: float = 0.0
+) -> Iterator[Superseded]:
     """The repository's former states, the last replaced first."""
-    rows = database.execute(
-        "SELECT json, at FROM history WHERE owner = ? AND identifier = ? ORDER BY at DESC",
-        (repo.owner, repo.identifier),
+    rows = select(
+        database,
+        "SELECT json, at FROM history WHERE owner = :owner AND identifier = :identifier"
+        " AND at >= :since ORDER BY at DESC",
+        owner=repo.owner,
+        identifier=repo.identifier,
+        since=since,
     )
-    return (Superseded(repo, state, at) for text, at in rows for state in _readable(text))
+    return (Superseded(repo, state, row["at"]) for row in rows for state in _readable(row["json"]))
 
 
-def former_objects(database: sqlite3.Connection, repo: RepoAddress) -> frozenset[Oid]:
-    return frozenset(oid for old in history(database, repo) for oid in State.parse(old.state).oids)
+def former_objects(
+    database: sqlite3.Connection, repo: RepoAddress, since: float = 0.0
+) -> frozenset[Oid]:
+    states = (State.parse(old.state) for old in history(database, repo, since))
+    return frozenset(oid for state in states for oid in state.oids)
 
 
 def departures(database: sqlite3.Connection, name: str, limit: int = 50) -> list[Departure]:
     """What expired or was refused under this event id or identifier, the latest first."""
-    rows = database.execute(
-        "SELECT * FROM departed WHERE id = ?1 OR identifier = ?1 ORDER BY at DESC LIMIT ?2",
-        (name, limit),
+    rows = select(
+        database,
+        "SELECT * FROM departed WHERE id = :name OR identifier = :name"
+        " ORDER BY at DESC LIMIT :limit",
+        name=name,
+        limit=limit,
     )
     return [
         Departure(
-            event_id,
-            bool(expired),
-            kind,
-            author,
-            identifier,
-            Origin(origin),
-            reason,
-            at,
-            next(_readable(text), None) if text else None,
+            row["id"],
+            bool(row["expired"]),
+            row["kind"],
+            row["author"],
+            row["identifier"],
+            Origin(row["origin"]),
+            row["reason"],
+            row["at"],
+            next(_readable(row["json"]), None) if row["json"] else None,
         )
-        for event_id, expired, kind, author, identifier, origin, reason, at, text in rows
+        for row in rows
     ]
 
 

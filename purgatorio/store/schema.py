@@ -1,26 +1,18 @@
-"""The database's format, and opening it."""
+"""The tables of the current format. Any change to them is a new format, with a migration."""
 
-import sqlite3
-from contextlib import closing
-from pathlib import Path
-
-from purgatorio.errors import PurgatorioError
-
-FORMAT_VERSION = 1
-
-_APPLICATION_ID = int.from_bytes(b"PURG")
-
-# `arrived` and `expires` count seconds of running time; `at` is a Unix time.
-_SCHEMA = """
--- Served events alone, so that no query can leak a held one.
+# `arrived` and `expires` count seconds of running time; `at` and `expiration` are Unix times.
+TABLES = """
+-- Served events alone, so that no query can leak a held one. Only git events have an identifier.
+-- A deletion sets a git event's expiration to 0, which hides it until its refs have gone too.
 CREATE TABLE events (
-    seq INTEGER PRIMARY KEY,
+    seq INTEGER PRIMARY KEY AUTOINCREMENT,
     id BLOB NOT NULL UNIQUE,
     pubkey BLOB NOT NULL,
     kind INTEGER NOT NULL,
     created_at INTEGER NOT NULL,
     coordinate TEXT,
     expiration INTEGER,
+    identifier TEXT,
     json BLOB NOT NULL
 );
 CREATE INDEX events_by_time ON events (created_at);
@@ -28,6 +20,9 @@ CREATE INDEX events_by_kind ON events (kind, created_at);
 CREATE INDEX events_by_author ON events (pubkey, created_at);
 CREATE UNIQUE INDEX events_by_coordinate ON events (coordinate) WHERE coordinate IS NOT NULL;
 CREATE INDEX events_by_expiration ON events (expiration) WHERE expiration IS NOT NULL;
+CREATE INDEX events_by_identifier ON events (identifier, kind) WHERE identifier IS NOT NULL;
+CREATE INDEX git_events_by_expiration ON events (identifier, expiration)
+    WHERE identifier IS NOT NULL AND expiration IS NOT NULL;
 
 -- The first value of each one-letter tag of a served event.
 CREATE TABLE tags (
@@ -46,34 +41,54 @@ CREATE TABLE tombstones (
     PRIMARY KEY (author, target)
 ) WITHOUT ROWID;
 
+-- It begins like `events`. Two columns are JSON lists: `also_named`, a pull request's further
+-- identifiers, and `found`, those of a state's objects that are here.
 CREATE TABLE held (
-    id TEXT PRIMARY KEY,
+    id BLOB NOT NULL UNIQUE,
+    pubkey BLOB NOT NULL,
+    kind INTEGER NOT NULL,
+    created_at INTEGER NOT NULL,
+    coordinate TEXT,
+    expiration INTEGER,
+    identifier TEXT,
     origin TEXT NOT NULL,
     arrived REAL NOT NULL,
     expires REAL NOT NULL,
     dormant INTEGER NOT NULL,
+    also_named TEXT,
+    found TEXT NOT NULL,
     json BLOB NOT NULL
 );
+CREATE INDEX held_by_identifier ON held (identifier);
+CREATE INDEX held_by_arrival ON held (arrived) WHERE NOT dormant;
+CREATE INDEX held_by_author ON held (pubkey);
+CREATE INDEX held_naming_others ON held (also_named) WHERE also_named IS NOT NULL;
 
 CREATE TABLE repositories (
     owner TEXT NOT NULL,
     identifier TEXT NOT NULL,
     hosting TEXT NOT NULL,
     was_served INTEGER NOT NULL,
-    PRIMARY KEY (owner, identifier)
+    keeps_refs INTEGER NOT NULL,
+    PRIMARY KEY (identifier, owner)
 ) WITHOUT ROWID;
 
--- Pushed refs/nostr/<id> refs. One that expires is a placeholder.
-CREATE TABLE pins (
-    owner TEXT NOT NULL,
-    identifier TEXT NOT NULL,
-    contributor INTEGER NOT NULL,
+-- Every refs/nostr/<id> ref. One that expires is a placeholder. One is unsettled from when its
+-- pull request comes or goes until its own family has taken note.
+CREATE TABLE pull_refs (
     id TEXT NOT NULL,
+    identifier TEXT NOT NULL,
+    owner TEXT NOT NULL,
+    contributor INTEGER NOT NULL,
     oid TEXT NOT NULL,
     arrived REAL NOT NULL,
     expires REAL,
-    PRIMARY KEY (owner, identifier, contributor, id)
+    unsettled INTEGER NOT NULL DEFAULT 0,
+    PRIMARY KEY (id, identifier, owner, contributor)
 ) WITHOUT ROWID;
+CREATE INDEX pull_refs_by_identifier ON pull_refs (identifier, owner);
+CREATE INDEX placeholders ON pull_refs (identifier, expires) WHERE expires IS NOT NULL;
+CREATE INDEX unsettled_pull_refs ON pull_refs (identifier) WHERE unsettled;
 
 -- Repositories whose files may lag behind the events.
 CREATE TABLE dirty (
@@ -138,77 +153,3 @@ CREATE TABLE orphans (id BLOB PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE server (uptime REAL NOT NULL, domain TEXT, identity TEXT NOT NULL);
 INSERT INTO server VALUES (0, NULL, hex(randomblob(16)));
 """
-
-
-class StoreError(PurgatorioError):
-    """The database cannot be used."""
-
-
-def open_for_writing(path: Path) -> sqlite3.Connection:
-    """Open the database, creating it if need be. A foreign or newer one is left untouched."""
-    try:
-        # Opened by the thread that starts the system, then handed to the store's actor for good.
-        database = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-    except sqlite3.Error as error:
-        raise StoreError(f"cannot open {path}: {error}") from None
-    try:
-        is_new = _check_format(database, path)
-        database.execute("PRAGMA journal_mode = WAL")
-        database.execute("PRAGMA synchronous = FULL")
-        database.execute("PRAGMA wal_autocheckpoint = 10000")
-        database.execute("PRAGMA journal_size_limit = 67108864")
-        database.execute("PRAGMA cache_size = -4096")
-        if is_new:
-            database.executescript(
-                f"BEGIN; {_SCHEMA} PRAGMA application_id = {_APPLICATION_ID};"
-                f" PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
-            )
-    except (sqlite3.Error, StoreError) as error:
-        database.close()
-        raise _explained(error, path) from None
-    return database
-
-
-def open_for_reading(path: Path) -> sqlite3.Connection:
-    """Open a connection that may be handed from thread to thread, but not shared."""
-    try:
-        database = sqlite3.connect(
-            f"{path.absolute().as_uri()}?mode=ro",
-            uri=True,
-            isolation_level=None,
-            check_same_thread=False,
-        )
-    except sqlite3.Error as error:
-        raise _explained(error, path) from None
-    try:
-        _check_format(database, path)
-    except (sqlite3.Error, StoreError) as error:
-        database.close()
-        raise _explained(error, path) from None
-    return database
-
-
-def reading(path: Path) -> "closing[sqlite3.Connection]":
-    return closing(open_for_reading(path))
-
-
-def _check_format(database: sqlite3.Connection, path: Path) -> bool:
-    """Return whether the database is still empty."""
-    (version,) = database.execute("PRAGMA user_version").fetchone()
-    (application,) = database.execute("PRAGMA application_id").fetchone()
-    is_new = database.execute("SELECT 1 FROM sqlite_master").fetchone() is None
-    if not is_new and application != _APPLICATION_ID:
-        raise StoreError(f"{path} is not a Purgatorio database")
-    if version > FORMAT_VERSION:
-        raise StoreError(
-            f"{path} has format {version}, but this release reads up to {FORMAT_VERSION};"
-            " upgrade Purgatorio"
-        )
-    return is_new
-
-
-def _explained(error: Exception, path: Path) -> Exception:
-    if isinstance(error, StoreError):
-        return error
-    advice = "" if isinstance(error, sqlite3.OperationalError) else "; restore a backup"
-    return StoreError(f"cannot open {path}: {error}{advice}")

@@ -4,9 +4,13 @@ import sqlite3
 from enum import Enum, auto
 
 from purgatorio.errors import Refused
+from purgatorio.nip34.git_event import identifier_of
 from purgatorio.nostr import kinds
 from purgatorio.nostr.erasure import Erasure, erasure_of
 from purgatorio.nostr.event import MAX_TIME, Event, EventId, is_hex32
+
+ERASED = 0
+"""The expiration of a git event that is deleted, but whose refs may still be there."""
 
 _EVERYTHING = "*"
 
@@ -32,6 +36,8 @@ class ServedEvents:
         self._execute = database.execute
         self._execute_many = database.executemany
         self._domain = domain
+        self.unsettled: set[str] = set()
+        """Identifiers under which the writes so far have left something to take note of."""
 
     def admit(self, event: Event) -> Finding:
         """Store an ordinary event if it may be. Git events are only screened."""
@@ -41,6 +47,8 @@ class ServedEvents:
             return Finding.DUPLICATE
         if event.kind not in kinds.GIT and self._is_outranked(event):
             return Finding.OUTRANKED
+        if event.kind in kinds.GIT and self._any("held WHERE id = ?", bytes.fromhex(event.id)):
+            return Finding.FOR_PURGATORY
         if event.kind not in kinds.NEED_NO_RELATION and not self._is_related(event):
             return Finding.UNRELATED
         if event.kind in kinds.GIT:
@@ -55,17 +63,15 @@ class ServedEvents:
         if coordinate := event.coordinate:
             self.delete_where("coordinate = ?", coordinate)
         inserted = self._execute(
-            "INSERT OR IGNORE INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
-            (*columns_of(event), event.to_json()),
+            "INSERT OR IGNORE INTO events VALUES (NULL, :id, :pubkey, :kind, :created_at,"
+            " :coordinate, :expiration, :identifier, :json)",
+            {**columns_of(event), "json": event.to_json()},
         )
         if inserted.rowcount:
             rows = tag_rows(event, inserted.lastrowid)
             self._execute_many("INSERT INTO tags VALUES (?, ?, ?, ?)", rows)
 
-    def delete_where(self, condition: str, *values: object, spare_git: bool = False) -> None:
-        """Git events are spared where purgatory must realign repositories as it removes them."""
-        if spare_git:
-            condition += f" AND kind NOT IN {tuple(kinds.GIT)}"
+    def delete_where(self, condition: str, *values: object) -> None:
         for (seq,) in self._execute(f"SELECT seq FROM events WHERE {condition}", values).fetchall():
             (json,) = self._execute("SELECT json FROM events WHERE seq = ?", (seq,)).fetchone()
             self._execute("DELETE FROM events WHERE seq = ?", (seq,))
@@ -100,18 +106,34 @@ class ServedEvents:
         own = f"pubkey = ? AND kind NOT IN {tuple(kinds.ERASERS)}"
         for event_id in erasure.ids:
             self._bury(erasure, event_id, MAX_TIME)
-            self.delete_where(f"id = ? AND {own}", bytes.fromhex(event_id), author, spare_git=True)
+            self._erase_where(f"id = ? AND {own}", bytes.fromhex(event_id), author)
         for coordinate in erasure.coordinates:
             self._bury(erasure, coordinate, until)
-            condition = "coordinate = ? AND created_at <= ?"
-            self.delete_where(condition, coordinate, until, spare_git=True)
+            condition = "coordinate = ? AND pubkey = ? AND created_at <= ?"
+            self._erase_where(condition, coordinate, author, until)
         if erasure.everything:
             self._bury(erasure, _EVERYTHING, until)
             condition = f"pubkey = ? AND created_at <= ? AND +kind != {kinds.VANISH}"
-            self.delete_where(condition, author, until, spare_git=True)
+            self._erase_where(condition, author, until)
         old = self._execute("SELECT rowid, json FROM history WHERE author = ?", (erasure.author,))
         gone = [(rowid,) for rowid, json in old if _is_covered(json, erasure)]
         self._execute_many("DELETE FROM history WHERE rowid = ?", gone)
+
+    def catch_up_with_erasures(self, event: Event) -> None:
+        """For a git event that was just written: its deletion may have overtaken it."""
+        if is_erased(self._database, event):
+            self._erase_where("id = ?", bytes.fromhex(event.id))
+
+    def _erase_where(self, condition: str, *values: object) -> None:
+        """Git events are only marked, since purgatory must move refs as it removes them."""
+        self.delete_where(f"{condition} AND +identifier IS NULL", *values)
+        for table in ("events", "held"):
+            marked = self._execute(
+                f"UPDATE {table} SET expiration = {ERASED}"
+                f" WHERE {condition} AND +identifier IS NOT NULL RETURNING identifier",
+                values,
+            )
+            self.unsettled.update(identifier for (identifier,) in marked)
 
     def _bury(self, erasure: Erasure, target: str, until: int) -> None:
         self._execute(
@@ -143,9 +165,17 @@ def _is_covered(json: bytes, erasure: Erasure) -> bool:
     return erasure.covers(state.id, state.created_at, state.coordinate)
 
 
-def columns_of(event: Event) -> tuple[object, ...]:
-    keys = (bytes.fromhex(event.id), bytes.fromhex(event.pubkey))
-    return *keys, event.kind, event.created_at, event.coordinate, event.expiration
+def columns_of(event: Event) -> dict[str, object]:
+    """Those that `events` and `held` share."""
+    return {
+        "id": bytes.fromhex(event.id),
+        "pubkey": bytes.fromhex(event.pubkey),
+        "kind": event.kind,
+        "created_at": event.created_at,
+        "coordinate": event.coordinate,
+        "expiration": event.expiration,
+        "identifier": identifier_of(event),
+    }
 
 
 def tag_rows(event: Event, seq: int | None) -> list[tuple[object, ...]]:

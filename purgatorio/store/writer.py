@@ -2,109 +2,173 @@
 
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from typing import assert_never
 
 from purgatorio.nip34.address import RepoAddress
 from purgatorio.nip34.policy import Origin
+from purgatorio.nip34.pull_request import PullRequest
 from purgatorio.nostr import kinds
-from purgatorio.nostr.event import Event
+from purgatorio.nostr.event import Event, EventId
 from purgatorio.store import changes
-from purgatorio.store.served import Finding, ServedEvents
+from purgatorio.store.reads import select
+from purgatorio.store.records import DAY, DEPARTED_DAYS, HISTORY_DAYS
+from purgatorio.store.served import Finding, ServedEvents, columns_of
 
-DAY = 86400
-HISTORY_DAYS = 30
-DEPARTED_DAYS = 7
 MAX_REFUSALS = 20_000
 MAX_REVIVABLE = 10_000
+MAX_ATTEMPTS = 2048
+"""Per identifier; more than one hunt has sources."""
 
 
 class Writer:
     def __init__(self, database: sqlite3.Connection, domain: str | None) -> None:
-        self._database = database
+        self.database = database
         self._served = ServedEvents(database, domain)
         self._domain = domain
         self._departures = 0
 
     def close(self) -> None:
-        self._database.close()
+        self.database.close()
 
     @contextmanager
     def transaction(self, uptime: float) -> Iterator[None]:
         """All of the block is on disk when it ends, or none of it and it raises."""
-        self._database.execute("BEGIN IMMEDIATE")
+        self.database.execute("BEGIN IMMEDIATE")
         try:
-            before = self._database.total_changes
+            before = self.database.total_changes
             yield
-            if self._database.total_changes != before:
+            if self.database.total_changes != before:
                 self.save_clock(uptime)
-            self._database.execute("COMMIT")
+            self.database.execute("COMMIT")
         finally:
-            if self._database.in_transaction:
-                self._database.execute("ROLLBACK")
+            if self.database.in_transaction:
+                self.database.execute("ROLLBACK")
 
     def save_clock(self, uptime: float) -> None:
-        self._database.execute(
+        self.database.execute(
             "UPDATE server SET uptime = ?, domain = coalesce(?, domain)", (uptime, self._domain)
         )
 
-    def admit(self, event: Event, origin: Origin) -> Finding:
+    def admit(self, event: Event, origin: Origin) -> tuple[Finding, frozenset[str]]:
+        """Also return the identifiers under which it has deleted something."""
+        self._served.unsettled.clear()
         if origin is Origin.PEER and event.kind in kinds.GIT and self._expired_here(event):
-            return Finding.EXPIRED_BEFORE
-        return self._served.admit(event)
+            return Finding.EXPIRED_BEFORE, frozenset()
+        return self._served.admit(event), frozenset(self._served.unsettled)
+
+    def write(self, batch: Iterable[changes.Change]) -> frozenset[str]:
+        """Return the identifiers under which something has fallen due in consequence."""
+        self._served.unsettled.clear()
+        touched: set[EventId] = set()
+        for change in batch:
+            self.apply(change)
+            match change:
+                case changes.PullRef(id=event_id) | changes.Remove(event_id):
+                    touched.add(event_id)
+                case changes.Hold(PullRequest(event)):
+                    touched.add(event.id)
+        return frozenset(self._served.unsettled.union(*map(self._unsettle, touched)))
 
     def apply(self, change: changes.Change) -> None:
         match change:
-            case changes.Hold(event, origin, arrived, expires, dormant):
-                self._put("held", event.id, origin, arrived, expires, dormant, event.to_json())
-                self._served.delete_where("id = ?", bytes.fromhex(event.id))
-                if not dormant:
-                    self._delete("departed", id=event.id)
-            case changes.Serve(event):
-                self._delete("held", id=event.id)
-                self._served.insert(event)
+            case changes.Hold():
+                self._hold(change)
+            case changes.Serve(subject):
+                self._delete("held", id=bytes.fromhex(subject.event.id))
+                self._served.insert(subject.event)
+                self._served.catch_up_with_erasures(subject.event)
             case changes.Remove(event_id):
-                self._delete("held", id=event_id)
+                self._delete("held", id=bytes.fromhex(event_id))
                 self._served.delete_where("id = ?", bytes.fromhex(event_id))
             case changes.Host(repo, None):
-                self._delete("repositories", owner=repo.owner, identifier=repo.identifier)
-            case changes.Host(repo, hosting, was_served):
-                self._put("repositories", repo.owner, repo.identifier, hosting, was_served)
-            case changes.Pin(repo, event_id, oid, arrived, expires):
-                self._put("pins", *_columns(repo).values(), event_id, oid, arrived, expires)
-            case changes.Unpin(repo, event_id):
-                self._delete("pins", **_columns(repo), id=event_id)
-            case changes.Mark(repo, True):
-                self._put("dirty", *_columns(repo).values())
-            case changes.Mark(repo):
-                self._delete("dirty", **_columns(repo))
-            case changes.Incomplete(repo, True):
-                self._put("incomplete", repo.owner, repo.identifier)
-            case changes.Incomplete(repo):
-                self._delete("incomplete", owner=repo.owner, identifier=repo.identifier)
+                self._delete("repositories", **_named(repo))
+            case changes.Host(repo, hosting, was_served, keeps_refs):
+                flags = {"was_served": was_served, "keeps_refs": keeps_refs}
+                self._put("repositories", **_named(repo), hosting=hosting, **flags)
+            case changes.PullRef(repo, event_id, oid, arrived, expires):
+                times = {"arrived": arrived, "expires": expires}
+                self._put("pull_refs", **_address(repo), id=event_id, oid=oid, **times)
+            case changes.DropPullRef(repo, event_id):
+                self._delete("pull_refs", **_address(repo), id=event_id)
+            case changes.Mark(repo, dirty):
+                (self._put if dirty else self._delete)("dirty", **_address(repo))
+            case changes.Incomplete(repo, incomplete):
+                (self._put if incomplete else self._delete)("incomplete", **_named(repo))
             case changes.Superseded(repo, state, at):
-                row = (repo.owner, repo.identifier, state.id, state.pubkey, at, state.to_json())
-                self._put("history", *row)
+                about = {"id": state.id, "author": state.pubkey, "json": state.to_json()}
+                self._put("history", **_named(repo), **about, at=at)
             case changes.Orphaned(event_id):
-                self._put("orphans", bytes.fromhex(event_id))
+                self._put("orphans", id=bytes.fromhex(event_id))
             case changes.Departure():
                 self._record(change)
-            case changes.Attempt(identifier, url, result, detail, at):
-                self._put("attempts", identifier, url, result, detail, at)
+            case changes.Attempt():
+                self._note_attempt("REPLACE", change)
+            case changes.Untried(attempt):
+                self._note_attempt("IGNORE", attempt)
             case changes.ForgetAttempts(identifier):
                 self._delete("attempts", identifier=identifier)
-            case changes.SavedThrottle(domain, starts, paused_until):
-                self._put("throttles", domain, json.dumps(starts), paused_until)
+            case changes.SavedThrottle(domain, starts, until):
+                self._put("throttles", domain=domain, starts=json.dumps(starts), paused_until=until)
             case changes.ForgetThrottles():
-                self._database.execute("DELETE FROM throttles")
+                self.database.execute("DELETE FROM throttles")
             case changes.Tidy(at):
                 self._tidy(at)
             case _:
                 assert_never(change)
 
+    def _hold(self, hold: changes.Hold) -> None:
+        event, subject = hold.event, hold.subject
+        named = subject.repositories if isinstance(subject, PullRequest) else ()
+        others = [repo.identifier for repo in named if repo.identifier != subject.identifier]
+        stay = {
+            "origin": hold.origin,
+            "arrived": hold.arrived,
+            "expires": hold.expires,
+            "dormant": hold.dormant,
+            "found": json.dumps(sorted(hold.found)),
+        }
+        row = columns_of(event) | stay
+        row |= {"also_named": json.dumps(others) if others else None, "json": event.to_json()}
+        # Updated in place, since the row's number keeps the order of arrival within an instant.
+        updates = ", ".join(f"{column} = :{column}" for column in stay)
+        self.database.execute(
+            f"INSERT {_into('held', row)} ON CONFLICT DO UPDATE SET {updates}", row
+        )
+        self._served.delete_where("id = ?", row["id"])
+        self._served.catch_up_with_erasures(event)
+        if not hold.dormant:
+            self._delete("departed", id=event.id)
+
+    def _unsettle(self, event_id: EventId) -> list[str]:
+        """A pull ref must be a placeholder exactly while its pull request is unknown.
+
+        The two may be in different families, which change at their own pace.
+        """
+        known = f"SELECT 1 FROM {{}} WHERE id = :raw AND kind IN {tuple(kinds.PULL_REQUESTS)}"
+        rows = select(
+            self.database,
+            "UPDATE pull_refs SET unsettled = NOT unsettled WHERE id = :id AND unsettled != ("
+            f" (expires IS NULL) != EXISTS ({known.format('held')} UNION {known.format('events')})"
+            ") RETURNING identifier",
+            id=event_id,
+            raw=bytes.fromhex(event_id),
+        )
+        return [row["identifier"] for row in rows]
+
+    def _note_attempt(self, on_conflict: str, attempt: changes.Attempt) -> None:
+        row = asdict(attempt)
+        self.database.execute(f"INSERT OR {on_conflict} {_into('attempts', row)}", row)
+        self.database.execute(
+            "DELETE FROM attempts WHERE rowid IN (SELECT rowid FROM attempts"
+            " WHERE identifier = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
+            (attempt.identifier, MAX_ATTEMPTS),
+        )
+
     def _expired_here(self, event: Event) -> bool:
-        found = self._database.execute(
+        found = self.database.execute(
             "SELECT 1 FROM departed WHERE id = ? AND expired", (event.id,)
         )
         return found.fetchone() is not None
@@ -113,18 +177,27 @@ class Writer:
         # A refusal never overwrites an expiry: anyone can send a forgery under a known id.
         better = "SELECT 1 FROM departed WHERE id = ? AND (expired OR (identifier NOTNULL) > ?)"
         is_named = gone.identifier is not None
-        if not gone.expired and self._database.execute(better, (gone.id, is_named)).fetchone():
+        if not gone.expired and self.database.execute(better, (gone.id, is_named)).fetchone():
             return
-        body = gone.event.to_json() if gone.event else None
-        about = (gone.kind, gone.author, gone.identifier, gone.origin)
-        self._put("departed", gone.id, gone.expired, *about, gone.reason, gone.at, body)
+        self._put(
+            "departed",
+            id=gone.id,
+            expired=gone.expired,
+            kind=gone.kind,
+            author=gone.author,
+            identifier=gone.identifier,
+            origin=gone.origin,
+            reason=gone.reason,
+            at=gone.at,
+            json=gone.event.to_json() if gone.event else None,
+        )
         self._departures += 1
         if self._departures % 1000 == 0:
             self._trim_departed()
 
     def _trim_departed(self) -> None:
         beyond = "SELECT rowid FROM departed WHERE expired = ? ORDER BY at DESC LIMIT -1 OFFSET ?"
-        execute = self._database.execute
+        execute = self.database.execute
         execute(f"DELETE FROM departed WHERE rowid IN ({beyond})", (False, MAX_REFUSALS))
         execute(
             f"UPDATE departed SET json = NULL WHERE json NOTNULL AND rowid IN ({beyond})",
@@ -132,21 +205,29 @@ class Writer:
         )
 
     def _tidy(self, at: float) -> None:
-        execute = self._database.execute
+        execute = self.database.execute
         execute("DELETE FROM history WHERE at < ?", (at - HISTORY_DAYS * DAY,))
         execute("DELETE FROM departed WHERE at < ?", (at - DEPARTED_DAYS * DAY,))
         execute("DELETE FROM attempts WHERE at < ?", (at - DEPARTED_DAYS * DAY,))
         execute("DELETE FROM orphans WHERE id NOT IN (SELECT id FROM events)")
         self._trim_departed()
-        self._served.delete_where("expiration <= ?", at, spare_git=True)
+        self._served.delete_where("expiration <= ? AND +identifier IS NULL", at)
 
-    def _put(self, table: str, *row: object) -> None:
-        self._database.execute(f"REPLACE INTO {table} VALUES ({', '.join('?' * len(row))})", row)
+    def _put(self, table: str, **row: object) -> None:
+        self.database.execute(f"REPLACE {_into(table, row)}", row)
 
     def _delete(self, table: str, **key: object) -> None:
         condition = " AND ".join(f"{column} = :{column}" for column in key)
-        self._database.execute(f"DELETE FROM {table} WHERE {condition}", key)
+        self.database.execute(f"DELETE FROM {table} WHERE {condition}", key)
 
 
-def _columns(repo: RepoAddress) -> dict[str, object]:
-    return {"owner": repo.owner, "identifier": repo.identifier, "contributor": repo.contributor}
+def _into(table: str, columns: Collection[str]) -> str:
+    return f"INTO {table} ({', '.join(columns)}) VALUES (:{', :'.join(columns)})"
+
+
+def _named(repo: RepoAddress) -> dict[str, object]:
+    return {"owner": repo.owner, "identifier": repo.identifier}
+
+
+def _address(repo: RepoAddress) -> dict[str, object]:
+    return _named(repo) | {"contributor": repo.contributor}

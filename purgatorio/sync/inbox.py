@@ -9,7 +9,7 @@ from purgatorio.actors.system import System
 from purgatorio.errors import Reason
 from purgatorio.messages.reports import Receipt, Standing
 from purgatorio.messages.requests import SOON, EnqueueSync, SubmitEvent
-from purgatorio.nip34.git_event import admission_stage, identifier_of, parse_git_event
+from purgatorio.nip34.git_event import admission_stage, parse_git_event
 from purgatorio.nip34.policy import Origin
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId
@@ -102,7 +102,7 @@ class Inbox:
         for event in held:
             parsed = parse_git_event(event) if event.kind != kinds.ANNOUNCEMENT else None
             if parsed and self._is_first_sighting(peer, event.id):
-                await self._system.ask_async(EnqueueSync(identifier_of(parsed), SOON), None)
+                await self._system.ask_async(EnqueueSync(parsed.identifier, SOON), None)
 
     def _is_first_sighting(self, peer: Url, event_id: EventId) -> bool:
         if (peer, event_id) in self._sightings:

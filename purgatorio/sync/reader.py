@@ -18,8 +18,8 @@ from purgatorio.nostr.filter import Filter
 from purgatorio.nostr.negentropy import Items
 from purgatorio.settings import MIB
 from purgatorio.store import lookups, queries
+from purgatorio.store.database import open_for_reading
 from purgatorio.store.records import is_served
-from purgatorio.store.schema import open_for_reading
 from purgatorio.sync.topics import Layer, Topic, filters_for
 
 R = TypeVar("R")

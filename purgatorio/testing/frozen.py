@@ -75,13 +75,13 @@ class FrozenSystem:
 
     def advance(self, seconds: float) -> None:
         """Move the clock, stopping at each deadline on the way."""
-        clock = self.system._post.clock
+        clock = self.system._wiring.clock
         end = later(clock.now(), seconds)
         alarm = self._settle()
         while (now := clock.now()) < end:
             stop = end if alarm is None else min(alarm, end)
             self._time.tick(timedelta(seconds=later(stop, -now)))
-            self.system._post.timer.tell(Wake())
+            self.system._wiring.timer.tell(Wake())
             alarm = self._settle()
 
     def restart(self, down_for: float = 0.0) -> None:
@@ -105,17 +105,17 @@ class FrozenSystem:
         previous = None
         while True:
             vitals = self.system.vitals(timeout=60)
-            sweep = ([(one.name, one.handled) for one in vitals], self._sweep_labourers())
+            sweep = ([(one.name, one.handled) for one in vitals], self._sweep_workers())
             if sweep == previous:
                 self.notices += self._subscription.drain()
-                now = self.system._post.clock.now()
+                now = self.system._wiring.clock.now()
                 return min((v.alarm for v in vitals if v.alarm and v.alarm > now), default=None)
             previous = sweep
 
-    def _sweep_labourers(self) -> list[int | None]:
-        probes = [actor.probe() for actor in self.system._labourers]
+    def _sweep_workers(self) -> list[int | None]:
+        probes = [actor.probe() for actor in self.system._busy_workers]
         for _ in range(_GLANCES):
-            counts = [probe.result().handled if probe.done() else None for probe in probes]
+            counts = [probe.result()[0].handled if probe.done() else None for probe in probes]
             if counts.count(None) <= self.fetcher._count_waiting():
                 return counts
             silent = [probe for probe in probes if not probe.done()]

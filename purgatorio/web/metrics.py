@@ -17,15 +17,14 @@ from prometheus_client import (
 )
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from purgatorio.actors.base import Vitals
 from purgatorio.actors.subscription import FellBehind
 from purgatorio.actors.system import System
 from purgatorio.clients.traffic import Traffic
 from purgatorio.fetch.contract import FetchResult
 from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.notices import Expired, FetchEnded, HuntEnded, Notice, Released
-from purgatorio.messages.reports import RepoStatus
-from purgatorio.messages.requests import GetRepositories
+from purgatorio.messages.reports import RepoStatus, Vitals
+from purgatorio.messages.requests import CountRepositories
 from purgatorio.sync.status import PeerState, PeerStatus
 from purgatorio.web import questions
 
@@ -46,9 +45,8 @@ class Reading:
 
 async def take_reading(system: System) -> Reading:
     vitals = await questions.vitals(system)
-    known = await system.ask_async(GetRepositories())
+    repositories = await system.ask_async(CountRepositories())
     free = await asyncio.to_thread(DataDirectory(system.settings.data).free_bytes)
-    repositories = Tally(info.status for info in known if info.hosted)
     return Reading(vitals, await questions.workload(system), repositories, free)
 
 
@@ -69,7 +67,8 @@ class Metrics:
         self._served = self._counter("served_events", "Events that came to be served.")
         self._expired = self._counter("expired_events", "Held events whose git data never came.")
         self._fetched_bytes = self._counter("fetched_bytes", "Bytes fetched from other hosts.")
-        self._fetches = self._counter("fetches", "Fetches that have ended.", *FetchResult)
+        results = (result for result in FetchResult if result is not FetchResult.SKIPPED)
+        self._fetches = self._counter("fetches", "Fetches that have ended.", *results)
         self._hunts = self._counter("hunts", "Hunts that have ended.", "complete", "incomplete")
 
     async def count_notices(self) -> None:

@@ -3,7 +3,6 @@
 import asyncio
 from dataclasses import dataclass
 
-from purgatorio.actors.base import Vitals
 from purgatorio.actors.system import System
 from purgatorio.messages.reports import (
     DomainState,
@@ -11,6 +10,7 @@ from purgatorio.messages.reports import (
     HeldCount,
     RepositoryInfo,
     RepoStatus,
+    Vitals,
 )
 from purgatorio.messages.requests import (
     CountHeld,

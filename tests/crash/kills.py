@@ -12,7 +12,7 @@ from random import Random
 from purgatorio.demo.host import GitHost
 from purgatorio.git.directory import DataDirectory
 from purgatorio.ops.verify.audit import audit
-from purgatorio.store.schema import reading
+from purgatorio.store.database import reading
 from tests.support.arguments import parser_for, positive, run_check
 from tests.support.git import git
 from tests.support.project import Declined, Project

@@ -17,8 +17,8 @@ from purgatorio.git.directory import DataDirectory
 from purgatorio.git.quarantine import Quarantine
 from purgatorio.messages.requests import BeginPush, FinishPush
 from purgatorio.nip34.push import RefUpdate
+from purgatorio.store.database import reading
 from purgatorio.store.records import is_served
-from purgatorio.store.schema import reading
 from purgatorio.testing import FrozenSystem
 
 HERE = "here.example"
@@ -34,7 +34,7 @@ class Engine(FrozenSystem):
     @property
     def core(self):
         """For tests that something is forgotten, which no message can show."""
-        return self.system._post.purgatory.actor._actor_weakref()._purgatory
+        return self.system._wiring.purgatory.actor._actor_weakref()._purgatory
 
     def submit(self, *events, origin=Origin.FILE):
         return [self.ask(SubmitEvent(event, origin)) for event in events][-1]

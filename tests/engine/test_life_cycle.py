@@ -285,8 +285,10 @@ def test_a_replaced_state_leaves_no_alarm_for_its_expiration_tag(engine, alice):
     commit = engine.host(alice, "repo")
     far = [("expiration", "9999999999")]
     states = [alice.state("repo", commit, tags=far) for _ in range(5)]
+    engine.publish(states[0])
+    alarms = len(engine.core.flows._alarms._current)
     engine.publish(*states)
-    assert list(engine.core._expiry._lapsing) == [states[-1].id]
+    assert len(engine.core.flows._alarms._current) == alarms
 
 
 @pytest.mark.parametrize("limit", [{"max_held_events": 4}, {"max_held_bytes": 1900}])

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from purgatorio import Cancel, RepoAddress
-from purgatorio.actors.purgatory import pins
+from purgatorio.actors.holding.rules import pull_refs
 from purgatorio.git.quarantine import NoRoom, Quarantine
 from purgatorio.nip34.push import PushRefused
 
@@ -54,7 +54,7 @@ def test_a_ref_that_went_during_the_upload_is_put_back(engine, alice, repo):
 
 
 def test_a_flood_of_placeholders_shuts_nobody_out(engine, alice, monkeypatch):
-    monkeypatch.setattr(pins, "MAX_PLACEHOLDERS_PER_REPO", 2)
+    monkeypatch.setattr(pull_refs, "MAX_PLACEHOLDERS_PER_REPO", 2)
     commit = engine.host(alice, "repo")
     with pytest.raises(PushRefused, match="32 refs"):
         engine.push(alice, "repo", {placeholder(n): commit for n in range(33)})

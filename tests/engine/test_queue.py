@@ -22,8 +22,8 @@ from purgatorio import (
     RepoAddress,
     Standing,
 )
-from purgatorio.actors.purgatory import hunts
-from purgatorio.actors.purgatory.family import Family
+from purgatorio.actors.fetching import hunts, queue
+from purgatorio.actors.holding.family import Family
 from tests.engine.conftest import HERE, listing_us
 
 A, B, C = (f"https://{name}.example/repo.git" for name in "abc")
@@ -241,14 +241,17 @@ def test_a_deadline_touches_only_its_own_identifier(engine, alice, monkeypatch):
 
 
 def test_hunts_that_fall_due_together_begin_a_few_at_a_time(engine, alice, monkeypatch):
-    monkeypatch.setattr(hunts, "MAX_BEGINNING", 2)
-    surveying, survey = [], hunts.Hunts._survey
+    monkeypatch.setattr(queue, "MAX_BEGINNING", 2)
+    beginning, surveying, begin = set(), [], hunts.Hunts._begin
 
-    def counted(self, hunt, arrived, then):
-        survey(self, hunt, arrived, then)
-        surveying.append(sum(one.surveys - one.deliveries for one in self.queue.values()))
+    async def counted(self, hunt):
+        beginning.add(hunt)
+        surveying.append(len(beginning))
+        await begin(self, hunt)
+        beginning.remove(hunt)
 
-    monkeypatch.setattr(hunts.Hunts, "_survey", counted)
+    monkeypatch.setattr(hunts.Hunts, "_begin", counted)
+    engine.restart()
     urls = {name: f"https://{name}.example/repo.git" for name in "abcdefg"}
     states = [engine.want(alice, name, url, offered=True)[0] for name, url in urls.items()]
     engine.advance(0.5)

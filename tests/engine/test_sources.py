@@ -14,11 +14,11 @@ from purgatorio import (
     Settings,
     SubmitEvent,
 )
-from purgatorio.actors.purgatory.hunt import Flight
+from purgatorio.actors.fetching.watchdog import RunningFetch
 from purgatorio.messages.purgatory import FetchProgressed
 from purgatorio.messages.requests import HuntNow
-from purgatorio.store.records import load
-from purgatorio.store.schema import reading
+from purgatorio.store.database import reading
+from purgatorio.store.overview import attempts
 from purgatorio.testing import ScriptedFetcher
 from tests.engine.conftest import Engine
 from tests.support.events import Author
@@ -225,20 +225,19 @@ def test_a_fetch_offers_what_is_here(tmp_path, alice):
 
 
 def test_git_gets_half_an_hour_to_check_a_pack_without_a_hedge():
-    flight, settings = Flight(job=None, source=None), Settings()
-    flight.progressed(FetchProgressed(0, 10, checking=True), now=0)
-    assert (flight.is_silent(1799), flight.fault(settings, 1799)) == (False, None)
-    assert flight.fault(settings, 1800) == "git took too long to check its pack"
+    fetch, settings = RunningFetch(job=None, source=None, end=None), Settings()
+    fetch.progressed(FetchProgressed(0, 10, checking=True), now=0)
+    assert (fetch.is_silent(1799), fetch.fault(settings, 1799)) == (False, None)
+    assert fetch.fault(settings, 1800) == "git took too long to check its pack"
 
 
 def test_answers_of_urls_that_are_no_longer_announced_are_dropped(engine, alice, monkeypatch):
-    monkeypatch.setattr("purgatorio.actors.purgatory.attempts.MAX_ATTEMPTS_KEPT", 2)
+    monkeypatch.setattr("purgatorio.store.writer.MAX_ATTEMPTS", 2)
     state, _ = engine.want(alice, "repo")
     for number in range(10):
         engine.submit(alice.announce("repo", f"https://a.example/{number}.git"))
         engine.advance(30)
-    assert len(engine.core._hunts.attempts.of("repo")) <= 3
     with reading(engine.data.database) as database:
-        assert len(load(database).attempts) <= 3
+        assert len(attempts(database, ["repo"])) == 2
     (source,) = engine.ask(Explain(state.id))[0].sources
     assert source.last is not None

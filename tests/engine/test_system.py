@@ -29,7 +29,7 @@ from purgatorio import (
     SubmitEvent,
 )
 from purgatorio.actors import repository as repository_actor
-from purgatorio.actors.purgatory.reports import Reports
+from purgatorio.actors.holding.reports import Reports
 from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.requests import Realign
 from purgatorio.store.writer import Writer
@@ -84,7 +84,7 @@ def test_threads_that_outrun_the_actors_are_made_to_wait(tmp_path):
     def produce(system, number):
         for n in range(1500):
             system.tell(EnqueueSync(f"{number}-{n}"))
-            depths.append(system._post.purgatory.inbox_depth())
+            depths.append(system._wiring.purgatory.inbox_depth())
 
     with purgatorio.start(Settings(data=tmp_path)) as system:
         threads = [threading.Thread(target=produce, args=(system, n)) for n in range(2)]
@@ -141,7 +141,7 @@ def test_stopping_cancels_fetches_ends_every_actor_and_answers_everyone(tmp_path
 
 def test_the_death_of_an_owner_stops_the_system_and_tells_its_owner(tmp_path):
     system = purgatorio.start(Settings(data=tmp_path))
-    system._post.store.actor.stop()
+    system._wiring.store.actor.stop()
     with pytest.raises(Stopped, match="StoreActor died"), system:
         system.stopped.exception(30)
     with purgatorio.start(Settings(data=tmp_path)) as again:
@@ -233,14 +233,14 @@ def test_below_the_floor_on_free_space_only_deletions_get_in(start, alice):
 def slow_alignment(monkeypatch):
     """Yields an event that is set once a repository actor is stuck, as it is until the end."""
     stuck, over = threading.Event(), threading.Event()
-    align = repository_actor.RepositoryActor._begin_aligning
+    align = repository_actor.RepositoryActor._align
 
     def begin(*arguments):
         stuck.set()
         over.wait()
-        align(*arguments)
+        return align(*arguments)
 
-    monkeypatch.setattr(repository_actor.RepositoryActor, "_begin_aligning", begin)
+    monkeypatch.setattr(repository_actor.RepositoryActor, "_align", begin)
     try:
         yield stuck
     finally:

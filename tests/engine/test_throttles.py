@@ -281,13 +281,13 @@ def test_a_skipped_turn_does_not_call_a_throttle_back_until_it_can_be_used(start
 
 def test_an_idle_system_retires_its_throttles_and_then_wakes_for_nothing(engine, alice):
     engine.want(alice, "repo", url("repo"), offered=True)
-    engine.advance(200)
+    engine.advance(700)  # By then its family has left memory too.
 
     def work():
         return [(v.name, v.handled) for v in engine.system.vitals() if v.name != "TimerActor"]
 
     before = work()
-    engine.advance(1500)
+    engine.advance(1000)
     assert work() == before
     assert engine.ask(ListDomains()) == ()
 

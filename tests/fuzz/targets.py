@@ -42,8 +42,8 @@ from purgatorio.smart_http import pktline
 from purgatorio.smart_http.commands import Commands
 from purgatorio.smart_http.transfer import BadRequest
 from purgatorio.store import queries
-from purgatorio.store.changes import Serve
-from purgatorio.store.schema import open_for_writing
+from purgatorio.store.database import open_for_writing
+from purgatorio.store.served import ServedEvents
 from purgatorio.store.writer import Writer
 from purgatorio.sync.dial import Unreachable
 from purgatorio.sync.limits import classify
@@ -60,7 +60,7 @@ WALL = 1000
 def _database():
     database = open_for_writing(Path(":memory:"))
     for event in EVENTS:
-        Writer(database, DOMAIN).apply(Serve(event))
+        ServedEvents(database, DOMAIN).insert(event)
     return database
 
 
@@ -89,12 +89,12 @@ def events(data):
             case State() as state:
                 assert not any(c <= " " or c == "\x7f" for name, _ in state.refs for c in name)
             case request if request:
-                POLICY.contributor_repo(request)
+                POLICY.contributor_repos(request)
         _database().execute("BEGIN")
         try:
             writer = Writer(_database(), DOMAIN)
             writer.admit(event, Origin.CLIENT)
-            writer.apply(Serve(event))
+            ServedEvents(_database(), DOMAIN).insert(event)
         finally:
             _database().execute("ROLLBACK")
         return True

@@ -14,7 +14,7 @@ import pytest
 from msgspec.structs import replace
 
 from purgatorio.demo.host import GitHost
-from purgatorio.store.schema import reading
+from purgatorio.store.database import reading
 from tests.support.cli import COMMAND, purgatorio, write_events
 from tests.support.events import Author
 from tests.support.git import Work, git, refs_of

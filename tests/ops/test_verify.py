@@ -3,7 +3,7 @@ import shutil
 import msgspec
 import pytest
 
-from purgatorio.store.schema import open_for_writing
+from purgatorio.store.database import open_for_writing
 from purgatorio.store.served import ServedEvents
 from tests.ops.conftest import ESCAPES, clone, flip_byte, packs, problems, run, serving, sql
 from tests.support.events import Author

@@ -15,7 +15,7 @@ from purgatorio.relay.readers import Readers
 from purgatorio.settings import Settings
 from purgatorio.smart_http.slots import Busy, Slots
 from purgatorio.smart_http.transfer import Patience
-from purgatorio.store.schema import open_for_writing
+from purgatorio.store.database import open_for_writing
 from tests.server.wire import commands, pack, pkt
 from tests.support.events import Author
 from tests.support.git import git, try_git

@@ -12,7 +12,7 @@ from purgatorio.nostr.event import Event
 from purgatorio.nostr.filter import Filter
 from purgatorio.nostr.filter_index import FilterIndex
 from purgatorio.store import queries
-from purgatorio.store.schema import open_for_writing
+from purgatorio.store.database import open_for_writing
 from purgatorio.store.served import ServedEvents
 
 NOW = 100

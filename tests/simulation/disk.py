@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.quarantine import BadPack
 from purgatorio.git.repack import Repacked
+from purgatorio.nip34.state import is_branch_or_tag
 
 
 class History:
@@ -65,10 +66,21 @@ class Repository:
     def refs(self):
         return dict(self.files.refs)
 
-    def set_refs(self, refs):
+    def not_commits(self, oids):
+        return frozenset()
+
+    def branches_and_tags(self, also):
+        refs = self.files.refs.items()
+        return {name: oid for name, oid in refs if is_branch_or_tag(name) or name in also}
+
+    def update_refs(self, changes):
+        refs = {name: oid for name, oid in (self.files.refs | changes).items() if oid}
         self._disk.before_write()
         self._disk.on_refs(self._repo, refs)
-        self.files.refs = dict(refs)
+        self.files.refs = refs
+
+    def head(self):
+        return "refs/heads/main"
 
     def set_head(self, branch):
         pass

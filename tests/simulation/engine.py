@@ -2,23 +2,24 @@
 
 import sqlite3
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
-from purgatorio.actors.base import Post, Ref
+from purgatorio.actors.base import Ref, Wiring
 from purgatorio.actors.pool import PoolActor
-from purgatorio.actors.purgatory.actor import Asked, PurgatoryActor, Subscribe
+from purgatorio.actors.purgatory import PurgatoryActor, Subscribe
 from purgatorio.actors.repository import RepositoryActor
 from purgatorio.actors.store import StoreActor
 from purgatorio.actors.throttle import ThrottleActor
 from purgatorio.actors.timer import TimerActor
 from purgatorio.errors import PurgatorioError
-from purgatorio.messages.base import Wake
-from purgatorio.messages.chores import CopyObjects, Repack
-from purgatorio.messages.purgatory import Done, Restore
-from purgatorio.messages.repository import Copied
+from purgatorio.messages.base import Done, Wake
+from purgatorio.messages.packer import CopyObjects, Repack
+from purgatorio.messages.purgatory import Asked, Restore
+from purgatorio.nip34.policy import Policy
 from purgatorio.store.changes import Serve
-from purgatorio.store.records import former_objects, load
+from purgatorio.store.overview import load
+from purgatorio.store.records import former_objects
 from purgatorio.store.writer import Writer
 from tests.simulation.disk import Quarantine
 from tests.simulation.hosts import Fetching
@@ -55,13 +56,13 @@ class FaultyWriter(Writer):
         self._world.events.committed(self._admitted, self._changes)
 
     def admit(self, event, origin):
-        finding = super().admit(event, origin)
+        finding, unsettled = super().admit(event, origin)
         self._admitted.append((event, finding))
-        return finding
+        return finding, unsettled
 
     def apply(self, change):
         if isinstance(change, Serve):
-            self._world.records.serving(change.event)
+            self._world.records.serving(change.subject.event)
         self._changes.append(change)
         super().apply(change)
 
@@ -93,6 +94,13 @@ class Subscriber:
         self._offer = hear
 
 
+class Aside:
+    """The threads that cancel fetches."""
+
+    def __init__(self, scheduler):
+        self.submit = partial(scheduler.after, 0)
+
+
 class Engine:
     def __init__(self, world):
         self.world = world
@@ -103,20 +111,18 @@ class Engine:
         self._inboxes = []
         settings, disk = world.settings, world.disk
         saved = load(world.database)
-        strays = {repo for repo in disk.live if repo.contributor} - {p.repo for p in saved.pins}
-        saved = replace(saved, dirty=(*saved.dirty, *sorted(strays)))
 
         workers = [
             self._listen(f"worker {number}", partial(Fetching, self))
             for number in range(settings.fetch_workers)
         ]
-        purgatory, timer = PurgatoryActor(settings, True), TimerActor()
+        purgatory, timer = PurgatoryActor(Policy(settings), True), TimerActor()
         self.store = StoreActor(FaultyWriter(world), disk)
         pool, repositories = PoolActor(workers), [RepositoryActor(disk), RepositoryActor(disk)]
         self.core = purgatory._purgatory
         self.timer_patience = timer.actor_inbox.patience
         self.clock = Clock(world, saved.uptime - world.scheduler.time)
-        self.post = Post(
+        self.wiring = Wiring(
             settings,
             self.clock,
             purgatory=self._adopt("purgatory", purgatory),
@@ -124,32 +130,33 @@ class Engine:
             pool=self._adopt("pool", pool),
             timer=self._adopt("timer", timer),
             repositories=tuple(self._adopt("repository", actor) for actor in repositories),
-            copier=self._listen("copier", self._chore),
-            packer=self._listen("packer", self._chore),
+            copier=self._listen("copier", self._pack),
+            packer=self._listen("packer", self._pack),
+            interrupts=Aside(world.scheduler),
             died=None,
         )
         for actor in (purgatory, timer, self.store, pool, *repositories):
-            actor.post = self.post
-        self.post.purgatory.tell(Subscribe(Subscriber(world.heard)))
+            actor.wiring = self.wiring
+        self.wiring.purgatory.tell(Subscribe(Subscriber(world.heard)))
         self.ask(Restore(saved), lambda _: setattr(self, "ready", True))
 
     def ask(self, request, then=lambda _: None):
-        self.post.purgatory.tell(Asked(request, Reply(self, request, then)))
+        self.wiring.purgatory.tell(Asked(request, Reply(self, request, then)))
 
-    def start_throttle(self, post, domain, memory):
-        actor = ThrottleActor(post, domain, memory)
+    def start_throttle(self, wiring, domain, memory):
+        actor = ThrottleActor(wiring, domain, memory)
         self.throttles[domain] = actor._throttle
         return self._adopt(f"throttle {domain}", actor).actor
 
     def ring_timer(self):
-        timer = self.post.timer.actor
+        timer = self.wiring.timer.actor
         if not timer.mail and self.timer_patience() == 0:
             timer.tell(Wake())
 
     def finish_writes(self):
         """The end of a clean stop: the store reads its last mail and saves the clock."""
-        self.post.purgatory.actor.close()
-        for message in list(self.post.store.actor.mail):
+        self.wiring.purgatory.actor.close()
+        for message in list(self.wiring.store.actor.mail):
             self.store.handle(message)
         self.store.close()
 
@@ -173,22 +180,21 @@ class Engine:
         actor.stop = partial(actor.ref.tell, _STOP)
         return actor.ref
 
-    def _chore(self, message):
-        if isinstance(message, CopyObjects | Repack):
-            work = self._copy if isinstance(message, CopyObjects) else self._repack
-            self.world.scheduler.spawn(work(message), lambda: self.running)
+    def _pack(self, call):
+        def work():
+            result = None
+            if isinstance(call.request, CopyObjects):
+                result = tuple(map(self._copy, call.request.copies))
+            elif isinstance(call.request, Repack):
+                repo = call.request.repo
+                keep = call.request.keep | former_objects(self.world.database, repo)
+                result = self.world.disk.repack(repo, keep)
+            yield self.world.random.choice((0, 0.2, 3))
+            self.wiring.purgatory.tell(Done(call.token, result))
 
-    def _copy(self, message):
-        disk, align = self.world.disk, message.align
-        quarantines = [Quarantine(disk, copy.target) for copy in message.copies]
-        for copy, quarantine in zip(message.copies, quarantines, strict=True):
-            quarantine.receive(disk.repository(copy.source).present(copy.oids))
-        yield self.world.random.choice((0, 0.2, 3))
-        copied = Copied(align.identifier, align, tuple(quarantines))
-        self.post.repository(align.identifier).tell(copied)
+        self.world.scheduler.spawn(work(), lambda: self.running)
 
-    def _repack(self, message):
-        keep = message.keep.union(former_objects(self.world.database, message.repo))
-        repacked = self.world.disk.repack(message.repo, keep)
-        yield self.world.random.choice((0, 0.2, 3))
-        self.post.purgatory.tell(Done(message.token, repacked))
+    def _copy(self, copy):
+        quarantine = Quarantine(self.world.disk, copy.target)
+        quarantine.receive(self.world.disk.repository(copy.source).present(copy.oids))
+        return quarantine

@@ -44,15 +44,17 @@ class Events:
         held, served = set(self._held), set()
         for change in changes:
             match change:
-                case Serve(event):
+                case Serve(subject):
+                    event = subject.event
                     served.add(event.id)
                     self._once_served[event.coordinate].append(event)
-                case Hold(event, _, arrived):
+                case Hold(subject, _, arrived):
+                    event = subject.event
                     held.add(event.id)
                     if event.kind == kinds.STATE:
                         world.stays.renewed(RepoAddress(event.pubkey, event.value("d")), arrived)
         self._served = {event_id.hex() for (event_id,) in rows("SELECT id FROM events")}
-        self._held = {event_id for (event_id,) in rows("SELECT id FROM held")}
+        self._held = {event_id.hex() for (event_id,) in rows("SELECT id FROM held")}
         for event_id in sorted(self._promised.keys() - self._served - self._held):
             event = self._promised.pop(event_id)
             if not self._may_go(event, held, served | self._served):

@@ -138,7 +138,7 @@ class Fetching:
         job = self._job
         self._world.hosts.contacted(job)
         self._throttle.tell(HostContacted(job.domain, job.id))
-        self._engine.post.purgatory.tell(FetchProgressed(job.id, 0))
+        self._engine.wiring.purgatory.tell(FetchProgressed(job.id, 0))
         with job.cancel.interrupting(partial(self._world.scheduler.after, 0, self._interrupt)):
             outcome = yield from self._converse()
         self._end(outcome)
@@ -176,7 +176,9 @@ class Fetching:
         if found := self._world.hosts.commits[job.domain].intersection(wants):
             self.quarantine.receive(found)
             yield random.choice((0, 0.3, 6))
-            self._engine.post.purgatory.tell(FetchProgressed(job.id, self.received, checking=True))
+            self._engine.wiring.purgatory.tell(
+                FetchProgressed(job.id, self.received, checking=True)
+            )
             yield random.choice((0, 0.3))
         count = len(self.quarantine.present(wants))
         if count == len(wants):
@@ -189,7 +191,7 @@ class Fetching:
             self._world.hosts.answered(job)
             self._throttle.tell(HostContacted(job.domain, job.id))
         self.received += received
-        self._engine.post.purgatory.tell(FetchProgressed(job.id, self.received))
+        self._engine.wiring.purgatory.tell(FetchProgressed(job.id, self.received))
 
     def _end(self, outcome):
         self._outcome = outcome
@@ -198,6 +200,6 @@ class Fetching:
 
     def _call_worker(self, job):
         worker = FetchWorker(fetcher=None)
-        worker.post = self._engine.post
+        worker.wiring = self._engine.wiring
         with patch("purgatorio.actors.worker._Transfer", lambda *_: self):
             worker.handle(replace(self._routed, message=replace(self._routed.message, job=job)))

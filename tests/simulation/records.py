@@ -1,8 +1,14 @@
 """The promises about releases and refs, judged from the database and the disk."""
 
+from purgatorio.actors.clock import later
+from purgatorio.actors.holding.family import Family
+from purgatorio.actors.holding.rounds import RETRY_SECONDS
+from purgatorio.nip34.git_event import identifier_of
 from purgatorio.nip34.pull_request import NOSTR_REFS
 from purgatorio.nip34.state import State
 from purgatorio.nostr import kinds
+from purgatorio.store.families import load_family
+from purgatorio.store.overview import load
 from tests.simulation.scheduler import Violation
 from tests.simulation.stored import Stored
 
@@ -57,10 +63,10 @@ class Records:
 
     def check_at_rest(self):
         world, core = self._world, self._world.engine.core
-        if not core._rounds.are_idle():
+        if not core.holding.is_idle():
             return
         world.events.clearing = False
-        hunts = [(name, hunt.fresh) for name, hunt in core._hunts.queue.items()]
+        hunts = [(name, hunt.fresh) for name, hunt in core.hunts.queue.hunts.items()]
         changes = (world.engine, world.database.total_changes, world.disk_writes, hunts)
         if changes != self._checked_at:
             self._checked_at = changes
@@ -68,33 +74,45 @@ class Records:
             world.turns.check_all_hunted()
 
     def check_end(self):
-        saved = self._check_settled()
-        if saved.held or any(pin.expires is not None for pin in saved.pins):
-            raise Violation("held for ever", f"{saved.held} {saved.pins}")
+        stored = self._check_settled()
+        placeholders = [ref for *ref, expires in stored.pull_refs if expires is not None]
+        if stored.held or placeholders:
+            raise Violation("held for ever", f"{list(stored.held)} {placeholders}")
 
     def _check_settled(self):
         """With no change under way, memory, the database and the repositories must agree."""
-        core, disk, stored = self._world.engine.core, self._world.disk, Stored(self._world.database)
-        saved, ledger, held = stored.saved, core._ledger, stored.held
-        if saved.dirty or saved.erased:
-            raise Violation("unsettled", f"marks {saved.dirty}, deletions {saved.erased}")
-        in_memory = {id: h for family in ledger.families.values() for id, h in family.holds.items()}
-        ids = {event.id for event in stored.events}
-        if held != in_memory or ids != ledger.identifier_of.keys():
-            differing = (ids ^ ledger.identifier_of.keys()) or (held.keys() ^ in_memory.keys())
-            raise Violation("memory", f"it differs from the database in {differing}")
+        database = self._world.database
+        core, disk, stored = self._world.engine.core, self._world.disk, Stored(database)
+        saved, held = load(database), stored.held
+        dirty = database.execute("SELECT * FROM dirty").fetchall()
+        unfinished = [deadline for deadline in saved.deadlines if deadline.is_unfinished_work]
+        soon = later(self._world.engine.clock.now(), RETRY_SECONDS)
+        will_retry = unfinished and core.next_due() <= soon
+        if dirty or (unfinished and not will_retry):
+            raise Violation("unsettled", f"marks {dirty}, deletions {unfinished}")
+        self._check_memory(core.holding.rounds, saved)
 
-        expected = {*stored.hosted, *(pin.repo for pin in saved.pins if pin.repo.contributor)}
+        expected = {*stored.hosted, *(repo for repo, *_ in stored.pull_refs if repo.contributor)}
         if expected != disk.live.keys():
             raise Violation("repositories", f"wrong on disk: {expected ^ disk.live.keys()}")
         whole = [event for repo in stored.hosted for event in self._check_repository(repo, stored)]
-        requests = (h.event for h in saved.held if h.event.kind in kinds.PULL_REQUESTS)
+        requests = (event for event in held.values() if event.kind in kinds.PULL_REQUESTS)
         whole += [event for event in requests if self._has_tip(event, stored)]
         for event in (event for event in whole if event.id in held):
-            hunt = core._hunts.queue.get(ledger.identifier_of[event.id])
+            hunt = core.hunts.queue.hunts.get(identifier_of(event))
             if not (hunt and hunt.fresh):  # After a restart, the first hunt finds what had come.
                 raise Violation("not released", f"{event.id[:8]} of kind {event.kind} is whole")
-        return saved
+        return stored
+
+    def _check_memory(self, rounds, saved):
+        for identifier, family in rounds.families.loaded.items():
+            record = Family(identifier, load_family(self._world.database, identifier))
+            record.shed()
+            if _contents(family) != _contents(record):
+                raise Violation("memory", f"it has {_contents(family)}, not {_contents(record)}")
+        counted = (rounds.occupancy.bytes, rounds.occupancy.placeholders)
+        if counted != (sum(group.bytes for group in saved.held), saved.placeholders):
+            raise Violation("memory", f"it counts {counted} bytes and placeholders")
 
     def _check_repository(self, repo, stored):
         """Check its refs. Return its states and its announcement, where they lack nothing."""
@@ -103,8 +121,13 @@ class Records:
         current = next((state for state in states if state.id not in stored.held), None)
         refs = dict(State.parse(current).refs) if current else {}
         shown = {name: oid for name, oid in files.refs.items() if not name.startswith(NOSTR_REFS)}
-        if shown != refs and objects.issuperset(refs.values()):
+        if shown != refs and objects.issuperset(refs.values()) and repo not in stored.keep_refs:
             raise Violation("refs", f"{repo} shows {shown}, not {refs}")
+        pulled = {NOSTR_REFS + id: oid for own, id, oid, _ in stored.pull_refs if own == repo}
+        served = {NOSTR_REFS + event.id for event in stored.served}
+        promised = {name for name in served & pulled.keys() if pulled[name] in objects}
+        if not (promised <= files.refs.keys() and files.refs.items() <= (shown | pulled).items()):
+            raise Violation("refs", f"{repo} shows {files.refs}, not the pull refs {pulled}")
         if not objects >= self._world.disk.history.reachable(files.refs.values()):
             raise Violation("incomplete", f"{repo} has lost objects of its refs")
         whole = [state for state in states if State.parse(state).oids <= objects]
@@ -119,7 +142,7 @@ class Records:
 
     def _is_outranked(self, state):
         """A newer state without refs leaves no label to be known by."""
-        served = Stored(self._world.database).saved.served
+        served = Stored(self._world.database).served
         states = (e for e in served if e.kind == kinds.STATE and e.value("d") == state.value("d"))
         return any(other.outranks(state) for other in states)
 
@@ -136,3 +159,8 @@ class Records:
         request = events.submitted.get(update.event_id)
         refuted = request and (request.value("c") != update.new or events.is_withdrawn(request))
         return refuted or repo not in self._world.disk.live or events.clearing
+
+
+def _contents(family):
+    refs = {ref for refs in family.pull_refs.values() for ref in refs.values()}
+    return family.events, family.holds, family.hosts, family.incomplete, refs

@@ -22,11 +22,11 @@ class Stays:
         """A state or a push restarts the time of the repository's announcement."""
         self._renewed[repo] = max(at, self._renewed.get(repo, 0))
 
-    def expire_event(self, real, edit, event_id, busy):
-        family, now = edit.family, edit.context.now
+    def expire_event(self, real, facts, event_id, busy):
+        family, now = facts.family, facts.now
         hold = family.holds.get(event_id)
-        repos = family.concerned(event_id) if hold else ()
-        real(edit, event_id, busy)
+        repos = family.concerned(hold.subject) if hold else ()
+        yield from real(facts, event_id, busy)
         after = family.holds.get(event_id)
         if hold is None or (after and after.dormant == hold.dormant):
             return
@@ -42,11 +42,11 @@ class Stays:
         else:
             self.over.add(event_id)
 
-    def expire_placeholder(self, real, edit, repo, event_id, pushing):
-        pin = edit.family.pins.get(event_id, {}).get(repo)
-        real(edit, repo, event_id, pushing)
-        if pin and repo not in edit.family.pins.get(event_id, {}):
-            age = edit.context.now - pin.arrived
+    def expire_placeholders(self, real, facts, event_id, pushing):
+        before = dict(facts.family.pull_refs.get(event_id, {}))
+        yield from real(facts, event_id, pushing)
+        for repo in before.keys() - facts.family.pull_refs.get(event_id, {}).keys():
+            age = facts.now - before[repo].arrived
             _check_age(event_id, age, self._world.settings.hold_seconds)
             if repo in self.uploads and age < DAY:
                 raise Violation("early expiry", f"a push was under way for {event_id[:8]}")

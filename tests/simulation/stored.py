@@ -1,26 +1,39 @@
 """What follows from the database, worked out apart from the engine's memory."""
 
 from collections import defaultdict
+from functools import lru_cache
 
+from purgatorio.nip34.address import RepoAddress
 from purgatorio.nip34.announcement import Announcement
 from purgatorio.nip34.authority import maintainers_by_owner
 from purgatorio.nip34.pull_request import PullRequest
 from purgatorio.nostr import kinds
-from purgatorio.nostr.event import newest_first
-from purgatorio.store.records import load
+from purgatorio.nostr.event import Event, newest_first
+
+_event = lru_cache(256)(Event.from_json)
 
 
 class Stored:
     def __init__(self, database):
-        self.saved = saved = load(database)
-        self.held = {hold.event.id: hold for hold in saved.held}
-        self.events = [*saved.served, *(hold.event for hold in saved.held)]
+        def events(rows):
+            return [_event(json) for (json,) in database.execute(f"SELECT json FROM {rows}")]
+
+        def repos(rows):
+            found = database.execute(f"SELECT owner, identifier, {rows}")
+            return [(RepoAddress(*row[:3]), *row[3:]) for row in found]
+
+        self.served = events(f"events WHERE kind IN {tuple(kinds.GIT)}")
+        self.held = {event.id: event for event in events("held")}
+        self.events = [*self.served, *self.held.values()]
+        self.pull_refs = repos("contributor, id, oid, expires FROM pull_refs")
+        self.keep_refs = {repo for (repo,) in repos("0 FROM repositories WHERE keeps_refs")}
         self._siblings = defaultdict(dict)
         for event in self.events:
             if event.kind == kinds.ANNOUNCEMENT:
                 self._siblings[event.value("d")][event.pubkey] = Announcement.parse(event)
-        dormant = {hold.event.id for hold in saved.held if hold.dormant}
-        self.hosted = [h.repo for h in saved.hosts if self.announcement(h.repo).id not in dormant]
+        dormant = events("held WHERE dormant")
+        hosts = repos("0 FROM repositories")
+        self.hosted = [repo for (repo,) in hosts if self.announcement(repo) not in dormant]
 
     def announcement(self, repo):
         return self._siblings[repo.identifier][repo.owner].event
@@ -46,6 +59,7 @@ class Stored:
         siblings = (repo for repo in self.hosted if repo.identifier == request.identifier)
         served = (repo for repo in siblings if self.announcement(repo).id not in self.held)
         targets = [repo for repo in served if keys & self.maintainers(repo)]
-        pushed = (pin.repo for pin in self.saved.pins if pin.id == event.id)
+        pushed = (repo for repo, id, *_ in self.pull_refs if id == event.id)
         pushed = (repo for repo in pushed if repo.identifier == request.identifier)
-        return targets + [repo for repo in pushed if targets or repo.contributor]
+        pushed = [repo for repo in pushed if targets or repo.contributor]
+        return targets + pushed + request.homes_elsewhere

@@ -6,13 +6,17 @@ from dataclasses import replace
 
 import pytest
 
+from purgatorio.actors.fetching.hunts import Hunts
+from purgatorio.actors.fetching.queue import SyncQueue
+from purgatorio.actors.holding.family import Family
+from purgatorio.actors.holding.rules import release, removal
+from purgatorio.actors.holding.rules.facts import Facts
 from purgatorio.actors.pool import Pool
-from purgatorio.actors.purgatory import release, removal
-from purgatorio.actors.purgatory.edit import Edit
-from purgatorio.actors.purgatory.hunts import Hunts
 from purgatorio.actors.throttle import Throttle
 from purgatorio.messages.throttle import CapacityFreed
-from purgatorio.nostr import kinds
+from purgatorio.nip34.pull_request import PullRequest
+from purgatorio.nip34.state import State
+from purgatorio.store.served import ServedEvents
 from tests.simulation.__main__ import main
 from tests.simulation.scheduler import Inbox, Violation
 from tests.simulation.world import simulate
@@ -67,7 +71,7 @@ def without_the_mid_hunt_enqueue(patch):
     real = Hunts.enqueue
 
     def enqueue(hunts, identifier, delay):
-        if not (identifier in hunts.queue and hunts.queue[identifier].running):
+        if not ((hunt := hunts.queue.hunts.get(identifier)) and hunt.running):
             real(hunts, identifier, delay)
 
     patch(Hunts, "enqueue", enqueue)
@@ -101,72 +105,62 @@ def with_a_worker_that_keeps_its_slot(patch):
 
 
 def without_retries(patch):
-    real = Hunts._schedule
-    patch(Hunts, "_schedule", lambda hunts, hunt, due: hunt.fresh and real(hunts, hunt, due))
+    patch(SyncQueue, "retry", lambda *_: None)
 
 
 def with_expiry_after_a_second(patch):
-    real = Edit.hold
-
-    def hold(edit, event, *how):
-        real(edit, event, *how)
-        edit.postpone(event.id, 1)
-
-    patch(Edit, "hold", hold)
+    patch(Facts, "end_of_stay", property(lambda facts: facts.now + 1))
 
 
 def with_expiry_while_data_arrives(patch):
     patch(removal, "_waits_on", lambda *_: [])
 
 
-def never_releasing(patch, kind):
-    real = Edit.release
-
-    def release(edit, event_id):
-        if edit.family.holds[event_id].event.kind != kind:
-            real(edit, event_id)
-
-    patch(Edit, "release", release)
-
-
 def without_releasing_pull_requests(patch):
-    never_releasing(patch, kinds.PULL_REQUEST)
+    patch(release, "release_requests", lambda *_: ())
 
 
 def without_releasing_announcements(patch):
-    never_releasing(patch, kinds.ANNOUNCEMENT)
+    patch(release, "release_announcements", lambda *_: ())
+
+
+def releasing_unseen(patch, kind):
+    real = release._found
+
+    def found(family, subject, here):
+        return subject.oids if isinstance(subject, kind) else real(family, subject, here)
+
+    patch(release, "_found", found)
 
 
 def with_states_released_unseen(patch):
-    patch(release, "_missing_from", lambda *_: ())
+    releasing_unseen(patch, State)
 
 
 def with_pull_requests_released_unseen(patch):
-    real = release._absent
-    patch(release, "_absent", lambda oids, *at: () if type(oids) is list else real(oids, *at))
+    releasing_unseen(patch, PullRequest)
 
 
 def with_the_last_state_released_winning(patch):
-    patch(release, "_is_outranked", lambda *_: False)
+    def current_state(family, owner):
+        states = (one for one in reversed(family.events.values()) if isinstance(one, State))
+        served = (one for one in states if one.event.id not in family.holds)
+        return next((one for one in served if one.event.pubkey in family.maintainers(owner)), None)
+
+    patch(Family, "current_state", current_state)
 
 
 def with_served_events_cleared_too(patch):
-    real = removal.clear
-
-    def clear(edit):
-        real(edit)
-        family = edit.family
-        for author, state in list(family.served_states.items()):
-            edit.remove(state.event.id, author)
-        for author, listing in list(family.listings.items()):
-            edit.remove(listing.id, author)
+    def clear(family):
+        for event_id in list(family.events):
+            yield from removal.remove(family, event_id)
 
     patch(removal, "clear", clear)
 
 
 def with_deletions_that_take_too_much(patch):
-    real = removal.erase
-    patch(removal, "erase", lambda edit, erasure: real(edit, replace(erasure, everything=True)))
+    real = ServedEvents._erase
+    patch(ServedEvents, "_erase", lambda served, one: real(served, replace(one, everything=True)))
 
 
 @pytest.mark.parametrize(

@@ -2,16 +2,19 @@
 
 from collections import defaultdict
 
+from purgatorio.actors.fetching.throttles import SHORTEST_LIFE
+from purgatorio.actors.holding.family import Family
+from purgatorio.actors.holding.wanted import wants_of
 from purgatorio.actors.pool import Routed
-from purgatorio.actors.purgatory.actor import Asked
-from purgatorio.actors.purgatory.domains import SHORTEST_LIFE
-from purgatorio.actors.purgatory.wanted import wanted_by
 from purgatorio.messages.notices import Held, HuntEnded
 from purgatorio.messages.pool import Granted
-from purgatorio.messages.purgatory import TurnOffered
+from purgatorio.messages.purgatory import Asked, TurnOffered
 from purgatorio.messages.requests import SOON, ClearAll, EnqueueSync, HuntNow, RemoveFromQueue
 from purgatorio.messages.throttle import CapacityFreed, Enqueue, Recalled, TakeTurn, Withdraw
 from purgatorio.messages.worker import Fetch
+from purgatorio.nip34.git_event import identifier_of
+from purgatorio.store.families import load_family
+from purgatorio.store.overview import identifiers
 from tests.simulation.scheduler import Violation
 
 LONGEST_RETRY = 120
@@ -72,11 +75,11 @@ class Turns:
         core = self._world.engine.core
         match notice:
             case Held(event):
-                identifier = core._ledger.identifier_of.get(event.id)
-                if identifier and identifier not in self._just_begun:
+                identifier = identifier_of(event)
+                if identifier not in self._just_begun:
                     self._owe_hunt(identifier, max(SOON, self._world.settings.sync_delay))
             case HuntEnded(identifier, complete=False):
-                hunt = core._hunts.queue.get(identifier)
+                hunt = core.hunts.queue.hunts.get(identifier)
                 if not (identifier in self._just_begun and hunt and hunt.running):
                     self._owe_hunt(identifier, LONGEST_RETRY)
 
@@ -87,20 +90,19 @@ class Turns:
     def check_at_rest(self):
         engine = self._world.engine
         core, now = engine.core, engine.clock.now()
-        for domain in core._domains._live:
+        for domain in core.hunts._throttles._live:
             counted = engine.throttles[domain].report(now).in_flight
             real = self._world.hosts.in_flight(domain) + self._waiting_at(domain)
             if counted != real or engine.throttles[domain]._offered:
                 raise Violation("leak", f"{domain} counts {counted} fetches; there are {real}")
         for identifier, (hunt, deadline) in list(self._hunt_owed.items()):
-            if hunt is None or core._hunts.queue.get(identifier) is not hunt:
+            if hunt is None or core.hunts.queue.hunts.get(identifier) is not hunt:
                 del self._hunt_owed[identifier]
-            elif deadline < now and identifier not in core._rounds._running:
+            elif deadline < now and identifier not in core.holding.rounds.busy:
                 raise Violation("late hunt", f"{identifier} was due {now - deadline:.1f} s ago")
-        for hunt in core._hunts.queue.values():
-            for source in hunt.untried():
-                is_ready = hunt.may_start(source, now) and not hunt.surveys
-                if is_ready and self._has_room(source, now):
+        for hunt in core.hunts.queue.hunts.values():
+            for source in hunt.waiting():
+                if hunt.may_start(source, now) and self._has_room(source, now):
                     raise Violation("idle", f"{source.domain} is free for {hunt.identifier}")
         for job in self._waiting.values():
             if self._has_worker(job):
@@ -108,9 +110,10 @@ class Turns:
 
     def check_all_hunted(self):
         core = self._world.engine.core
-        for identifier, family in core._ledger.families.items():
-            excused = identifier in core._hunts.queue or self._unqueued & {identifier, None}
-            if not excused and wanted_by(family, self._world.settings.domain).lanes:
+        for identifier in identifiers(self._world.database):
+            family = Family(identifier, load_family(self._world.database, identifier))
+            excused = identifier in core.hunts.queue.hunts or self._unqueued & {identifier, None}
+            if not excused and wants_of(family, self._world.settings.domain):
                 raise Violation("no hunt", f"{identifier} misses objects, but is not queued")
 
     def check_end(self):
@@ -120,11 +123,12 @@ class Turns:
             "requests": engine.unanswered,
             "slots": [slots for slots in self._slots.values() if slots],
             "quarantines": self._world.disk.quarantines,
-            "hunts": core._hunts.queue,
-            "flights": core._hunts.flights,
-            "throttles": core._domains.names(),
-            "pushes": core._pushes.running,
-            "empty families": [name for name, f in core._ledger.families.items() if f.is_empty()],
+            "hunts": core.hunts.queue.hunts,
+            "fetches": core.hunts._watchdog.fetches,
+            "throttles": core.hunts._throttles.names(),
+            "pushes": core.holding.pushes.running,
+            "rounds": core.holding.rounds.busy,
+            "families": core.holding.rounds.families.loaded,
         }
         for name, left in leftovers.items():
             if left:
@@ -140,7 +144,7 @@ class Turns:
 
     def _owe_hunt(self, identifier, delay):
         engine = self._world.engine
-        deadline, queue = engine.clock.now() + delay, engine.core._hunts.queue
+        deadline, queue = engine.clock.now() + delay, engine.core.hunts.queue.hunts
         hunt, sooner = self._hunt_owed.get(identifier, (None, deadline))
         current = queue.get(identifier)
         self._hunt_owed[identifier] = (
@@ -162,8 +166,8 @@ class Turns:
 
     def _has_room(self, source, now):
         engine, domain = self._world.engine, source.domain
-        domains = engine.core._domains
-        if engine.core._hunts.health.is_backed_off(source.location):
+        domains = engine.core.hunts._throttles
+        if engine.core.hunts._health.is_backed_off(source.location):
             return False
         if domain not in domains._live:
             needed = [

@@ -9,12 +9,12 @@ from pathlib import Path
 from random import Random
 from unittest.mock import patch
 
-from purgatorio.actors.purgatory import removal
-from purgatorio.actors.purgatory.hunt import Hunt
+from purgatorio.actors.fetching.hunt import Hunt
+from purgatorio.actors.holding.rules import removal
 from purgatorio.actors.throttle import ThrottleActor
 from purgatorio.messages.purgatory import Shutdown
 from purgatorio.settings import Settings
-from purgatorio.store.schema import open_for_writing
+from purgatorio.store.database import open_for_writing
 from tests.simulation.disk import Disk, History, no_space
 from tests.simulation.engine import Engine
 from tests.simulation.events import Events
@@ -204,7 +204,7 @@ class World:
                 patch.object(ThrottleActor, "start", lambda *a: self.engine.start_throttle(*a)),
                 patch.object(Hunt, "begin", begin),
                 watch("expire_event"),
-                watch("expire_placeholder"),
+                watch("expire_placeholders"),
                 patch("purgatorio.git.align.change_packs", disk.change_packs),
                 patch("purgatorio.actors.repository.swap", disk.swap),
                 patch.object(logging.Logger, "handle", _forbid_exceptions),

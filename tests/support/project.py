@@ -7,8 +7,8 @@ from dulwich.objects import Blob, Commit, Tree
 from dulwich.repo import Repo
 
 from purgatorio.nostr import kinds
-from purgatorio.store.records import load
-from purgatorio.store.schema import reading
+from purgatorio.nostr.event import Event
+from purgatorio.store.database import reading
 from tests.support.events import Author
 from tests.support.git import refs_of, try_git
 
@@ -76,9 +76,8 @@ class Project:
     def check_nothing_lost(self):
         server = self._server
         with reading(server.data / "events.sqlite") as database:
-            database.execute("BEGIN")
-            saved = load(database)
-        known = [*saved.served, *(hold.event for hold in saved.held)]
+            rows = "SELECT json FROM events WHERE identifier = ?1 UNION ALL SELECT json FROM held"
+            known = [Event.from_json(json) for (json,) in database.execute(rows, [self.name])]
         assert not self._is_announced or self.announcement in known, "an announcement is lost"
         if self.state:
             versions = (event for event in known if event.coordinate == self.state.coordinate)

@@ -9,8 +9,8 @@ from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.requests import ServeStateless, SubmitEvent
 from purgatorio.nip34.policy import Origin
 from purgatorio.settings import Settings
+from purgatorio.store.database import reading
 from purgatorio.store.records import departures, is_served
-from purgatorio.store.schema import reading
 from purgatorio.sync import PeerSync
 from tests.support.events import Author
 from tests.support.server import wait_for

@@ -11,7 +11,7 @@ from purgatorio.nip34.announcement import Announcement
 from purgatorio.nip34.policy import Origin
 from purgatorio.nostr.filter import Filter
 from purgatorio.store import queries
-from purgatorio.store.schema import reading
+from purgatorio.store.database import reading
 from purgatorio.sync import client
 from purgatorio.sync.discussions import MAX_VERSIONS, Discussions
 from purgatorio.sync.status import PeerState

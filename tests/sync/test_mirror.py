@@ -16,8 +16,8 @@ from purgatorio.demo.host import GitHost
 from purgatorio.errors import PurgatorioError
 from purgatorio.mirror.sources import parse_sources
 from purgatorio.nostr.bech32 import encode
+from purgatorio.store.database import reading
 from purgatorio.store.records import is_served
-from purgatorio.store.schema import reading
 from tests.support.cli import COMMAND, purgatorio
 from tests.support.events import Author
 from tests.support.git import Work, git, try_git

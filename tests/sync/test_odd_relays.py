@@ -7,7 +7,7 @@ import msgspec
 import pytest
 from aiohttp import web
 
-from purgatorio.actors.purgatory import parking
+from purgatorio.actors.holding import parking
 from purgatorio.messages.notices import Released
 from purgatorio.nostr.event import Event
 from purgatorio.sync import backoff, client, limits

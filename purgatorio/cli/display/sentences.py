@@ -15,7 +15,7 @@ from purgatorio.ops.explain.why import Announced, Departed, Held, Why
 from purgatorio.ops.explain.words import duration
 from purgatorio.ops.verify.audit import Audit
 from purgatorio.ops.verify.differences import Check, Difference
-from purgatorio.store.writer import DAY, HISTORY_DAYS
+from purgatorio.store.records import DAY, HISTORY_DAYS
 from purgatorio.text import count_of, printable, size
 
 _ITEMS_SHOWN = 10

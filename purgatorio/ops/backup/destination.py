@@ -11,8 +11,8 @@ from purgatorio.git.directory import DataDirectory, DirectoryInUse
 from purgatorio.git.files import replace_file
 from purgatorio.nostr.event import EventId
 from purgatorio.store.copies import Progress, progress
+from purgatorio.store.database import reading
 from purgatorio.store.records import is_served
-from purgatorio.store.schema import reading
 
 _LABEL = "backup.json"
 

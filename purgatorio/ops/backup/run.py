@@ -26,8 +26,8 @@ from purgatorio.ops.verify.snapshot import (
 )
 from purgatorio.store.changes import Mark
 from purgatorio.store.copies import Progress, copy_database, progress
+from purgatorio.store.database import open_for_writing
 from purgatorio.store.records import former_objects
-from purgatorio.store.schema import open_for_writing
 from purgatorio.store.writer import Writer
 
 

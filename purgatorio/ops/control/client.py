@@ -16,8 +16,8 @@ from purgatorio.git.directory import DataDirectory, DirectoryInUse
 from purgatorio.ops.control.commands import Command, Repair, Reply, Retry, carry_out
 from purgatorio.ops.control.listener import socket_address
 from purgatorio.settings import Settings
+from purgatorio.store.database import reading
 from purgatorio.store.records import last_domain
-from purgatorio.store.schema import reading
 
 R = TypeVar("R")
 

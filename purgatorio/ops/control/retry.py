@@ -14,8 +14,8 @@ from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, newest_first
 from purgatorio.ops.explain.target import Target
 from purgatorio.store.changes import Departure
+from purgatorio.store.database import reading
 from purgatorio.store.records import is_served
-from purgatorio.store.schema import reading
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,9 +17,9 @@ from purgatorio.nip34.state import Refs, State
 from purgatorio.nostr.event import EventId, Pubkey, is_hex32
 from purgatorio.ops.explain.target import Target
 from purgatorio.store.changes import Superseded
+from purgatorio.store.database import reading
 from purgatorio.store.inspection import find_event
 from purgatorio.store.records import history as former_states
-from purgatorio.store.schema import reading
 from purgatorio.urls import tls_suffix
 
 

@@ -16,9 +16,9 @@ from purgatorio.nostr import kinds
 from purgatorio.nostr.bech32 import decode_npub
 from purgatorio.nostr.event import Pubkey
 from purgatorio.store.changes import Departure
+from purgatorio.store.database import reading
 from purgatorio.store.inspection import ids_starting_with
 from purgatorio.store.records import departures, is_served
-from purgatorio.store.schema import reading
 from purgatorio.text import printable
 
 _DEPARTURES_READ = 10_000

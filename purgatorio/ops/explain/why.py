@@ -13,8 +13,8 @@ from purgatorio.nostr.event import EventId, Pubkey
 from purgatorio.ops.explain import words
 from purgatorio.ops.explain.target import Target
 from purgatorio.store.changes import Departure
+from purgatorio.store.database import reading
 from purgatorio.store.records import is_served
-from purgatorio.store.schema import reading
 
 MAX_HELD, MAX_DEPARTED = 100, 20
 
@@ -100,7 +100,7 @@ def _held(held: Explanation, running: bool, read_only: bool) -> Held:
         held.identifier,
         words.waits_for(held),
         held.missing,
-        [_source(source) for source in held.sources],
+        [_source(source) for source in (*held.sources, *held.skipped)],
         held.next_try_in if running else None,
         held.expires_in,
         f"{when} {words.expiry(held)}",

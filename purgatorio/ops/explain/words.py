@@ -62,6 +62,8 @@ def last_answer(source: SourceReport, now: float, *, remote_text: bool = False) 
     activity, last = _ACTIVITIES.get(source.activity), source.last
     if last is None:
         return f"is {activity}" if activity else "has not been asked yet"
+    if last.result is FetchResult.SKIPPED:
+        return str(last)
     answer = f"{last.result.summary}, {duration(now - last.at)} ago"
     if remote_text and last.detail:
         answer += f" ({printable(last.detail)})"

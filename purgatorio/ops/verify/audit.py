@@ -25,8 +25,8 @@ from purgatorio.ops.verify.differences import (
 from purgatorio.ops.verify.snapshot import HOSTED, Snapshot, repositories_in
 from purgatorio.settings import Settings
 from purgatorio.store.audit import BadRow, check_rows, damage_to, rows_serving
-from purgatorio.store.inspection import has_dirty_repositories
-from purgatorio.store.schema import reading
+from purgatorio.store.database import reading
+from purgatorio.store.inspection import dirty_repositories
 
 _Subject = RepoAddress | str
 """A hosted repository, or the path of a stray one."""
@@ -75,7 +75,7 @@ def finish_interrupted_work(data: DataDirectory) -> None:
     Else half-done work would pass for damage.
     """
     with reading(data.database) as database:
-        if not (has_dirty_repositories(database) or any(data.journal.glob("*"))):
+        if not (dirty_repositories(database) or any(data.journal.glob("*"))):
             return
         with suppress(DirectoryInUse):
             with data.locked():

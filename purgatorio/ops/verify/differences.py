@@ -62,14 +62,15 @@ def pack_faults(repository: Repository) -> set[Finding]:
 def _compare(repository: Repository, layout: Layout, promised: frozenset[Oid]) -> Iterator[Finding]:
     state, actual = layout.state, repository.refs()
     lacking = layout.oids - repository.present(layout.oids)
-    signed = {name: oid for name, oid in layout.pull_refs if oid in promised or oid not in lacking}
+    pulled = layout.pull_refs.items()
+    signed = {name: oid for name, oid in pulled if oid in promised or oid not in lacking}
     unsettled = set(state.symbolic if state else ())
     if state and not (lacking & state.oids) - promised:
         signed.update(state.refs)
         if state.head and repository.head() != state.head:
             head = printable(repository.head())
             yield Check.REFS, f"HEAD is {head} but is signed as {printable(state.head)}"
-    elif state:  # A held announcement's repository, which is still being filled.
+    elif state or layout.keeps_refs:  # It is still being filled, or its state lost its authority.
         unsettled.update(filter(is_branch_or_tag, actual))
     for name in (actual.keys() | signed.keys()) - unsettled:
         found, wanted = actual.get(name), signed.get(name)

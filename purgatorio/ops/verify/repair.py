@@ -16,8 +16,8 @@ from purgatorio.ops.verify.differences import (
 )
 from purgatorio.settings import Settings
 from purgatorio.store.audit import mend_rows
+from purgatorio.store.database import reading
 from purgatorio.store.records import former_objects
-from purgatorio.store.schema import reading
 
 
 def repair(settings: Settings, found: Audit) -> Audit:

@@ -1,24 +1,26 @@
 """What should be on disk, worked out from the database alone by the engine's own rules."""
 
 import sqlite3
+from collections import defaultdict
 from collections.abc import Container
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from purgatorio.actors.purgatory.context import Context
-from purgatorio.actors.purgatory.ledger import Ledger
-from purgatorio.actors.purgatory.restore import restore
+from purgatorio.actors.holding.family import Family
 from purgatorio.git.align import Layout
 from purgatorio.git.directory import DataDirectory, identifier_at
 from purgatorio.nip34.address import Oid, RepoAddress
-from purgatorio.nip34.pull_request import NOSTR_REFS
+from purgatorio.nip34.pull_request import NOSTR_REFS, PullRequest
 from purgatorio.nostr.bech32 import decode_npub
 from purgatorio.nostr.event import Event, EventId
-from purgatorio.settings import Settings
+from purgatorio.store.changes import PullRef, Remove
+from purgatorio.store.database import StoreError
+from purgatorio.store.families import load_family, served_pull_requests
+from purgatorio.store.inspection import dirty_repositories
+from purgatorio.store.overview import identifiers
 from purgatorio.store.reads import one_moment
-from purgatorio.store.records import load, orphans
-from purgatorio.store.schema import StoreError
+from purgatorio.store.records import orphans
 
 HOSTED, WITHDRAWN = "git", "withdrawn"
 
@@ -28,7 +30,8 @@ class Snapshot:
     layouts: dict[RepoAddress, Layout]
     dirty: frozenset[RepoAddress]
     """Repositories that are being changed, and so need not match."""
-    served: frozenset[EventId]
+    served: set[EventId]
+    """The pull requests."""
     unauthorised: list[Event]
     """Served states whose author maintains nothing, and was never seen to lose that right."""
 
@@ -37,35 +40,44 @@ class Snapshot:
         """`forged` events are left out."""
         try:
             with one_moment(database):
-                saved, orphaned = load(database), orphans(database)
+                snapshot, orphaned = (
+                    cls({}, dirty_repositories(database), set(), []),
+                    orphans(database),
+                )
+                for identifier in identifiers(database):
+                    family = Family(identifier, load_family(database, identifier))
+                    for subject in [one for one in family.events.values() if one.event in forged]:
+                        family.apply(Remove(subject.event.id))
+                    served, refs = served_pull_requests(database, identifier)
+                    snapshot._add(family, [one for one in served if one.event not in forged], refs)
+                    snapshot.unauthorised.extend(
+                        state.event
+                        for author, state in family.served_states.items()
+                        if not family.maintained_by(author) and state.event.id not in orphaned
+                    )
         except (ValueError, TypeError) as error:
             raise StoreError(f"a record in the database is damaged: {error}") from None
-        saved = replace(
-            saved,
-            served=tuple(event for event in saved.served if event not in forged),
-            held=tuple(hold for hold in saved.held if hold.event not in forged),
-        )
-        ledger = Ledger(Settings())
-        restore(Context(Settings()), ledger, saved)
-        families = ledger.families.values()
-        return cls(
-            {repo: layout for family in families for repo, layout in family.layouts().items()},
-            frozenset(saved.dirty),
-            frozenset(event.id for event in saved.served),
-            [
-                state.event
-                for family in families
-                for author, state in family.served_states.items()
-                if not family.maintained_by(author) and state.event.id not in orphaned
-            ],
-        )
+        return snapshot
+
+    def _add(self, family: Family, served: list[PullRequest], refs: list[PullRef]) -> None:
+        self.served.update(request.event.id for request in served)
+        pulled: defaultdict[RepoAddress, dict[str, Oid]] = defaultdict(dict)
+        for ref in refs:
+            pulled[ref.repo][NOSTR_REFS + ref.id] = ref.oid
+        for request in served:
+            for repo in family.targets(request):
+                pulled[repo][NOSTR_REFS + request.event.id] = request.tip
+        contributed = {repo: Layout(None) for repo in pulled if repo.contributor}
+        for repo, layout in (family.layouts() | contributed).items():
+            self.layouts[repo] = replace(layout, pull_refs=pulled[repo], afresh=True)
 
     def promised(self, repo: RepoAddress) -> frozenset[Oid]:
         """The objects that served events name. Held ones and placeholders promise nothing."""
         layout = self.layouts.get(repo)
         if layout is None or repo in self.dirty:
             return frozenset()
-        pulled = (o for name, o in layout.pull_refs if name.removeprefix(NOSTR_REFS) in self.served)
+        refs = layout.pull_refs.items()
+        pulled = (oid for name, oid in refs if oid and name.removeprefix(NOSTR_REFS) in self.served)
         return frozenset(pulled).union(layout.state.oids if layout.state and layout.served else ())
 
 

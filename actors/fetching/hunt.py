@@ -1,0 +1,90 @@
+"""One identifier's entry in the sync queue: its sources, and the fetches in flight."""
+
+from dataclasses import dataclass
+
+from purgatorio.actors.between import Want
+from purgatorio.actors.fetching.source import WAITING, Life, Source, Step
+from purgatorio.actors.fetching.watchdog import RunningFetch
+from purgatorio.nip34.address import RepoAddress
+
+
+@dataclass(slots=True, eq=False)
+class Hunt:
+    identifier: str
+    due: float | None = None
+    retries: int = 0
+    running: bool = False
+    fresh: bool = False
+    """Enqueued, and its hunt has not begun yet."""
+    looks: int = 0
+    """While holding looks at the repositories, what is missing is unknown, and the hunt waits."""
+    sources: tuple[Source, ...] = ()
+    fetches: tuple[RunningFetch, ...] = ()
+    queued_at: tuple[str, ...] = ()
+    """The domains whose throttles keep a place for it."""
+
+    def want(self, wants: list[Want]) -> None:
+        known = {(source.want.repo, source.url): source for source in self.sources}
+        before = {source.want.repo: source.want for source in self.sources}
+        # Between hunts, a new source waits for the one that its event has asked for.
+        life = Life.UNTRIED if self.running else Life.TRIED
+        sources = []
+        for want in wants:
+            grew = want.repo in before and not set(before[want.repo].oids).issuperset(want.oids)
+            for urls, trusted in ((want.trusted, True), (want.others, False)):
+                for url in urls:
+                    source = known.get((want.repo, url))
+                    source = source or Source(url, url, want, trusted, life, not self.running)
+                    source.want, source.trusted = want, trusted
+                    if grew and source.domain in self.queued_at:
+                        source.take(Step.ASK_AGAIN)
+                    sources.append(source)
+        self.sources = tuple(sources)
+
+    def begin(self, fresh: bool) -> None:
+        """A retry leaves alone the domains where the last hunt still waits for its turns."""
+        self.running = True
+        asked = {fetch.source: fetch.job.request.wants for fetch in self.fetches}
+        for source in self.sources:
+            is_queued = source.domain in self.queued_at
+            if source in asked:
+                if not set(asked[source]).issuperset(source.want.oids):
+                    source.take(Step.ASK_AGAIN)
+            elif fresh or not is_queued:
+                source.take(Step.ASK_AGAIN)
+                source.extra_turns = 0
+                source.location = source.location if is_queued else source.url
+            source.heard &= not fresh
+
+    def waiting(self) -> list[Source]:
+        return [source for source in self.sources if source.life in WAITING]
+
+    def take_at(self, domain: str, step: Step) -> None:
+        for source in self.sources:
+            if source.domain == domain:
+                source.take(step)
+
+    def may_start(self, source: Source, now: float) -> bool:
+        """One fetch at a time for a want, and a second from another domain if that is silent.
+
+        An untrusted URL is never in a trusted one's way.
+        """
+        own = (fetch for fetch in self.fetches if fetch.job.request.repo == source.want.repo)
+        in_the_way = [fetch for fetch in own if fetch.job.trusted or not source.trusted]
+        if self.looks or len(in_the_way) > 1:
+            return False
+        return all(one.is_silent(now) and one.job.domain != source.domain for one in in_the_way)
+
+    def pointless_fetches(self) -> list[RunningFetch]:
+        wanted = {source.want.repo: source.want.oids for source in self.sources}
+        return [
+            fetch
+            for fetch in self.fetches
+            if set(wanted.get(fetch.job.request.repo, ())).isdisjoint(fetch.job.request.wants)
+        ]
+
+    def awaited(self) -> set[RepoAddress]:
+        arriving = {fetch.job.request.repo for fetch in self.fetches if fetch.is_progressing()}
+        unstarted = {fetch.source for fetch in self.fetches if fetch.started is None}
+        held_up = (one for one in self.sources if one in unstarted or one.domain in self.queued_at)
+        return arriving | {source.want.repo for source in held_up if not source.heard}

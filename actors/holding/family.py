@@ -1,0 +1,202 @@
+"""What is known under one identifier, and what follows from it."""
+
+from collections.abc import Iterable
+
+from purgatorio.git.align import Layout
+from purgatorio.messages.reports import RepoStatus
+from purgatorio.nip34.address import Oid, RepoAddress
+from purgatorio.nip34.announcement import Announcement
+from purgatorio.nip34.authority import maintainers_by_owner
+from purgatorio.nip34.git_event import GitEvent
+from purgatorio.nip34.pull_request import PullRequest
+from purgatorio.nip34.state import State
+from purgatorio.nostr.event import EventId, Pubkey, newest_first
+from purgatorio.store.changes import (
+    Change,
+    DropPullRef,
+    Hold,
+    Host,
+    Incomplete,
+    PullRef,
+    Remove,
+    Serve,
+)
+
+
+class Family:
+    """Sibling repositories and their events: a copy of their rows in the database.
+
+    Served pull requests and their refs are left there, unless a round recalls some.
+    """
+
+    def __init__(self, identifier: str, changes: Iterable[Change] = ()) -> None:
+        self.identifier = identifier
+        self.events: dict[EventId, GitEvent] = {}
+        self.holds: dict[EventId, Hold] = {}
+        """Whichever of the events are not served."""
+        self.announcements: dict[Pubkey, Announcement] = {}
+        self.hosts: dict[Pubkey, Host] = {}
+        self.served_states: dict[Pubkey, State] = {}
+        self.held_states: dict[EventId, State] = {}
+        self.requests: dict[EventId, PullRequest] = {}
+        """Those that are held or recalled. A recalled one may be another family's."""
+        self.pull_refs: dict[EventId, dict[RepoAddress, PullRef]] = {}
+        self.incomplete: set[RepoAddress] = set()
+        self.lacking: dict[RepoAddress, frozenset[Oid]] = {}
+        """What incomplete repositories lack, for as long as it is hunted. This is not stored."""
+        self.version = 0
+        """Grows when an announcement comes, goes or changes its status."""
+        self._passing: set[EventId] = set()
+        self._maintainers: dict[Pubkey, frozenset[Pubkey]] | None = None
+        self._layouts: dict[RepoAddress, Layout] | None = None
+        for change in changes:
+            self.apply(change)
+
+    def apply(self, change: Change) -> None:
+        match change:
+            case Hold(subject):
+                before = self.holds.get(subject.event.id)
+                if before is None or before.dormant != change.dormant:
+                    self._learn(subject, held=True)
+                self.holds[subject.event.id] = change
+            case Serve(subject):
+                self._learn(subject, held=False)
+            case Remove(event_id):
+                self._forget(event_id)
+            case Host(repo, hosting):
+                self.version += hosting != self.host(repo.owner).hosting
+                self.hosts[repo.owner], self._layouts = change, None
+                if hosting is None:
+                    del self.hosts[repo.owner]
+            case PullRef(repo, event_id):
+                self.pull_refs.setdefault(event_id, {})[repo] = change
+                self._passing.add(event_id)
+            case DropPullRef(repo, event_id):
+                del self.pull_refs[event_id][repo]
+                self._passing.add(event_id)
+            case Incomplete(repo, incomplete):
+                (self.incomplete.add if incomplete else self.incomplete.discard)(repo)
+
+    def recall(self, requests: Iterable[PullRequest], refs: Iterable[PullRef]) -> None:
+        for request in requests:
+            self.requests[request.event.id] = request
+            self._passing.add(request.event.id)
+        for ref in refs:
+            self.apply(ref)
+
+    def shed(self) -> None:
+        """Let go of the pull requests that are not held, and of their refs."""
+        for event_id in self._passing - self.holds.keys():
+            if self.requests.pop(event_id, None):
+                self.events.pop(event_id, None)
+            refs = self.pull_refs.pop(event_id, {})
+            if placeholders := {repo: ref for repo, ref in refs.items() if ref.is_placeholder}:
+                self.pull_refs[event_id] = placeholders
+        self._passing.clear()
+
+    def _learn(self, subject: GitEvent, held: bool) -> None:
+        event = subject.event
+        self._forget(event.id)
+        match subject:
+            case Announcement():
+                self.announcements[event.pubkey] = subject
+                self._announcements_changed()
+            case State() if held:
+                self.held_states[event.id] = subject
+            case State():
+                if older := self.served_states.get(event.pubkey):
+                    del self.events[older.event.id]
+                self.served_states[event.pubkey], self._layouts = subject, None
+            case PullRequest():
+                self.requests[event.id] = subject
+                self._passing.add(event.id)
+        self.events[event.id] = subject
+
+    def _forget(self, event_id: EventId) -> None:
+        self.holds.pop(event_id, None)
+        self.requests.pop(event_id, None)
+        match self.events.pop(event_id, None):
+            case Announcement(event):
+                del self.announcements[event.pubkey]
+                self._announcements_changed()
+            case State(event) if not self.held_states.pop(event_id, None):
+                del self.served_states[event.pubkey]
+                self._layouts = None
+
+    def _announcements_changed(self) -> None:
+        self.version += 1
+        self._maintainers = self._layouts = None
+
+    def host(self, owner: Pubkey) -> Host:
+        return self.hosts.get(owner) or Host(RepoAddress(owner, self.identifier))
+
+    def status(self, owner: Pubkey) -> RepoStatus:
+        hold = self.holds.get(self.announcements[owner].event.id)
+        if hold is None:
+            return RepoStatus.SERVED
+        return RepoStatus.DORMANT if hold.dormant else RepoStatus.HELD
+
+    def hosted(self, status: RepoStatus) -> list[RepoAddress]:
+        return [repo for repo in self.layouts() if self.status(repo.owner) is status]
+
+    def maintainers(self, owner: Pubkey) -> frozenset[Pubkey]:
+        if self._maintainers is None:
+            self._maintainers = maintainers_by_owner(self.announcements)
+        return self._maintainers.get(owner, frozenset())
+
+    def maintained_by(self, author: Pubkey) -> list[Pubkey]:
+        """The owners of the announcements, hosted or not."""
+        return [owner for owner in self.announcements if author in self.maintainers(owner)]
+
+    def repos_of(self, author: Pubkey) -> list[RepoAddress]:
+        """The hosted repositories that `author` maintains."""
+        return [repo for repo in self.layouts() if author in self.maintainers(repo.owner)]
+
+    def current_state(self, owner: Pubkey) -> State | None:
+        states = map(self.served_states.get, self.served_states.keys() & self.maintainers(owner))
+        return min(filter(None, states), key=lambda s: newest_first(s.event), default=None)
+
+    def held_states_for(self, owner: Pubkey) -> list[State]:
+        """The held states of a repository's maintainers, the newest first."""
+        maintainers = self.maintainers(owner)
+        states = [s for s in self.held_states.values() if s.event.pubkey in maintainers]
+        return sorted(states, key=lambda state: newest_first(state.event))
+
+    def targets(self, request: PullRequest) -> list[RepoAddress]:
+        """The served repositories that a pull request is addressed to."""
+        keys = {repo.owner for repo in request.repositories if repo.identifier == self.identifier}
+        addressed = (repo for repo in self.layouts() if keys & self.maintainers(repo.owner))
+        return [repo for repo in addressed if self.status(repo.owner) is RepoStatus.SERVED]
+
+    def concerned(self, subject: GitEvent) -> list[RepoAddress]:
+        """The repositories in which its objects release an event."""
+        if isinstance(subject, PullRequest):
+            targets, refs = self.targets(subject), self.pull_refs.get(subject.event.id, ())
+            pushed = (repo for repo in refs if targets or repo.contributor)
+            return list(dict.fromkeys([*targets, *pushed, *subject.homes_elsewhere]))
+        if isinstance(subject, State):
+            return self.repos_of(subject.event.pubkey)
+        return [subject.address]
+
+    def is_missing_objects(self) -> bool:
+        return bool(self.lacking) or any(hold.missing for hold in self.holds.values())
+
+    def placeholders(self) -> list[PullRef]:
+        refs = (ref for refs in self.pull_refs.values() for ref in refs.values())
+        return [ref for ref in refs if ref.is_placeholder]
+
+    def layouts(self) -> dict[RepoAddress, Layout]:
+        """The hosted repositories, and what each should show apart from its pull refs."""
+        if self._layouts is None:
+            owners = sorted(self.hosts.keys() & self.announcements.keys())
+            self._layouts = {
+                host.repo: Layout(
+                    self.current_state(owner),
+                    served=host.was_served or status is RepoStatus.SERVED,
+                    keeps_refs=host.keeps_refs,
+                )
+                for owner in owners
+                for host, status in [(self.hosts[owner], self.status(owner))]
+                if status is not RepoStatus.DORMANT
+            }
+        return self._layouts

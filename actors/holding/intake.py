@@ -1,0 +1,163 @@
+"""The one way in for events: the policy first, then the store, then the event's family."""
+
+from collections.abc import Iterable
+
+from purgatorio.actors.flows import Flows
+from purgatorio.actors.holding.expiry import Expiry
+from purgatorio.actors.holding.parking import Parking
+from purgatorio.actors.holding.round import Round
+from purgatorio.actors.holding.rounds import Rounds
+from purgatorio.actors.holding.rules import admission, pull_refs
+from purgatorio.counting import adjust
+from purgatorio.errors import Premature, Reason, Refused
+from purgatorio.messages.base import Failure
+from purgatorio.messages.notices import Released
+from purgatorio.messages.reports import Receipt, Standing
+from purgatorio.messages.requests import SOON
+from purgatorio.messages.store import Admit
+from purgatorio.nip34.git_event import GitEvent, parse_git_event
+from purgatorio.nip34.policy import Origin, Policy
+from purgatorio.nip34.pull_request import PullRequest
+from purgatorio.nostr import kinds
+from purgatorio.nostr.event import Event, Pubkey, coordinate_of, is_hex32
+from purgatorio.store.changes import Departure
+from purgatorio.store.families import identifiers_with_ref
+from purgatorio.store.served import Finding
+
+HELD = (Standing.HELD, "purgatory: won't be served until git data arrives", None)
+HELD_ALREADY = (Standing.HELD, "duplicate: in purgatory", Reason.DUPLICATE)
+SERVED = (Standing.SERVED, "", None)
+SERVED_ALREADY = (Standing.SERVED, "duplicate: already have this event", Reason.DUPLICATE)
+OUTRANKED = (Standing.SUPERSEDED, "duplicate: a newer version is known", Reason.OUTRANKED)
+UNRELATED = "blocked: the event refers to no repository or event that is served here"
+_REFUSALS = {
+    Finding.DELETED: ("blocked: its author has deleted this event", Reason.DELETED),
+    Finding.EXPIRED_BEFORE: ("blocked: the event has expired here before", Reason.EXPIRED_BEFORE),
+}
+_IMPERSONAL = (Origin.PEER, Origin.FILE)
+"""No push follows such an event, and nobody will send it again."""
+
+
+class Intake:
+    def __init__(self, flows: Flows, policy: Policy, rounds: Rounds, expiry: Expiry) -> None:
+        self.parking = Parking()
+        self._flows = flows
+        self._policy = policy
+        self._rounds = rounds
+        self._expiry = expiry
+        self._under_way: dict[tuple[Pubkey, str], int] = {}
+
+    async def submit(
+        self, event: Event, origin: Origin, authenticated: bool = False, delay: float | None = None
+    ) -> Receipt:
+        if delay is None:
+            delay = SOON if origin in _IMPERSONAL else self._policy.settings.sync_delay
+        subject = None
+        try:
+            self._policy.check_genuine(event)
+            subject = parse_git_event(event)
+            if origin is not Origin.EMBEDDER:
+                self._policy.check_welcome(event, origin, authenticated, self._flows.wall)
+            elif subject is None:
+                raise Refused("invalid: only announcements, states and pull requests can be held")
+            if authenticated and origin is Origin.PEER:
+                origin = Origin.CLIENT  # Somebody vouches for it, so it may come back after expiry.
+
+            finding, deleted_under = await self._flows.ask(Admit(event, origin))
+
+            if finding in _REFUSALS:
+                raise Refused.because(*_REFUSALS[finding])
+            if finding is Finding.UNRELATED and not self._needs_no_relation(subject, origin):
+                return await self._unrelated(event, origin, subject)
+            if subject:
+                return await self._join_family(subject, origin, delay)
+            if finding is Finding.STORED:
+                return await self._stored(event, deleted_under)
+            return Receipt(event.id, *OUTRANKED if finding is Finding.OUTRANKED else SERVED_ALREADY)
+        except Refused as refusal:
+            return self._turn_away(event, origin, subject, refusal)
+        except Failure as failure:
+            return Receipt(event.id, Standing.REFUSED, f"error: {failure}", Reason.ERROR)
+
+    async def _join_family(self, subject: GitEvent, origin: Origin, delay: float) -> Receipt:
+        event, is_request = subject.event, isinstance(subject, PullRequest)
+        key = (event.pubkey, subject.identifier)
+        adjust(self._under_way, key, +1)
+        try:
+            async with self._rounds.visit(subject.identifier, [event.id] * is_request) as round:
+                is_repeated = event.id in round.arrivals
+                try:
+                    round.apply(admission.admit(round.facts(), subject, origin), delay)
+                except Refused as refusal:  # Parked at once, since this round may yet free it.
+                    names = [coordinate_of(event.kind, *key)]
+                    return self._turn_away(event, origin, subject, refusal, names)
+                is_new = event.id in round.arrivals and not is_repeated
+        finally:
+            adjust(self._under_way, key, -1)
+        if event.id in round.family.holds:
+            return Receipt(event.id, *HELD if is_new else HELD_ALREADY)
+        if gone := round.departed.get(event.id):
+            return Receipt(event.id, Standing.REFUSED, gone.reason, Refused(gone.reason).reason)
+        if is_request or event.id in round.family.events or event.id in round.released:
+            return Receipt(event.id, *SERVED if is_new else SERVED_ALREADY)
+        return Receipt(event.id, *OUTRANKED)
+
+    async def _stored(self, event: Event, deleted_under: frozenset[str]) -> Receipt:
+        self._flows.send(Released(event))
+        self._wake([*event.names, *event.references])
+        self._expiry.watch_discussion(event)
+        if event.kind in kinds.ERASERS:
+            # What it has overtaken is marked as deleted when that is written.
+            overtaken = {name for author, name in self._under_way if author == event.pubkey}
+            await self._flows.each(self._expiry.review_next, sorted(overtaken | deleted_under))
+        return Receipt(event.id, *SERVED)
+
+    def _needs_no_relation(self, subject: GitEvent | None, origin: Origin) -> bool:
+        return isinstance(subject, PullRequest) and (
+            origin is Origin.EMBEDDER or bool(self._policy.contributor_repos(subject))
+        )
+
+    async def _unrelated(self, event: Event, origin: Origin, subject: GitEvent | None) -> Receipt:
+        refusal = Premature.because(UNRELATED, Reason.UNRELATED)
+        names = [*event.names, *event.references]
+        receipt = self._turn_away(event, origin, subject, refusal, names)
+        if isinstance(subject, PullRequest):
+            for identifier in await self._flows.read(identifiers_with_ref, event.id):
+                async with self._rounds.visit(identifier) as round:
+                    round.apply(pull_refs.drop_mismatches(round.family, subject))
+        return receipt
+
+    def _turn_away(
+        self,
+        event: Event,
+        origin: Origin,
+        subject: GitEvent | None,
+        refusal: Refused,
+        dependencies: Iterable[str] = (),
+    ) -> Receipt:
+        """Keep the reason for `why`, and park the event if it may only be early."""
+        if is_hex32(event.id) and is_hex32(event.pubkey) and 0 <= event.kind <= 65535:
+            about = (event.kind, event.pubkey, subject.identifier if subject else None, origin)
+            self._flows.record(Departure(event.id, False, *about, str(refusal), self._flows.wall))
+        standing = Standing.REFUSED
+        if isinstance(refusal, Premature) and origin in _IMPERSONAL:
+            self.parking.park(event, origin, dependencies)
+            standing = Standing.PARKED
+        return Receipt(event.id, standing, str(refusal), refusal.reason)
+
+    def wake_parked(self, round: Round) -> None:
+        if not self.parking:
+            return
+        family = round.family
+        for notice in round.released.values():
+            self._wake([*notice.event.names, *notice.event.references])
+        for owner, announcement in (
+            family.announcements.items() if round.announcements_changed else ()
+        ):
+            states = ((kinds.STATE, key) for key in sorted(family.maintainers(owner)))
+            invited = ((kinds.ANNOUNCEMENT, key) for key in sorted(announcement.named))
+            self._wake([coordinate_of(*who, family.identifier) for who in (*states, *invited)])
+
+    def _wake(self, names: list[str]) -> None:
+        for event, origin in self.parking.take_waiting_for(names):
+            self._flows.start(self.submit(event, origin))

@@ -1,0 +1,141 @@
+"""Answers to questions about what is held and hosted."""
+
+from collections.abc import Mapping
+from functools import cache, partial
+from itertools import islice
+
+from purgatorio.actors.between import Fetching, Want
+from purgatorio.actors.clock import later
+from purgatorio.actors.flows import Flows
+from purgatorio.actors.holding.family import Family
+from purgatorio.actors.holding.rounds import Rounds
+from purgatorio.actors.holding.wanted import announcements_for, fetched_into, wants_of
+from purgatorio.fetch.contract import FetchResult
+from purgatorio.messages.reports import (
+    Activity,
+    Explanation,
+    HeldCount,
+    RepositoryInfo,
+    RepoStatus,
+    SourceReport,
+)
+from purgatorio.nip34.address import RepoAddress
+from purgatorio.nip34.announcement import Announcement, skipped_urls
+from purgatorio.nostr import kinds
+from purgatorio.store import overview
+from purgatorio.store.changes import Attempt, Hold
+
+MAX_SOURCES_SHOWN = 64
+_PAGE = 200
+
+
+class Reports:
+    def __init__(
+        self, flows: Flows, rounds: Rounds, fetching: Fetching, domain: str | None
+    ) -> None:
+        self._flows = flows
+        self._families = rounds.families
+        self._occupancy = rounds.occupancy
+        self._fetching = fetching
+        self._domain = domain
+
+    async def has_pending(self, identifier: str) -> bool:
+        return await self._flows.read(overview.has_pending, identifier)
+
+    async def count_held(self, parked: int) -> HeldCount:
+        oldest = await self._flows.read(overview.first_arrival)
+        awake = self._occupancy.awake_by_kind
+        return HeldCount(
+            announcements=awake[kinds.ANNOUNCEMENT],
+            states=awake[kinds.STATE],
+            pull_requests=sum(awake[kind] for kind in kinds.PULL_REQUESTS),
+            placeholders=self._occupancy.placeholders,
+            parked=parked,
+            bytes=self._occupancy.bytes,
+            oldest_age=0.0 if oldest is None else later(self._flows.now, -oldest),
+        )
+
+    async def count_repositories(self) -> Mapping[RepoStatus, int]:
+        served, held = await self._flows.read(overview.count_repositories)
+        return {RepoStatus.SERVED: served, RepoStatus.HELD: held}
+
+    async def repositories(self, identifier: str | None) -> tuple[RepositoryInfo, ...]:
+        names = await self._flows.read(overview.announced) if identifier is None else [identifier]
+        found: list[RepositoryInfo] = []
+        for start in range(0, len(names), _PAGE):
+            for family in (await self._families.get_all(names[start : start + _PAGE])).values():
+                found += (_info(family, one) for one in family.announcements.values())
+        return tuple(found)
+
+    async def explain(
+        self, target: str | None, limit: int | None, repo: RepoAddress | None
+    ) -> tuple[Explanation, ...]:
+        name = repo.identifier if repo and target is None else target
+        held = await self._flows.read(overview.held_ids, name, None if repo else limit)
+        found: list[Explanation] = []
+        while len(found) != limit and (page := dict(islice(held.items(), _PAGE))):
+            identifiers = set(page.values())
+            attempts = await self._flows.read(overview.attempts, identifiers)
+            families = await self._families.get_all(sorted(identifiers))
+            wants = cache(partial(wants_of, domain=self._domain))
+            for event_id in page:
+                family = families[held.pop(event_id)]
+                hold = family.holds.get(event_id)
+                concerns = hold and (repo is None or repo in family.concerned(hold.subject))
+                if hold and concerns and len(found) != limit:
+                    found.append(self._explain(family, hold, wants(family), attempts))
+        return tuple(found)
+
+    def _explain(
+        self, family: Family, hold: Hold, wants: list[Want], attempts: overview.Attempts
+    ) -> Explanation:
+        subject, event, identifier = hold.subject, hold.event, family.identifier
+        causes = (
+            family.held_states_for(event.pubkey) if isinstance(subject, Announcement) else [subject]
+        )
+        missing = (oid for cause in causes for oid in family.holds[cause.event.id].missing)
+        repos = dict.fromkeys(repo for cause in causes for repo in fetched_into(family, cause))
+        own = (want for want in wants if want.repo in repos)
+        urls = dict.fromkeys(u for w in own for u in (*w.trusted, *w.others[:MAX_SOURCES_SHOWN]))
+        sources = [
+            SourceReport(
+                str(url),
+                url.host,
+                self._fetching.activity(identifier, url),
+                attempts.get((identifier, str(url))),
+            )
+            for url in islice(urls, MAX_SOURCES_SHOWN)
+        ]
+        listings = (*causes, *(one for repo in repos for one in announcements_for(family, repo)))
+        unusable = (pair for one in listings for pair in skipped_urls(one.event))
+        skipped = [
+            Attempt(identifier, text, FetchResult.SKIPPED, why, self._flows.wall)
+            for text, why in dict(islice(unusable, MAX_SOURCES_SHOWN)).items()
+        ]
+        entry = self._fetching.entry(identifier)
+        return Explanation(
+            event.id,
+            event.kind,
+            event.pubkey,
+            identifier,
+            tuple(family.concerned(subject)),
+            hold.origin,
+            age=later(self._flows.now, -hold.arrived),
+            missing=tuple(dict.fromkeys(missing)),
+            sources=tuple(sources),
+            hunting=entry is not None and entry.hunting,
+            next_try_in=entry.due_in if entry else None,
+            expires_in=max(0.0, later(hold.expires, -self._flows.now)),
+            skipped=tuple(SourceReport(one.url, "", Activity.IDLE, one) for one in skipped),
+        )
+
+
+def _info(family: Family, announcement: Announcement) -> RepositoryInfo:
+    owner = announcement.event.pubkey
+    return RepositoryInfo(
+        announcement,
+        family.status(owner),
+        family.host(owner).hosting,
+        family.maintainers(owner),
+        family.current_state(owner),
+    )

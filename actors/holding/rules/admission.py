@@ -1,0 +1,111 @@
+"""Whether an announcement, state or pull request may join its family. These raise `Refused`."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from purgatorio.actors.holding.family import Family
+from purgatorio.actors.holding.rules import pull_refs
+from purgatorio.actors.holding.rules.facts import Facts, postponed
+from purgatorio.actors.holding.rules.removal import remove
+from purgatorio.errors import Premature, Refused
+from purgatorio.messages.reports import RepoStatus
+from purgatorio.nip34.announcement import Announcement, Hosting
+from purgatorio.nip34.git_event import GitEvent
+from purgatorio.nip34.policy import PRIVATE, Origin
+from purgatorio.nip34.state import State
+from purgatorio.nostr.event import Pubkey
+from purgatorio.store.changes import Change, Serve
+
+MAX_SIBLINGS = 1000
+
+
+def admit(facts: Facts, subject: GitEvent, origin: Origin) -> Iterator[Change]:
+    if isinstance(subject, Announcement):
+        yield from _admit_announcement(facts, subject, origin)
+    elif isinstance(subject, State):
+        yield from _admit_state(facts, subject, origin)
+    elif subject.event.id not in facts.family.requests:
+        facts.occupancy.check_room(subject.event)
+        yield facts.hold(subject, origin)
+        yield from pull_refs.settle(facts.family, subject.event.id)
+
+
+def keep_alive(facts: Facts, owner: Pubkey) -> Iterator[Change]:
+    """Give a held or dormant announcement its whole time again."""
+    family = facts.family
+    if hold := family.holds.get(family.announcements[owner].event.id):
+        awake = facts.hold(hold.subject, hold.origin)
+        yield awake if hold.dormant else postponed(hold, facts.end_of_stay)
+
+
+def _admit_announcement(facts: Facts, new: Announcement, origin: Origin) -> Iterator[Change]:
+    family, event, owner = facts.family, new.event, new.event.pubkey
+    old, host = family.announcements.get(owner), family.host(owner)
+    hosting = facts.policy.hosting(new, origin)
+    if new.is_private:
+        if old and event.outranks(old.event):
+            yield from remove(family, old.event.id)
+        raise Refused(PRIVATE)
+    if old and not event.outranks(old.event):
+        if old.event.id == event.id:
+            yield from _announce_again(facts, old, hosting, origin)
+        return
+    if host.hosting in (Hosting.MIRRORED, Hosting.ARCHIVED):
+        hosting = host.hosting
+    replaces_served = old is not None and family.status(owner) is RepoStatus.SERVED
+    # Counted apart, so that a stranger's invitations leave room for repositories.
+    alike = len(family.hosts) if hosting else len(family.announcements) - len(family.hosts)
+    if alike >= MAX_SIBLINGS and not (old and bool(host.hosting) == bool(hosting)):
+        raise Refused(f"blocked: {MAX_SIBLINGS} repositories here share that identifier already")
+    if old:
+        yield from remove(family, old.event.id)
+    elif hosting:
+        facts.occupancy.check_room(event)
+
+    if hosting and not replaces_served:
+        yield facts.hold(new, origin)
+        for state in family.held_states_for(owner) if old else ():
+            yield postponed(family.holds[state.event.id], facts.end_of_stay)
+    elif replaces_served or _is_invited(facts, owner):
+        yield Serve(new)
+    else:
+        raise Premature(facts.policy.why_not_hosted(new))
+    yield replace(host, hosting=hosting)
+
+
+def _announce_again(
+    facts: Facts, announcement: Announcement, hosting: Hosting | None, origin: Origin
+) -> Iterator[Change]:
+    """The same event changes nothing, unless it was dormant or now has a better reason to stay."""
+    host = facts.family.host(announcement.event.pubkey)
+    if hosting != host.hosting and (host.hosting is None or hosting is Hosting.MIRRORED):
+        yield replace(host, hosting=hosting)
+    if facts.family.status(host.repo.owner) is RepoStatus.DORMANT:
+        yield facts.hold(announcement, origin)
+
+
+def _admit_state(facts: Facts, state: State, origin: Origin) -> Iterator[Change]:
+    family, event = facts.family, state.event
+    owners = family.maintained_by(event.pubkey)
+    if not owners and origin is not Origin.EMBEDDER:
+        if not family.announcements:
+            raise Premature("invalid: no announcement exists for this repository")
+        raise Premature("invalid: author not authorized for this repository")
+    served = family.served_states.get(event.pubkey)
+    if event.id in family.holds or (served and not event.outranks(served.event)):
+        return
+    # Else a mirror's announcements could take all the room, and wait for their states for ever.
+    if not (origin is Origin.FILE and any(_awaits_state(family, owner) for owner in owners)):
+        facts.occupancy.check_room(event)
+    yield facts.hold(state, origin)
+    for owner in owners:
+        yield from keep_alive(facts, owner)
+
+
+def _awaits_state(family: Family, owner: Pubkey) -> bool:
+    return family.status(owner) is not RepoStatus.SERVED and not family.held_states_for(owner)
+
+
+def _is_invited(facts: Facts, author: Pubkey) -> bool:
+    named = any(author in sibling.named for sibling in facts.family.announcements.values())
+    return named and not facts.policy.settings.read_only

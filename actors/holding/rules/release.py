@@ -1,0 +1,126 @@
+"""The one release path: given which objects are here, what may be served?"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+
+from purgatorio.actors.holding.family import Family
+from purgatorio.actors.holding.rules.facts import Facts
+from purgatorio.actors.holding.rules.pull_refs import give_refs
+from purgatorio.actors.holding.rules.removal import remove
+from purgatorio.messages.reports import RepoStatus
+from purgatorio.messages.repository import Survey, Surveyed
+from purgatorio.nip34.address import Oid, RepoAddress
+from purgatorio.nip34.announcement import Hosting
+from purgatorio.nip34.git_event import GitEvent
+from purgatorio.nip34.policy import Origin
+from purgatorio.nip34.pull_request import PullRequest
+from purgatorio.nip34.state import State
+from purgatorio.nostr.event import newest_first
+from purgatorio.store.changes import Change, Hold, Remove, Serve
+from purgatorio.text import printable
+
+
+def drop_unwelcome(facts: Facts, holds: Iterable[Hold]) -> Iterator[Change]:
+    """What admitted an event may have changed while it was held."""
+    for hold in holds:
+        if hold.origin is not Origin.EMBEDDER and (reason := _objection(facts, hold.subject)):
+            yield from _refuse(facts, hold, reason)
+
+
+def survey_for(family: Family, subjects: Iterable[GitEvent]) -> Survey:
+    """What must be known to judge these, and the held announcements."""
+    wanted: defaultdict[RepoAddress, set[Oid]] = defaultdict(set)
+    branch_tips: set[Oid] = set()
+    current = (family.layouts()[repo].state for repo in family.hosted(RepoStatus.HELD))
+    for subject in (*subjects, *current):
+        if isinstance(subject, State | PullRequest):
+            oids = subject.oids
+            for repo in family.concerned(subject) if oids else ():
+                wanted[repo] |= oids
+        if isinstance(subject, State):
+            branch_tips.update(subject.branches.values())
+    frozen = {repo: frozenset(oids) for repo, oids in wanted.items()}
+    return Survey(family.identifier, frozen, frozenset(branch_tips))
+
+
+def release_states(facts: Facts, subjects: list[GitEvent], here: Surveyed) -> Iterator[Change]:
+    family = facts.family
+    states = (subject for subject in subjects if isinstance(subject, State))
+    for state in sorted(states, key=lambda state: newest_first(state.event), reverse=True):
+        hold, found = family.holds.get(state.event.id), _found(family, state, here)
+        if hold is None:
+            continue
+        if odd := [name for name, oid in state.branches.items() if oid in here.not_commits]:
+            reason = f"invalid: the branch {printable(odd[0])} does not name a commit"
+            yield from _refuse(facts, hold, reason)
+        elif found == state.oids and family.maintained_by(state.event.pubkey):
+            yield Serve(state)
+            yield from [Remove(one.event.id) for one in _outranked_by(state, family)]
+        elif found != hold.found:
+            yield replace(hold, found=found)
+
+
+def mind_lost_states(facts: Facts, deleted: Mapping[RepoAddress, bool]) -> Iterator[Change]:
+    """`deleted` has the repositories that had a state, and says whether that has been deleted.
+
+    One that is left without a state keeps its refs, unless it was a deletion.
+    """
+    family = facts.family
+    for repo, layout in family.layouts().items():
+        host = family.hosts[repo.owner]
+        keeps_refs = not (layout.state or deleted.get(repo, not host.keeps_refs))
+        if keeps_refs != host.keeps_refs:
+            yield (host := replace(host, keeps_refs=keeps_refs))
+        is_served = family.status(repo.owner) is RepoStatus.SERVED
+        if is_served and layout.state is None and deleted.get(repo):
+            yield facts.hold(family.announcements[repo.owner], Origin.CLIENT)
+            yield replace(host, was_served=True)
+
+
+def release_announcements(family: Family, here: Surveyed) -> Iterator[Change]:
+    layouts = family.layouts()
+    for repo in family.hosted(RepoStatus.HELD):
+        state = layouts[repo].state
+        if state and state.refs and _found(family, state, here) == state.oids:
+            yield Serve(family.announcements[repo.owner])
+
+
+def release_requests(facts: Facts, subjects: list[GitEvent], here: Surveyed) -> Iterator[Change]:
+    for subject in subjects:
+        if isinstance(subject, PullRequest) and _found(facts.family, subject, here):
+            yield Serve(subject)
+            yield from give_refs(facts, subject)
+
+
+def release_stateless(facts: Facts) -> Iterator[Change]:
+    """Mirrored announcements need not wait for a state that nobody has signed."""
+    family = facts.family
+    for repo in family.hosted(RepoStatus.HELD):
+        announcement = family.announcements[repo.owner]
+        waits = family.held_states_for(repo.owner) or repo in family.lacking
+        is_mirrored = family.hosts[repo.owner].hosting is Hosting.MIRRORED
+        if is_mirrored and not waits:
+            yield Serve(announcement)
+
+
+def _objection(facts: Facts, subject: GitEvent) -> str | None:
+    if isinstance(subject, State) and not facts.family.maintained_by(subject.event.pubkey):
+        return "invalid: its author no longer maintains a repository here"
+    return facts.policy.objection(subject)
+
+
+def _refuse(facts: Facts, hold: Hold, reason: str) -> Iterator[Change]:
+    yield from remove(facts.family, hold.event.id)
+    yield facts.departure(hold, reason, expired=False)
+
+
+def _outranked_by(state: State, family: Family) -> Iterator[State]:
+    own = (one for one in family.held_states.values() if one.event.pubkey == state.event.pubkey)
+    return (one for one in own if state.event.outranks(one.event))
+
+
+def _found(family: Family, subject: State | PullRequest, here: Surveyed) -> frozenset[Oid]:
+    oids = subject.oids
+    places = (here.present.get(repo, frozenset()) for repo in family.concerned(subject))
+    return frozenset().union(*(oids & present for present in places))

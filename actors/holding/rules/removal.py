@@ -1,0 +1,83 @@
+"""The ways out of purgatory other than release: deletion, expiry and clearing."""
+
+from collections.abc import Container, Iterator
+from dataclasses import replace
+
+from purgatorio.actors.clock import later
+from purgatorio.actors.holding.family import Family
+from purgatorio.actors.holding.rules import pull_refs
+from purgatorio.actors.holding.rules.facts import LONGEST_STAY, Facts, postponed
+from purgatorio.nip34.address import RepoAddress
+from purgatorio.nip34.announcement import Announcement
+from purgatorio.nip34.policy import Origin
+from purgatorio.nip34.state import State
+from purgatorio.nostr.event import EventId
+from purgatorio.store.changes import Change, DropPullRef, Hold, Host, Remove
+
+DORMANT_SECONDS = 24 * 3600.0
+REPRIEVE_SECONDS = 60.0
+
+
+def remove(family: Family, event_id: EventId) -> Iterator[Change]:
+    subject = family.events.get(event_id)
+    yield Remove(event_id)
+    if isinstance(subject, Announcement):
+        yield Host(subject.address)
+    yield from pull_refs.settle(family, event_id)
+
+
+def retract(facts: Facts, event_id: EventId, predecessor: State | None) -> Iterator[Change]:
+    """Its author no longer stands by an event. A state's predecessor then stands again."""
+    yield from remove(facts.family, event_id)
+    if predecessor:
+        yield facts.hold(predecessor, Origin.CLIENT)
+
+
+def expire_event(facts: Facts, event_id: EventId, busy: Container[RepoAddress]) -> Iterator[Change]:
+    """`busy` holds the repositories for which data is on its way."""
+    family, now = facts.family, facts.now
+    hold = family.holds.get(event_id)
+    if hold is None or hold.expires > now:
+        return
+    if hold.dormant:
+        yield from remove(family, event_id)
+        return
+    has_time = now < later(hold.arrived, LONGEST_STAY)
+    if has_time and any(repo in busy for repo in _waits_on(family, hold)):
+        yield postponed(hold, later(now, REPRIEVE_SECONDS))
+        return
+    is_announcement = isinstance(hold.subject, Announcement)
+    is_new = is_announcement and not family.host(hold.event.pubkey).was_served
+    if is_new and facts.occupancy.has_room_for_dormant():
+        yield replace(hold, dormant=True, expires=later(now, DORMANT_SECONDS))
+    else:
+        yield from remove(family, event_id)
+    missing = hold.missing
+    shown = ", ".join(oid[:40] for oid in missing[:5]) + (" and more" if missing[5:] else "")
+    reason = "no state with its git data came" if is_announcement else f"{shown} never came"
+    yield facts.departure(hold, reason, expired=True)
+
+
+def expire_placeholders(
+    facts: Facts, event_id: EventId, pushing: Container[RepoAddress]
+) -> Iterator[Change]:
+    for ref in list(facts.family.pull_refs.get(event_id, {}).values()):
+        if ref.expires is not None and ref.expires <= facts.now:
+            if ref.repo in pushing and facts.now < ref.arrived + LONGEST_STAY:
+                yield replace(ref, expires=later(facts.now, REPRIEVE_SECONDS))
+            else:
+                yield DropPullRef(ref.repo, event_id)
+
+
+def clear(family: Family) -> Iterator[Change]:
+    for event_id in list(family.holds):
+        yield from remove(family, event_id)
+    yield from (DropPullRef(ref.repo, ref.id) for ref in family.placeholders())
+
+
+def _waits_on(family: Family, hold: Hold) -> list[RepoAddress]:
+    """The repositories in which arriving data could release a held event."""
+    repos = family.concerned(hold.subject)
+    owners = {repo.owner for repo in repos if not repo.contributor}
+    keys = {key for owner in owners for key in family.maintainers(owner)}
+    return repos + [repo for repo in family.layouts() if keys & family.maintainers(repo.owner)]

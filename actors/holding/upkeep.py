@@ -1,0 +1,85 @@
+"""Repacks repositories, one at a time, and tidies the store."""
+
+from collections import OrderedDict
+from collections.abc import Container
+
+from purgatorio.actors.flows import Flows, log
+from purgatorio.actors.holding.family import Family
+from purgatorio.actors.holding.rounds import Rounds
+from purgatorio.messages.base import Failure
+from purgatorio.messages.packer import PurgeWithdrawn, Repack
+from purgatorio.messages.reports import RepoStatus
+from purgatorio.messages.repository import SwapPacks
+from purgatorio.nip34.address import Oid, RepoAddress
+from purgatorio.nip34.announcement import Announcement
+from purgatorio.store.changes import Tidy
+from purgatorio.store.families import pulled_objects
+from purgatorio.store.overview import repositories
+from purgatorio.store.records import former_objects
+from purgatorio.text import printable
+
+FIRST_SWEEP_SECONDS = 3600.0
+SWEEP_SECONDS = 24 * 3600.0
+
+
+class Upkeep:
+    def __init__(self, flows: Flows, rounds: Rounds, pushing: Container[RepoAddress]) -> None:
+        self._flows = flows
+        self._rounds = rounds
+        self._pushing = pushing
+        self._queue: OrderedDict[RepoAddress, None] = OrderedDict()
+        self._busy = False
+
+    def sweep_after(self, seconds: float) -> None:
+        self._flows.set_alarm(self._flows.after(seconds), Upkeep.sweep, self)
+
+    async def sweep(self) -> None:
+        flows = self._flows
+        self.sweep_after(SWEEP_SECONDS)
+        flows.ask(PurgeWithdrawn())
+        flows.record(Tidy(flows.wall))  # Former states go first, since each keeps its objects.
+        self._queue.update(dict.fromkeys(await flows.read(repositories)))
+        await self._work()
+        await flows.until(lambda: not self._busy)
+
+    def repack_soon(self, repo: RepoAddress) -> None:
+        self._queue[repo] = None
+        self._queue.move_to_end(repo, last=False)
+        self._flows.start(self._work())
+
+    async def _work(self) -> None:
+        while self._queue and not self._busy:
+            repo, _ = self._queue.popitem(last=False)
+            self._busy = True
+            try:
+                await self._repack(repo)
+            except Failure as failure:
+                log.warning("could not repack %s: %s", printable(str(repo)), failure)
+            finally:
+                self._busy = False
+
+    async def _repack(self, repo: RepoAddress) -> None:
+        flows = self._flows
+        async with self._rounds.visit(repo.identifier, patient=True) as round:
+            round.alignment.dirty |= round.family.incomplete & {repo}
+        began, keep = flows.wall, await self._objects_in_use(round.family)
+
+        repacked = await flows.ask(Repack(repo, keep))
+
+        if repacked is None:
+            return
+        async with self._rounds.visit(repo.identifier, patient=True) as round:
+            # A repository whose state was deleted keeps its objects, in case it is signed again.
+            prune = repo.contributor or repo in round.family.hosted(RepoStatus.SERVED)
+            try:
+                needed = await self._objects_in_use(round.family)
+                needed |= await flows.read(former_objects, repo, began)
+                prune = prune and needed <= keep and repo not in self._pushing
+            except Failure:
+                prune = False
+            await flows.ask(SwapPacks(repo.identifier, repacked, prune))
+
+    async def _objects_in_use(self, family: Family) -> frozenset[Oid]:
+        named = [one.oids for one in family.events.values() if not isinstance(one, Announcement)]
+        pushed = [ref.oid for refs in family.pull_refs.values() for ref in refs.values()]
+        return (await self._flows.read(pulled_objects, family.identifier)).union(pushed, *named)

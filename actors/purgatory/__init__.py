@@ -1,1 +1,0 @@
-"""The `PurgatoryActor` and its state. All but `actor` is plain code, without threads or I/O."""

@@ -1,0 +1,147 @@
+"""Questions that span families."""
+
+import json
+import sqlite3
+import sys
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from purgatorio.fetch.contract import FetchResult
+from purgatorio.nip34.address import RepoAddress
+from purgatorio.nostr import kinds
+from purgatorio.nostr.event import EventId, Pubkey, is_hex32
+from purgatorio.store.changes import Attempt, SavedThrottle
+from purgatorio.store.deadlines import Deadline, earliest_deadlines
+from purgatorio.store.reads import address, select
+
+Attempts = dict[tuple[str, str], Attempt]
+"""By identifier and URL."""
+
+_WANTS_OBJECTS = f"kind != {kinds.ANNOUNCEMENT}"
+
+
+@dataclass(frozen=True, slots=True)
+class HeldGroup:
+    """Held events that are alike."""
+
+    author: Pubkey
+    kind: int
+    dormant: bool
+    events: int
+    bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Saved:
+    """What a start needs. It grows with what is held or unfinished, not with what is served."""
+
+    uptime: float
+    held: list[HeldGroup]
+    placeholders: int
+    deadlines: list[Deadline]
+    pending: list[str]
+    """The identifiers of held states and pull requests."""
+    lagging: list[RepoAddress]
+    """Dirty or incomplete."""
+    throttles: list[SavedThrottle]
+
+
+def load(database: sqlite3.Connection) -> Saved:
+    (server,) = select(
+        database,
+        "SELECT uptime, (SELECT count(*) FROM pull_refs INDEXED BY placeholders"
+        " WHERE expires IS NOT NULL) AS placeholders FROM server",
+    )
+    sound = "FROM held WHERE identifier IS NOT NULL"
+    groups = (
+        "SELECT lower(hex(pubkey)) AS author, kind, dormant, count(*) AS events,"
+        f" sum(length(json)) AS bytes {sound} GROUP BY pubkey, kind, dormant"
+    )
+    pending = f"SELECT identifier {sound} AND {_WANTS_OBJECTS} GROUP BY 1 ORDER BY min(rowid)"
+    lagging = "SELECT * FROM dirty UNION SELECT *, FALSE FROM incomplete"
+    return Saved(
+        server["uptime"],
+        [HeldGroup(**row) for row in select(database, groups)],
+        server["placeholders"],
+        earliest_deadlines(database),
+        [row["identifier"] for row in select(database, pending)],
+        list(map(address, select(database, lagging))),
+        [
+            SavedThrottle(row["domain"], tuple(json.loads(row["starts"])), row["paused_until"])
+            for row in select(database, "SELECT * FROM throttles")
+        ],
+    )
+
+
+def first_arrival(database: sqlite3.Connection) -> float | None:
+    rows = select(database, "SELECT arrived FROM held WHERE NOT dormant ORDER BY arrived LIMIT 1")
+    return next((row["arrived"] for row in rows), None)
+
+
+def has_pending(database: sqlite3.Connection, identifier: str) -> bool:
+    rows = select(
+        database,
+        f"SELECT 1 FROM held WHERE identifier = :identifier AND {_WANTS_OBJECTS}"
+        " UNION ALL SELECT 1 FROM held, json_each(also_named)"
+        " WHERE also_named IS NOT NULL AND value = :identifier LIMIT 1",
+        identifier=identifier,
+    )
+    return any(rows)
+
+
+def held_ids(
+    database: sqlite3.Connection, target: str | None, limit: int | None
+) -> dict[EventId, str]:
+    """The held events with this id or identifier, the oldest first, each with its identifier."""
+    rows = select(
+        database,
+        "SELECT id, identifier FROM held WHERE NOT dormant AND +identifier IS NOT NULL"
+        + ("" if target is None else " AND (id = :id OR identifier = :target)")
+        + " ORDER BY arrived, rowid LIMIT :limit",
+        target=target,
+        id=bytes.fromhex(target) if target and is_hex32(target) else None,
+        limit=-1 if limit is None else min(limit, sys.maxsize),
+    )
+    return {row["id"].hex(): row["identifier"] for row in rows}
+
+
+def attempts(database: sqlite3.Connection, identifiers: Collection[str]) -> Attempts:
+    own = "SELECT * FROM attempts WHERE identifier = :identifier"
+    rows = (row for one in identifiers for row in select(database, own, identifier=one))
+    found = (replace(Attempt(**row), result=FetchResult(row["result"])) for row in rows)
+    return {(attempt.identifier, attempt.url): attempt for attempt in found}
+
+
+def identifiers(database: sqlite3.Connection) -> list[str]:
+    """All under which anything is stored."""
+    named = "SELECT identifier FROM {} WHERE identifier IS NOT NULL"
+    tables = " UNION ".join(map(named.format, ("events", "held", "pull_refs")))
+    return [row["identifier"] for row in select(database, tables)]
+
+
+def announced(database: sqlite3.Connection) -> list[str]:
+    """The identifiers of the known announcements."""
+    named = f"SELECT identifier FROM {{}} WHERE kind = {kinds.ANNOUNCEMENT} AND +identifier NOTNULL"
+    both = " UNION ".join(map(named.format, ("events", "held")))
+    return [row["identifier"] for row in select(database, both)]
+
+
+def repositories(database: sqlite3.Connection) -> list[RepoAddress]:
+    """The hosted ones, dormant or not, and those of contributors."""
+    rows = select(
+        database,
+        "SELECT owner, identifier, FALSE AS contributor FROM repositories"
+        " UNION SELECT owner, identifier, TRUE FROM pull_refs WHERE contributor",
+    )
+    return list(map(address, rows))
+
+
+def count_repositories(database: sqlite3.Connection) -> tuple[int, int]:
+    """How many hosted ones are served, and how many held."""
+    (row,) = select(
+        database,
+        "SELECT (SELECT count(*) FROM repositories) - count(*) AS served,"
+        " total(NOT dormant) AS held FROM held JOIN repositories USING (identifier)"
+        f" WHERE kind = {kinds.ANNOUNCEMENT} AND owner = lower(hex(pubkey))",
+    )
+    return row["served"], int(row["held"])
