@@ -94,3 +94,13 @@ def test_a_contributor_repository_feeds_targets_and_goes_with_its_last_ref(start
 
     engine.publish(bob.delete(request))
     assert not engine.data.repository(own).exists()
+
+
+def test_a_contributor_repository_may_be_named_for_any_target(start, alice, bob):
+    engine = start(contributor_repos=True)
+    tip = engine.fetcher.commit("proposal")
+    url = f"https://{HERE}/prs/{bob.npub}/two.git"
+    request = bob.pull_request(alice, "one", tip, url, tags=[("a", alice.coordinate("two"))])
+    assert engine.publish(request).standing is Standing.HELD
+    engine.push(bob, "two", {f"refs/nostr/{request.id}": tip}, contributor=True)
+    assert engine.is_served(request)

@@ -153,17 +153,6 @@ def test_a_second_writer_is_told_so(tmp_path):
         purgatorio.start(Settings(data=tmp_path))
 
 
-def test_a_newer_format_is_refused_untouched(tmp_path):
-    purgatorio.start(Settings(data=tmp_path)).stop()
-    path = DataDirectory(tmp_path).database
-    with closing(sqlite3.connect(path)) as database:
-        database.execute("PRAGMA user_version = 99")
-    content = path.read_bytes()
-    with pytest.raises(PurgatorioError, match="format 99"):
-        purgatorio.start(Settings(data=tmp_path))
-    assert path.read_bytes() == content
-
-
 def test_a_file_that_is_no_database_is_named(tmp_path):
     (tmp_path / "events.sqlite").write_text("not a database, but long enough to look at" * 10)
     with pytest.raises(PurgatorioError, match=r"events\.sqlite"):

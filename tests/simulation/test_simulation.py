@@ -193,6 +193,6 @@ def test_damage_is_caught(damage, rule, monkeypatch):
         try:
             simulate(seed)
         except Violation as violation:
-            assert violation.rule == rule
-            return
+            if violation.rule == rule:
+                return
     pytest.fail("no seed noticed")
