@@ -102,7 +102,7 @@ class Settings:
     )
 
     hold_seconds: float = _setting(STORAGE, 1800.0, "How long an event waits for its git data.")
-    max_event_bytes: int = _setting(STORAGE, 192 * KIB, "Size of one event.")
+    max_event_bytes: int = _setting(STORAGE, 2 * MIB, "Size of one event.")
     max_held_events: int = _setting(STORAGE, 100_000, "Held events, and likewise placeholders.")
     max_held_bytes: int = _setting(STORAGE, 256 * MIB, "Size of all held events.")
     max_held_per_author: int = _setting(STORAGE, 10_000, "Held events by one author.")
@@ -159,12 +159,17 @@ class Settings:
         POLICY, None, "Refuse pushes and all that is not archived; on by default in an archive."
     )
 
-    max_message_bytes: int = _setting(RELAY, 5 * MIB, "Size of one WebSocket message.")
+    max_message_bytes: int = _setting(RELAY, 10 * MIB, "Size of one WebSocket message.")
     max_subscriptions: int = _setting(RELAY, 500, "Subscriptions per connection.")
     max_filters: int = _setting(RELAY, 20, "Filters per request.")
-    max_results: int = _setting(RELAY, 500, "Stored events per filter, default and maximum.")
+    max_results: int = _setting(RELAY, 10_000, "Stored events per filter, default and maximum.")
+    max_request_results: int = _setting(
+        RELAY, 10_000, "Stored events per request; max-results applies if it is larger."
+    )
     max_subscription_id_bytes: int = _setting(RELAY, 250, "Length of a subscription id.")
-    events_per_minute: int = _setting(RELAY, 60, "Events per connection; also the burst.")
+    events_per_minute: int = _setting(
+        RELAY, 300, "Events per connection; also the burst. More have to wait."
+    )
     queries_per_minute: int = _setting(RELAY, 1200, "Queries per connection.")
     messages_per_minute: int = _setting(RELAY, 6000, "All messages per connection.")
     max_negentropy_exchanges: int = _setting(RELAY, 10, "Open reconciliations per connection.")

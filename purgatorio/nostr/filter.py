@@ -8,7 +8,7 @@ from purgatorio.errors import Refused
 from purgatorio.nostr.event import MAX_TIME, Event, EventId, Pubkey, is_hex32
 from purgatorio.text import printable
 
-MAX_VALUES = 10_000
+MAX_VALUES = 100_000
 MAX_VALUE_LENGTH = 1024
 
 _MAX_TAG_CONDITIONS = 52

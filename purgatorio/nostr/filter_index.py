@@ -10,6 +10,8 @@ Owner = TypeVar("Owner", bound=Hashable)
 
 _Key = tuple[str, object]
 _ANYTHING: _Key = ("", None)
+_MOST_KEYS = 1000
+"""Filing a filter under more values costs more than trying it on every event."""
 
 
 class FilterIndex(Generic[Owner]):
@@ -54,7 +56,7 @@ def _keys_of(filters: Iterable[Filter]) -> set[_Key]:
             ("kinds", one.kinds),
         ]
         for name, values in narrowest_first:
-            if values is not None:
+            if values is not None and len(values) <= _MOST_KEYS:
                 keys.update((name, value) for value in values)
                 break
         else:

@@ -8,7 +8,7 @@ import msgspec
 
 from purgatorio.clients.traffic import Traffic
 from purgatorio.errors import Refused
-from purgatorio.nostr.filter import MAX_VALUES, Filter
+from purgatorio.nostr.filter import Filter
 from purgatorio.nostr.filter_index import FilterIndex
 from purgatorio.relay.outbox import Outbox
 from purgatorio.relay.publishing import Publishing
@@ -16,11 +16,13 @@ from purgatorio.relay.rates import Bucket
 from purgatorio.relay.readers import Read
 from purgatorio.relay.reconcile import Reconciliations
 from purgatorio.relay.submissions import Submissions
-from purgatorio.relay.subscriptions import Subscription, Subscriptions
+from purgatorio.relay.subscriptions import MAX_VALUES_PER_CONNECTION, Subscription, Subscriptions
 from purgatorio.settings import Settings
 from purgatorio.store import queries
 from purgatorio.text import printable
 
+_FRAME_BYTES = 100
+_MAX_COMMAS = 200_000
 _decode_frame = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _MALFORMED = (ValueError, msgspec.DecodeError, RecursionError)
 
@@ -59,14 +61,15 @@ class Connection:
 
     async def receive(self, message: bytes) -> None:
         # Decoded, megabytes of tiny values would take fifty times the room.
-        most = max(self._settings.max_event_bytes, 2 * MAX_VALUES)
-        is_bloated = len(message) > most and message.count(b",") > most
+        could_be_event = len(message) <= self._settings.max_event_bytes + _FRAME_BYTES
+        is_bloated = not could_be_event and message.count(b",") > _MAX_COMMAS
         verb, arguments = _split(message, only_start=is_bloated)
         try:
             if verb not in ("CLOSE", "NEG-CLOSE"):  # Letting go is always welcome.
                 self._messages.take(time.monotonic())
             if is_bloated:
-                raise Refused(f"invalid: the message has over {most} values (max-event-bytes)")
+                limits = f"is larger than max-event-bytes and has over {_MAX_COMMAS} values"
+                raise Refused(f"invalid: the message {limits}")
             await self._handle(verb, arguments)
         except Refused as refusal:
             self._refuse(verb, arguments, printable(str(refusal), 1000))
@@ -129,8 +132,8 @@ class Connection:
         if not 0 < len(given) <= limit:
             raise Refused(f"invalid: a request must have 1 to {limit} filters (max-filters)")
         filters = [Filter.parse(_decode(one)) for one in given]
-        if sum(one.size for one in filters) > MAX_VALUES:
-            raise Refused(f"invalid: a request's filters may list at most {MAX_VALUES} values")
+        if sum(one.size for one in filters) > (most := MAX_VALUES_PER_CONNECTION):
+            raise Refused(f"invalid: a request's filters may list at most {most} values")
         await self.publishing.settle()
         return self._name(name), filters
 

@@ -1,6 +1,7 @@
 """One connection's EVENT and AUTH frames."""
 
 import asyncio
+import math
 import time
 
 import msgspec
@@ -14,11 +15,15 @@ from purgatorio.relay.authentication import Authentication
 from purgatorio.relay.outbox import Outbox
 from purgatorio.relay.rates import Bucket
 from purgatorio.relay.submissions import Submissions
-from purgatorio.settings import Settings
+from purgatorio.settings import KIB, Settings
 from purgatorio.text import printable, size
 
 MAX_IN_FLIGHT = 256
+LONGEST_WAIT = 5.0
+"""ngit gives up on an `OK` after ten seconds."""
 
+_LARGE_BYTES = 256 * KIB
+"""A larger event counts as several."""
 # These take effect in several steps, so their neighbours could overtake them.
 _ONE_AT_A_TIME = kinds.GIT | kinds.ERASERS
 
@@ -34,14 +39,16 @@ class Publishing:
         self._outbox = outbox
         self._traffic = traffic
         self._authentication = Authentication(settings.domain or settings.listen)
-        self._rate = Bucket("events", settings.events_per_minute, time.monotonic())
+        self._rate = Bucket("events", settings.events_per_minute, time.monotonic(), LONGEST_WAIT)
         self._in_flight = 0
         self._progress = asyncio.Event()
 
     async def publish(self, json: msgspec.Raw) -> None:
         event = self._parse(json)
-        self._rate.take(time.monotonic())
-        alone = event.kind in _ONE_AT_A_TIME
+        weight = math.ceil(len(json) / _LARGE_BYTES)
+        if wait := self._rate.take(time.monotonic(), weight):
+            await asyncio.sleep(wait)  # Meanwhile nothing is read, so nothing piles up.
+        alone = event.kind in _ONE_AT_A_TIME or weight > 1
         if alone or self._in_flight >= MAX_IN_FLIGHT:
             await self.settle(0 if alone else MAX_IN_FLIGHT // 2)
         self._in_flight += 1

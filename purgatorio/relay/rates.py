@@ -6,17 +6,23 @@ from purgatorio.errors import Refused
 class Bucket:
     """Holds a minute's allowance, and refills evenly."""
 
-    def __init__(self, noun: str, per_minute: int, now: float) -> None:
+    def __init__(self, noun: str, per_minute: int, now: float, patience: float = 0) -> None:
         self._noun = noun
         self._size = per_minute
+        self._patience = patience
         self._level = float(per_minute)
         self._updated = now
 
-    def take(self, now: float) -> None:
-        """Raises `Refused` when empty."""
+    def take(self, now: float, amount: int = 1) -> float:
+        """Return the seconds to wait first. Raises `Refused` if those exceed the patience.
+
+        Whatever `amount` has above one is paid for by the next wait.
+        """
         self._level = min(self._size, self._level + (now - self._updated) * self._size / 60)
         self._updated = now
-        if self._level < 1:
+        wait = max(0.0, 1 - self._level) * 60 / self._size
+        if wait > self._patience:
             limit = f"{self._size} {self._noun} a minute ({self._noun}-per-minute)"
             raise Refused(f"rate-limited: more than {limit}")
-        self._level -= 1
+        self._level -= amount
+        return wait

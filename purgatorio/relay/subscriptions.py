@@ -17,7 +17,8 @@ from purgatorio.relay.readers import Read
 from purgatorio.settings import MIB, Settings
 from purgatorio.store import queries
 
-MAX_VALUES_PER_CONNECTION = 100_000
+MAX_VALUES_PER_CONNECTION = 150_000
+"""ngit names every issue of a repository in each of five filters."""
 
 _BATCH_BYTES = MIB
 """Large results are read as the client takes them, never all at once."""
@@ -99,8 +100,12 @@ class Subscriptions:
     async def _send_stored(
         self, subscription: Subscription, filters: Sequence[Filter]
     ) -> list[queries.Match]:
+        # ngit asks for a repository's state and all its comments at once, and fails on too many.
+        most = self._settings.max_results
+        total = max(most, self._settings.max_request_results)
+
         def begin(database: sqlite3.Connection) -> tuple[list[queries.Match], list[bytes]]:
-            matches = queries.find(database, filters, time.time(), self._settings.max_results)
+            matches = queries.find(database, filters, time.time(), most, total)
             return matches, queries.load(database, next(queries.batches(matches, _BATCH_BYTES), []))
 
         if not filters:

@@ -4,8 +4,12 @@ from importlib.metadata import version
 
 from purgatorio.nostr.event import Pubkey
 from purgatorio.settings import Settings
+from purgatorio.urls import tls_suffix
 
 MEDIA_TYPE = "application/nostr+json"
+
+_BYTES_PER_TAG = 128
+"""Only an event's size is limited. This much holds a state's entry with a name of 70 bytes."""
 
 
 def relay_information(settings: Settings, operator: Pubkey) -> dict[str, object]:
@@ -15,10 +19,12 @@ def relay_information(settings: Settings, operator: Pubkey) -> dict[str, object]
         "GRASP-05": settings.archives,
         "GRASP-06": settings.contributor_repos,
     }
+    domain = settings.domain or settings.listen
+    event_bytes = min(settings.max_event_bytes, settings.max_message_bytes)
     document: dict[str, object] = {
         "name": settings.name,
         "description": settings.description,
-        "software": "purgatorio",
+        "software": f"http{tls_suffix(domain)}://{domain}/",
         "version": version("purgatorio"),
         "pubkey": operator,
         "supported_nips": [1, 9, 11, 34, 40, 42, 45, 62, 70, 77],
@@ -26,6 +32,8 @@ def relay_information(settings: Settings, operator: Pubkey) -> dict[str, object]
         "repo_acceptance_criteria": _criteria(settings),
         "limitation": {
             "max_message_length": settings.max_message_bytes,
+            "max_content_length": event_bytes,
+            "max_event_tags": event_bytes // _BYTES_PER_TAG,
             "max_subscriptions": settings.max_subscriptions,
             "max_limit": settings.max_results,
             "default_limit": settings.max_results,

@@ -6,6 +6,7 @@ row, and beside a busy thread that costs far more than the row does.
 
 import math
 import sqlite3
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -28,14 +29,23 @@ _decode_matches = msgspec.json.Decoder(list[Match]).decode
 
 
 def find(
-    database: sqlite3.Connection, filters: Sequence[Filter], wall: float, limit: int
+    database: sqlite3.Connection,
+    filters: Sequence[Filter],
+    wall: float,
+    limit: int,
+    total: int = sys.maxsize,
 ) -> list[Match]:
-    """What any of `filters` matches, the newest first; at most `limit` for each."""
+    """What any of `filters` matches, the newest first; at most `limit` for each.
+
+    The filters that match the most share evenly what the others leave of `total`.
+    """
     found: set[Match] = set()
     with _snapshot(database):
-        for one in filters:
-            most = _capped(one, limit)
-            found.update(_describe(database, _newest_rows(database, one, wall, most))[:most])
+        answers = [(_newest_rows(database, one, wall, _capped(one, limit)), one) for one in filters]
+        answers.sort(key=lambda answer: min(len(answer[0]), _capped(answer[1], limit)))
+        for done, (rows, one) in enumerate(answers):
+            share = (total - len(found)) // (len(answers) - done)
+            found.update(_describe(database, rows)[: _capped(one, min(limit, share))])
     return sorted(found)
 
 

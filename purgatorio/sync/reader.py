@@ -2,21 +2,19 @@
 
 import asyncio
 import time
-from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from msgspec.structs import replace
-
 from purgatorio.errors import Refused
 from purgatorio.nostr.event import Event, EventId
 from purgatorio.nostr.filter import Filter
 from purgatorio.nostr.negentropy import Items
-from purgatorio.settings import MIB
+from purgatorio.settings import KIB
 from purgatorio.store import lookups, queries
 from purgatorio.store.database import open_for_reading
 from purgatorio.store.records import is_served
@@ -26,7 +24,7 @@ R = TypeVar("R")
 
 _MAX_ITEMS = 500_000
 _VALUES_PER_FILTER = 1000
-_EVENTS_PER_TURN = 200
+_BYTES_PER_TURN = 256 * KIB
 
 
 class Reader:
@@ -67,16 +65,15 @@ class Reader:
     async def walk(self, topics: list[Topic], add: Callable[[Event], list[Topic]]) -> None:
         """Ask our own database as we would a relay, and again about the topics that `add` returns.
 
-        Events come breadth first, then oldest first, with only what tells where they belong.
+        Events come breadth first, then oldest first. Only a few are in memory at a time.
         """
         while topics:
-            events, topics = await self._run(partial(self._answers, topics)), []
-            for count, event in enumerate(events, 1):
-                topics += add(event)
-                if count % _EVENTS_PER_TURN == 0:
-                    await asyncio.sleep(0)
+            batches, topics = await self._run(partial(self._answers, topics)), []
+            while batches:
+                for event in await self._run(partial(self._load, batches.popleft())):
+                    topics += add(event)
 
-    def _answers(self, topics: list[Topic]) -> list[Event]:
+    def _answers(self, topics: list[Topic]) -> deque[Sequence[queries.Match]]:
         values: defaultdict[Layer, list[str]] = defaultdict(list)
         for layer, value in set(topics):
             values[layer].append(value)
@@ -86,17 +83,14 @@ class Reader:
             for one in filters_for(layer, values[layer], _VALUES_PER_FILTER)
         ]
         matches = queries.find(self._database, filters, time.time(), _MAX_ITEMS)
+        return deque(queries.batches(matches[::-1], _BYTES_PER_TURN))
+
+    def _load(self, matches: Sequence[queries.Match]) -> list[Event]:
         events = []
-        for batch in queries.batches(matches[::-1], MIB):
-            for json in queries.load(self._database, batch):
-                with suppress(Refused):  # A damaged row is for `verify`.
-                    events.append(_outline(Event.from_json(json)))
+        for json in queries.load(self._database, matches):
+            with suppress(Refused):  # A damaged row is for `verify`.
+                events.append(Event.from_json(json))
         return events
 
     async def _run(self, read: Callable[[], R]) -> R:
         return await asyncio.get_running_loop().run_in_executor(self._thread, read)
-
-
-def _outline(event: Event) -> Event:
-    tags = tuple(tag[:2] for tag in event.tags if tag and len(tag[0]) == 1)
-    return replace(event, tags=tags, content="", sig="")

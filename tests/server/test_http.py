@@ -38,7 +38,8 @@ def test_the_information_document(server):
     assert server.domain in document["repo_acceptance_criteria"]
     assert all(document[key] for key in ("name", "description", "software", "version", "pubkey"))
     assert "curation" not in document
-    assert document["limitation"]["max_message_length"] == 5 << 20
+    assert document["software"] == f"{server.url}/"
+    assert document["limitation"]["max_message_length"] == 10 << 20
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from purgatorio.nostr.event import Event
 from tests.support.events import Author
 from tests.support.git import ENV, git, refs_of
 from tests.support.netns import loopback_only
-from tests.support.server import Server
+from tests.support.server import UNHURRIED, Server
 
 pytestmark = pytest.mark.skipif(not shutil.which("ngit"), reason="ngit is not on the PATH")
 
@@ -175,3 +175,39 @@ def test_we_read_role_tags_as_ngit_does(tmp_path):
             assert maintainers_by_owner(siblings)[alice.pubkey] == {
                 member.pubkey for member in members
             }
+
+
+@loopback_only
+def test_a_long_series_of_patches_is_paced_within_ngits_patience(tmp_path):
+    # Lower than the default, so that the last few have to wait.
+    with Server(tmp_path / "data", events_per_minute=180) as server, server.connect() as relay:
+        alice = User(tmp_path / "alice", server)
+        alice.start_repository(server)
+        alice.git("switch", "--create", "series")
+        for number in range(200):
+            alice.commit(str(number))
+        alice.ngit("send", "--force", "--force-patch", "--no-cover-letter", "-d", "HEAD~200")
+        assert relay.count({"kinds": [1617]}) == 200
+
+
+@loopback_only
+def test_ngit_lists_thousands_of_issues_and_sees_updates_to_them(tmp_path):
+    with Server(tmp_path / "data", **UNHURRIED) as server, server.connect() as relay:
+        alice = User(tmp_path / "alice", server)
+        alice.start_repository(server)
+
+        def publish(events):
+            for event in events:
+                relay.send("EVENT", event)
+            assert all(relay.expect("OK")[2] for _ in events)
+
+        def lists(status, count, before=0):
+            found = len(json.loads(alice.ngit("issue", "list", "--json", "--status", status)))
+            # ngit stops after 45 s and keeps what it has; a debug build needs longer than that.
+            return found == count or (found > before and lists(status, count, found))
+
+        publish(issues := [alice.issue(alice, "demo", str(number)) for number in range(3000)])
+        assert lists("open", 3000)
+        about = ("a", alice.coordinate("demo"))
+        publish([alice.event(1632, ("e", issue.id, "", "root"), about) for issue in issues[:600]])
+        assert lists("closed", 600)

@@ -174,7 +174,7 @@ def test_an_event_that_takes_over_a_deleted_row_is_not_sent_in_its_place():
         ('{"#a": [1]}', "strings"),
         ('{"#title": ["x"]}', "one-letter"),
         ('{"#a": ["%s"]}' % ("x" * 1025), "1024"),
-        (f'{{"kinds": {list(range(10_001))}}}', "10000"),
+        (f'{{"kinds": {[1] * 100_001}}}', "100000"),
     ],
     ids=lambda value: value[:20],
 )

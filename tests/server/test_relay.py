@@ -55,8 +55,8 @@ def test_each_outcome_has_its_prefix(server, client, alice, about):
         {"id": "short"},
         alice.event(1621, about, at=now + 3600),
         alice.event(1621, about, ("expiration", str(now - 1))),
-        alice.event(1621, about, content="x" * 200_000),
-        alice.event(1621, about, content="," * 200_000),
+        alice.event(1621, about, content="x" * (2 << 20)),
+        alice.event(1621, about, content="," * (2 << 20)),
         alice.state("unannounced", "1" * 40),
         alice.event(22242, about),
     ]
@@ -167,7 +167,7 @@ def test_frames_sent_without_waiting_take_effect_in_order(server, client, alice)
     assert sorted(frame[:3] for frame in client.skipped) == sorted(
         ["OK", e.id, True] for e in events
     )
-    assert len(client.query(by(alice, limit=10_000))) == 500
+    assert len(client.query(by(alice, limit=20_000))) == 600 + 3
 
 
 def test_held_events_are_invisible_until_the_push(server, client, alice, work):

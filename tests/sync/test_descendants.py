@@ -1,6 +1,8 @@
 """Whatever leads back to a repository reaches a syncing server and a mirror, and takes effect."""
 
+import asyncio
 import random
+import tracemalloc
 from contextlib import suppress
 
 import pytest
@@ -14,6 +16,7 @@ from purgatorio.store import queries
 from purgatorio.store.database import reading
 from purgatorio.sync import client
 from purgatorio.sync.discussions import MAX_VERSIONS, Discussions
+from purgatorio.sync.reader import Reader
 from purgatorio.sync.status import PeerState
 from purgatorio.sync.topics import MAX_ASSETS, Layer, filters_for, topics_about
 from tests.support.events import Author
@@ -110,6 +113,22 @@ def test_a_branch_is_counted_from_storage_so_a_restart_adds_nothing(us):
     us.status(relay, PeerState.LIVE)
     asked = {id for one in relay.requests(live=True) for id in one.get("#e", ())}
     assert [reply.id in asked for reply in replies] == [True] * 3 + [False] * 3
+
+
+def test_reading_a_stored_discussion_never_holds_all_of_it(us, tmp_path):
+    us.start()
+    about = ("a", us.announcement.coordinate)
+    issues = [us.owner.event(1621, about, ("t", "x" * 100_000)) for _ in range(60)]
+    for issue in issues:
+        us.system.ask(SubmitEvent(issue, Origin.FILE))
+    reader, seen = Reader(DataDirectory(tmp_path / "data").database), []
+    tracemalloc.start()
+    asyncio.run(reader.walk(topics_about(us.announcement), lambda e: seen.append(e.id) or []))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    asyncio.run(reader.close())
+    assert seen == [issue.id for issue in issues]
+    assert peak < 3_000_000
 
 
 class Followed(Discussions):
