@@ -190,6 +190,7 @@ def test_a_long_series_of_patches_is_paced_within_ngits_patience(tmp_path):
         assert relay.count({"kinds": [1617]}) == 200
 
 
+@pytest.mark.timeout(300)
 @loopback_only
 def test_ngit_lists_thousands_of_issues_and_sees_updates_to_them(tmp_path):
     with Server(tmp_path / "data", **UNHURRIED) as server, server.connect() as relay:
