@@ -1,4 +1,4 @@
-"""What pykka leaves to us: typed addresses, supervision and answers that come later."""
+"""What pykka leaves to us: typed addresses, alarms and supervision."""
 
 import logging
 import zlib
@@ -7,64 +7,40 @@ from concurrent.futures import Executor, Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass
 from queue import SimpleQueue
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar
 
 import pykka
 
 from purgatorio.actors.clock import Clock
-from purgatorio.errors import Stopped
-from purgatorio.messages.base import Call
+from purgatorio.messages.base import Call, M_contra
 from purgatorio.messages.packer import PackRequest
 from purgatorio.messages.pool import PoolMessage
 from purgatorio.messages.purgatory import PurgatoryMessage
 from purgatorio.messages.reports import Vitals
 from purgatorio.messages.repository import RepositoryMessage
 from purgatorio.messages.store import StoreMessage
-from purgatorio.messages.timer import SetAlarm, TimerMessage
+from purgatorio.messages.timer import SetAlarm
 from purgatorio.settings import Settings
 
 M = TypeVar("M")
-M_contra = TypeVar("M_contra", contravariant=True)
 
 log = logging.getLogger("purgatorio.actors")
 
 
-@dataclass(frozen=True, slots=True)
 class Probe:
-    """Answered by every actor, without counting as work: its vitals, and its children."""
-
-    reply: "Future[tuple[Vitals, tuple[Ref[Any], ...]]]"
+    """Asked of any actor, without counting as work. It answers with its vitals and its children."""
 
 
+@dataclass(frozen=True, slots=True)
 class Ref(Generic[M_contra]):
     """An actor's address."""
 
-    __slots__ = ("actor",)
-
-    def __init__(self, actor: "pykka.ActorRef[Any]") -> None:
-        self.actor = actor
+    actor: "pykka.ActorRef[Any]"
 
     def tell(self, message: M_contra) -> None:
-        self.deliver(message)
-
-    def deliver(self, message: object) -> None:
         # Nobody listens once the system stops, and by then nothing is owed.
         with suppress(pykka.ActorDeadError):
             self.actor.tell(message)
-
-    def probe(self) -> "Future[tuple[Vitals, tuple[Ref[Any], ...]]]":
-        probe = Probe(Future())
-        self.put(probe, probe.reply)
-        return probe.reply
-
-    def put(self, message: object, reply: "Future[Any]") -> None:
-        """Deliver a message whose `reply` must not be left open if the actor has stopped."""
-        self.deliver(message)
-        if not self.actor.is_alive():
-            settle(reply, Stopped("the system has stopped"))
-
-    def inbox_depth(self) -> int:
-        return cast("SimpleQueue[object]", self.actor.actor_inbox).qsize()
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,23 +52,17 @@ class Wiring:
     purgatory: Ref[PurgatoryMessage]
     store: Ref[StoreMessage]
     pool: Ref[PoolMessage]
-    timer: Ref[TimerMessage]
+    timer: Ref[SetAlarm]
     repositories: tuple[Ref[RepositoryMessage], ...]
     copier: Ref[Call[PackRequest]]
     packer: Ref[Call[PackRequest]]
     interrupts: Executor
     """Cancelling a fetch closes sockets and may run a caller's code, so it is done aside."""
-    died: Callable[[str], None]
+    stopped: Callable[[str], None]
+    """Told the name of each actor that stops."""
 
     def repository(self, identifier: str) -> Ref[RepositoryMessage]:
         return self.repositories[zlib.crc32(identifier.encode()) % len(self.repositories)]
-
-
-@dataclass(frozen=True, slots=True)
-class Dismiss:
-    """Stop on purpose. Any other way of stopping brings the system down."""
-
-    gone: "Future[None]"
 
 
 class Actor(pykka.ThreadingActor, Generic[M]):
@@ -105,10 +75,10 @@ class Actor(pykka.ThreadingActor, Generic[M]):
     def __init__(self, inbox: "SimpleQueue[Any] | None" = None) -> None:
         super().__init__()
         # It takes a message in a fraction of the time that pykka's default queue does.
-        self.actor_inbox = self.actor_ref.actor_inbox = inbox or SimpleQueue()
+        self._inbox = self.actor_inbox = self.actor_ref.actor_inbox = inbox or SimpleQueue()
         self.ref: Ref[Any] = Ref(self.actor_ref)
+        self.children: dict[str, Ref[Any]] = {}
         self._handled = 0
-        self._dismissal: Dismiss | None = None
         self._alarm: float | None = None
 
     def handle(self, message: M) -> None:
@@ -116,18 +86,6 @@ class Actor(pykka.ThreadingActor, Generic[M]):
 
     def close(self) -> None:
         """Let go of what the actor owns."""
-
-    def turn_away(self, message: object) -> None:
-        """Called for each message that is still unread when the actor stops."""
-        if isinstance(message, Probe):
-            settle(message.reply, Stopped("the actor has stopped"))
-
-    def children(self) -> tuple[Ref[Any], ...]:
-        return ()
-
-    def dismiss(self, dismissal: Dismiss | None = None) -> None:
-        self._dismissal = dismissal or Dismiss(Future())
-        self.stop()
 
     def wake_at(self, at: float | None, now: float) -> None:
         """Make sure of a `Wake` no later than `at`. One that comes early does no harm."""
@@ -137,36 +95,30 @@ class Actor(pykka.ThreadingActor, Generic[M]):
             self._alarm = at
             self.wiring.timer.tell(SetAlarm(self.ref, at))
 
-    def on_receive(self, message: Any) -> None:
+    def on_receive(self, message: Any) -> object:
         name = type(self).__name__
         if isinstance(message, Probe):
-            vitals = Vitals(name, self._handled, self.ref.inbox_depth(), self._alarm)
-            settle(message.reply, (vitals, self.children()))
-        elif isinstance(message, Wiring):
+            vitals = Vitals(name, self._handled, self._inbox.qsize(), self._alarm)
+            return vitals, list(self.children.values())
+        if isinstance(message, Wiring):
             self.wiring = message
-        elif isinstance(message, Dismiss):
-            self.dismiss(message)
-        else:
-            self._handled += 1
-            try:
-                self.handle(message)
-            except Exception:
-                log.exception("%s failed to handle %s", name, type(message).__name__)
-            except BaseException:
-                # Left to pykka, this would stop every actor in the process, ours or not.
-                log.exception("%s died", name)
-                self.stop()
+            return None
+        self._handled += 1
+        try:
+            self.handle(message)
+        except Exception:
+            log.exception("%s failed to handle %s", name, type(message).__name__)
+        except BaseException:
+            # Left to pykka, this would stop every actor in the process, ours or not.
+            log.exception("%s died", name)
+            self.stop()
+        return None
 
     def on_stop(self) -> None:
         try:
-            while not self.actor_inbox.empty():
-                self.turn_away(self.actor_inbox.get().message)
             self.close()
         finally:
-            if self._dismissal:
-                settle(self._dismissal.gone, None)
-            else:
-                self.wiring.died(f"the {type(self).__name__} died")
+            self.wiring.stopped(type(self).__name__)
 
 
 def settle(future: "Future[Any]", value: object) -> None:

@@ -9,7 +9,7 @@ import logging
 import sqlite3
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Hashable, Iterable
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, TypeVar, TypeVarTuple
 
 from purgatorio.actors.clock import Deadlines, later
 from purgatorio.errors import PurgatorioError
@@ -19,7 +19,7 @@ from purgatorio.store.changes import Change
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
-P = ParamSpec("P")
+Ts = TypeVarTuple("Ts")
 
 Flow = Coroutine["Promise[Any]", None, object]
 
@@ -54,12 +54,11 @@ class Promise(Generic[T]):
 
 
 class Flows:
-    """Is handed the time, and collects what there is to send."""
+    """Is handed the time, and a way to send."""
 
-    def __init__(self) -> None:
+    def __init__(self, send: Callable[[object], None]) -> None:
         self.now = self.wall = 0.0
-        self.outbox: list[object] = []
-        self.send = self.outbox.append
+        self.send = send
         self._ready: deque[Flow] = deque()
         self._tokens = itertools.count()
         self._expected: dict[int, Promise[Any]] = {}
@@ -73,10 +72,17 @@ class Flows:
             flow.send(None).waiting.append(flow)
         except StopIteration:
             pass
-        except PurgatorioError as error:
-            log.warning("%s", error)
-        except Exception:
-            log.exception("a step in purgatory failed")
+        except Exception as error:
+            log_failure(error)
+
+    def call(self, action: Callable[[T], object], subject: T) -> None:
+        """Like `start`, for an action that may or may not be a flow."""
+
+        async def flow() -> None:
+            if isinstance(result := action(subject), Awaitable):
+                await result
+
+        self.start(flow())
 
     def run(self, with_alarms: bool) -> None:
         """Go on with every flow that can."""
@@ -85,7 +91,7 @@ class Flows:
             if self._ready:
                 self.start(self._ready.popleft())
             elif alarm := next(due, None):
-                self.start(_ring(*alarm))
+                self.call(*alarm)
             elif met := [promise for promise, holds in self._conditions.items() if holds()]:
                 del self._conditions[met[0]]
                 met[0].keep(None)
@@ -111,13 +117,8 @@ class Flows:
         self.send(Call(token, request))
         return answer
 
-    def read(
-        self,
-        query: Callable[Concatenate[sqlite3.Connection, P], T],
-        *arguments: P.args,
-        **named: P.kwargs,
-    ) -> Promise[T]:
-        return self.ask(Read.of(query, *arguments, **named))
+    def read(self, query: Callable[[sqlite3.Connection, *Ts], T], *arguments: *Ts) -> Promise[T]:
+        return self.ask(Read.of(query, *arguments))
 
     def record(self, *changes: Change) -> None:
         """Write something that nobody waits for, and whose loss would break no promise."""
@@ -176,6 +177,8 @@ class Flows:
         return self._alarms.next()
 
 
-async def _ring(action: Callable[[K], object], subject: K) -> None:
-    if isinstance(flow := action(subject), Awaitable):
-        await flow
+def log_failure(error: Exception) -> None:
+    if isinstance(error, PurgatorioError):
+        log.warning("%s", error)
+    else:
+        log.error("a step in purgatory failed", exc_info=error)

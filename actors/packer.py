@@ -16,7 +16,7 @@ from purgatorio.messages.packer import CopyObjects, PackRequest, PurgeWithdrawn,
 from purgatorio.store.database import reading
 from purgatorio.store.records import former_objects
 
-log = logging.getLogger("purgatorio.chores")
+log = logging.getLogger("purgatorio.packer")
 
 
 class PackWorker(Actor[Call[PackRequest]]):

@@ -37,7 +37,6 @@ class StoreActor(Actor[StoreMessage]):
         self._flush()
         with suppress(sqlite3.Error):  # Held events then live a little longer, no more.
             self._writer.save_clock(self.wiring.clock.now())
-        self._writer.close()
 
     def _flush(self) -> None:
         if batch := self._batch:

@@ -1,7 +1,6 @@
 """A subscriber's end of the notices."""
 
 import asyncio
-from collections.abc import Iterable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Generic, Self, TypeVar
@@ -90,23 +89,20 @@ class Subscription(Generic[N]):
         except Stopped:
             raise StopAsyncIteration from None
 
-    def _offer(self, notices: Iterable[object]) -> None:
+    def _offer(self, notice: object) -> None:
         """Called by the `PurgatoryActor`, which must never wait for a reader."""
         if self._notices.qsize() > self._backlog:
             self._end(FellBehind(f"more than {self._backlog} notices were left unread"))
-        wanted = [notice for notice in notices if isinstance(notice, self._kinds)]
-        if wanted and not self.closed:
-            for notice in wanted:
-                self._notices.put(notice)
-            self._wake()
+        if isinstance(notice, self._kinds) and not self.closed:
+            self._put(notice)
 
     def _end(self, reason: PurgatorioError) -> None:
         if not self.closed:
             self.closed = True
-            self._notices.put(reason)
-            self._wake()
+            self._put(reason)
 
-    def _wake(self) -> None:
+    def _put(self, notice: N | PurgatorioError) -> None:
+        self._notices.put(notice)
         if waiter := self._waiter:
             loop, arrived = waiter
             with suppress(RuntimeError):  # Its loop has closed.

@@ -6,11 +6,13 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent import futures
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from typing import Any, Self, TypeVar, cast, get_args, overload
 
-from purgatorio.actors.base import Actor, Dismiss, Ref, Wiring, log, settle
+import pykka
+
+from purgatorio.actors.base import Actor, Probe, Ref, Wiring, log, settle
 from purgatorio.actors.clock import Clock
 from purgatorio.actors.packer import PackWorker
 from purgatorio.actors.pool import PoolActor
@@ -82,12 +84,12 @@ class System:
         self._stoppers = itertools.count()
         self._tells = itertools.count(1)
         self._stopping = Cancel()
-        self._resources = ExitStack()
+        self._unanswered: set[Future[Any]] = set()
         self._callbacks = ThreadPoolExecutor(1, "callbacks")
         data = DataDirectory(settings.data)
         writer, saved = self._open(data)
 
-        self._workers = tuple(
+        workers = tuple(
             _start(FetchWorker, fetcher or HttpFetcher(settings))
             for _ in range(settings.fetch_workers)
         )
@@ -96,24 +98,19 @@ class System:
             Clock.resuming_at(saved.uptime, hunting),
             purgatory=_start(PurgatoryActor, self.policy, hunting),
             store=_start(StoreActor, writer, data),
-            pool=_start(PoolActor, self._workers),
+            pool=_start(PoolActor, workers),
             timer=_start(TimerActor),
             repositories=tuple(_start(RepositoryActor, data) for _ in range(_REPOSITORY_ACTORS)),
             copier=_start(PackWorker, data, self._stopping),
             packer=_start(PackWorker, data, self._stopping),
             interrupts=ThreadPoolExecutor(thread_name_prefix="interrupts"),
-            died=self._died,
+            stopped=self._actor_stopped,
         )
-        self._owners: list[Ref[Any]] = [
-            wiring.purgatory,
-            wiring.pool,
-            wiring.timer,
-            *wiring.repositories,
-            wiring.store,
-        ]
-        self._busy_workers = (*self._workers, wiring.copier, wiring.packer)
-        for actor in (*self._busy_workers, *self._owners):
-            actor.deliver(wiring)
+        self._owners: list[Ref[Any]] = [wiring.purgatory, wiring.pool, wiring.timer]
+        self._owners += [*wiring.repositories, wiring.store]
+        self._workers = (*workers, wiring.copier, wiring.packer)
+        for ref in (*self._workers, *self._owners):
+            ref.actor.tell(wiring)
         try:
             self._send(Restore(saved)).result()
         except BaseException:
@@ -166,24 +163,26 @@ class System:
     def subscribe(self, *kinds: type[Any], backlog: int = BACKLOG) -> Subscription[Any]:
         """Receive notices of these classes, or of all, from now on."""
         subscription = Subscription(kinds or get_args(Notice), backlog)
-        self._wiring.purgatory.deliver(Subscribe(subscription))
-        if not self._wiring.purgatory.actor.is_alive():
-            subscription.close()
+        subscribed = self._send(Subscribe(subscription))
+        subscribed.add_done_callback(lambda done: subscription.close() if done.exception() else 0)
         return subscription
 
     def vitals(self, timeout: float = 5.0) -> list[Vitals]:
         """Hear from every actor but the workers, who may be busy. Raises `TimeoutError`."""
         found: list[Vitals] = []
-        actors: Iterable[Ref[Any]] = self._owners
-        while probes := [(actor, actor.probe()) for actor in actors]:
-            futures.wait([probe for _, probe in probes], timeout)
-            for actor, probe in probes:
-                # Only a throttle may have stopped: it can retire at any moment.
-                if not probe.done() or (probe.exception() and actor in self._owners):
-                    raise TimeoutError(f"the {actor.actor.actor_class.__name__} does not answer")
-            answers = [probe.result() for _, probe in probes if not probe.exception()]
-            found += [vitals for vitals, _ in answers]
-            actors = [child for _, children in answers for child in children]
+        refs = self._owners
+        while probes := [(ref, ref.actor.ask(Probe(), block=False)) for ref in refs]:
+            refs = []
+            for ref, probe in probes:
+                try:
+                    vitals, children = probe.get(timeout=timeout * ref.actor.is_alive())
+                    found.append(vitals)
+                    refs += children
+                except (pykka.Timeout, pykka.ActorDeadError):
+                    # Only a throttle may have stopped: it can retire at any moment.
+                    if ref.actor.is_alive() or ref in self._owners:
+                        name = ref.actor.actor_class.__name__
+                        raise TimeoutError(f"the {name} does not answer") from None
         return found
 
     def stop(self) -> None:
@@ -196,13 +195,10 @@ class System:
         try:
             with ExitStack() as opened:
                 opened.enter_context(data.locked())
-                database = open_for_writing(data.database)
-                with ExitStack() as on_failure:
-                    on_failure.callback(database.close)
-                    data.reset_scratch()
-                    replay_journal(data)
-                    saved = load(database)
-                    on_failure.pop_all()
+                database = opened.enter_context(closing(open_for_writing(data.database)))
+                data.reset_scratch()
+                replay_journal(data)
+                saved = load(database)
                 self._resources = opened.pop_all()
         except PurgatorioError:
             raise
@@ -213,36 +209,41 @@ class System:
 
     def _send(self, request: Request[R]) -> "Future[R]":
         reply = _Reply[R](self._callbacks)
-        self._wiring.purgatory.put(Asked(cast(Any, request), reply), reply)
+        self._unanswered.add(reply)
+        Future.add_done_callback(reply, self._unanswered.discard)
+        self._wiring.purgatory.tell(Asked(cast(Any, request), reply))
+        if not self._wiring.purgatory.actor.is_alive() or self.stopped.done():
+            settle(reply, Stopped("the system has stopped"))
         return reply
 
-    def _died(self, reason: str) -> None:
-        log.critical("%s; stopping", reason)
-        threading.Thread(target=self._stop, args=(Stopped(reason),), daemon=True).start()
+    def _actor_stopped(self, name: str) -> None:
+        if not self._stopping.cancelled:
+            log.critical("the %s died; stopping", name)
+            failure = Stopped(f"the {name} died")
+            threading.Thread(target=self._stop, args=(failure,), daemon=True).start()
 
     def _stop(self, failure: Stopped | None) -> None:
         if next(self._stoppers) > 0:
             return
-        writing: set[Future[None]] = set()
-        try:
-            self._stopping.cancel()
-            futures.wait([self._send(Shutdown())], _DRAIN_SECONDS)
-            _dismiss([self._wiring.purgatory], _WORKER_SECONDS)
-            _dismiss(self._busy_workers, _WORKER_SECONDS)
-            writing = _dismiss(self._owners[1:], _WRITER_SECONDS)
-        finally:
-            if writing:
-                threading.Thread(target=self._unlock_after, args=(writing,), daemon=True).start()
-            else:
-                self._resources.close()
-            for aside in (self._callbacks, self._wiring.interrupts):
-                aside.shutdown(wait=False)
-            settle(self.stopped, failure)
+        self._stopping.cancel()
+        futures.wait([self._send(Shutdown())], _DRAIN_SECONDS)
+        for group in (self._owners[:1], self._workers):
+            with suppress(pykka.Timeout):
+                pykka.get_all(_stop_all(group), timeout=_WORKER_SECONDS)
+        writers = _stop_all(self._owners[1:])
+        unlocker = threading.Thread(target=self._unlock_after, args=(writers,), daemon=True)
+        unlocker.start()
+        unlocker.join(_WRITER_SECONDS)
+        settle(self.stopped, failure)
+        for reply in self._unanswered.copy():
+            settle(reply, Stopped("the system has stopped"))
+        for aside in (self._callbacks, self._wiring.interrupts):
+            aside.shutdown(wait=False)
 
-    def _unlock_after(self, writers: "set[Future[None]]") -> None:
+    def _unlock_after(self, writers: "list[pykka.Future[bool]]") -> None:
         """A new start would clear away what a slow writer is still working on."""
-        futures.wait(writers)
-        self._resources.close()
+        with self._resources:
+            pykka.get_all(writers)
 
 
 def start(settings: Settings | None = None, *, fetcher: Fetcher | None = None) -> System:
@@ -254,9 +255,5 @@ def _start(actor: type[Actor[Any]], *arguments: object) -> Ref[Any]:
     return Ref(actor.start(*arguments))
 
 
-def _dismiss(actors: Iterable[Ref[Any]], timeout: float) -> "set[Future[None]]":
-    """Return the departures that are still awaited."""
-    dismissals = [(actor, Dismiss(Future())) for actor in actors if actor.actor.is_alive()]
-    for actor, dismissal in dismissals:
-        actor.deliver(dismissal)
-    return futures.wait([dismissal.gone for _, dismissal in dismissals], timeout).not_done
+def _stop_all(refs: Iterable[Ref[Any]]) -> "list[pykka.Future[bool]]":
+    return [ref.actor.stop(block=False) for ref in refs]

@@ -2,43 +2,30 @@
 
 import itertools
 from collections import OrderedDict
+from dataclasses import replace
 from typing import assert_never
 
 from purgatorio.actors.base import Actor, Wiring
 from purgatorio.actors.clock import Deadlines, later
-from purgatorio.actors.pool import Routed
+from purgatorio.messages import throttle as told
 from purgatorio.messages.base import Done, Wake
 from purgatorio.messages.job import FetchJob
-from purgatorio.messages.pool import Granted, PoolMessage, WorkerFreed
+from purgatorio.messages.pool import Fetch, WorkerFreed
 from purgatorio.messages.purgatory import Retired, Throttled, TurnOffered
 from purgatorio.messages.reports import DomainState
-from purgatorio.messages.throttle import (
-    CapacityFreed,
-    Enqueue,
-    HostContacted,
-    Recalled,
-    ReportDomain,
-    Retire,
-    SkipTurn,
-    TakeTurn,
-    ThrottleMemory,
-    ThrottleMessage,
-    TryFetch,
-    Withdraw,
-)
-from purgatorio.messages.timer import SetAlarm
 from purgatorio.settings import Settings
 
 LONGEST_PAUSE = 3600.0
 WINDOW_SECONDS = 60.0
 
-FromThrottle = PoolMessage | Throttled | TurnOffered | Done | Retired
+FromThrottle = FetchJob | WorkerFreed | Throttled | TurnOffered | Done | Retired
+"""A `FetchJob` has been granted its slot."""
 
 
 class Throttle:
     """Handed a message and the time, returns what to send."""
 
-    def __init__(self, domain: str, settings: Settings, memory: ThrottleMemory) -> None:
+    def __init__(self, domain: str, settings: Settings, memory: told.ThrottleMemory) -> None:
         self._domain = domain
         self._max_concurrent, self._max_per_minute = settings.limits_for(domain)
         self._paused_until = memory.paused_until
@@ -53,36 +40,36 @@ class Throttle:
         for identifier in memory.queue:
             self._enqueue(identifier)
 
-    def handle(self, message: ThrottleMessage, now: float) -> list[FromThrottle]:
+    def handle(self, message: told.ThrottleMessage, now: float) -> list[FromThrottle]:
         self._slide(now)
         out: list[FromThrottle] = []
         match message:
-            case TryFetch(_, job):
+            case told.TryFetch(_, job):
                 out += self._offer_turns(now)  # Those who waited go first.
                 out.append(self._try(job, now))
-            case Enqueue(_, identifier):
+            case told.Enqueue(_, identifier):
                 self._enqueue(identifier)
-            case TakeTurn(_, job):
+            case told.TakeTurn(_, job):
                 self._leave(job.identifier)
                 out.append(self._try(job, now))
-            case SkipTurn(_, identifier):
+            case told.SkipTurn(_, identifier):
                 self._offered.discard(identifier)
-            case Withdraw(_, identifier):
+            case told.Withdraw(_, identifier):
                 self._leave(identifier)
-            case HostContacted(_, job_id):
+            case told.HostContacted(_, job_id):
                 self._unstarted.discard(job_id)
                 self._starts[job_id] = now
                 self._starts.move_to_end(job_id)
-            case CapacityFreed(_, job_id, pause):
+            case told.CapacityFreed(_, job_id, pause):
                 self._free(job_id)
                 self._paused_until = max(self._paused_until, later(now, pause))
                 out.append(WorkerFreed(self._domain, job_id, paused=pause > 0))
-            case Recalled(_, job_id):
+            case told.Recalled(_, job_id):
                 self._free(job_id)
                 out.append(Throttled(self._domain, job_id))
-            case ReportDomain(_, token):
+            case told.ReportDomain(_, token):
                 out.append(Done(token, self.report(now)))
-            case Retire():
+            case told.Retire():
                 return [Retired(self._domain, self._memory(now))]
             case Wake():
                 pass
@@ -117,7 +104,7 @@ class Throttle:
             return Throttled(self._domain, job.id)
         self._in_flight.add(job.id)
         self._unstarted.add(job.id)
-        return Granted(job)
+        return job
 
     def _offer_turns(self, now: float) -> list[FromThrottle]:
         offers: list[FromThrottle] = []
@@ -160,31 +147,33 @@ class Throttle:
         self._in_flight.discard(job_id)
         self._unstarted.discard(job_id)
 
-    def _memory(self, now: float) -> ThrottleMemory:
+    def _memory(self, now: float) -> told.ThrottleMemory:
         starts = (*self._starts.values(), *(now for _ in self._unstarted))
         # One that skipped its turn enqueues again when it can use one. Until then it would
         # wake this throttle for nothing, and keep a domain with work from getting an actor.
         queue = tuple(one for one in self._places if one in self._ready or one in self._offered)
-        return ThrottleMemory(starts, self._paused_until, queue)
+        return told.ThrottleMemory(starts, self._paused_until, queue)
 
 
-class ThrottleActor(Actor[ThrottleMessage]):
+class ThrottleActor(Actor[told.ThrottleMessage]):
     """Owns one `Throttle`. Does no I/O and waits for nobody."""
 
-    def __init__(self, wiring: Wiring, domain: str, memory: ThrottleMemory) -> None:
+    def __init__(self, wiring: Wiring, domain: str, memory: told.ThrottleMemory) -> None:
         super().__init__()
         self.wiring = wiring
         self._throttle = Throttle(domain, wiring.settings, memory)
 
-    def handle(self, message: ThrottleMessage) -> None:
+    def handle(self, message: told.ThrottleMessage) -> None:
         now = self.wiring.clock.now()
         for outgoing in self._throttle.handle(message, now):
-            if isinstance(outgoing, PoolMessage):
-                self.wiring.pool.deliver(Routed(outgoing, self.ref))
+            if isinstance(outgoing, FetchJob):
+                self.wiring.pool.tell(Fetch(outgoing, self.ref))
+            elif isinstance(outgoing, WorkerFreed):
+                self.wiring.pool.tell(outgoing)
             else:
                 self.wiring.purgatory.tell(outgoing)
-        if isinstance(message, Retire):
-            self.wiring.timer.tell(SetAlarm(self.ref, None))
-            self.dismiss()
+        if isinstance(message, told.Retire):
+            self.wiring = replace(self.wiring, stopped=lambda _: None)  # This stop is no death.
+            self.stop()
         else:
             self.wake_at(self._throttle.next_due(now), now)

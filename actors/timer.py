@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
-from typing import Any, assert_never
+from typing import Any
 
 from purgatorio.actors.base import Actor
 from purgatorio.actors.clock import Deadlines
-from purgatorio.messages.base import Wake
-from purgatorio.messages.timer import SetAlarm, Sleeper, TimerMessage
+from purgatorio.messages.base import Recipient, Wake
+from purgatorio.messages.timer import SetAlarm
 
 _LONGEST_SLEEP = 86400.0
 
@@ -26,24 +26,16 @@ class _AlarmInbox(SimpleQueue[Any]):
             return super().get()
 
 
-class TimerActor(Actor[TimerMessage]):
+class TimerActor(Actor[SetAlarm | Wake]):
     def __init__(self) -> None:
         inbox = _AlarmInbox()
         inbox.patience, inbox.ring = self._until_next, lambda: self.ref.tell(Wake())
         super().__init__(inbox)
-        self._alarms: Deadlines[Sleeper] = Deadlines()
+        self._alarms: Deadlines[Recipient[Wake]] = Deadlines()
 
-    def handle(self, message: TimerMessage) -> None:
-        match message:
-            case SetAlarm(sleeper, at):
-                if at is None:
-                    self._alarms.cancel(sleeper)
-                else:
-                    self._alarms.set(sleeper, at)
-            case Wake():
-                pass
-            case _:
-                assert_never(message)
+    def handle(self, message: SetAlarm | Wake) -> None:
+        if isinstance(message, SetAlarm):
+            self._alarms.set(message.sleeper, message.at)
         for sleeper in self._alarms.take_due(self.wiring.clock.now()):
             sleeper.tell(Wake())
 

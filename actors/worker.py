@@ -3,20 +3,17 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from purgatorio.actors.base import Actor, Ref, Wiring
-from purgatorio.actors.pool import Routed
+from purgatorio.actors.base import Actor, Wiring
 from purgatorio.actors.throttle import LONGEST_PAUSE
-from purgatorio.cancel import Cancel
 from purgatorio.errors import cause_of
 from purgatorio.fetch.contract import Fetcher, FetchOutcome, FetchResult
 from purgatorio.fetch.fetcher import HttpFetcher
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.quarantine import BadPack, NoRoom, Quarantine
-from purgatorio.messages.job import FetchJob
+from purgatorio.messages.pool import Fetch
 from purgatorio.messages.purgatory import FetchFinished, FetchProgressed
 from purgatorio.messages.repository import PublishFetch
-from purgatorio.messages.throttle import CapacityFreed, HostContacted, ThrottleMessage
-from purgatorio.messages.worker import WorkerMessage
+from purgatorio.messages.throttle import CapacityFreed, HostContacted
 from purgatorio.nip34.address import Oid
 from purgatorio.text import printable
 
@@ -26,17 +23,17 @@ _MAX_HAVES = 256
 _ANCESTORS = 64
 
 
-class FetchWorker(Actor[Routed[WorkerMessage]]):
+class FetchWorker(Actor[Fetch]):
     def __init__(self, fetcher: Fetcher) -> None:
         super().__init__()
         self._fetcher = fetcher
 
-    def handle(self, message: Routed[WorkerMessage]) -> None:
-        job, throttle = message.message.job, message.throttle
+    def handle(self, message: Fetch) -> None:
+        job, throttle = message.job, message.throttle
         transfer: _Transfer | None = None
         try:
             job.cancel.check()
-            transfer = _Transfer(self.wiring, job, throttle)
+            transfer = _Transfer(self.wiring, message)
             outcome = transfer.run(self._fetcher)
         except BaseException as error:  # A caller's fetcher may raise anything.
             outcome = FetchOutcome(FetchResult.CANCELLED) if job.cancel.cancelled else failed(error)
@@ -65,13 +62,14 @@ def failed(error: BaseException) -> FetchOutcome:
 class _Transfer:
     """The fetcher's view of one job."""
 
-    def __init__(self, wiring: Wiring, job: FetchJob, throttle: Ref[ThrottleMessage]) -> None:
+    def __init__(self, wiring: Wiring, fetch: Fetch) -> None:
+        self._job = job = fetch.job
         self.quarantine = Quarantine.open(wiring.settings, job.request.repo, guest=not job.trusted)
+        self.cancel = job.cancel
         self.received = 0
         self.worth_keeping = False
         self._wiring = wiring
-        self._job = job
-        self._throttle = throttle
+        self._throttle = fetch.throttle
         self._found: frozenset[Oid] = frozenset()
         self._answered = False
         self._report_at = 0.0
@@ -92,10 +90,6 @@ class _Transfer:
         elif job.cancel.cancelled:
             return FetchOutcome(FetchResult.CANCELLED)
         return replace(outcome, result=result, detail=printable(outcome.detail), retry_after=pause)
-
-    @property
-    def cancel(self) -> Cancel:
-        return self._job.cancel
 
     def haves(self) -> list[Oid]:
         repository = DataDirectory(self._wiring.settings.data).repository(self._job.request.repo)

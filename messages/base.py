@@ -1,11 +1,17 @@
 """What every conversation shares."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 from purgatorio.errors import PurgatorioError
 
 R_co = TypeVar("R_co", covariant=True)
+M_contra = TypeVar("M_contra", contravariant=True)
+
+
+class Recipient(Hashable, Protocol[M_contra]):
+    def tell(self, message: M_contra) -> None: ...
 
 
 class Request(Generic[R_co]):

@@ -1,15 +1,18 @@
-"""To the fetch pool, from throttles."""
+"""From throttles to the pool, which passes each `Fetch` on to a `FetchWorker`."""
 
 from dataclasses import dataclass
 
+from purgatorio.messages.base import Recipient
 from purgatorio.messages.job import FetchJob
+from purgatorio.messages.throttle import ThrottleMessage
 
 
 @dataclass(frozen=True, slots=True)
-class Granted:
+class Fetch:
     """The fetch has its slot, and needs a worker."""
 
     job: FetchJob
+    throttle: Recipient[ThrottleMessage]
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,4 +23,4 @@ class WorkerFreed:
     """The host asked for a pause, so its waiting fetches must not start."""
 
 
-PoolMessage = Granted | WorkerFreed
+PoolMessage = Fetch | WorkerFreed

@@ -23,11 +23,14 @@ class Shutdown(Request[None]):
     """The last. Answered once work under way and the throttles are on disk."""
 
 
+AskedRequest = PublicRequest | Restore | Shutdown
+
+
 @dataclass(frozen=True, slots=True)
 class Asked:
     """A request from outside the engine. Without a `reply`, nobody waits for the answer."""
 
-    request: PublicRequest | Restore | Shutdown
+    request: AskedRequest
     reply: "Future[Any] | None"
 
 

@@ -14,7 +14,6 @@ from purgatorio.messages.reports import (
     QueueEntry,
     Receipt,
     RepositoryInfo,
-    RepoStatus,
 )
 from purgatorio.nip34.address import Oid, RepoAddress
 from purgatorio.nip34.policy import Origin
@@ -134,8 +133,8 @@ class GetRepositories(Request[tuple[RepositoryInfo, ...]]):
 
 
 @dataclass(frozen=True, slots=True)
-class CountRepositories(Request[Mapping[RepoStatus, int]]):
-    """How many repositories are hosted here."""
+class CountRepositories(Request[Mapping[str, int]]):
+    """How many repositories are `served` here, and how many `held`."""
 
 
 @dataclass(frozen=True, slots=True)

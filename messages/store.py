@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, TypeVar, TypeVarTuple
 
 from purgatorio.messages.base import Call, R_co, Request
 from purgatorio.nip34.policy import Origin
@@ -12,7 +12,7 @@ from purgatorio.store.changes import Change
 from purgatorio.store.served import Finding
 
 T = TypeVar("T")
-P = ParamSpec("P")
+Ts = TypeVarTuple("Ts")
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,12 +40,8 @@ class Read(Request[R_co]):
     query: Callable[[sqlite3.Connection], R_co]
 
     @staticmethod
-    def of(
-        query: Callable[Concatenate[sqlite3.Connection, P], T],
-        *arguments: P.args,
-        **named: P.kwargs,
-    ) -> "Read[T]":
-        return Read(lambda database: query(database, *arguments, **named))
+    def of(query: Callable[[sqlite3.Connection, *Ts], T], *arguments: *Ts) -> "Read[T]":
+        return Read(lambda database: query(database, *arguments))
 
 
 @dataclass(frozen=True, slots=True)

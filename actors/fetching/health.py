@@ -7,7 +7,6 @@ from purgatorio.urls import Url
 FIRST_BACK_OFF, LONGEST_BACK_OFF = 20.0, 300.0
 MEMORY_SECONDS = 900.0
 PATIENCE_SECONDS = 120.0
-"""A pause longer than this is not waited out."""
 
 _NO_VERDICT = (FetchResult.CANCELLED, FetchResult.FORBIDDEN, FetchResult.NO_ROOM)
 _FAILURES = (FetchResult.UNREACHABLE, FetchResult.TIMED_OUT, FetchResult.FAILED)
@@ -21,7 +20,8 @@ class Health:
         self._failed: set[str] = set()
         self._down: dict[str, tuple[Url, float, float]] = {}
         """By endpoint: a URL there, the back-off, and when it ends."""
-        self._stalled: set[str] = set()
+        self.stalled: set[str] = set()
+        """The domains that have asked for a pause too long to wait out."""
 
     def failed_lately(self, url: Url) -> bool:
         return url.endpoint in self._failed
@@ -30,15 +30,13 @@ class Health:
         down = self._down.get(url.endpoint)
         return down is not None and down[2] > self._flows.now
 
-    def is_stalled(self, domain: str) -> bool:
-        return domain in self._stalled
-
     def down(self, domain: str | None = None) -> list[Url]:
         return [url for url, _, _ in self._down.values() if domain in (None, url.host)]
 
-    def pardon(self, url: Url) -> None:
-        if down := self._down.get(url.endpoint):
-            self._down[url.endpoint] = (url, down[1], self._flows.now)
+    def pardon(self, *urls: Url) -> None:
+        for url in urls:
+            if down := self._down.get(url.endpoint):
+                self._down[url.endpoint] = (url, down[1], self._flows.now)
 
     def note(self, url: Url, outcome: FetchOutcome) -> None:
         flows, endpoint = self._flows, url.endpoint
@@ -57,7 +55,7 @@ class Health:
 
     def note_pause(self, domain: str, seconds: float) -> None:
         if seconds > PATIENCE_SECONDS:
-            self._stalled.add(domain)
+            self.stalled.add(domain)
             self._flows.set_alarm(self._flows.after(seconds), self._resume, domain)
 
     def _back_off(self, url: Url, reason: str) -> None:
@@ -74,4 +72,4 @@ class Health:
         self._down.pop(endpoint, None)
 
     def _resume(self, domain: str) -> None:
-        self._stalled.discard(domain)
+        self.stalled.discard(domain)

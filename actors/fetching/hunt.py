@@ -16,6 +16,7 @@ class Hunt:
     running: bool = False
     fresh: bool = False
     """Enqueued, and its hunt has not begun yet."""
+    urgent: bool = False
     looks: int = 0
     """While holding looks at the repositories, what is missing is unknown, and the hunt waits."""
     sources: tuple[Source, ...] = ()
@@ -43,7 +44,7 @@ class Hunt:
 
     def begin(self, fresh: bool) -> None:
         """A retry leaves alone the domains where the last hunt still waits for its turns."""
-        self.running = True
+        self.running, self.urgent = True, False
         asked = {fetch.source: fetch.job.request.wants for fetch in self.fetches}
         for source in self.sources:
             is_queued = source.domain in self.queued_at

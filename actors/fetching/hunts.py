@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Set
 from dataclasses import replace
-from typing import assert_never
 
 from purgatorio.actors.between import Look, Want
 from purgatorio.actors.fetching.health import Health
@@ -23,7 +22,7 @@ from purgatorio.store.changes import Attempt, ForgetThrottles, SavedThrottle, Un
 from purgatorio.urls import Url, parse_url
 
 EXTRA_TURNS = {FetchResult.ANOTHER_TURN: 8, FetchResult.RATE_LIMITED: 3}
-TRUSTED_AGAIN_SECONDS = 60.0
+TRUSTED_SECONDS = 60.0
 
 
 class Hunts:
@@ -36,8 +35,7 @@ class Hunts:
         self._holding_look = look
         self._health = Health(flows)
         self._throttles = Throttles(flows, settings)
-        self._watchdog = Watchdog(flows, settings, self._went_silent)
-        self._urgent: set[str] = set()
+        self._watchdog = Watchdog(flows, settings)
         self._is_open = True
 
     def enqueue(self, identifier: str, delay: float) -> None:
@@ -45,8 +43,7 @@ class Hunts:
             self.queue.enqueue(identifier, delay)
 
     def hunt_now(self, identifier: str) -> None:
-        self._urgent.add(identifier)
-        self.enqueue(identifier, 0.0)
+        self.queue.enqueue(identifier, 0.0).urgent = True
 
     def want(self, identifier: str, wants: Callable[[], list[Want]] | None) -> None:
         hunt = self.queue.hunts.get(identifier)
@@ -61,7 +58,6 @@ class Hunts:
     def remove(self, identifier: str) -> bool:
         if hunt := self.queue.hunts.get(identifier):
             self.queue.remove(hunt)
-            self._urgent.discard(identifier)
             self._flows.cancel_alarm(self._ask_trusted_again, hunt)
             hunt.want([])
             self._drop_the_pointless(hunt)
@@ -81,22 +77,17 @@ class Hunts:
                 self._watchdog.ended(news)
             case told.Retired(domain, memory):
                 self._throttles.retired(domain, memory)
-            case _:
-                assert_never(news)
 
     async def _begin(self, hunt: Hunt) -> None:
         fresh, hunt.fresh, hunt.due, hunt.running = hunt.fresh, False, None, True
         await self._look(hunt)
         if not self.queue.has(hunt):
             return
-        for source in hunt.sources if hunt.identifier in self._urgent else ():
-            self._health.pardon(source.url)
-            self._health.pardon(source.location)
+        for source in hunt.sources if hunt.urgent else ():
+            self._health.pardon(source.url, source.location)
             source.memo = None
-        self._urgent.discard(hunt.identifier)
         hunt.begin(fresh)
-        again = self._flows.after(TRUSTED_AGAIN_SECONDS)
-        self._flows.set_alarm(again, self._ask_trusted_again, hunt)
+        self._flows.set_alarm(self._flows.after(TRUSTED_SECONDS), self._ask_trusted_again, hunt)
         self._advance(hunt)
 
     def _advance(self, hunt: Hunt) -> None:
@@ -119,7 +110,7 @@ class Hunts:
             self.queue.retry(hunt)
 
     async def _fetch(self, hunt: Hunt, source: Source, how: type[TryFetch | TakeTurn]) -> None:
-        fetch, domain = self._watchdog.watch(source), source.domain
+        fetch, domain = self._watchdog.watch(source, lambda: self._advance(hunt)), source.domain
         source.take(Step.SEND)
         hunt.fetches += (fetch,)
         self._throttles.send(how(domain, fetch.job))
@@ -212,10 +203,6 @@ class Hunts:
                 self._throttles.send(Withdraw(domain, hunt.identifier))
         hunt.queued_at = tuple(domain for domain in hunt.queued_at if domain in useful)
 
-    def _went_silent(self, identifier: str) -> None:
-        if hunt := self.queue.hunts.get(identifier):
-            self._advance(hunt)
-
     def _ask_trusted_again(self, hunt: Hunt) -> None:
         """Slow URLs from strangers can draw a hunt out, but not keep the trusted ones waiting."""
         trusted = [source for source in hunt.sources if source.trusted]
@@ -223,12 +210,11 @@ class Hunts:
         for source in trusted:
             if source.want.repo not in busy:
                 source.take(Step.ASK_AGAIN)
-        again = self._flows.after(TRUSTED_AGAIN_SECONDS)
-        self._flows.set_alarm(again, self._ask_trusted_again, hunt)
+        self._flows.set_alarm(self._flows.after(TRUSTED_SECONDS), self._ask_trusted_again, hunt)
         self._advance(hunt)
 
     def all_heard(self) -> bool:
-        return self.queue.all_heard(self._health.is_stalled)
+        return self.queue.all_heard(self._health.stalled)
 
     def awaited(self, identifier: str) -> Set[RepoAddress]:
         hunt = self.queue.hunts.get(identifier)

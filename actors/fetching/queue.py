@@ -49,11 +49,11 @@ class SyncQueue:
     def has(self, hunt: Hunt) -> bool:
         return self.hunts.get(hunt.identifier) is hunt
 
-    def all_heard(self, is_stalled: Callable[[str], bool]) -> bool:
+    def all_heard(self, stalled: set[str]) -> bool:
         """Whether every source has had a turn, but for those on domains that are stalled."""
         while hunt := next(iter(self._maybe_unheard), None):
             unheard = (source.domain for source in hunt.sources if not source.heard)
-            if hunt.fresh or hunt.looks or not all(map(is_stalled, unheard)):
+            if hunt.fresh or hunt.looks or not stalled.issuperset(unheard):
                 return False
             del self._maybe_unheard[hunt]
         return True

@@ -31,6 +31,7 @@ class RunningFetch:
     job: FetchJob
     source: Source
     end: Promise[Throttled | FetchFinished]
+    hedge: Callable[[], None]
     started: float | None = None
     """None until a worker has it."""
     last_byte: float = 0.0
@@ -77,19 +78,19 @@ class RunningFetch:
 
 
 class Watchdog:
-    def __init__(self, flows: Flows, settings: Settings, silent: Callable[[str], None]) -> None:
-        """`silent` is told the identifier of a fetch that may now be hedged."""
+    def __init__(self, flows: Flows, settings: Settings) -> None:
         self.fetches: dict[int, RunningFetch] = {}
         self._flows = flows
         self._settings = settings
-        self._silent = silent
         self._job_ids = itertools.count()
 
-    def watch(self, source: Source) -> RunningFetch:
+    def watch(self, source: Source, hedge: Callable[[], None]) -> RunningFetch:
+        """`hedge` is called when it falls silent."""
         want, job_id = source.want, next(self._job_ids)
         request = FetchRequest(str(source.location), want.repo, want.oids, source.memo)
         job = FetchJob(job_id, source.domain, request, want.haves, source.trusted, Cancel())
-        return self.fetches.setdefault(job_id, RunningFetch(job, source, self._flows.promise()))
+        self.fetches[job_id] = RunningFetch(job, source, self._flows.promise(), hedge)
+        return self.fetches[job_id]
 
     def progressed(self, progress: FetchProgressed) -> None:
         fetch = self.fetches[progress.job_id]
@@ -121,7 +122,7 @@ class Watchdog:
         else:
             self._flows.set_alarm(fetch.next_review(self._settings, now), self._review, fetch)
         if fetch.is_silent(now):
-            self._silent(fetch.job.identifier)
+            fetch.hedge()
 
     def _is_in_the_way(self, fetch: RunningFetch) -> bool:
         """While others wait for a worker, long fetches may keep three quarters of their share.

@@ -60,7 +60,7 @@ class Holding:
         for unsettled in sorted(round.unsettled):
             flows.start(self._expiry.review(unsettled))
         for repo in aligned.crowded if self._repacking else ():
-            self.upkeep.repack_soon(repo)
+            flows.start(self.upkeep.repack(repo))
         if round.alignment.newly_lacking:
             flows.set_alarm(flows.after(self._settings.hold_seconds), self._give_up, identifier)
         if aligned.shared and round.family.holds:  # A sibling's objects may complete another.

@@ -1,6 +1,5 @@
 """Answers to questions about what is held and hosted."""
 
-from collections.abc import Mapping
 from functools import cache, partial
 from itertools import islice
 
@@ -16,7 +15,6 @@ from purgatorio.messages.reports import (
     Explanation,
     HeldCount,
     RepositoryInfo,
-    RepoStatus,
     SourceReport,
 )
 from purgatorio.nip34.address import RepoAddress
@@ -39,9 +37,6 @@ class Reports:
         self._fetching = fetching
         self._domain = domain
 
-    async def has_pending(self, identifier: str) -> bool:
-        return await self._flows.read(overview.has_pending, identifier)
-
     async def count_held(self, parked: int) -> HeldCount:
         oldest = await self._flows.read(overview.first_arrival)
         awake = self._occupancy.awake_by_kind
@@ -54,10 +49,6 @@ class Reports:
             bytes=self._occupancy.bytes,
             oldest_age=0.0 if oldest is None else later(self._flows.now, -oldest),
         )
-
-    async def count_repositories(self) -> Mapping[RepoStatus, int]:
-        served, held = await self._flows.read(overview.count_repositories)
-        return {RepoStatus.SERVED: served, RepoStatus.HELD: held}
 
     async def repositories(self, identifier: str | None) -> tuple[RepositoryInfo, ...]:
         names = await self._flows.read(overview.announced) if identifier is None else [identifier]
@@ -106,8 +97,8 @@ class Reports:
             )
             for url in islice(urls, MAX_SOURCES_SHOWN)
         ]
-        listings = (*causes, *(one for repo in repos for one in announcements_for(family, repo)))
-        unusable = (pair for one in listings for pair in skipped_urls(one.event))
+        events = (*causes, *(one for repo in repos for one in announcements_for(family, repo)))
+        unusable = (pair for one in events for pair in skipped_urls(one.event))
         skipped = [
             Attempt(identifier, text, FetchResult.SKIPPED, why, self._flows.wall)
             for text, why in dict(islice(unusable, MAX_SOURCES_SHOWN)).items()

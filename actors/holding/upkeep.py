@@ -1,6 +1,5 @@
-"""Repacks repositories, one at a time, and tidies the store."""
+"""Repacks repositories, and tidies the store."""
 
-from collections import OrderedDict
 from collections.abc import Container
 
 from purgatorio.actors.flows import Flows, log
@@ -27,8 +26,7 @@ class Upkeep:
         self._flows = flows
         self._rounds = rounds
         self._pushing = pushing
-        self._queue: OrderedDict[RepoAddress, None] = OrderedDict()
-        self._busy = False
+        self._repacking: set[RepoAddress] = set()
 
     def sweep_after(self, seconds: float) -> None:
         self._flows.set_alarm(self._flows.after(seconds), Upkeep.sweep, self)
@@ -38,25 +36,19 @@ class Upkeep:
         self.sweep_after(SWEEP_SECONDS)
         flows.ask(PurgeWithdrawn())
         flows.record(Tidy(flows.wall))  # Former states go first, since each keeps its objects.
-        self._queue.update(dict.fromkeys(await flows.read(repositories)))
-        await self._work()
-        await flows.until(lambda: not self._busy)
+        for repo in await flows.read(repositories):
+            await self.repack(repo)
+        await flows.until(lambda: not self._repacking)
 
-    def repack_soon(self, repo: RepoAddress) -> None:
-        self._queue[repo] = None
-        self._queue.move_to_end(repo, last=False)
-        self._flows.start(self._work())
-
-    async def _work(self) -> None:
-        while self._queue and not self._busy:
-            repo, _ = self._queue.popitem(last=False)
-            self._busy = True
+    async def repack(self, repo: RepoAddress) -> None:
+        if repo not in self._repacking:
+            self._repacking.add(repo)
             try:
                 await self._repack(repo)
             except Failure as failure:
                 log.warning("could not repack %s: %s", printable(str(repo)), failure)
             finally:
-                self._busy = False
+                self._repacking.remove(repo)
 
     async def _repack(self, repo: RepoAddress) -> None:
         flows = self._flows

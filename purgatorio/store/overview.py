@@ -136,7 +136,7 @@ def repositories(database: sqlite3.Connection) -> list[RepoAddress]:
     return list(map(address, rows))
 
 
-def count_repositories(database: sqlite3.Connection) -> tuple[int, int]:
+def count_repositories(database: sqlite3.Connection) -> dict[str, int]:
     """How many hosted ones are served, and how many held."""
     (row,) = select(
         database,
@@ -144,4 +144,4 @@ def count_repositories(database: sqlite3.Connection) -> tuple[int, int]:
         " total(NOT dormant) AS held FROM held JOIN repositories USING (identifier)"
         f" WHERE kind = {kinds.ANNOUNCEMENT} AND owner = lower(hex(pubkey))",
     )
-    return row["served"], int(row["held"])
+    return {"served": row["served"], "held": int(row["held"])}

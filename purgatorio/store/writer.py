@@ -30,9 +30,6 @@ class Writer:
         self._domain = domain
         self._departures = 0
 
-    def close(self) -> None:
-        self.database.close()
-
     @contextmanager
     def transaction(self, uptime: float) -> Iterator[None]:
         """All of the block is on disk when it ends, or none of it and it raises."""

@@ -1,6 +1,5 @@
 """The real actor system under a clock that moves only when told."""
 
-from concurrent import futures
 from contextlib import ExitStack
 from datetime import timedelta
 from typing import Self, TypeVar
@@ -9,12 +8,15 @@ from unittest import mock
 import freezegun
 import freezegun.api
 import freezegun.config
+import pykka
 
+from purgatorio.actors.base import Probe
 from purgatorio.actors.clock import later
 from purgatorio.actors.system import System
 from purgatorio.fetch.contract import Fetcher
 from purgatorio.messages.base import Request, Wake
 from purgatorio.messages.notices import Notice
+from purgatorio.messages.reports import Vitals
 from purgatorio.settings import Settings
 from purgatorio.testing.fetcher import ScriptedFetcher
 
@@ -81,7 +83,7 @@ class FrozenSystem:
         while (now := clock.now()) < end:
             stop = end if alarm is None else min(alarm, end)
             self._time.tick(timedelta(seconds=later(stop, -now)))
-            self.system._wiring.timer.tell(Wake())
+            self.system._wiring.timer.actor.tell(Wake())
             alarm = self._settle()
 
     def restart(self, down_for: float = 0.0) -> None:
@@ -113,11 +115,17 @@ class FrozenSystem:
             previous = sweep
 
     def _sweep_workers(self) -> list[int | None]:
-        probes = [actor.probe() for actor in self.system._busy_workers]
+        probes = [ref.actor.ask(Probe(), block=False) for ref in self.system._workers]
         for _ in range(_GLANCES):
-            counts = [probe.result()[0].handled if probe.done() else None for probe in probes]
+            counts = [_handled(probe, 0) for probe in probes]
             if counts.count(None) <= self.fetcher._count_waiting():
                 return counts
-            silent = [probe for probe in probes if not probe.done()]
-            futures.wait(silent, _GLANCE_SECONDS, futures.FIRST_COMPLETED)
+            _handled(probes[counts.index(None)], _GLANCE_SECONDS)
         raise TimeoutError("a fetch neither ends nor is blocked by the script")
+
+
+def _handled(probe: "pykka.Future[tuple[Vitals, object]]", timeout: float) -> int | None:
+    try:
+        return probe.get(timeout=timeout)[0].handled
+    except pykka.Timeout:
+        return None

@@ -23,7 +23,7 @@ from purgatorio.clients.traffic import Traffic
 from purgatorio.fetch.contract import FetchResult
 from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.notices import Expired, FetchEnded, HuntEnded, Notice, Released
-from purgatorio.messages.reports import RepoStatus, Vitals
+from purgatorio.messages.reports import Vitals
 from purgatorio.messages.requests import CountRepositories
 from purgatorio.sync.status import PeerState, PeerStatus
 from purgatorio.web import questions
@@ -39,7 +39,7 @@ class Reading:
 
     vitals: list[Vitals]
     work: questions.Workload
-    repositories: Mapping[RepoStatus, int]
+    repositories: Mapping[str, int]
     free_bytes: int
 
 
@@ -118,8 +118,7 @@ class _Families:
 
 def _of_engine(reading: Reading) -> Iterator[Metric]:
     work, held = reading.work, reading.work.held
-    statuses = {s: reading.repositories.get(s, 0) for s in (RepoStatus.SERVED, RepoStatus.HELD)}
-    yield _gauges("repositories", "Hosted repositories.", "status", statuses.items())
+    yield _gauges("repositories", "Hosted repositories.", "status", reading.repositories.items())
     kinds = {
         "announcement": held.announcements,
         "state": held.states,

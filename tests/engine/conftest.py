@@ -34,7 +34,7 @@ class Engine(FrozenSystem):
     @property
     def core(self):
         """For tests that something is forgotten, which no message can show."""
-        return self.system._wiring.purgatory.actor._actor_weakref()._purgatory
+        return self.system._wiring.purgatory.actor._actor_weakref()
 
     def submit(self, *events, origin=Origin.FILE):
         return [self.ask(SubmitEvent(event, origin)) for event in events][-1]

@@ -225,7 +225,7 @@ def test_a_fetch_offers_what_is_here(tmp_path, alice):
 
 
 def test_git_gets_half_an_hour_to_check_a_pack_without_a_hedge():
-    fetch, settings = RunningFetch(job=None, source=None, end=None), Settings()
+    fetch, settings = RunningFetch(job=None, source=None, end=None, hedge=None), Settings()
     fetch.progressed(FetchProgressed(0, 10, checking=True), now=0)
     assert (fetch.is_silent(1799), fetch.fault(settings, 1799)) == (False, None)
     assert fetch.fault(settings, 1800) == "git took too long to check its pack"

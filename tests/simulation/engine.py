@@ -66,9 +66,6 @@ class FaultyWriter(Writer):
         self._changes.append(change)
         super().apply(change)
 
-    def close(self):
-        """The database outlives the process."""
-
 
 class Reply:
     """The asker's future."""
@@ -79,7 +76,7 @@ class Reply:
 
     def set_result(self, value):
         del self._engine.unanswered[self]
-        self._then(value)
+        self._engine.answered.append(partial(self._then, value))
 
     def set_exception(self, error):
         if not isinstance(error, PurgatorioError):
@@ -88,10 +85,13 @@ class Reply:
 
 
 class Subscriber:
+    """Hears the notices of one message together, once it has been handled."""
+
     closed = False
 
-    def __init__(self, hear):
-        self._offer = hear
+    def __init__(self):
+        self.notices = []
+        self._offer = self.notices.append
 
 
 class Aside:
@@ -106,7 +106,7 @@ class Engine:
         self.world = world
         self.running = True
         self.ready = False
-        self.unanswered = {}
+        self.unanswered, self.answered = {}, []
         self.throttles = {}
         self._inboxes = []
         settings, disk = world.settings, world.disk
@@ -119,7 +119,7 @@ class Engine:
         purgatory, timer = PurgatoryActor(Policy(settings), True), TimerActor()
         self.store = StoreActor(FaultyWriter(world), disk)
         pool, repositories = PoolActor(workers), [RepositoryActor(disk), RepositoryActor(disk)]
-        self.core = purgatory._purgatory
+        self.core = purgatory
         self.timer_patience = timer.actor_inbox.patience
         self.clock = Clock(world, saved.uptime - world.scheduler.time)
         self.wiring = Wiring(
@@ -133,11 +133,12 @@ class Engine:
             copier=self._listen("copier", self._pack),
             packer=self._listen("packer", self._pack),
             interrupts=Aside(world.scheduler),
-            died=None,
+            stopped=None,
         )
         for actor in (purgatory, timer, self.store, pool, *repositories):
             actor.wiring = self.wiring
-        self.wiring.purgatory.tell(Subscribe(Subscriber(world.heard)))
+        self._subscriber = Subscriber()
+        self.ask(Subscribe(self._subscriber))
         self.ask(Restore(saved), lambda _: setattr(self, "ready", True))
 
     def ask(self, request, then=lambda _: None):
@@ -175,6 +176,10 @@ class Engine:
                 actor.ref.actor.close()
             else:
                 actor.handle(message)
+                self.world.heard(self._subscriber.notices)
+                self._subscriber.notices.clear()
+                while self.answered:
+                    self.answered.pop(0)()
 
         actor.ref = self._listen(name, receive)
         actor.stop = partial(actor.ref.tell, _STOP)

@@ -112,9 +112,9 @@ class Hosts:
 class Fetching:
     """Stands in for a worker's transfer, which blocks. The real worker then deals with its end."""
 
-    def __init__(self, engine, routed):
-        self._engine, self._world, self._routed = engine, engine.world, routed
-        self._job, self._throttle = routed.message.job, routed.throttle
+    def __init__(self, engine, fetch):
+        self._engine, self._world, self._message = engine, engine.world, fetch
+        self._job, self._throttle = fetch.job, fetch.throttle
         self._outcome = None
         self.received = 0
         if self._job.cancel.cancelled:
@@ -202,4 +202,4 @@ class Fetching:
         worker = FetchWorker(fetcher=None)
         worker.wiring = self._engine.wiring
         with patch("purgatorio.actors.worker._Transfer", lambda *_: self):
-            worker.handle(replace(self._routed, message=replace(self._routed.message, job=job)))
+            worker.handle(replace(self._message, job=job))

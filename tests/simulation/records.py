@@ -87,7 +87,7 @@ class Records:
         dirty = database.execute("SELECT * FROM dirty").fetchall()
         unfinished = [deadline for deadline in saved.deadlines if deadline.is_unfinished_work]
         soon = later(self._world.engine.clock.now(), RETRY_SECONDS)
-        will_retry = unfinished and core.next_due() <= soon
+        will_retry = unfinished and core.flows.next_alarm() <= soon
         if dirty or (unfinished and not will_retry):
             raise Violation("unsettled", f"marks {dirty}, deletions {unfinished}")
         self._check_memory(core.holding.rounds, saved)

@@ -11,7 +11,7 @@ from purgatorio.actors.fetching.queue import SyncQueue
 from purgatorio.actors.holding.family import Family
 from purgatorio.actors.holding.rules import release, removal
 from purgatorio.actors.holding.rules.facts import Facts
-from purgatorio.actors.pool import Pool
+from purgatorio.actors.pool import PoolActor
 from purgatorio.actors.throttle import Throttle
 from purgatorio.messages.throttle import CapacityFreed
 from purgatorio.nip34.pull_request import PullRequest
@@ -95,8 +95,8 @@ def with_a_window_of_ten_minutes(patch):
 
 
 def with_one_fetch_at_a_time(patch):
-    real = Pool._next_job
-    patch(Pool, "_next_job", lambda pool: None if pool._running else real(pool))
+    real = PoolActor._next_fetch
+    patch(PoolActor, "_next_fetch", lambda pool: None if pool._running else real(pool))
 
 
 def with_a_worker_that_keeps_its_slot(patch):

@@ -5,13 +5,11 @@ from collections import defaultdict
 from purgatorio.actors.fetching.throttles import SHORTEST_LIFE
 from purgatorio.actors.holding.family import Family
 from purgatorio.actors.holding.wanted import wants_of
-from purgatorio.actors.pool import Routed
 from purgatorio.messages.notices import Held, HuntEnded
-from purgatorio.messages.pool import Granted
+from purgatorio.messages.pool import Fetch
 from purgatorio.messages.purgatory import Asked, TurnOffered
 from purgatorio.messages.requests import SOON, ClearAll, EnqueueSync, HuntNow, RemoveFromQueue
 from purgatorio.messages.throttle import CapacityFreed, Enqueue, Recalled, TakeTurn, Withdraw
-from purgatorio.messages.worker import Fetch
 from purgatorio.nip34.git_event import identifier_of
 from purgatorio.store.families import load_family
 from purgatorio.store.overview import identifiers
@@ -39,10 +37,10 @@ class Turns:
 
     def sent(self, message):
         kind = type(message)
-        if kind is Routed and type(message.message) is Granted:
-            self._granted(message.message.job)
-        elif kind is Routed and type(message.message) is Fetch:
-            del self._waiting[message.message.job.id]
+        if kind is Fetch and message.job.id in self._waiting:
+            del self._waiting[message.job.id]
+        elif kind is Fetch:
+            self._granted(message.job)
         elif kind is CapacityFreed or kind is Recalled:
             self._waiting.pop(message.job_id, None)
             job = self._slots[message.domain].pop(message.job_id)
