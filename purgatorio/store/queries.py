@@ -8,7 +8,6 @@ import math
 import sqlite3
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +16,7 @@ import msgspec
 from purgatorio.nostr.event import EventId
 from purgatorio.nostr.filter import Filter
 from purgatorio.store.plans import Plan, plans
+from purgatorio.store.reads import one_moment
 
 Match = tuple[int, EventId, int, int]
 """Negated time, id, row and size in bytes. Sorted, the newest comes first."""
@@ -40,7 +40,7 @@ def find(
     The filters that match the most share evenly what the others leave of `total`.
     """
     found: set[Match] = set()
-    with _snapshot(database):
+    with one_moment(database):
         answers = [(_newest_rows(database, one, wall, _capped(one, limit)), one) for one in filters]
         answers.sort(key=lambda answer: min(len(answer[0]), _capped(answer[1], limit)))
         for done, (rows, one) in enumerate(answers):
@@ -91,7 +91,7 @@ def items(
     """The time and id of the newest `limit` matches, in ascending order."""
     most = _capped(filter, limit)
     found: list[tuple[int, bytes]] = []
-    with _snapshot(database):
+    with one_moment(database):
         rows = _newest_rows(database, filter, wall, most)
         for start in range(0, len(rows), _ITEMS_PER_STATEMENT):
             matches = _describe(database, rows[start : start + _ITEMS_PER_STATEMENT])
@@ -143,12 +143,3 @@ def _describe(database: sqlite3.Connection, rows: list[int]) -> list[Match]:
 
 def _as_json(value: Any) -> str:
     return msgspec.json.encode(value).decode()
-
-
-@contextmanager
-def _snapshot(database: sqlite3.Connection) -> Iterator[None]:
-    database.execute("BEGIN")
-    try:
-        yield
-    finally:
-        database.rollback()

@@ -1,4 +1,4 @@
-"""What the pages and the metrics ask the engine. Every question goes through a `Ration`."""
+"""What the pages and the metrics ask the engine. Every question goes through a `Pacer`."""
 
 import asyncio
 from dataclasses import dataclass

@@ -19,7 +19,7 @@ from purgatorio.nip34.address import RepoAddress
 from purgatorio.sync.status import PeerStatus
 from purgatorio.web import questions
 from purgatorio.web.metrics import Metrics, take_reading
-from purgatorio.web.ration import Busy, Ration
+from purgatorio.web.pacing import Busy, Pacer
 from purgatorio.web.render import Renderer
 from purgatorio.web.view import RepositoryView, relay_hint
 
@@ -40,9 +40,9 @@ class Site:
         self._renderer = Renderer(system.settings)
         self._metrics = Metrics(system, peers, traffic)
         # One each, so that a crowd on one route does not starve the others.
-        self._rations = Ration(), Ration(), Ration(), Ration()
+        self._pacers = Pacer(), Pacer(), Pacer(), Pacer()
         self._for_landing, self._for_repositories, self._for_metrics, self._for_health = (
-            self._rations
+            self._pacers
         )
 
     async def __aenter__(self) -> Self:
@@ -52,7 +52,7 @@ class Site:
     async def __aexit__(self, *_: object) -> None:
         self._counting.cancel()
         await asyncio.wait([self._counting])
-        await asyncio.gather(*(ration.close() for ration in self._rations))
+        await asyncio.gather(*(pacer.close() for pacer in self._pacers))
 
     async def landing(self, request: web.Request) -> web.Response:
         try:
@@ -90,7 +90,7 @@ class Site:
         return web.Response(body=page.body, headers=page.headers)
 
     async def _render(self, repo: RepoAddress, http_base: str, ws_base: str) -> web.Response | None:
-        """Rationed as a whole, since a page with thousands of refs takes a while."""
+        """Paced as a whole, since a page with thousands of refs takes a while."""
         hosted = await questions.hosted(self._system, repo)
         if hosted is None:
             return None

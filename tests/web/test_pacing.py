@@ -5,7 +5,7 @@ import selectors
 
 import pytest
 
-from purgatorio.web.ration import ANSWER_SECONDS, MAX_QUESTIONS, Busy, Ration
+from purgatorio.web.pacing import ANSWER_SECONDS, MAX_QUESTIONS, Busy, Pacer
 
 
 class JumpingSelector(selectors.DefaultSelector):
@@ -37,24 +37,24 @@ class Engine:
 
 def test_a_crowd_shares_one_answer_until_it_is_old():
     async def main():
-        ration, engine = Ration(), Engine(0.1)
-        assert set(await asyncio.gather(*(ration.get(engine.answer) for _ in range(500)))) == {1}
+        pacer, engine = Pacer(), Engine(0.1)
+        assert set(await asyncio.gather(*(pacer.get(engine.answer) for _ in range(500)))) == {1}
         await asyncio.sleep(1.9)
-        assert await ration.get(engine.answer) == 1
+        assert await pacer.get(engine.answer) == 1
         await asyncio.sleep(0.2)
-        assert await ration.get(engine.answer) == 2
+        assert await pacer.get(engine.answer) == 2
 
     run(main())
 
 
 def test_different_questions_take_a_quarter_of_the_time_even_if_their_askers_leave():
     async def main():
-        ration, engine = Ration(), Engine(0.1)
-        leavers = [asyncio.create_task(ration.get(engine.answer, n)) for n in range(3)]
+        pacer, engine = Pacer(), Engine(0.1)
+        leavers = [asyncio.create_task(pacer.get(engine.answer, n)) for n in range(3)]
         await asyncio.sleep(0.01)
         for leaver in leavers:
             leaver.cancel()
-        await ration.get(engine.answer, "patient")
+        await pacer.get(engine.answer, "patient")
         assert engine.asked_at == [0, 0.4, 0.8, 1.2]
 
     run(main())
@@ -62,23 +62,23 @@ def test_different_questions_take_a_quarter_of_the_time_even_if_their_askers_lea
 
 def test_the_line_is_bounded_and_clears():
     async def main():
-        ration, engine = Ration(), Engine(0.001)
-        asked = (ration.get(engine.answer, n) for n in range(MAX_QUESTIONS + 1))
+        pacer, engine = Pacer(), Engine(0.001)
+        asked = (pacer.get(engine.answer, n) for n in range(MAX_QUESTIONS + 1))
         *answers, last = await asyncio.gather(*asked, return_exceptions=True)
         assert answers == list(range(1, MAX_QUESTIONS + 1))
         assert isinstance(last, Busy)
-        assert await ration.get(engine.answer, "later") == MAX_QUESTIONS + 1
+        assert await pacer.get(engine.answer, "later") == MAX_QUESTIONS + 1
 
     run(main())
 
 
 def test_silence_is_a_timeout_that_is_not_remembered():
     async def main():
-        ration, engine = Ration(), Engine(ANSWER_SECONDS + 1)
+        pacer, engine = Pacer(), Engine(ANSWER_SECONDS + 1)
         with pytest.raises(TimeoutError):
-            await ration.get(engine.answer)
+            await pacer.get(engine.answer)
         engine.seconds = 0.1
         await asyncio.sleep(0.01)
-        assert await ration.get(engine.answer) == 2
+        assert await pacer.get(engine.answer) == 2
 
     run(main())

@@ -20,7 +20,7 @@ class Busy(PurgatorioError):
     """Too many different questions are waiting."""
 
 
-class Ration:
+class Pacer:
     """Asks one question at a time, rests after each, and shares the answer for a while.
 
     Rest and reuse grow with the time that the answer took, so a small or idle server is
