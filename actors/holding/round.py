@@ -122,7 +122,7 @@ class Round:
             here = await self._insist(survey) if survey.wanted else Surveyed({})
             self.apply(release.release_states(self.facts(), subjects, here))
             self.apply(release.mind_lost_states(self.facts(), deleted))
-            self.apply(release.release_announcements(family, here))
+            self.apply(release.release_announcements(self.facts(), here))
             self.apply(release.release_requests(self.facts(), subjects, here))
 
     async def _follow_authority(self) -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from purgatorio import Explain, FetchResult, Origin, Standing
-from purgatorio.messages.requests import Realign, RunUpkeep
+from purgatorio.messages.requests import Realign, RunUpkeep, ServeStateless
 from tests.engine.conftest import listing_us
 from tests.support.git import git
 
@@ -140,3 +140,12 @@ def test_urls_that_cannot_be_fetched_are_named_without_their_password(engine, al
     (skipped,) = engine.ask(Explain(state.id))[0].skipped
     assert skipped.url == "ssh://git@host.example/repo.git"
     assert skipped.last.result is FetchResult.SKIPPED and "ssh" in skipped.last.detail
+
+
+def test_a_denied_authors_announcement_is_not_served_for_want_of_a_state(engine, bob):
+    announcement = bob.announce("repo", A)
+    engine.submit(announcement)
+    engine.settings = replace(engine.settings, deny_authors=(bob.npub,))
+    engine.restart()
+    engine.ask(ServeStateless())
+    assert not engine.is_served(announcement)

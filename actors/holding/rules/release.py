@@ -11,7 +11,7 @@ from purgatorio.actors.holding.rules.removal import remove
 from purgatorio.messages.reports import RepoStatus
 from purgatorio.messages.repository import Survey, Surveyed
 from purgatorio.nip34.address import Oid, RepoAddress
-from purgatorio.nip34.announcement import Hosting
+from purgatorio.nip34.announcement import Announcement, Hosting
 from purgatorio.nip34.git_event import GitEvent
 from purgatorio.nip34.policy import Origin
 from purgatorio.nip34.pull_request import PullRequest
@@ -24,7 +24,7 @@ from purgatorio.text import printable
 def drop_unwelcome(facts: Facts, holds: Iterable[Hold]) -> Iterator[Change]:
     """What admitted an event may have changed while it was held."""
     for hold in holds:
-        if hold.origin is not Origin.EMBEDDER and (reason := _objection(facts, hold.subject)):
+        if reason := _objection(facts, hold):
             yield from _refuse(facts, hold, reason)
 
 
@@ -78,12 +78,12 @@ def mind_lost_states(facts: Facts, deleted: Mapping[RepoAddress, bool]) -> Itera
             yield replace(host, was_served=True)
 
 
-def release_announcements(family: Family, here: Surveyed) -> Iterator[Change]:
-    layouts = family.layouts()
-    for repo in family.hosted(RepoStatus.HELD):
-        state = layouts[repo].state
-        if state and state.refs and _found(family, state, here) == state.oids:
-            yield Serve(family.announcements[repo.owner])
+def release_announcements(facts: Facts, here: Surveyed) -> Iterator[Change]:
+    layouts = facts.family.layouts()
+    for announcement in _welcome_announcements(facts):
+        state = layouts[announcement.address].state
+        if state and state.refs and _found(facts.family, state, here) == state.oids:
+            yield Serve(announcement)
 
 
 def release_requests(facts: Facts, subjects: list[GitEvent], here: Surveyed) -> Iterator[Change]:
@@ -96,15 +96,25 @@ def release_requests(facts: Facts, subjects: list[GitEvent], here: Surveyed) -> 
 def release_stateless(facts: Facts) -> Iterator[Change]:
     """Mirrored announcements need not wait for a state that nobody has signed."""
     family = facts.family
-    for repo in family.hosted(RepoStatus.HELD):
-        announcement = family.announcements[repo.owner]
+    for announcement in _welcome_announcements(facts):
+        repo = announcement.address
         waits = family.held_states_for(repo.owner) or repo in family.lacking
         is_mirrored = family.hosts[repo.owner].hosting is Hosting.MIRRORED
         if is_mirrored and not waits:
             yield Serve(announcement)
 
 
-def _objection(facts: Facts, subject: GitEvent) -> str | None:
+def _welcome_announcements(facts: Facts) -> Iterator[Announcement]:
+    """Those that are held, and may be served. A round does not judge them all again."""
+    family = facts.family
+    held = (family.announcements[repo.owner] for repo in family.hosted(RepoStatus.HELD))
+    return (one for one in held if not _objection(facts, family.holds[one.event.id]))
+
+
+def _objection(facts: Facts, hold: Hold) -> str | None:
+    subject = hold.subject
+    if hold.origin is Origin.EMBEDDER:
+        return None
     if isinstance(subject, State) and not facts.family.maintained_by(subject.event.pubkey):
         return "invalid: its author no longer maintains a repository here"
     return facts.policy.objection(subject)
