@@ -3,7 +3,7 @@
 import logging
 import zlib
 from collections.abc import Callable
-from concurrent.futures import Executor, Future, InvalidStateError
+from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass
 from queue import SimpleQueue
@@ -56,7 +56,7 @@ class Wiring:
     repositories: tuple[Ref[RepositoryMessage], ...]
     copier: Ref[Call[PackRequest]]
     packer: Ref[Call[PackRequest]]
-    interrupts: Executor
+    interrupts: Ref[Callable[[], object]]
     """Cancelling a fetch closes sockets and may run a caller's code, so it is done aside."""
     stopped: Callable[[str], None]
     """Told the name of each actor that stops."""
@@ -119,6 +119,14 @@ class Actor(pykka.ThreadingActor, Generic[M]):
             self.close()
         finally:
             self.wiring.stopped(type(self).__name__)
+
+
+class Aside(Actor[Callable[[], object]]):
+    """Calls what could stall another actor. Unlike a thread pool, it still works at exit."""
+
+    def handle(self, message: Callable[[], object]) -> None:
+        with suppress(SystemExit):
+            message()
 
 
 def settle(future: "Future[Any]", value: object) -> None:

@@ -158,7 +158,7 @@ class PurgatoryActor(Actor[told.PurgatoryMessage]):
         elif isinstance(message, StartThrottle):
             self._start_throttle(message)
         elif isinstance(message, Cancel):
-            self.wiring.interrupts.submit(message.cancel)
+            self.wiring.interrupts.tell(message.cancel)
 
     def _start_throttle(self, start: StartThrottle) -> None:
         try:

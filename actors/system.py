@@ -5,14 +5,15 @@ import itertools
 import threading
 from collections.abc import Callable, Iterable
 from concurrent import futures
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self, TypeVar, cast, get_args, overload
 
 import pykka
 
-from purgatorio.actors.base import Actor, Probe, Ref, Wiring, log, settle
+from purgatorio.actors.base import Actor, Aside, Probe, Ref, Wiring, log, settle
 from purgatorio.actors.clock import Clock
 from purgatorio.actors.packer import PackWorker
 from purgatorio.actors.pool import PoolActor
@@ -57,15 +58,15 @@ _WRITER_SECONDS = 2.0
 class _Reply(Future[R]):
     """Its callbacks run aside. A plain future's would run on the actor that answers."""
 
-    def __init__(self, aside: Executor) -> None:
+    def __init__(self, aside: Ref[Callable[[], object]]) -> None:
         super().__init__()
         self._aside = aside
 
     def add_done_callback(self, fn: Callable[[Future[R]], object]) -> None:
         def hand_over(_: object) -> None:
             try:
-                self._aside.submit(super(_Reply, self).add_done_callback, fn)
-            except RuntimeError:  # The system has stopped.
+                self._aside.actor.tell(partial(Future.add_done_callback, self, fn))
+            except pykka.ActorDeadError:  # The system has stopped.
                 fn(self)
 
         super().add_done_callback(fn if self.done() else hand_over)
@@ -85,7 +86,6 @@ class System:
         self._tells = itertools.count(1)
         self._stopping = Cancel()
         self._unanswered: set[Future[Any]] = set()
-        self._callbacks = ThreadPoolExecutor(1, "callbacks")
         data = DataDirectory(settings.data)
         writer, saved = self._open(data)
 
@@ -103,13 +103,14 @@ class System:
             repositories=tuple(_start(RepositoryActor, data) for _ in range(_REPOSITORY_ACTORS)),
             copier=_start(PackWorker, data, self._stopping),
             packer=_start(PackWorker, data, self._stopping),
-            interrupts=ThreadPoolExecutor(thread_name_prefix="interrupts"),
+            interrupts=_start(Aside),
             stopped=self._actor_stopped,
         )
         self._owners: list[Ref[Any]] = [wiring.purgatory, wiring.pool, wiring.timer]
         self._owners += [*wiring.repositories, wiring.store]
         self._workers = (*workers, wiring.copier, wiring.packer)
-        for ref in (*self._workers, *self._owners):
+        self._callbacks = _start(Aside)
+        for ref in (*self._workers, *self._owners, wiring.interrupts, self._callbacks):
             ref.actor.tell(wiring)
         try:
             self._send(Restore(saved)).result()
@@ -144,13 +145,14 @@ class System:
 
     async def ask_async(self, request: Request[R], timeout: float | None = ASK_SECONDS) -> R:
         """`ask` without blocking the event loop."""
+        check_request(request)
         async with asyncio.timeout(timeout):
-            return await asyncio.wrap_future(self.ask_later(request))
+            return await asyncio.wrap_future(self._send(request))
 
     def ask_later(self, request: Request[R]) -> "Future[R]":
         """Send, and return the answer as a future. The caller bounds how many are open."""
         check_request(request)
-        return self._send(request)
+        return self._send(request, _Reply(self._callbacks))
 
     @overload
     def subscribe(self, *, backlog: int = ...) -> Subscription[Notice]: ...
@@ -207,8 +209,8 @@ class System:
             raise PurgatorioError(f"cannot use the data directory {data.root}: {reason}") from None
         return Writer(database, self.settings.domain), saved
 
-    def _send(self, request: Request[R]) -> "Future[R]":
-        reply = _Reply[R](self._callbacks)
+    def _send(self, request: Request[R], reply: "Future[R] | None" = None) -> "Future[R]":
+        reply = reply or Future()
         self._unanswered.add(reply)
         Future.add_done_callback(reply, self._unanswered.discard)
         self._wiring.purgatory.tell(Asked(cast(Any, request), reply))
@@ -231,19 +233,19 @@ class System:
             with suppress(pykka.Timeout):
                 pykka.get_all(_stop_all(group), timeout=_WORKER_SECONDS)
         writers = _stop_all(self._owners[1:])
-        unlocker = threading.Thread(target=self._unlock_after, args=(writers,), daemon=True)
-        unlocker.start()
-        unlocker.join(_WRITER_SECONDS)
+        try:
+            self._unlock_after(writers, _WRITER_SECONDS)
+        except pykka.Timeout:
+            threading.Thread(target=self._unlock_after, args=(writers, None), daemon=True).start()
         settle(self.stopped, failure)
         for reply in self._unanswered.copy():
             settle(reply, Stopped("the system has stopped"))
-        for aside in (self._callbacks, self._wiring.interrupts):
-            aside.shutdown(wait=False)
+        _stop_all([self._callbacks, self._wiring.interrupts])
 
-    def _unlock_after(self, writers: "list[pykka.Future[bool]]") -> None:
+    def _unlock_after(self, writers: "list[pykka.Future[bool]]", timeout: float | None) -> None:
         """A new start would clear away what a slow writer is still working on."""
-        with self._resources:
-            pykka.get_all(writers)
+        pykka.get_all(writers, timeout=timeout)
+        self._resources.close()
 
 
 def start(settings: Settings | None = None, *, fetcher: Fetcher | None = None) -> System:

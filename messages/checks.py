@@ -1,13 +1,17 @@
 """Checks a request in the thread that sends it, where a mistake is best reported."""
 
 import math
+import re
 from dataclasses import fields
+from numbers import Integral, Real
 from types import UnionType
 from typing import Any, get_args
 
 from purgatorio.errors import PurgatorioError
 from purgatorio.messages.requests import PublicRequest
 from purgatorio.nip34.policy import Origin
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class BadArgument(PurgatorioError, TypeError, ValueError):
@@ -29,10 +33,13 @@ def _unmet(name: str, kind: Any, value: object) -> str | None:
     if name == "origin":
         return None if value in tuple(Origin) else f"one of {', '.join(Origin)}"
     if name == "delay" and value is not None:
-        is_sound = isinstance(value, int | float) and 0 <= value < math.inf
+        is_sound = isinstance(value, Real) and 0 <= float(value) < math.inf
         return None if is_sound else "zero or more seconds"
     if name == "limit" and value is not None:
-        return None if isinstance(value, int) and value >= 0 else "a whole number, zero or more"
+        is_sound = isinstance(value, Integral) and int(value) >= 0
+        return None if is_sound else "a whole number, zero or more"
+    if isinstance(value, str) and _SURROGATE.search(value):  # The database cannot hold one.
+        return "valid Unicode"
     return None if isinstance(value, kind) else f"of type {getattr(kind, '__name__', kind)}"
 
 

@@ -100,7 +100,7 @@ def held_ids(
         + " ORDER BY arrived, rowid LIMIT :limit",
         target=target,
         id=bytes.fromhex(target) if target and is_hex32(target) else None,
-        limit=-1 if limit is None else min(limit, sys.maxsize),
+        limit=-1 if limit is None else min(int(limit), sys.maxsize),
     )
     return {row["id"].hex(): row["identifier"] for row in rows}
 

@@ -1,6 +1,10 @@
 """Nothing that a calling program does can stall or kill the engine, and its mistakes are named."""
 
+import asyncio
+import subprocess
+import sys
 import threading
+from fractions import Fraction
 
 import pytest
 
@@ -74,6 +78,7 @@ def test_a_fetch_that_is_slow_to_cancel_stalls_nobody(tmp_path, alice):
         (lambda system: system.tell(SubmitEvent({"kind": 1})), "event must be of type Event"),
         (lambda system: system.tell(EnqueueSync("repo", float("nan"))), "delay must be"),
         (lambda system: system.ask_later(EnqueueSync(None)), "identifier must be"),
+        (lambda system: system.tell(EnqueueSync("\udcff")), "identifier must be valid Unicode"),
         (lambda system: system.ask(CountHeld), "expected a message"),
     ],
 )
@@ -100,3 +105,56 @@ def test_drain_gives_what_came_before_the_subscriber_fell_behind(engine, alice):
     assert [notice.event for notice in slow.drain()] == issues[:2]
     with pytest.raises(FellBehind):
         slow.drain()
+
+
+def test_a_blocked_callback_holds_up_no_asyncio_caller(tmp_path, alice):
+    fetcher, over = ScriptedFetcher(), threading.Event()
+    fetcher.block(A)
+
+    async def wait_beside_it(system):
+        idle = asyncio.create_task(system.ask_async(AwaitIdle(), 10))
+        await asyncio.sleep(0)
+        system.tell(RemoveFromQueue("repo"))
+        await idle
+
+    with purgatorio.start(Settings(data=tmp_path), fetcher=fetcher) as system:
+        hunt(system, alice)
+        system.ask_later(AwaitIdle()).add_done_callback(lambda _: over.wait(30))
+        try:
+            asyncio.run(wait_beside_it(system))
+        finally:
+            over.set()
+
+
+STOPS_AT_EXIT = """
+import atexit, sys, threading
+from pathlib import Path
+import purgatorio
+
+began, interrupted = threading.Event(), threading.Event()
+
+class Waiting:
+    def fetch(self, request, transfer):
+        with transfer.cancel.interrupting(interrupted.set):
+            began.set()
+            interrupted.wait(60)
+        return purgatorio.FetchOutcome()
+
+system = purgatorio.start(purgatorio.Settings(data=Path(sys.argv[1])), fetcher=Waiting())
+atexit.register(lambda: print(system.stop() or interrupted.wait(5)))
+for text in sys.argv[2:]:
+    system.ask(purgatorio.HoldEvent(purgatorio.Event.from_json(text), 0))
+began.wait(30)
+"""
+
+
+def test_a_stop_at_exit_still_cancels_fetches(tmp_path, alice):
+    events = [e.to_json() for e in (alice.announce("repo", A), alice.state("repo", "1" * 40))]
+    command = [sys.executable, "-c", STOPS_AT_EXIT, tmp_path, *events]
+    ended = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert (ended.stdout, ended.stderr) == ("True\n", "")
+
+
+def test_any_real_number_is_a_delay(engine):
+    engine.ask(EnqueueSync("repo", Fraction(1, 2)))
+    assert engine.entry("repo").due_in == 0.5

@@ -95,10 +95,10 @@ class Subscriber:
 
 
 class Aside:
-    """The threads that cancel fetches."""
+    """The actor that cancels fetches."""
 
     def __init__(self, scheduler):
-        self.submit = partial(scheduler.after, 0)
+        self.tell = partial(scheduler.after, 0)
 
 
 class Engine:
