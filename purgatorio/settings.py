@@ -110,6 +110,10 @@ class Settings:
     max_placeholder_pack_bytes: int = _setting(
         STORAGE, 256 * MIB, "Size of a push for a pull request that is not yet published."
     )
+    max_object_bytes: int = _setting(
+        STORAGE, 128 * MIB, "Unpacked size of a commit, a tree, or a file sent as a delta.", 4 * MIB
+    )
+    max_delta_depth: int = _setting(STORAGE, 4095, "Length of a chain of deltas in a pack.", 50)
     allow_malformed_trees: bool = _setting(
         STORAGE, False, "Admit history whose trees have repeated, unsorted or null entries."
     )

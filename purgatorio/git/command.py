@@ -45,6 +45,8 @@ def git_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
         "GIT_CONFIG_NOSYSTEM": "1",
         "GIT_CONFIG_GLOBAL": os.devnull,
         "GIT_NO_REPLACE_OBJECTS": "1",
+        # Larger files are streamed, and never loaded to look for deltas.
+        "GIT_CONFIG_PARAMETERS": "'core.bigFileThreshold=128m'",
         **(extra or {}),
     }
 
@@ -102,8 +104,17 @@ def run_git(
         output, complaint = process.communicate(stdin)
     cancel.check()
     if process.returncode != 0:
-        raise GitError(summarise(complaint))
+        raise failure_of(process.returncode, complaint)
     return output
+
+
+def failure_of(status: int, complaint: bytes) -> GitError:
+    if status < 0:
+        return GitError(
+            f"the server's git process was killed by signal {-status},"
+            " perhaps for lack of memory; try again"
+        )
+    return GitError(summarise(complaint))
 
 
 def summarise(complaint: bytes) -> str:

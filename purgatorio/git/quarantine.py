@@ -4,9 +4,10 @@ A pack is indexed beside the repository, never in it, and git refuses it unless 
 it refers to is in the pack or already here. Hence a present object has its whole history.
 """
 
-import resource
+import re
 import shutil
-from collections.abc import Iterable
+import signal
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,8 +15,8 @@ from typing import Self
 
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError
-from purgatorio.git import fsck
-from purgatorio.git.command import spawn_git
+from purgatorio.git import bounds, fsck
+from purgatorio.git.command import failure_of, spawn_git
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.files import sync_directory
 from purgatorio.git.journal import change_packs, link_pack
@@ -25,7 +26,6 @@ from purgatorio.nip34.address import Oid, RepoAddress
 from purgatorio.settings import Settings
 from purgatorio.text import size
 
-_CPU_SECONDS = 1800
 _EMPTY_PACK_BYTES = 32
 _DISK_CHECK_BYTES = 16 << 20
 
@@ -66,36 +66,16 @@ class Quarantine:
         return quarantine
 
     def receive(self, pack: Iterable[bytes], cancel: Cancel) -> None:
-        """Stream one pack through git. Raises `NoRoom`, `BadPack` or `Cancelled`."""
-        room, reason = self._room()
-        strict = fsck.admitting(self.settings.allow_malformed_trees)
-        arguments = ["index-pack", "--stdin", "--fix-thin", "--no-rev-index", strict]
-        received = 0
-        with (
-            (self.path / "log").open("w+b") as log,
-            spawn_git(self._base().path, arguments, cancel, self._env(), log) as git,
-        ):
-            assert git.stdin is not None and git.stdout is not None
-            with suppress(BrokenPipeError):  # Git has given up, and its log says why.
-                for chunk in pack:
-                    received += len(chunk)
-                    if received > max(room, _EMPTY_PACK_BYTES):
-                        raise NoRoom(reason)
-                    if received % _DISK_CHECK_BYTES < len(chunk):
-                        self._check_disk()
-                    git.stdin.write(chunk)
-                git.stdin.close()
-            # A small pack can take endless work to unpack.
-            with suppress(AttributeError, ProcessLookupError):  # Only Linux can do this.
-                resource.prlimit(git.pid, resource.RLIMIT_CPU, (_CPU_SECONDS, _CPU_SECONDS))
-            if git.wait() != 0:
-                cancel.check()
-                self._check_disk()
-                log.seek(max(0, log.seek(0, 2) - 4096))
-                raise BadPack(fsck.explain(log.read()))
-            if received <= _EMPTY_PACK_BYTES:
-                checksum = git.stdout.read().split()[1].decode()
-                (self.path / f"pack/pack-{checksum}.idx").unlink()
+        """Stream one pack through git. Raises `NoRoom`, `BadPack`, `GitError` or `Cancelled`."""
+        settings = self.settings
+        with bounds.incoming(self._metered(pack), settings.max_object_bytes, self.path) as incoming:
+            file = self._index(incoming, cancel)
+        depth = settings.max_delta_depth
+        is_too_deep = incoming.objects > depth and bounds.is_deeper_than(depth, file)
+        if is_too_deep or not incoming.objects:
+            file.with_suffix(".idx").unlink()
+        if is_too_deep:
+            raise BadPack(f"the pack has a chain of more than {depth} deltas (max-delta-depth)")
 
     def present(self, oids: Iterable[str]) -> frozenset[Oid]:
         """Which of `oids` the repository would have after publishing."""
@@ -137,13 +117,60 @@ class Quarantine:
         existed = self.epoch != NO_EPOCH and repository.exists()
         return repository if existed else data.empty_repository
 
-    def _env(self) -> dict[str, str]:
-        return {
+    def _metered(self, pack: Iterable[bytes]) -> Iterator[bytes]:
+        room, reason = self._room()
+        received = 0
+        for chunk in pack:
+            received += len(chunk)
+            if received > max(room, _EMPTY_PACK_BYTES):
+                raise NoRoom(reason)
+            if received % _DISK_CHECK_BYTES < len(chunk):
+                self._check_disk()
+            yield chunk
+
+    def _index(self, incoming: bounds.Incoming, cancel: Cancel) -> Path:
+        """Return the pack's file."""
+        arguments = [
+            # A larger file that comes whole is streamed, and takes no memory.
+            *("-c", f"core.bigFileThreshold={self.settings.max_object_bytes}"),
+            *("index-pack", "--stdin", "--fix-thin", "--no-rev-index"),
+            f"--threads={incoming.threads}",
+            fsck.admitting(self.settings.allow_malformed_trees),
+        ]
+        env = {
             "GIT_OBJECT_DIRECTORY": str(self.path),
             # Relative, because a colon in an identifier would split an absolute path.
             "GIT_ALTERNATE_OBJECT_DIRECTORIES": "objects",
-            "GIT_ALLOC_LIMIT": str(max(getattr(self.settings, self.limit_setting), 1 << 28)),
+            "GIT_ALLOC_LIMIT": str(incoming.largest_block),
         }
+        received = 0
+        with (
+            (self.path / "log").open("w+b") as log,
+            spawn_git(self._base().path, arguments, cancel, env, log) as git,
+        ):
+            assert git.stdin is not None and git.stdout is not None
+            bounds.limit_time(git.pid, getattr(self.settings, self.limit_setting))
+            with suppress(BrokenPipeError):  # Git has given up, and its log says why.
+                for chunk in incoming.chunks:
+                    received += git.stdin.write(chunk)
+                git.stdin.close()
+            bounds.limit_time(git.pid, received)
+            if git.wait() != 0:
+                cancel.check()
+                self._check_disk()
+                log.seek(max(0, log.seek(0, 2) - 4096))
+                raise self._refusal(git.returncode, log.read())
+            return self.path / f"pack/pack-{git.stdout.read().split()[1].decode()}.pack"
+
+    def _refusal(self, status: int, complaint: bytes) -> PurgatorioError:
+        if status == -signal.SIGXCPU:
+            return BadPack("the pack takes more work to unpack than its size allows")
+        if status < 0:
+            return failure_of(status, complaint)
+        if re.search(rb"(?m)^fatal: attempting to allocate \d+ over limit", complaint):
+            most = size(self.settings.max_object_bytes)
+            return BadPack(f"the pack needs over {most} to unpack one object (max-object-bytes)")
+        return BadPack(fsck.explain(complaint))
 
     def _room(self) -> tuple[int, str]:
         """The bytes that may still come, and what to say when more do."""

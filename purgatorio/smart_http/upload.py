@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, aclosing
 from subprocess import PIPE
 
 from purgatorio.clients.traffic import Traffic
-from purgatorio.git.command import GitError, git_environment, git_program, kill_group, summarise
+from purgatorio.git.command import failure_of, git_environment, git_program, kill_group
 from purgatorio.git.repository import Repository
 from purgatorio.nip34.address import ZERO_OID
 from purgatorio.settings import KIB, MIB
@@ -108,8 +108,8 @@ class UploadPack:
                 git.stdin.close()
                 while chunk := await git.stdout.read(_CHUNK_BYTES):
                     yield chunk
-                if await git.wait() != 0:
-                    raise GitError(summarise(await complaint))
+                if status := await git.wait():
+                    raise failure_of(status, await complaint)
             finally:
                 if git.returncode is None:
                     kill_group(git.pid)

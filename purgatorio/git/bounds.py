@@ -1,0 +1,101 @@
+"""What unpacking may cost. A few hundred bytes of deltas can describe gigabytes."""
+
+import mmap
+import resource
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from tempfile import SpooledTemporaryFile
+
+from dulwich.object_format import SHA1
+from dulwich.objects import RawObjectID
+from dulwich.pack import OFS_DELTA, REF_DELTA, PackIndex, load_pack_index
+
+from purgatorio.settings import KIB, MIB
+
+_MOST_CPU_SECONDS = 1800
+_CPU_SECONDS_PER_MIB = 60
+_HEADER_BYTES = 12
+_TABLE_BYTES_PER_OBJECT = 80
+_OBJECTS_WORTH_THREADS = 10_000
+_CHUNK_BYTES = 128 * KIB
+
+
+@dataclass(frozen=True, slots=True)
+class Incoming:
+    """A pack whose header has been read."""
+
+    chunks: Iterator[bytes]
+    objects: int
+    largest_block: int
+    """Git knows an object's size before it inflates it, and gives up if that passes this."""
+
+    @property
+    def threads(self) -> int:
+        """Each holds objects of its own. With 0, git chooses."""
+        return 1 if self.objects < _OBJECTS_WORTH_THREADS else 0
+
+
+@contextmanager
+def incoming(pack: Iterable[bytes], max_object_bytes: int, scratch: Path) -> Iterator[Incoming]:
+    """Git's table of millions of objects is one block too. It is granted once bytes back it."""
+    rest, header, objects, table = iter(pack), b"", 0, 0
+    with SpooledTemporaryFile(MIB, dir=str(scratch)) as start:
+        for chunk in rest:
+            start.write(chunk)
+            header += chunk[: _HEADER_BYTES - len(header)]
+            objects = int.from_bytes(header[8:])
+            claimed = objects * _TABLE_BYTES_PER_OBJECT if header.startswith(b"PACK") else 0
+            table = min(claimed, 2 * start.tell())
+            if len(header) == _HEADER_BYTES and claimed <= max(table, max_object_bytes):
+                break
+        start.seek(0)
+        again = iter(partial(start.read, _CHUNK_BYTES), b"")
+        yield Incoming(chain(again, rest), objects, max(max_object_bytes + 1, table))
+
+
+def limit_time(pid: int, pack_bytes: int) -> None:
+    """Beyond what a pack of this size may take, the process gets SIGXCPU."""
+    seconds = min(_MOST_CPU_SECONDS, _CPU_SECONDS_PER_MIB * (1 + pack_bytes // MIB))
+    with suppress(AttributeError, ProcessLookupError, PermissionError):  # Only Linux can do this.
+        resource.prlimit(pid, resource.RLIMIT_CORE, (0, 0))
+        resource.prlimit(pid, resource.RLIMIT_CPU, (seconds, _MOST_CPU_SECONDS + 1))
+
+
+def is_deeper_than(limit: int, pack: Path) -> bool:
+    """Whether a chain of deltas is longer. It needs the index: a delta may name its base by id."""
+    with (
+        closing(load_pack_index(pack.with_suffix(".idx"), SHA1)) as index,
+        pack.open("rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+    ):
+        depths: dict[int, int] = {}
+        for _, start, _ in index.iterentries():
+            offset: int | None = start
+            above: list[int] = []
+            while offset is not None and offset not in depths and len(above) <= limit + 1:
+                above.append(offset)
+                offset = _base_of(offset, data, index)
+            depth = -1 if offset is None else depths.get(offset, 0)
+            if depth + len(above) > limit:
+                return True
+            depths.update((one, n) for n, one in enumerate(reversed(above), depth + 1))
+    return False
+
+
+def _base_of(offset: int, data: mmap.mmap, index: PackIndex) -> int | None:
+    kind, at = data[offset] >> 4 & 7, offset
+    while data[at] & 0x80:  # The size.
+        at += 1
+    if kind == REF_DELTA:
+        return index.object_offset(RawObjectID(data[at + 1 : at + 21]))
+    if kind != OFS_DELTA:
+        return None
+    distance, byte = -1, 0x80
+    while byte & 0x80:
+        byte = data[at := at + 1]
+        distance = (distance + 1) << 7 | byte & 0x7F
+    return offset - distance
