@@ -6,23 +6,24 @@ from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar
 
 import pykka
 
 from purgatorio.actors.clock import Clock
-from purgatorio.messages.base import Call, M_contra
+from purgatorio.messages.base import Call, M_contra, Wake
 from purgatorio.messages.packer import PackRequest
 from purgatorio.messages.pool import PoolMessage
 from purgatorio.messages.purgatory import PurgatoryMessage
 from purgatorio.messages.reports import Vitals
 from purgatorio.messages.repository import RepositoryMessage
 from purgatorio.messages.store import StoreMessage
-from purgatorio.messages.timer import SetAlarm
 from purgatorio.settings import Settings
 
 M = TypeVar("M")
+
+_LONGEST_SLEEP = 86400.0
 
 log = logging.getLogger("purgatorio.actors")
 
@@ -52,7 +53,6 @@ class Wiring:
     purgatory: Ref[PurgatoryMessage]
     store: Ref[StoreMessage]
     pool: Ref[PoolMessage]
-    timer: Ref[SetAlarm]
     repositories: tuple[Ref[RepositoryMessage], ...]
     copier: Ref[Call[PackRequest]]
     packer: Ref[Call[PackRequest]]
@@ -65,6 +65,18 @@ class Wiring:
         return self.repositories[zlib.crc32(identifier.encode()) % len(self.repositories)]
 
 
+class _Inbox(SimpleQueue[Any]):
+    """Faster than pykka's own queue, and it tells its actor `Wake` when the alarm is due."""
+
+    owner: "Actor[Any]"
+
+    def get(self, block: bool = True, timeout: float | None = None) -> Any:
+        while (patience := self.owner.mind_alarm()) is not None:
+            with suppress(Empty):
+                return super().get(timeout=min(patience, _LONGEST_SLEEP))
+        return super().get()
+
+
 class Actor(pykka.ThreadingActor, Generic[M]):
     """A failing handler costs its one message."""
 
@@ -72,14 +84,15 @@ class Actor(pykka.ThreadingActor, Generic[M]):
     use_daemon_thread = True
     wiring: Wiring
 
-    def __init__(self, inbox: "SimpleQueue[Any] | None" = None) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        # It takes a message in a fraction of the time that pykka's default queue does.
-        self._inbox = self.actor_inbox = self.actor_ref.actor_inbox = inbox or SimpleQueue()
+        self._inbox = self.actor_inbox = self.actor_ref.actor_inbox = _Inbox()
+        self._inbox.owner = self
         self.ref: Ref[Any] = Ref(self.actor_ref)
         self.children: dict[str, Ref[Any]] = {}
+        self.alarm: float | None = None
+        """When the actor wants a `Wake`."""
         self._handled = 0
-        self._alarm: float | None = None
 
     def handle(self, message: M) -> None:
         raise NotImplementedError
@@ -87,18 +100,19 @@ class Actor(pykka.ThreadingActor, Generic[M]):
     def close(self) -> None:
         """Let go of what the actor owns."""
 
-    def wake_at(self, at: float | None, now: float) -> None:
-        """Make sure of a `Wake` no later than `at`. One that comes early does no harm."""
-        if self._alarm is not None and self._alarm <= now:
-            self._alarm = None
-        if at is not None and (self._alarm is None or at < self._alarm):
-            self._alarm = at
-            self.wiring.timer.tell(SetAlarm(self.ref, at))
+    def mind_alarm(self) -> float | None:
+        """Ring it if it is due. Return the seconds until it is, if it is still set."""
+        if self.alarm is not None:
+            if (seconds := self.alarm - self.wiring.clock.now()) > 0:
+                return seconds
+            self.alarm = None
+            self.ref.tell(Wake())
+        return None
 
     def on_receive(self, message: Any) -> object:
         name = type(self).__name__
         if isinstance(message, Probe):
-            vitals = Vitals(name, self._handled, self._inbox.qsize(), self._alarm)
+            vitals = Vitals(name, self._handled, self._inbox.qsize(), self.alarm)
             return vitals, list(self.children.values())
         if isinstance(message, Wiring):
             self.wiring = message

@@ -55,7 +55,7 @@ class PurgatoryActor(Actor[told.PurgatoryMessage]):
         if isinstance(message, told.FetchNews):
             flows.call(self.hunts.hear, message)
         flows.run(with_alarms=self._hunting)
-        self.wake_at(flows.next_alarm() if self._hunting else None, flows.now)
+        self.alarm = flows.next_alarm() if self._hunting else None
 
     async def _answer(self, asked: told.Asked) -> None:
         try:

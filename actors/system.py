@@ -21,7 +21,6 @@ from purgatorio.actors.purgatory import PurgatoryActor, Subscribe
 from purgatorio.actors.repository import RepositoryActor
 from purgatorio.actors.store import StoreActor
 from purgatorio.actors.subscription import Subscription
-from purgatorio.actors.timer import TimerActor
 from purgatorio.actors.worker import FetchWorker
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError, Stopped, cause_of
@@ -99,14 +98,13 @@ class System:
             purgatory=_start(PurgatoryActor, self.policy, hunting),
             store=_start(StoreActor, writer, data),
             pool=_start(PoolActor, workers),
-            timer=_start(TimerActor),
             repositories=tuple(_start(RepositoryActor, data) for _ in range(_REPOSITORY_ACTORS)),
             copier=_start(PackWorker, data, self._stopping),
             packer=_start(PackWorker, data, self._stopping),
             interrupts=_start(Aside),
             stopped=self._actor_stopped,
         )
-        self._owners: list[Ref[Any]] = [wiring.purgatory, wiring.pool, wiring.timer]
+        self._owners: list[Ref[Any]] = [wiring.purgatory, wiring.pool]
         self._owners += [*wiring.repositories, wiring.store]
         self._workers = (*workers, wiring.copier, wiring.packer)
         self._callbacks = _start(Aside)

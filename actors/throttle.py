@@ -79,6 +79,7 @@ class Throttle:
 
     def next_due(self, now: float) -> float | None:
         """When waiting work gains capacity by time alone."""
+        self._slide(now)
         if self._ready.next() is None:
             return None
         if self._paused_until > now:
@@ -176,4 +177,4 @@ class ThrottleActor(Actor[told.ThrottleMessage]):
             self.wiring = replace(self.wiring, stopped=lambda _: None)  # This stop is no death.
             self.stop()
         else:
-            self.wake_at(self._throttle.next_due(now), now)
+            self.alarm = self._throttle.next_due(now)

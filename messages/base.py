@@ -1,6 +1,5 @@
 """What every conversation shares."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
@@ -10,7 +9,7 @@ R_co = TypeVar("R_co", covariant=True)
 M_contra = TypeVar("M_contra", contravariant=True)
 
 
-class Recipient(Hashable, Protocol[M_contra]):
+class Recipient(Protocol[M_contra]):
     def tell(self, message: M_contra) -> None: ...
 
 

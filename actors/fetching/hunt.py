@@ -1,11 +1,102 @@
 """One identifier's entry in the sync queue: its sources, and the fetches in flight."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from purgatorio.actors.between import Want
-from purgatorio.actors.fetching.source import WAITING, Life, Source, Step
-from purgatorio.actors.fetching.watchdog import RunningFetch
+from purgatorio.actors.clock import later
+from purgatorio.actors.flows import Promise
+from purgatorio.fetch.contract import FetchOutcome
+from purgatorio.messages.job import FetchJob
+from purgatorio.messages.purgatory import FetchFinished, Throttled
 from purgatorio.nip34.address import RepoAddress
+from purgatorio.urls import Url
+
+HEDGE_SECONDS = 5.0
+
+
+class Life(Enum):
+    UNTRIED = auto()
+    """To be fetched as soon as the hunt allows."""
+    QUEUED = auto()
+    """It waits for a turn at its domain's throttle."""
+    IN_FLIGHT = auto()
+    OUTDATED = auto()
+    """In flight, and to be asked once more."""
+    TRIED = auto()
+
+
+class Step(Enum):
+    ASK_AGAIN = auto()
+    JOIN_QUEUE = auto()
+    SKIP_TURN = auto()
+    """Its turn came while another fetch was in the way. The throttle keeps its place."""
+    SEND = auto()
+    THROTTLED = auto()
+    END = auto()
+    HOST_DOWN = auto()
+
+
+WAITING = (Life.UNTRIED, Life.QUEUED)
+
+# A step leaves a source as it is unless it is listed here.
+_NEXT: dict[Step, dict[Life, Life]] = {
+    Step.ASK_AGAIN: {Life.TRIED: Life.UNTRIED, Life.IN_FLIGHT: Life.OUTDATED},
+    Step.JOIN_QUEUE: {Life.UNTRIED: Life.QUEUED},
+    Step.SKIP_TURN: {Life.QUEUED: Life.UNTRIED},
+    Step.SEND: dict.fromkeys(WAITING, Life.IN_FLIGHT),
+    Step.THROTTLED: {Life.IN_FLIGHT: Life.UNTRIED, Life.OUTDATED: Life.UNTRIED},
+    Step.END: {Life.IN_FLIGHT: Life.TRIED, Life.OUTDATED: Life.UNTRIED},
+    Step.HOST_DOWN: dict.fromkeys(WAITING, Life.TRIED),
+}
+
+
+@dataclass(slots=True, eq=False)
+class Source:
+    url: Url
+    location: Url
+    """Where `url` redirects to, or itself."""
+    want: Want
+    trusted: bool
+    life: Life
+    heard: bool
+    """It has been tried since the identifier was last enqueued."""
+    extra_turns: int = 0
+    memo: Hashable = None
+
+    @property
+    def domain(self) -> str:
+        return self.location.host
+
+    def take(self, step: Step) -> None:
+        self.life = _NEXT[step].get(self.life, self.life)
+        self.heard |= self.life is Life.TRIED
+
+
+@dataclass(slots=True, eq=False)
+class RunningFetch:
+    """From its request to the throttle until its result."""
+
+    job: FetchJob
+    source: Source
+    end: Promise[Throttled | FetchFinished]
+    hedge: Callable[[], None]
+    started: float | None = None
+    """None until a worker has it."""
+    last_byte: float = 0.0
+    received: int = 0
+    checking: bool = False
+    rate_mark: tuple[float, int] = (0.0, 0)
+    given_up: FetchOutcome | None = None
+
+    def is_silent(self, now: float) -> bool:
+        if self.started is None or self.checking:
+            return False
+        return later(self.last_byte, HEDGE_SECONDS) <= now
+
+    def is_progressing(self) -> bool:
+        return (self.received > 0 or self.checking) and not self.job.cancel.cancelled
 
 
 @dataclass(slots=True, eq=False)

@@ -5,11 +5,10 @@ from dataclasses import replace
 
 from purgatorio.actors.between import Look, Want
 from purgatorio.actors.fetching.health import Health
-from purgatorio.actors.fetching.hunt import Hunt
+from purgatorio.actors.fetching.hunt import Hunt, Life, RunningFetch, Source, Step
 from purgatorio.actors.fetching.queue import SyncQueue
-from purgatorio.actors.fetching.source import Life, Source, Step
 from purgatorio.actors.fetching.throttles import Throttles
-from purgatorio.actors.fetching.watchdog import RunningFetch, Watchdog
+from purgatorio.actors.fetching.watchdog import Watchdog
 from purgatorio.actors.flows import Flows
 from purgatorio.fetch.contract import FetchResult
 from purgatorio.messages import purgatory as told

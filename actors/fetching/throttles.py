@@ -6,17 +6,8 @@ from dataclasses import dataclass
 from purgatorio.actors.clock import later
 from purgatorio.actors.flows import Flows
 from purgatorio.actors.throttle import LONGEST_PAUSE, WINDOW_SECONDS, Throttle
+from purgatorio.messages import throttle as told
 from purgatorio.messages.reports import DomainState
-from purgatorio.messages.throttle import (
-    Enqueue,
-    ReportDomain,
-    Retire,
-    StartThrottle,
-    TakeTurn,
-    ThrottleMemory,
-    ToThrottle,
-    TryFetch,
-)
 from purgatorio.settings import Settings
 from purgatorio.store.changes import SavedThrottle
 
@@ -42,8 +33,8 @@ class Throttles:
         self._settings = settings
         self._live: dict[str, _Live] = {}
         self._retiring: set[str] = set()
-        self._asleep: dict[str, ThrottleMemory] = {}
-        self._backlog: dict[str, list[ToThrottle]] = {}
+        self._asleep: dict[str, told.ThrottleMemory] = {}
+        self._backlog: dict[str, list[told.ToThrottle]] = {}
         """Domains that wait for an actor, with their mail."""
         self._urgent: dict[str, None] = {}
         self._closed = False
@@ -54,18 +45,18 @@ class Throttles:
     def is_live(self, domain: str) -> bool:
         return domain in self._live
 
-    def send(self, message: ToThrottle) -> None:
+    def send(self, message: told.ToThrottle) -> None:
         if live := self._live.get(message.domain):
             live.used = self._flows.now
-            if isinstance(message, TryFetch | TakeTurn):
+            if isinstance(message, told.TryFetch | told.TakeTurn):
                 live.fetches += 1
                 live.trusted |= message.job.trusted
             self._flows.send(message)
         else:
             self._backlog.setdefault(message.domain, []).append(message)
             # Whoever enqueues has waited already, perhaps with a trusted URL.
-            waited = isinstance(message, Enqueue)
-            if waited or (isinstance(message, TryFetch) and message.job.trusted):
+            waited = isinstance(message, told.Enqueue)
+            if waited or (isinstance(message, told.TryFetch) and message.job.trusted):
                 self._urgent[message.domain] = None
             self._make_room(None)
 
@@ -79,18 +70,17 @@ class Throttles:
             return self._sleeping_throttle(domain).report(self._flows.now)
         token, answer = self._flows.expect()
         # A question does not keep a live throttle from retiring.
-        (self._flows.send if domain in self._live else self.send)(ReportDomain(domain, token))
+        (self._flows.send if domain in self._live else self.send)(told.ReportDomain(domain, token))
         state: DomainState = await answer
         return state
 
-    def retired(self, domain: str, memory: ThrottleMemory) -> None:
+    def retired(self, domain: str, memory: told.ThrottleMemory) -> None:
         flows = self._flows
         self._retiring.discard(domain)
         self._asleep[domain] = memory
         if memory.queue:
-            throttle = self._sleeping_throttle(domain)
-            throttle.report(flows.now)  # Slides the window.
-            flows.set_alarm(throttle.next_due(flows.now) or flows.now, self._wake, domain)
+            due = self._sleeping_throttle(domain).next_due(flows.now)
+            flows.set_alarm(due or flows.now, self._wake, domain)
         else:
             window_ends = later(max(memory.starts, default=0.0), WINDOW_SECONDS)
             flows.set_alarm(max(window_ends, memory.paused_until), self._wake, domain)
@@ -101,7 +91,7 @@ class Throttles:
         now, wall = self._flows.now, self._flows.wall
         starts = tuple(later(now, min(0.0, start - wall)) for start in saved.starts)
         paused_for = min(saved.paused_until - wall, LONGEST_PAUSE)
-        self.retired(saved.domain, ThrottleMemory(starts, later(now, paused_for)))
+        self.retired(saved.domain, told.ThrottleMemory(starts, later(now, paused_for)))
         return paused_for
 
     def close(self) -> None:
@@ -125,7 +115,7 @@ class Throttles:
         self._flows.record(*saved)
 
     def _sleeping_throttle(self, domain: str) -> Throttle:
-        return Throttle(domain, self._settings, self._asleep.get(domain, ThrottleMemory()))
+        return Throttle(domain, self._settings, self._asleep.get(domain, told.ThrottleMemory()))
 
     def _wake(self, domain: str) -> None:
         if self._asleep[domain].queue:
@@ -163,7 +153,7 @@ class Throttles:
         flows = self._flows
         flows.cancel_alarm(self._wake, domain)
         self._urgent.pop(domain, None)
-        flows.send(StartThrottle(domain, self._asleep.pop(domain, ThrottleMemory())))
+        flows.send(told.StartThrottle(domain, self._asleep.pop(domain, told.ThrottleMemory())))
         self._live[domain] = _Live(flows.now, flows.now)
         flows.set_alarm(flows.after(IDLE_SECONDS), self._retire_if_idle, domain)
         for message in self._backlog.pop(domain):
@@ -181,4 +171,4 @@ class Throttles:
         del self._live[domain]
         self._retiring.add(domain)
         self._flows.cancel_alarm(self._retire_if_idle, domain)
-        self._flows.send(Retire(domain))
+        self._flows.send(told.Retire(domain))

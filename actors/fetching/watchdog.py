@@ -2,11 +2,10 @@
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from purgatorio.actors.clock import later
-from purgatorio.actors.fetching.source import Source
-from purgatorio.actors.flows import Flows, Promise
+from purgatorio.actors.fetching.hunt import HEDGE_SECONDS, RunningFetch, Source
+from purgatorio.actors.flows import Flows
 from purgatorio.actors.pool import strangers_share
 from purgatorio.cancel import Cancel
 from purgatorio.fetch.contract import FetchOutcome, FetchRequest, FetchResult
@@ -16,65 +15,11 @@ from purgatorio.messages.purgatory import FetchFinished, FetchProgressed, Thrott
 from purgatorio.settings import Settings
 from purgatorio.text import size
 
-HEDGE_SECONDS = 5.0
 LONG_SECONDS = 60.0
 RATE_SECONDS = 120.0
 CHECKING_SECONDS = 1800.0
 
 _MADE_WAY = FetchOutcome(FetchResult.ANOTHER_TURN, "it was the slowest, and made way for others")
-
-
-@dataclass(slots=True, eq=False)
-class RunningFetch:
-    """From its request to the throttle until its result."""
-
-    job: FetchJob
-    source: Source
-    end: Promise[Throttled | FetchFinished]
-    hedge: Callable[[], None]
-    started: float | None = None
-    """None until a worker has it."""
-    last_byte: float = 0.0
-    received: int = 0
-    checking: bool = False
-    rate_mark: tuple[float, int] = (0.0, 0)
-    given_up: FetchOutcome | None = None
-
-    def progressed(self, progress: FetchProgressed, now: float) -> None:
-        if self.started is None or self.checking:
-            self.rate_mark = (now, progress.received)
-        self.started = now if self.started is None else self.started
-        self.last_byte, self.received, self.checking = now, progress.received, progress.checking
-
-    def is_silent(self, now: float) -> bool:
-        if self.started is None or self.checking:
-            return False
-        return later(self.last_byte, HEDGE_SECONDS) <= now
-
-    def is_progressing(self) -> bool:
-        return (self.received > 0 or self.checking) and not self.job.cancel.cancelled
-
-    def fault(self, settings: Settings, now: float) -> str | None:
-        """Why a started fetch should be given up now, if it should."""
-        if self._gives_up_at(settings) <= now:
-            if self.checking:
-                return "git took too long to check its pack"
-            return f"it sent nothing for {settings.fetch_idle_seconds:g} s"
-        since, received = self.rate_mark
-        if not self.checking and later(since, RATE_SECONDS) <= now:
-            if self.received - received < settings.fetch_min_rate * (now - since):
-                return f"it sent less than {size(settings.fetch_min_rate)} a second"
-            self.rate_mark = (now, self.received)
-        return None
-
-    def next_review(self, settings: Settings, now: float) -> float:
-        if self.checking or self.is_silent(now):
-            return self._gives_up_at(settings)
-        return min(self._gives_up_at(settings), later(self.last_byte, HEDGE_SECONDS))
-
-    def _gives_up_at(self, settings: Settings) -> float:
-        patience = CHECKING_SECONDS if self.checking else settings.fetch_idle_seconds
-        return later(self.last_byte, patience)
 
 
 class Watchdog:
@@ -93,11 +38,13 @@ class Watchdog:
         return self.fetches[job_id]
 
     def progressed(self, progress: FetchProgressed) -> None:
-        fetch = self.fetches[progress.job_id]
+        fetch, now = self.fetches[progress.job_id], self._flows.now
+        if fetch.started is None or fetch.checking:
+            fetch.rate_mark = (now, progress.received)
         if fetch.started is None:
-            request = fetch.job.request
+            fetch.started, request = now, fetch.job.request
             self._flows.send(FetchBegan(fetch.job.identifier, request.url, len(request.wants)))
-        fetch.progressed(progress, self._flows.now)
+        fetch.last_byte, fetch.received, fetch.checking = now, progress.received, progress.checking
         self._review(fetch)
 
     def ended(self, end: Throttled | FetchFinished) -> None:
@@ -111,18 +58,31 @@ class Watchdog:
             self._flows.send(fetch.job.cancel)  # Its interrupts are called on another thread.
 
     def _review(self, fetch: RunningFetch) -> None:
-        now = self._flows.now
-        if not fetch.given_up:
-            if fault := fetch.fault(self._settings, now):
-                fetch.given_up = FetchOutcome(FetchResult.TIMED_OUT, fault)
-            elif self._is_in_the_way(fetch):
-                fetch.given_up = _MADE_WAY
+        patience = CHECKING_SECONDS if fetch.checking else self._settings.fetch_idle_seconds
+        is_silent = fetch.is_silent(self._flows.now)
+        fetch.given_up = fetch.given_up or self._verdict(fetch, patience)
         if fetch.given_up:
             self.cancel(fetch)
         else:
-            self._flows.set_alarm(fetch.next_review(self._settings, now), self._review, fetch)
-        if fetch.is_silent(now):
+            wait = patience if fetch.checking or is_silent else min(patience, HEDGE_SECONDS)
+            self._flows.set_alarm(later(fetch.last_byte, wait), self._review, fetch)
+        if is_silent:
             fetch.hedge()
+
+    def _verdict(self, fetch: RunningFetch, patience: float) -> FetchOutcome | None:
+        """Why a started fetch should be given up now, if it should."""
+        now, rate = self._flows.now, self._settings.fetch_min_rate
+        if later(fetch.last_byte, patience) <= now:
+            if fetch.checking:
+                return FetchOutcome(FetchResult.TIMED_OUT, "git took too long to check its pack")
+            return FetchOutcome(FetchResult.TIMED_OUT, f"it sent nothing for {patience:g} s")
+        since, received = fetch.rate_mark
+        if not fetch.checking and later(since, RATE_SECONDS) <= now:
+            if fetch.received - received < rate * (now - since):
+                too_slow = f"it sent less than {size(rate)} a second"
+                return FetchOutcome(FetchResult.TIMED_OUT, too_slow)
+            fetch.rate_mark = (now, fetch.received)
+        return _MADE_WAY if self._is_in_the_way(fetch) else None
 
     def _is_in_the_way(self, fetch: RunningFetch) -> bool:
         """While others wait for a worker, long fetches may keep three quarters of their share.

@@ -51,7 +51,7 @@ class Holding:
             round.look()
 
     def _round_ended(self, round: Round) -> None:
-        flows, identifier, aligned = self._flows, round.family.identifier, round.alignment.aligned
+        flows, identifier, aligned = self._flows, round.family.identifier, round.aligned
         for notice in round.notices():
             flows.send(notice)
         self._tell_fetching(round)
@@ -61,7 +61,7 @@ class Holding:
             flows.start(self._expiry.review(unsettled))
         for repo in aligned.crowded if self._repacking else ():
             flows.start(self.upkeep.repack(repo))
-        if round.alignment.newly_lacking:
+        if round.newly_lacking:
             flows.set_alarm(flows.after(self._settings.hold_seconds), self._give_up, identifier)
         if aligned.shared and round.family.holds:  # A sibling's objects may complete another.
             flows.start(self.look(identifier))
@@ -73,7 +73,7 @@ class Holding:
             brings_sources = isinstance(family.events.get(event_id), Announcement)
             if event_id in family.holds or (brings_sources and is_missing_objects):
                 self._fetching.enqueue(identifier, delay)
-        if round.alignment.newly_lacking:
+        if round.newly_lacking:
             self._fetching.enqueue(identifier, SOON)
         # A new pull request waits for its own hunt, and so costs nothing by those beside it.
         adds_requests = (
@@ -126,8 +126,8 @@ class Holding:
         async with self.rounds.visit(identifier) as round:
             round.family.lacking.clear()
             round.look()
-            round.alignment.recovering = True
-            round.alignment.dirty.update(repos, round.family.layouts())
+            round.recovering = True
+            round.dirty.update(repos, round.family.layouts())
 
     async def serve_stateless(self) -> None:
         async def serve(identifier: str) -> None:
@@ -147,4 +147,4 @@ class Holding:
 
     async def _with_anything_held(self) -> list[str]:
         deadlines = await self._flows.read(earliest_deadlines)
-        return sorted({*self.rounds.families.loaded, *(one.identifier for one in deadlines)})
+        return sorted({*self.rounds.families, *(one.identifier for one in deadlines)})

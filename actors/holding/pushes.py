@@ -59,7 +59,7 @@ class Pushes:
         async with self._rounds.visit(repo.identifier, ids) as round:
             state = pushing.authorise_again(round.facts(), push)
             round.look()
-            round.alignment.dirty.add(repo)
+            round.dirty.add(repo)
             if repo.contributor:  # Publishing creates it, and a kill must not leave it astray.
                 await self._flows.ask(Write((Mark(repo, dirty=True),)))
             await self._flows.ask(PublishPush(repo.identifier, quarantine))

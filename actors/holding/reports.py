@@ -20,6 +20,7 @@ from purgatorio.messages.reports import (
 from purgatorio.nip34.address import RepoAddress
 from purgatorio.nip34.announcement import Announcement, skipped_urls
 from purgatorio.nostr import kinds
+from purgatorio.nostr.event import Pubkey
 from purgatorio.store import overview
 from purgatorio.store.changes import Attempt, Hold
 
@@ -32,21 +33,21 @@ class Reports:
         self, flows: Flows, rounds: Rounds, fetching: Fetching, domain: str | None
     ) -> None:
         self._flows = flows
-        self._families = rounds.families
-        self._occupancy = rounds.occupancy
+        self._rounds = rounds
         self._fetching = fetching
         self._domain = domain
 
     async def count_held(self, parked: int) -> HeldCount:
         oldest = await self._flows.read(overview.first_arrival)
-        awake = self._occupancy.awake_by_kind
+        occupancy = self._rounds.occupancy
+        awake = occupancy.awake_by_kind
         return HeldCount(
             announcements=awake[kinds.ANNOUNCEMENT],
             states=awake[kinds.STATE],
             pull_requests=sum(awake[kind] for kind in kinds.PULL_REQUESTS),
-            placeholders=self._occupancy.placeholders,
+            placeholders=occupancy.placeholders,
             parked=parked,
-            bytes=self._occupancy.bytes,
+            bytes=occupancy.bytes,
             oldest_age=0.0 if oldest is None else later(self._flows.now, -oldest),
         )
 
@@ -54,8 +55,8 @@ class Reports:
         names = await self._flows.read(overview.announced) if identifier is None else [identifier]
         found: list[RepositoryInfo] = []
         for start in range(0, len(names), _PAGE):
-            for family in (await self._families.get_all(names[start : start + _PAGE])).values():
-                found += (_info(family, one) for one in family.announcements.values())
+            for family in (await self._rounds.load(names[start : start + _PAGE])).values():
+                found += (_info(family, owner) for owner in family.announcements)
         return tuple(found)
 
     async def explain(
@@ -67,7 +68,7 @@ class Reports:
         while len(found) != limit and (page := dict(islice(held.items(), _PAGE))):
             identifiers = set(page.values())
             attempts = await self._flows.read(overview.attempts, identifiers)
-            families = await self._families.get_all(sorted(identifiers))
+            families = await self._rounds.load(sorted(identifiers))
             wants = cache(partial(wants_of, domain=self._domain))
             for event_id in page:
                 family = families[held.pop(event_id)]
@@ -121,10 +122,9 @@ class Reports:
         )
 
 
-def _info(family: Family, announcement: Announcement) -> RepositoryInfo:
-    owner = announcement.event.pubkey
+def _info(family: Family, owner: Pubkey) -> RepositoryInfo:
     return RepositoryInfo(
-        announcement,
+        family.announcements[owner],
         family.status(owner),
         family.host(owner).hosting,
         family.maintainers(owner),

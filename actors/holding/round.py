@@ -5,23 +5,34 @@
 An event is served only once its refs are in place. A kill in between leaves the marks.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Protocol
 
-from purgatorio.actors.holding.alignment import Alignment, Insist
 from purgatorio.actors.holding.family import Family
 from purgatorio.actors.holding.rules import pull_refs, release
 from purgatorio.actors.holding.rules.facts import Facts
+from purgatorio.git.align import Layout, Plan
+from purgatorio.messages.base import R_co, Request
 from purgatorio.messages.notices import AnnouncementsChanged, Expired, Held, Notice, Released
+from purgatorio.messages.packer import CopyObjects
 from purgatorio.messages.reports import RepoStatus
-from purgatorio.messages.repository import Surveyed
+from purgatorio.messages.repository import Align, Aligned, Surveyed
 from purgatorio.messages.requests import SOON
 from purgatorio.messages.store import Read, Write
 from purgatorio.nip34.address import RepoAddress
 from purgatorio.nip34.git_event import admission_stage
+from purgatorio.nip34.pull_request import NOSTR_REFS
 from purgatorio.nostr.event import EventId, Pubkey
 from purgatorio.store import changes as stored
-from purgatorio.store.changes import Change, Departure, Hold, Remove, Serve
-from purgatorio.store.families import served_pull_requests
+from purgatorio.store import families
+from purgatorio.store.changes import Change, Departure, DropPullRef, Hold, PullRef, Remove, Serve
+
+
+class Insist(Protocol):
+    async def __call__(self, request: Request[R_co], /) -> R_co:
+        """Ask until it works."""
 
 
 class Round:
@@ -36,14 +47,18 @@ class Round:
         self.departed: dict[EventId, Departure] = {}
         self.unsettled: set[str] = set()
         """Identifiers under which its writes have made something fall due."""
-        self.looks = False
+        self.dirty: set[RepoAddress] = set()
+        """To be aligned even if nothing about them is decided."""
+        self.aligned = Aligned({}, (), shared=False)
+        self.looks = self.recovering = self.newly_lacking = False
         self.was_missing_objects = family.is_missing_objects()
-        self.alignment = Alignment(family, insist)
         self._insist = insist
         self._version = family.version
         self._before = family.layouts()
         self._audiences = self._served_audiences()
         self._to_serve: dict[EventId, Serve] = {}
+        self._refs: defaultdict[RepoAddress, dict[EventId, PullRef | None]] = defaultdict(dict)
+        """The pull refs to be set. None stands for one that is to go."""
 
     def apply(self, decisions: Iterable[Change], delay: float = SOON) -> None:
         for change in decisions:
@@ -54,20 +69,25 @@ class Round:
     def look(self) -> None:
         """Objects may have arrived, so judge every held event and not only the new ones."""
         self.looks = True
-        self.alignment.dirty.update(self.family.lacking)
+        self.dirty.update(self.family.lacking)
 
     @property
     def announcements_changed(self) -> bool:
         return self.family.version != self._version
 
     async def carry_out(self) -> None:
-        family, alignment = self.family, self.alignment
+        family = self.family
         await self._release()
-        if self.announcements_changed or alignment.recovering:
+        if self.announcements_changed or self.recovering:
             await self._follow_authority()
-        dirty = alignment.to_align(self.changes)
+        dirty = self._to_align()
         await self._write([*self.changes, *self._superseded(), *_marks(dirty, True)])
-        gaps = await alignment.align(dirty) if dirty else []
+        if dirty:
+            await self._align(dirty)
+        turned = family.lacking.keys() ^ family.incomplete
+        gaps = [stored.Incomplete(repo, repo in family.lacking) for repo in dirty if repo in turned]
+        for gap in gaps:
+            family.apply(gap)
         last = [*self._to_serve.values(), *_marks(dirty, False), *gaps]
         if self.was_missing_objects and not family.is_missing_objects():
             last.append(stored.ForgetAttempts(family.identifier))
@@ -99,6 +119,8 @@ class Round:
                     self._take_back(subject.event.id)
             case Remove(event_id):
                 self._take_back(event_id)
+            case PullRef(repo, event_id) | DropPullRef(repo, event_id):
+                self._refs[repo][event_id] = change if isinstance(change, PullRef) else None
             case Departure():
                 self.departed[change.id] = change
         self.changes.append(change)
@@ -126,13 +148,15 @@ class Round:
             self.apply(release.release_requests(self.facts(), subjects, here))
 
     async def _follow_authority(self) -> None:
-        family, before = self.family, {} if self.alignment.recovering else self._audiences
+        family, before = self.family, {} if self.recovering else self._audiences
         for author, state in family.served_states.items():
             if not family.maintained_by(author):
                 self.changes.append(stored.Orphaned(state.event.id))
         audiences = self._served_audiences().items()
         if any(keys - before.get(repo, frozenset()) for repo, keys in audiences):
-            served, refs = await self._insist(Read.of(served_pull_requests, family.identifier))
+            served, refs = await self._insist(
+                Read.of(families.served_pull_requests, family.identifier)
+            )
             removed = self._removed()
             standing = (request for request in served if request.event.id not in removed)
             self.apply(pull_refs.reach_new_targets(self.facts(), standing, refs))
@@ -140,6 +164,66 @@ class Round:
     def _served_audiences(self) -> dict[RepoAddress, frozenset[Pubkey]]:
         family = self.family
         return {repo: family.maintainers(repo.owner) for repo in family.hosted(RepoStatus.SERVED)}
+
+    def _to_align(self) -> list[RepoAddress]:
+        before, after = self._before, self.family.layouts()
+        changed = (repo for repo in {*before, *after} if before.get(repo) != after.get(repo))
+        with_refs = (repo for repo in self._refs if repo.contributor or repo in after)
+        return sorted({*self.dirty, *changed, *with_refs})
+
+    async def _align(self, dirty: list[RepoAddress]) -> None:
+        # Only a repository that was in order has nothing to change but what was just decided.
+        in_order = () if self.recovering else self._before.keys() - self.family.incomplete
+        afresh = {repo for repo in dirty if repo not in in_order}
+        lenders = self._lenders(await self._read_refs(afresh) if afresh else [])
+        plans = tuple(self._plan(repo, repo in afresh, lenders) for repo in dirty)
+        align = Align(self.family.identifier, plans, self.recovering)
+        answer = await self._insist(align)
+        while not isinstance(answer, Aligned):
+            copied = await self._insist(CopyObjects(answer))
+            answer = await self._insist(replace(align, copied=copied))
+        self.aligned = answer
+        for plan in plans:
+            self._note_lacking(plan.repo, plan.layout)
+
+    async def _read_refs(self, repos: set[RepoAddress]) -> list[PullRef]:
+        owners = [repo.owner for repo in repos] if all(r.contributor for r in repos) else None
+        refs = await self._insist(Read.of(families.pull_refs, self.family.identifier, owners))
+        for ref in refs:
+            if ref.repo in repos:
+                self._refs[ref.repo][ref.id] = ref
+        return refs
+
+    def _lenders(self, refs: list[PullRef]) -> list[RepoAddress]:
+        """The contributor repositories that may have the commits of the refs to be set."""
+        requests = (self.family.requests.get(id) for own in self._refs.values() for id in own)
+        places = [repo for one in requests if one for repo in self.family.concerned(one)]
+        return sorted({repo for repo in (*places, *(ref.repo for ref in refs)) if repo.contributor})
+
+    def _plan(self, repo: RepoAddress, afresh: bool, lenders: list[RepoAddress]) -> Plan:
+        layouts = self.family.layouts()
+        refs = {NOSTR_REFS + id: ref.oid if ref else None for id, ref in self._refs[repo].items()}
+        if repo.contributor and any(refs.values()):
+            return Plan(repo, Layout(None, pull_refs=refs, afresh=True))
+        if repo not in layouts:
+            return Plan(repo, None)
+        maintainers = self.family.maintainers(repo.owner)
+        siblings = [other for other in layouts if other != repo]
+        partners = tuple(other for other in siblings if other.owner in maintainers)
+        others = tuple(other for other in siblings if other.owner not in maintainers)
+        layout = replace(layouts[repo], pull_refs=refs, afresh=afresh)
+        return Plan(repo, layout, partners, (*others, *lenders))
+
+    def _note_lacking(self, repo: RepoAddress, layout: Layout | None) -> None:
+        family = self.family
+        known = family.lacking.pop(repo, frozenset())
+        if layout and not repo.contributor and (lacking := self.aligned.lacking.get(repo)):
+            # Nobody has been promised the commit of a placeholder, or of a held pull request.
+            refs = filter(None, self._refs[repo].values())
+            tips = {ref.oid for ref in refs if not (ref.is_placeholder or ref.id in family.holds)}
+            if promised := lacking & tips.union(layout.state.oids if layout.state else ()):
+                family.lacking[repo] = promised
+                self.newly_lacking |= not promised <= known
 
     def _superseded(self) -> Iterator[Change]:
         after, removed = self.family.layouts(), self._removed()

@@ -7,13 +7,13 @@ The block waits for its turn, and has the family to itself. It ends when all is 
 that queue up meanwhile share the next round, and so its writes.
 """
 
-from collections.abc import Awaitable, Callable, Collection
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
 from purgatorio.actors.flows import Flows, Promise, log
-from purgatorio.actors.holding.families import Families
 from purgatorio.actors.holding.family import Family
 from purgatorio.actors.holding.occupancy import Occupancy
 from purgatorio.actors.holding.round import Round
@@ -21,10 +21,12 @@ from purgatorio.actors.holding.rules.facts import Facts
 from purgatorio.messages.base import Failure, R_co, Request
 from purgatorio.nip34.policy import Policy
 from purgatorio.nostr.event import EventId
-from purgatorio.store.families import load_pull_requests
+from purgatorio.store.families import load_families, load_pull_requests
 from purgatorio.text import printable
 
 RETRY_SECONDS = 5.0
+MAX_IDLE_FAMILIES = 1024
+IDLE_SECONDS = 600.0
 
 
 @dataclass(slots=True)
@@ -65,11 +67,13 @@ class Rounds:
     def __init__(self, flows: Flows, policy: Policy, ended: Callable[[Round], None]) -> None:
         """`ended` is called after each round, before its visitors go on."""
         self.busy: dict[str, _Line] = {}
-        self.families = Families(flows, self.busy.__contains__)
+        self.families: dict[str, Family] = {}
+        """Those in memory. The database is the record, so an idle one is simply dropped."""
         self.occupancy = Occupancy(policy.settings)
         self._flows = flows
         self._policy = policy
         self._ended = ended
+        self._by_last_use: OrderedDict[str, None] = OrderedDict()
 
     def visit(
         self, identifier: str, about: Collection[EventId] = (), patient: bool = False
@@ -90,6 +94,21 @@ class Rounds:
                 line.pause.keep(None)
         return visit
 
+    async def load(self, identifiers: Iterable[str]) -> dict[str, Family]:
+        """Outside a visit, a family is only to be read."""
+        known = {identifier: self.families.get(identifier) for identifier in identifiers}
+        absent = [identifier for identifier, family in known.items() if family is None]
+        rows = await self._flows.read(load_families, absent) if absent else {}
+        found = {}
+        for identifier, family in known.items():
+            # One that was loaded meanwhile may have changed since.
+            family = self.families.get(identifier) or family
+            if family is None:
+                family = self.families[identifier] = Family(identifier, rows[identifier])
+            found[identifier] = family
+            self._note_use(identifier)
+        return found
+
     async def _serve(self, identifier: str) -> None:
         line = self.busy[identifier]
         while line.waiting:
@@ -98,11 +117,11 @@ class Rounds:
                 await self._round(identifier, line.inside)
             except Exception as error:
                 log.exception("a round for %s failed", printable(identifier))
-                self.families.loaded.pop(identifier, None)  # It may differ from the record.
+                self.families.pop(identifier, None)  # It may differ from the record.
                 for visit in line.inside:
                     visit.turn_away(error)
         del self.busy[identifier]
-        self.families.note_use(identifier)
+        self._note_use(identifier)
 
     async def _round(self, identifier: str, visits: list[Visit]) -> None:
         family = await self._retrying(identifier, partial(self._prepare, identifier, visits))
@@ -117,7 +136,7 @@ class Rounds:
             visit.written.keep(None)
 
     async def _prepare(self, identifier: str, visits: list[Visit]) -> Family:
-        family = await self.families.get(identifier)
+        family = (await self.load([identifier]))[identifier]
         if ids := [one for visit in visits for one in visit.about if one not in family.holds]:
             family.recall(*await self._flows.read(load_pull_requests, identifier, ids))
         return family
@@ -147,3 +166,18 @@ class Rounds:
 
     def _facts(self, family: Family) -> Facts:
         return Facts(family, self._policy, self.occupancy, self._flows.now, self._flows.wall)
+
+    def _note_use(self, identifier: str) -> None:
+        self._by_last_use[identifier] = None
+        self._by_last_use.move_to_end(identifier)
+        self._flows.set_alarm(self._flows.after(IDLE_SECONDS), self._drop, identifier)
+        if len(self._by_last_use) > MAX_IDLE_FAMILIES:
+            self._drop(next(iter(self._by_last_use)))
+
+    def _drop(self, identifier: str) -> None:
+        """One that must stay is used again at the end of its next round."""
+        del self._by_last_use[identifier]
+        self._flows.cancel_alarm(self._drop, identifier)
+        family = self.families.get(identifier)
+        if family and not (family.lacking or identifier in self.busy):
+            del self.families[identifier]

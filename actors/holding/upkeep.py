@@ -53,7 +53,7 @@ class Upkeep:
     async def _repack(self, repo: RepoAddress) -> None:
         flows = self._flows
         async with self._rounds.visit(repo.identifier, patient=True) as round:
-            round.alignment.dirty |= round.family.incomplete & {repo}
+            round.dirty |= round.family.incomplete & {repo}
         began, keep = flows.wall, await self._objects_in_use(round.family)
 
         repacked = await flows.ask(Repack(repo, keep))

@@ -14,7 +14,7 @@ from purgatorio.actors.base import Probe
 from purgatorio.actors.clock import later
 from purgatorio.actors.system import System
 from purgatorio.fetch.contract import Fetcher
-from purgatorio.messages.base import Request, Wake
+from purgatorio.messages.base import Request
 from purgatorio.messages.notices import Notice
 from purgatorio.messages.reports import Vitals
 from purgatorio.settings import Settings
@@ -83,7 +83,6 @@ class FrozenSystem:
         while (now := clock.now()) < end:
             stop = end if alarm is None else min(alarm, end)
             self._time.tick(timedelta(seconds=later(stop, -now)))
-            self.system._wiring.timer.actor.tell(Wake())
             alarm = self._settle()
 
     def restart(self, down_for: float = 0.0) -> None:
@@ -107,7 +106,8 @@ class FrozenSystem:
         previous = None
         while True:
             vitals = self.system.vitals(timeout=60)
-            sweep = ([(one.name, one.handled) for one in vitals], self._sweep_workers())
+            # A probe makes an actor look at its alarm, so a `Wake` may be in the inbox.
+            sweep = ([(one.name, one.handled, one.inbox) for one in vitals], self._sweep_workers())
             if sweep == previous:
                 self.notices += self._subscription.drain()
                 now = self.system._wiring.clock.now()

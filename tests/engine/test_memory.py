@@ -4,7 +4,7 @@ MAIN = "refs/heads/main"
 
 
 def families(engine):
-    return engine.core.holding.rounds.families.loaded
+    return engine.core.holding.rounds.families
 
 
 def test_a_start_loads_nothing_that_is_merely_served(engine, alice):
@@ -25,7 +25,7 @@ def test_served_pull_requests_leave_memory_at_once_and_idle_families_later(engin
 
 
 def test_a_family_that_has_left_memory_is_still_hunted_and_released(engine, alice, monkeypatch):
-    monkeypatch.setattr("purgatorio.actors.holding.families.MAX_IDLE_FAMILIES", 1)
+    monkeypatch.setattr("purgatorio.actors.holding.rounds.MAX_IDLE_FAMILIES", 1)
     urls = {name: f"https://a.example/{name}.git" for name in "abc"}
     states = [engine.want(alice, name, url, offered=True)[0] for name, url in urls.items()]
     assert len(families(engine)) == 1

@@ -3,6 +3,8 @@
 import logging
 from itertools import pairwise
 
+import pytest
+
 from purgatorio import (
     EnqueueSync,
     Explain,
@@ -11,15 +13,20 @@ from purgatorio import (
     FetchResult,
     GetDomain,
     Origin,
+    RepoAddress,
     Settings,
     SubmitEvent,
 )
-from purgatorio.actors.fetching.watchdog import RunningFetch
+from purgatorio.actors.between import Want
+from purgatorio.actors.fetching.hunt import Life, Source
+from purgatorio.actors.fetching.watchdog import Watchdog
+from purgatorio.actors.flows import Flows
 from purgatorio.messages.purgatory import FetchProgressed
 from purgatorio.messages.requests import HuntNow
 from purgatorio.store.database import reading
 from purgatorio.store.overview import attempts
 from purgatorio.testing import ScriptedFetcher
+from purgatorio.urls import parse_url
 from tests.engine.conftest import Engine
 from tests.support.events import Author
 
@@ -225,10 +232,15 @@ def test_a_fetch_offers_what_is_here(tmp_path, alice):
 
 
 def test_git_gets_half_an_hour_to_check_a_pack_without_a_hedge():
-    fetch, settings = RunningFetch(job=None, source=None, end=None, hedge=None), Settings()
-    fetch.progressed(FetchProgressed(0, 10, checking=True), now=0)
-    assert (fetch.is_silent(1799), fetch.fault(settings, 1799)) == (False, None)
-    assert fetch.fault(settings, 1800) == "git took too long to check its pack"
+    flows, url = Flows(lambda _: None), parse_url("https://a.example/repo.git")
+    want = Want(RepoAddress("1" * 64, "repo"), (), (), (url,), ())
+    watchdog = Watchdog(flows, Settings())
+    fetch = watchdog.watch(Source(url, url, want, True, Life.IN_FLIGHT, False), pytest.fail)
+    watchdog.progressed(FetchProgressed(fetch.job.id, 10, checking=True))
+    assert (flows.next_alarm(), fetch.is_silent(1799), fetch.given_up) == (1800, False, None)
+    flows.now = 1800
+    flows.run(with_alarms=True)
+    assert fetch.given_up.detail == "git took too long to check its pack"
 
 
 def test_answers_of_urls_that_are_no_longer_announced_are_dropped(engine, alice, monkeypatch):

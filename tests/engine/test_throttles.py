@@ -284,7 +284,7 @@ def test_an_idle_system_retires_its_throttles_and_then_wakes_for_nothing(engine,
     engine.advance(700)  # By then its family has left memory too.
 
     def work():
-        return [(v.name, v.handled) for v in engine.system.vitals() if v.name != "TimerActor"]
+        return [(v.name, v.handled) for v in engine.system.vitals()]
 
     before = work()
     engine.advance(1000)

@@ -11,9 +11,8 @@ from purgatorio.actors.purgatory import PurgatoryActor, Subscribe
 from purgatorio.actors.repository import RepositoryActor
 from purgatorio.actors.store import StoreActor
 from purgatorio.actors.throttle import ThrottleActor
-from purgatorio.actors.timer import TimerActor
 from purgatorio.errors import PurgatorioError
-from purgatorio.messages.base import Done, Wake
+from purgatorio.messages.base import Done
 from purgatorio.messages.packer import CopyObjects, Repack
 from purgatorio.messages.purgatory import Asked, Restore
 from purgatorio.nip34.policy import Policy
@@ -108,7 +107,7 @@ class Engine:
         self.ready = False
         self.unanswered, self.answered = {}, []
         self.throttles = {}
-        self._inboxes = []
+        self._inboxes, self._actors = [], []
         settings, disk = world.settings, world.disk
         saved = load(world.database)
 
@@ -116,11 +115,10 @@ class Engine:
             self._listen(f"worker {number}", partial(Fetching, self))
             for number in range(settings.fetch_workers)
         ]
-        purgatory, timer = PurgatoryActor(Policy(settings), True), TimerActor()
+        purgatory = PurgatoryActor(Policy(settings), True)
         self.store = StoreActor(FaultyWriter(world), disk)
         pool, repositories = PoolActor(workers), [RepositoryActor(disk), RepositoryActor(disk)]
         self.core = purgatory
-        self.timer_patience = timer.actor_inbox.patience
         self.clock = Clock(world, saved.uptime - world.scheduler.time)
         self.wiring = Wiring(
             settings,
@@ -128,14 +126,13 @@ class Engine:
             purgatory=self._adopt("purgatory", purgatory),
             store=self._adopt("store", self.store),
             pool=self._adopt("pool", pool),
-            timer=self._adopt("timer", timer),
             repositories=tuple(self._adopt("repository", actor) for actor in repositories),
             copier=self._listen("copier", self._pack),
             packer=self._listen("packer", self._pack),
             interrupts=Aside(world.scheduler),
             stopped=None,
         )
-        for actor in (purgatory, timer, self.store, pool, *repositories):
+        for actor in (purgatory, self.store, pool, *repositories):
             actor.wiring = self.wiring
         self._subscriber = Subscriber()
         self.ask(Subscribe(self._subscriber))
@@ -149,10 +146,9 @@ class Engine:
         self.throttles[domain] = actor._throttle
         return self._adopt(f"throttle {domain}", actor).actor
 
-    def ring_timer(self):
-        timer = self.wiring.timer.actor
-        if not timer.mail and self.timer_patience() == 0:
-            timer.tell(Wake())
+    def mind_alarms(self):
+        """Ring those that are due, and return the seconds until the next."""
+        return min(filter(None, [actor.mind_alarm() for actor in self._actors]), default=None)
 
     def finish_writes(self):
         """The end of a clean stop: the store reads its last mail and saves the clock."""
@@ -174,6 +170,7 @@ class Engine:
         def receive(message):
             if message is _STOP:
                 actor.ref.actor.close()
+                self._actors.remove(actor)
             else:
                 actor.handle(message)
                 self.world.heard(self._subscriber.notices)
@@ -181,6 +178,7 @@ class Engine:
                 while self.answered:
                     self.answered.pop(0)()
 
+        self._actors.append(actor)
         actor.ref = self._listen(name, receive)
         actor.stop = partial(actor.ref.tell, _STOP)
         return actor.ref

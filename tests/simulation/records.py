@@ -105,7 +105,7 @@ class Records:
         return stored
 
     def _check_memory(self, rounds, saved):
-        for identifier, family in rounds.families.loaded.items():
+        for identifier, family in rounds.families.items():
             record = Family(identifier, load_family(self._world.database, identifier))
             record.shed()
             if _contents(family) != _contents(record):

@@ -126,7 +126,7 @@ class Turns:
             "throttles": core.hunts._throttles.names(),
             "pushes": core.holding.pushes.running,
             "rounds": core.holding.rounds.busy,
-            "families": core.holding.rounds.families.loaded,
+            "families": core.holding.rounds.families,
         }
         for name, left in leftovers.items():
             if left:

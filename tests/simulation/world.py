@@ -141,7 +141,7 @@ class World:
         scheduler = self.scheduler
         scheduler.admit_due()
         if self.engine:
-            self.engine.ring_timer()
+            self.engine.mind_alarms()
         if not scheduler.ready:
             self._rest()
         elif self._lag and self.random.random() < self._lag:
@@ -154,7 +154,7 @@ class World:
         """No mail is left, so nothing changes until the next deadline. Check, and go there."""
         scheduler = self.scheduler
         self.hosts.all_was_heard()
-        patience = self.engine.timer_patience() if self.engine else None
+        patience = self.engine.mind_alarms() if self.engine else None
         alarm = None if patience is None else round(scheduler.time + patience, 5)
         until = min(at for at in (alarm, scheduler.next_due()) if at is not None)
         if self.is_ready() and until - scheduler.time > 2 * ROUNDING:
