@@ -29,6 +29,7 @@ HELD_ALREADY = (Standing.HELD, "duplicate: in purgatory", Reason.DUPLICATE)
 SERVED = (Standing.SERVED, "", None)
 SERVED_ALREADY = (Standing.SERVED, "duplicate: already have this event", Reason.DUPLICATE)
 OUTRANKED = (Standing.SUPERSEDED, "duplicate: a newer version is known", Reason.OUTRANKED)
+DROPPED = (Standing.REFUSED, "error: it was cleared or deleted as it arrived", Reason.ERROR)
 UNRELATED = "blocked: the event refers to no repository or event that is served here"
 _REFUSALS = {
     Finding.DELETED: ("blocked: its author has deleted this event", Reason.DELETED),
@@ -92,15 +93,19 @@ class Intake:
                     names = [coordinate_of(event.kind, *key)]
                     return self._turn_away(event, origin, subject, refusal, names)
                 is_new = event.id in round.arrivals and not is_repeated
+                was_held = event.id in round.family.holds
         finally:
             adjust(self._under_way, key, -1)
         if event.id in round.family.holds:
             return Receipt(event.id, *HELD if is_new else HELD_ALREADY)
         if gone := round.departed.get(event.id):
             return Receipt(event.id, Standing.REFUSED, gone.reason, Refused(gone.reason).reason)
-        if is_request or event.id in round.family.events or event.id in round.released:
+        is_known = is_request or event.id in round.family.events
+        if event.id in round.released or (is_known and not was_held):
             return Receipt(event.id, *SERVED if is_new else SERVED_ALREADY)
-        return Receipt(event.id, *OUTRANKED)
+        versions = (one.event for one in round.family.events.values() if not is_request)
+        is_replaced = (e.coordinate == event.coordinate and e.outranks(event) for e in versions)
+        return Receipt(event.id, *DROPPED if was_held and not any(is_replaced) else OUTRANKED)
 
     async def _stored(self, event: Event, deleted_under: frozenset[str]) -> Receipt:
         self._flows.send(Released(event))

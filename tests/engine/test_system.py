@@ -263,3 +263,15 @@ def test_explain_works_while_an_incomplete_repository_goes(engine, alice, bob, m
         engine.system.tell(SubmitEvent(alice.event(5, ("a", alice.coordinate("repo")))))
         assert stuck.wait(30)
         assert [one.id for one in engine.system.ask(Explain())] == [held.id]
+
+
+def test_what_is_cleared_as_it_arrives_is_not_acknowledged(engine, alice, bob, monkeypatch):
+    commit, system = engine.host(alice, "repo"), engine.system
+    events = bob.pull_request(alice, "repo", "1" * 40), alice.state("repo", "1" * 40)
+    with slow_alignment(monkeypatch) as stuck:
+        system.tell(SubmitEvent(bob.pull_request(alice, "repo", commit)))
+        assert stuck.wait(30)
+        receipts = [system.ask_later(SubmitEvent(event)) for event in events]
+        system.tell(purgatorio.ClearAll())
+        system.ask(CountHeld())  # By now all three wait for the same round.
+    assert [receipt.result(30).standing for receipt in receipts] == [Standing.REFUSED] * 2
