@@ -1,25 +1,32 @@
-"""The only writer of the repositories in its share of identifiers."""
+"""The actors that work on repositories."""
 
 import logging
+from collections.abc import Iterator
 from typing import assert_never
 
 from purgatorio.actors.base import Actor
 from purgatorio.actors.worker import failed
+from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError, cause_of
-from purgatorio.git.align import Copy, apply_layout, gather
+from purgatorio.git.align import Copy, apply_layout, copy_objects, gather
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.quarantine import Quarantine
-from purgatorio.git.repack import swap
+from purgatorio.git.repack import repack, swap
 from purgatorio.git.salvage import install
 from purgatorio.messages import repository as asked
-from purgatorio.messages.base import Done, Failure
+from purgatorio.messages.base import Call, Done, Failure
+from purgatorio.messages.packer import CopyObjects, PackRequest, PurgeWithdrawn, Repack
 from purgatorio.messages.purgatory import FetchFinished
 from purgatorio.nip34.address import Oid
+from purgatorio.store.database import reading
+from purgatorio.store.records import former_objects
 
 log = logging.getLogger("purgatorio.repository")
 
 
 class RepositoryActor(Actor[asked.RepositoryMessage]):
+    """The only writer of the repositories in its share of identifiers."""
+
     def __init__(self, data: DataDirectory) -> None:
         super().__init__()
         self._data = data
@@ -91,6 +98,51 @@ class RepositoryActor(Actor[asked.RepositoryMessage]):
             tuple(repo for repo in packs if len(packs[repo]) >= self.wiring.settings.max_packs),
             shared=align.copied is not None or packs_before != list(packs.values()),
         )
+
+
+class PackWorker(Actor[Call[PackRequest]]):
+    """Builds packs beside a repository, whose actor then moves them in."""
+
+    def __init__(self, data: DataDirectory, stopping: Cancel) -> None:
+        super().__init__()
+        self._data = data
+        self._stopping = stopping
+
+    def handle(self, message: Call[PackRequest]) -> None:
+        try:
+            result = self._do(message.request)
+        except Exception as error:
+            result = Failure(cause_of(error))
+        if not self._stopping.cancelled:  # Else a dirty mark stays, for the next start.
+            self.wiring.purgatory.tell(Done(message.token, result))
+
+    def _do(self, request: PackRequest) -> object:
+        match request:
+            case CopyObjects(copies):
+                return tuple(self._copy(copies))
+            case Repack(repo, keep):
+                with reading(self._data.database) as database:
+                    keep |= former_objects(database, repo)
+                return repack(self.wiring.settings, repo, keep, self._stopping)
+            case PurgeWithdrawn():
+                self._data.purge_withdrawn()
+                return None
+            case _:
+                assert_never(request)
+
+    def _copy(self, copies: tuple[Copy, ...]) -> Iterator[Quarantine]:
+        """What cannot be copied stays lacking, and is hunted for."""
+        for copy in copies:
+            quarantine = None
+            try:
+                quarantine = Quarantine.open(
+                    self.wiring.settings, copy.target, guest=copy.source.contributor
+                )
+                copy_objects(copy, quarantine, self._stopping)
+            except Exception as error:
+                log.warning("could not copy objects into %s: %s", copy.target, cause_of(error))
+            if quarantine:
+                yield quarantine
 
 
 def _publish(quarantine: Quarantine) -> None:

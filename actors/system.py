@@ -15,10 +15,9 @@ import pykka
 
 from purgatorio.actors.base import Actor, Aside, Probe, Ref, Wiring, log, settle
 from purgatorio.actors.clock import Clock
-from purgatorio.actors.packer import PackWorker
 from purgatorio.actors.pool import PoolActor
 from purgatorio.actors.purgatory import PurgatoryActor, Subscribe
-from purgatorio.actors.repository import RepositoryActor
+from purgatorio.actors.repository import PackWorker, RepositoryActor
 from purgatorio.actors.store import StoreActor
 from purgatorio.actors.subscription import Subscription
 from purgatorio.actors.worker import FetchWorker

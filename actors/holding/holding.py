@@ -8,8 +8,7 @@ from functools import partial
 from purgatorio.actors.between import Fetching
 from purgatorio.actors.flows import Flows, log
 from purgatorio.actors.holding.expiry import Expiry
-from purgatorio.actors.holding.intake import Intake
-from purgatorio.actors.holding.parking import Parking
+from purgatorio.actors.holding.intake import Intake, Parking
 from purgatorio.actors.holding.pushes import Pushes
 from purgatorio.actors.holding.reports import Reports
 from purgatorio.actors.holding.round import Round

@@ -1,10 +1,10 @@
 """The one way in for events: the policy first, then the store, then the event's family."""
 
+from collections import OrderedDict
 from collections.abc import Iterable
 
 from purgatorio.actors.flows import Flows
 from purgatorio.actors.holding.expiry import Expiry
-from purgatorio.actors.holding.parking import Parking
 from purgatorio.actors.holding.round import Round
 from purgatorio.actors.holding.rounds import Rounds
 from purgatorio.actors.holding.rules import admission, pull_refs
@@ -13,16 +13,18 @@ from purgatorio.errors import Premature, Reason, Refused
 from purgatorio.messages.base import Failure
 from purgatorio.messages.notices import Released
 from purgatorio.messages.reports import Receipt, Standing
-from purgatorio.messages.requests import SOON
+from purgatorio.messages.requests import MAX_PARKED_BYTES, MAX_PARKED_EVENTS, SOON
 from purgatorio.messages.store import Admit
 from purgatorio.nip34.git_event import GitEvent, parse_git_event
 from purgatorio.nip34.policy import Origin, Policy
 from purgatorio.nip34.pull_request import PullRequest
 from purgatorio.nostr import kinds
-from purgatorio.nostr.event import Event, Pubkey, coordinate_of, is_hex32
+from purgatorio.nostr.event import Event, EventId, Pubkey, coordinate_of, is_hex32
 from purgatorio.store.changes import Departure
 from purgatorio.store.families import identifiers_with_ref
 from purgatorio.store.served import Finding
+
+MAX_DEPENDENCIES = 64
 
 HELD = (Standing.HELD, "purgatory: won't be served until git data arrives", None)
 HELD_ALREADY = (Standing.HELD, "duplicate: in purgatory", Reason.DUPLICATE)
@@ -166,3 +168,41 @@ class Intake:
     def _wake(self, names: list[str]) -> None:
         for event, origin in self.parking.take_waiting_for(names):
             self._flows.start(self.submit(event, origin))
+
+
+class Parking:
+    """Events that came before what they depend on. In memory alone: if full, the oldest goes."""
+
+    def __init__(self) -> None:
+        self._parked: OrderedDict[EventId, tuple[Event, Origin, list[str], int]] = OrderedDict()
+        self._waiting_for: dict[str, dict[EventId, None]] = {}
+        self._bytes = 0
+
+    def __len__(self) -> int:
+        return len(self._parked)
+
+    def park(self, event: Event, origin: Origin, dependencies: Iterable[str]) -> None:
+        """A dependency is an event id or a coordinate."""
+        if event.id in self._parked:
+            self._take(event.id)
+        names = list(dict.fromkeys(dependencies))[:MAX_DEPENDENCIES]
+        size = len(event.to_json())
+        self._parked[event.id] = (event, origin, names, size)
+        self._bytes += size
+        for name in names:
+            self._waiting_for.setdefault(name, {})[event.id] = None
+        while len(self._parked) > MAX_PARKED_EVENTS or self._bytes > MAX_PARKED_BYTES:
+            self._take(next(iter(self._parked)))
+
+    def take_waiting_for(self, names: Iterable[str]) -> list[tuple[Event, Origin]]:
+        ids = dict.fromkeys(id for name in names for id in self._waiting_for.get(name, ()))
+        return [self._take(event_id) for event_id in ids]
+
+    def _take(self, event_id: EventId) -> tuple[Event, Origin]:
+        event, origin, names, size = self._parked.pop(event_id)
+        self._bytes -= size
+        for name in names:
+            del self._waiting_for[name][event_id]
+            if not self._waiting_for[name]:
+                del self._waiting_for[name]
+        return event, origin

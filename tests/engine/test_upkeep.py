@@ -3,7 +3,7 @@
 import pytest
 
 from purgatorio import Cancel, RepoAddress
-from purgatorio.actors import packer
+from purgatorio.actors import repository as repository_actor
 from purgatorio.git.quarantine import NoRoom, Quarantine
 from purgatorio.messages.requests import FinishPush, Realign, RunUpkeep
 from purgatorio.nip34.push import PushRefused
@@ -102,7 +102,7 @@ def test_a_copy_that_failed_is_made_later(engine, alice, bob, monkeypatch, retry
         raise NoRoom("the disk is full")
 
     with monkeypatch.context() as patch:
-        patch.setattr(packer, "copy_objects", no_room)
+        patch.setattr(repository_actor, "copy_objects", no_room)
         engine.push(bob, "repo", {MAIN: second})
         engine.advance(1 if retry == "hunt" else 1801)
     assert engine.refs(alice, "repo") != {MAIN: second}

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 from aiohttp import web
 
-from purgatorio.actors.holding import parking
+from purgatorio.actors.holding import intake
 from purgatorio.messages.notices import Released
 from purgatorio.nostr.event import Event
 from purgatorio.sync import backoff, client, limits
@@ -118,7 +118,7 @@ def test_protected_events_are_dropped(us):
 
 
 def test_an_early_event_that_parking_dropped_is_fetched_again_by_id(us, monkeypatch):
-    monkeypatch.setattr(parking, "MAX_PARKED_EVENTS", 0)
+    monkeypatch.setattr(intake, "MAX_PARKED_EVENTS", 0)
     helper = Author()
     early = [helper.announce("repo"), helper.state("repo", {})]
     relay = us.relay(early)
