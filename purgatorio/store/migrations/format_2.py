@@ -156,6 +156,8 @@ def _move_repositories(database: sqlite3.Connection) -> None:
         " FROM old_repositories AS old"
     )
     database.execute("REPLACE INTO incomplete SELECT owner, identifier FROM repositories")
+    # Else `verify` takes a state that no longer counts for an intruder, and its commits are pruned.
+    database.execute("REPLACE INTO orphans SELECT id FROM events WHERE kind = 30618")
     database.execute("DROP TABLE old_repositories")
 
 
