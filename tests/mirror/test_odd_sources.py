@@ -1,5 +1,7 @@
 """A source that cannot be used is named in the report, with the cause."""
 
+import json
+
 import pytest
 
 from purgatorio.demo.host import GitHost
@@ -36,3 +38,14 @@ def test_shallow_dumb_and_malformed_sources(tmp_path, work, alice):
         for cause in ("git fetch --unshallow", "--allow-malformed-trees", "dumb HTTP"):
             assert cause in output
     assert "List a host that speaks smart HTTP" in told
+
+
+def test_a_skipped_url_is_named_with_what_to_do(tmp_path, alice):
+    url, data = "git@127.0.0.2:r.git", ("--data", tmp_path / "data")
+    file = write_events(tmp_path / "events", [alice.announce("r", url), alice.state("r", "1" * 40)])
+    outcome = "is skipped: ssh is not supported; list the repository's public https:// URL too"
+
+    report = json.loads(purgatorio("mirror", file, "--json", *data).stdout)
+    assert [held["attempts"] for held in report["held"]] == [[{"url": url, "outcome": outcome}]] * 2
+    for command in (("mirror", file), ("why", "r")):
+        assert f"{url} {outcome}" in " ".join(purgatorio(*command, *data).stdout.split())

@@ -100,9 +100,9 @@ def site(tmp_path_factory, failing_host):
         server.publish(held_state, request)
 
         secrets = [("name", "secret-name"), ("description", "secret-description")]
-        url = f"{failing_host}/secret-path.git"
+        url, ssh = f"{failing_host}/secret-path.git", "git@127.0.0.2:secret-path.git"
         server.publish(
-            server.announcement(owner, "waiting", url, tags=secrets, maintainers=[partner]),
+            server.announcement(owner, "waiting", url, ssh, tags=secrets, maintainers=[partner]),
             owner.state("waiting", ABSENT),
         )
 

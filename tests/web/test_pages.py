@@ -80,6 +80,7 @@ def test_a_held_repository_has_a_page_that_names_only_its_owner(site):
     response = site.server.get(site.paths.held)
     assert response.status == 200
     assert "It waits for its state" in text_of(response)
+    assert "A clone URL is skipped: ssh is not supported; list" in text_of(response)
     assert site.owner.npub in text_of(response)
     assert site.partner.npub not in response.data.decode()
 
