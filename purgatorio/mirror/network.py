@@ -37,6 +37,7 @@ MAX_FORGERIES = 1000
 
 _BRIEF_WINDOW = 0.05
 _STOP_SECONDS = 3.0
+_LOADED_PER_TURN = 100
 _AT_REST = (PeerState.LIVE, PeerState.INCOMPLETE, PeerState.DOWN)
 
 
@@ -114,10 +115,15 @@ class _Gatherer:
         return Items(())
 
     async def lacking(self, peer: Url, ids: Collection[EventId]) -> list[EventId]:
-        at_hand = [self._genuine[event_id] for event_id in ids if event_id in self._genuine]
-        at_hand += await self._reader.served([one for one in ids if one not in self._genuine])
-        await self.deliver(peer, at_hand)
-        return list(set(ids).difference(event.id for event in at_hand))
+        await self.deliver(peer, [self._genuine[one] for one in ids if one in self._genuine])
+        others = [one for one in ids if one not in self._genuine]
+        lacking = set(others)
+        # A few at a time, so that the run's limit on bytes is heeded in between.
+        for start in range(0, len(others), _LOADED_PER_TURN):
+            if stored := await self._reader.served(others[start : start + _LOADED_PER_TURN]):
+                await self.deliver(peer, stored)
+                lacking.difference_update(event.id for event in stored)
+        return list(lacking)
 
     async def deliver(self, peer: Url, events: list[Event]) -> list[EventId]:
         entries, genuine = [], []

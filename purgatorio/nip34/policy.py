@@ -17,6 +17,8 @@ from purgatorio.settings import Settings
 from purgatorio.text import size
 
 MAX_SECONDS_AHEAD = 15 * 60
+MAX_INDEXED_TAGS = 16_384
+"""Each is a row to write, and all other events wait meanwhile."""
 
 _REPOSTS = (6, 16)
 PRIVATE = "blocked: this server is public and does not host private repositories"
@@ -53,6 +55,8 @@ class Policy:
         limit = self.settings.max_event_bytes
         if len(event.to_json()) > limit:
             raise Refused(f"invalid: the event is larger than {size(limit)} (max-event-bytes)")
+        if len(event.tags) > MAX_INDEXED_TAGS and len(event.indexed_tags) > MAX_INDEXED_TAGS:
+            raise Refused(f"invalid: the event has more than {MAX_INDEXED_TAGS} single-letter tags")
         event.verify()
 
     def check_welcome(self, event: Event, origin: Origin, authenticated: bool, wall: float) -> None:

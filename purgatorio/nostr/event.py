@@ -15,6 +15,9 @@ Pubkey = str
 Tags = tuple[tuple[str, ...], ...]
 
 MAX_TIME = 2**63 - 1
+LARGE_BYTES = 256 << 10
+"""A larger event can take many megabytes once it is decoded, so it waits for its turn first."""
+MAX_LARGE_IN_FLIGHT = 4
 
 _HEX_32 = re.compile(r"[0-9a-f]{64}")
 _HEX_64 = re.compile(r"[0-9a-f]{128}")

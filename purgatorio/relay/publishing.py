@@ -1,7 +1,6 @@
 """One connection's EVENT and AUTH frames."""
 
 import asyncio
-import math
 import time
 
 import msgspec
@@ -10,20 +9,19 @@ from purgatorio.clients.traffic import Traffic
 from purgatorio.errors import Reason, Refused
 from purgatorio.messages.reports import Receipt
 from purgatorio.nostr import kinds
-from purgatorio.nostr.event import Event
+from purgatorio.nostr.event import LARGE_BYTES, Event
 from purgatorio.relay.authentication import Authentication
 from purgatorio.relay.outbox import Outbox
 from purgatorio.relay.rates import Bucket
 from purgatorio.relay.submissions import Submissions
-from purgatorio.settings import KIB, Settings
+from purgatorio.settings import Settings
 from purgatorio.text import printable, size
 
 MAX_IN_FLIGHT = 256
 LONGEST_WAIT = 5.0
 """ngit gives up on an `OK` after ten seconds."""
 
-_LARGE_BYTES = 256 * KIB
-"""A larger event counts as several."""
+_MANY_TAGS = 1000
 # These take effect in several steps, so their neighbours could overtake them.
 _ONE_AT_A_TIME = kinds.GIT | kinds.ERASERS
 
@@ -44,11 +42,20 @@ class Publishing:
         self._progress = asyncio.Event()
 
     async def publish(self, json: msgspec.Raw) -> None:
-        event = self._parse(json)
-        weight = math.ceil(len(json) / _LARGE_BYTES)
-        if wait := self._rate.take(time.monotonic(), weight):
+        if wait := self._rate.take(time.monotonic()):
             await asyncio.sleep(wait)  # Meanwhile nothing is read, so nothing piles up.
-        alone = event.kind in _ONE_AT_A_TIME or weight > 1
+        if len(json) < LARGE_BYTES:
+            await self._submit(json)
+        else:
+            async with self._submissions.room_for_large:
+                await self._submit(json)
+
+    async def _submit(self, json: msgspec.Raw) -> None:
+        event = self._parse(json)
+        # An event that is the work of several counts as several.
+        extra = max(len(json) // LARGE_BYTES, len(event.tags) // _MANY_TAGS)
+        self._rate.charge(extra)
+        alone = event.kind in _ONE_AT_A_TIME or extra > 0
         if alone or self._in_flight >= MAX_IN_FLIGHT:
             await self.settle(0 if alone else MAX_IN_FLIGHT // 2)
         self._in_flight += 1

@@ -11,7 +11,7 @@ from purgatorio.errors import Reason, cause_of
 from purgatorio.messages.reports import Receipt, Standing
 from purgatorio.messages.requests import SubmitEvent
 from purgatorio.nip34.policy import Origin
-from purgatorio.nostr.event import Event
+from purgatorio.nostr.event import MAX_LARGE_IN_FLIGHT, Event
 
 MAX_IN_FLIGHT = 1024
 
@@ -22,6 +22,7 @@ class Submissions:
     """Bounds what the engine's inbox holds, and wakes the loop once per group of answers."""
 
     def __init__(self, system: System) -> None:
+        self.room_for_large = asyncio.Semaphore(MAX_LARGE_IN_FLIGHT)
         self._system = system
         self._loop = asyncio.get_running_loop()
         self._room = asyncio.Semaphore(MAX_IN_FLIGHT)

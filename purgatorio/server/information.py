@@ -2,6 +2,7 @@
 
 from importlib.metadata import version
 
+from purgatorio.nip34.policy import MAX_INDEXED_TAGS
 from purgatorio.nostr.event import Pubkey
 from purgatorio.settings import Settings
 from purgatorio.urls import tls_suffix
@@ -9,7 +10,7 @@ from purgatorio.urls import tls_suffix
 MEDIA_TYPE = "application/nostr+json"
 
 _BYTES_PER_TAG = 128
-"""Only an event's size is limited. This much holds a state's entry with a name of 70 bytes."""
+"""This much holds a state's entry with a name of 70 bytes."""
 
 
 def relay_information(settings: Settings, operator: Pubkey) -> dict[str, object]:
@@ -33,7 +34,7 @@ def relay_information(settings: Settings, operator: Pubkey) -> dict[str, object]
         "limitation": {
             "max_message_length": settings.max_message_bytes,
             "max_content_length": event_bytes,
-            "max_event_tags": event_bytes // _BYTES_PER_TAG,
+            "max_event_tags": min(event_bytes // _BYTES_PER_TAG, MAX_INDEXED_TAGS),
             "max_subscriptions": settings.max_subscriptions,
             "max_limit": settings.max_results,
             "default_limit": settings.max_results,

@@ -11,7 +11,7 @@ import msgspec
 
 from purgatorio.errors import Refused
 from purgatorio.nostr import kinds
-from purgatorio.nostr.event import Event, EventId
+from purgatorio.nostr.event import LARGE_BYTES, Event, EventId
 from purgatorio.nostr.filter import Filter
 from purgatorio.nostr.keys import Signer
 from purgatorio.sync.backlog import Backlog
@@ -55,7 +55,12 @@ class Channel:
 
 class Link:
     def __init__(
-        self, socket: aiohttp.ClientWebSocketResponse, url: Url, key: Signer, backlog: Backlog
+        self,
+        socket: aiohttp.ClientWebSocketResponse,
+        url: Url,
+        key: Signer,
+        backlog: Backlog,
+        room_for_large: asyncio.Semaphore,
     ) -> None:
         self.channels: dict[str, Channel] = {}
         self.backlog = backlog
@@ -64,6 +69,7 @@ class Link:
         self._socket = socket
         self._url = url
         self._key = key
+        self._room_for_large = room_for_large
         self._names = map(str, itertools.count(1))
         self._challenges = 0
 
@@ -102,8 +108,12 @@ class Link:
         elif verb == "OK":  # We publish nothing else.
             self.authenticated.set()
         elif channel := self.channels.get(subject):
-            if verb == "EVENT":
+            if verb == "EVENT" and len(frame[2]) < LARGE_BYTES:
                 await self._receive(channel, frame[2])
+            elif verb == "EVENT":
+                async with self._room_for_large:
+                    await self._receive(channel, frame[2])
+                    await self.backlog.delivered()
             elif verb in ("EOSE", "CLOSED", "NEG-MSG", "NEG-ERR"):
                 has_text = verb != "EOSE" and len(frame) > 2
                 channel.settle(verb, _TEXT.decode(frame[2]) if has_text else "")

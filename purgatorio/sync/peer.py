@@ -6,12 +6,12 @@ import math
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import assert_never
 
 import aiohttp
 
-from purgatorio.nostr.event import Event
+from purgatorio.nostr.event import MAX_LARGE_IN_FLIGHT, Event
 from purgatorio.nostr.keys import Signer
 from purgatorio.settings import Settings
 from purgatorio.sync.backlog import Backlog
@@ -48,6 +48,9 @@ class Means:
     sink: Sink
     on_change: Callable[[], None] = lambda: None
     """Called when a peer's status may have changed."""
+    room_for_large: asyncio.Semaphore = field(
+        default_factory=lambda: asyncio.Semaphore(MAX_LARGE_IN_FLIGHT)
+    )
 
 
 class Peer:
@@ -124,11 +127,12 @@ class Peer:
             self._connected, self._failure = True, ""
             self._backoff.connected(now)
             plan.connected(limits, now)
-            link = Link(socket, self.url, self._means.key, Backlog(self._deliver))
+            backlog = Backlog(self._deliver)
+            link = Link(socket, self.url, self._means.key, backlog, self._means.room_for_large)
             client = Client(link, limits, plan.pace, self.wake)
             history = History(client, self.url, self._means.sink, plan.missing, self._note_gap)
             tasks.create_task(link.read(client.on_notice))
-            tasks.create_task(link.backlog.run())
+            tasks.create_task(backlog.run())
             refusing = False
             while True:
                 self._changed.clear()

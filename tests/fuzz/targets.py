@@ -151,7 +151,9 @@ def peer_frames(data):
     async def converse():
         socket = SimpleNamespace(receive=receive, send_frame=take)
         url = parse_url("ws://peer.example", WEBSOCKET)
-        link = Link(socket, url, AUTHOR, SimpleNamespace(put=take))
+        link = Link(
+            socket, url, AUTHOR, SimpleNamespace(put=take, delivered=take), asyncio.Semaphore()
+        )
         link.open([Filter()]).page = {}
         with suppress(Unreachable):
             await link.read(classify)
