@@ -7,7 +7,6 @@ from purgatorio.actors.base import Actor, Ref, settle
 from purgatorio.actors.fetching.hunts import Hunts
 from purgatorio.actors.flows import Flows, log_failure
 from purgatorio.actors.holding.holding import Holding
-from purgatorio.actors.subscription import Subscription
 from purgatorio.actors.throttle import ThrottleActor
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError, Stopped
@@ -20,6 +19,7 @@ from purgatorio.messages.repository import RepositoryRequest
 from purgatorio.messages.throttle import StartThrottle, ToThrottle
 from purgatorio.nip34.policy import Origin, Policy
 from purgatorio.store import overview
+from purgatorio.subscriptions.live import Subscription
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +45,9 @@ class PurgatoryActor(Actor[told.PurgatoryMessage]):
         match message:
             case told.Asked():
                 flows.start(self._answer(message))
-            case told.Committed(results):
+            case told.Committed(results, entries):
+                for entry in entries:  # Whoever has an answer can rely on these having been told.
+                    self._send(entry)
                 for done in results:
                     flows.done(done)
             case Done():
@@ -74,8 +76,10 @@ class PurgatoryActor(Actor[told.PurgatoryMessage]):
         match request:
             case asked.SubmitEvent(event, origin, authenticated):
                 return await holding.intake.submit(event, Origin(origin), authenticated)
-            case asked.HoldEvent(event, delay):
-                return await holding.intake.submit(event, Origin.EMBEDDER, delay=delay)
+            case asked.HoldEvent(event, delay, sources):
+                return await holding.intake.submit(event, Origin.EMBEDDER, False, delay, sources)
+            case asked.DropEvent(event_id):
+                return await holding.drop(event_id)
             case asked.HoldPlaceholder(repo, event_id, oid):
                 await holding.pushes.hold_placeholder(repo, event_id, oid)
             case asked.BeginPush():
@@ -145,7 +149,7 @@ class PurgatoryActor(Actor[told.PurgatoryMessage]):
         for throttle in self.children.values():
             throttle.actor.stop(block=False)
         for subscription in self._subscriptions:
-            subscription.close()
+            subscription._end()
 
     def _send(self, message: object) -> None:
         if isinstance(message, Call):

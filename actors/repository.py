@@ -18,6 +18,7 @@ from purgatorio.messages.base import Call, Done, Failure
 from purgatorio.messages.packer import CopyObjects, PackRequest, PurgeWithdrawn, Repack
 from purgatorio.messages.purgatory import FetchFinished
 from purgatorio.nip34.address import Oid
+from purgatorio.store.changes import Shown
 from purgatorio.store.database import reading
 from purgatorio.store.records import former_objects
 
@@ -89,12 +90,18 @@ class RepositoryActor(Actor[asked.RepositoryMessage]):
                 _publish(quarantine)
             except PurgatorioError as error:
                 log.warning("could not copy objects into %s: %s", quarantine.repo, error)
-        for plan in align.plans:
-            if plan.layout is None:
-                self._data.remove(plan.repo)
+        lacking, shown = {}, []
+        for repo, layout in ((plan.repo, plan.layout) for plan in align.plans):
+            if layout is None:
+                self._data.remove(repo)
+                shown.append(Shown(repo, {}))
+            else:
+                lacking[repo], refs = apply_layout(repositories[repo], layout)
+                shown.append(Shown(repo, refs, None if layout.afresh else tuple(layout.pull_refs)))
         packs = {repo: repository.packs() for repo, repository in repositories.items()}
         return asked.Aligned(
-            {plan.repo: apply_layout(repositories[plan.repo], layout) for plan, layout in kept},
+            lacking,
+            tuple(shown),
             tuple(repo for repo in packs if len(packs[repo]) >= self.wiring.settings.max_packs),
             shared=align.copied is not None or packs_before != list(packs.values()),
         )

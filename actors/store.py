@@ -41,17 +41,20 @@ class StoreActor(Actor[StoreMessage]):
     def _flush(self) -> None:
         if batch := self._batch:
             self._batch = []
-            self.wiring.purgatory.tell(Committed(tuple(self._commit(batch))))
+            self._commit(batch)
 
-    def _commit(self, batch: Sequence[Call[StoreRequest]]) -> list[Done]:
+    def _commit(self, batch: Sequence[Call[StoreRequest]]) -> None:
+        clock, tell = self.wiring.clock, self.wiring.purgatory.tell
         try:
             has_room = self._data.free_bytes() >= self.wiring.settings.min_free_bytes
-            with self._writer.transaction(self.wiring.clock.now()):
-                return [Done(call.token, self._do(call.request, has_room)) for call in batch]
+            with self._writer.transaction(clock.now(), clock.wall()):
+                results = [Done(call.token, self._do(call.request, has_room)) for call in batch]
+            tell(Committed(tuple(results), tuple(self._writer.feed.appended)))
         except Exception as error:
-            if len(batch) > 1:  # Only the one at fault should fail.
-                return [done for call in batch for done in self._commit([call])]
-            return [Done(batch[0].token, Failure(f"could not store it: {cause_of(error)}"))]
+            if len(batch) == 1:
+                tell(Done(batch[0].token, Failure(f"could not store it: {cause_of(error)}")))
+            for call in batch if len(batch) > 1 else ():  # Only the one at fault should fail.
+                self._commit([call])
 
     def _do(self, request: StoreRequest, has_room: bool) -> object:
         if isinstance(request, Read):

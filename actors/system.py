@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self, TypeVar, cast, get_args, overload
+from typing import Any, Self, TypeVar, cast, get_args
 
 import pykka
 
@@ -19,7 +19,6 @@ from purgatorio.actors.pool import PoolActor
 from purgatorio.actors.purgatory import PurgatoryActor, Subscribe
 from purgatorio.actors.repository import PackWorker, RepositoryActor
 from purgatorio.actors.store import StoreActor
-from purgatorio.actors.subscription import Subscription
 from purgatorio.actors.worker import FetchWorker
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError, Stopped, cause_of
@@ -39,12 +38,13 @@ from purgatorio.settings import Settings
 from purgatorio.store.database import open_for_writing
 from purgatorio.store.overview import Saved, load
 from purgatorio.store.writer import Writer
+from purgatorio.subscriptions.feed import FeedSubscription
+from purgatorio.subscriptions.live import Subscription
+from purgatorio.subscriptions.source import NoticeSource
 
 R = TypeVar("R")
-N = TypeVar("N", bound=Notice)
 
 ASK_SECONDS = 60.0
-BACKLOG = 100_000
 
 _REPOSITORY_ACTORS = 4
 _TELLS_PER_WAIT = 256
@@ -70,7 +70,7 @@ class _Reply(Future[R]):
         super().add_done_callback(fn if self.done() else hand_over)
 
 
-class System:
+class System(NoticeSource):
     """A running actor system. Every method may be called from any thread."""
 
     def __init__(self, settings: Settings, fetcher: Fetcher | None, hunting: bool = True) -> None:
@@ -123,6 +123,12 @@ class System:
         if failure is None:
             self.stopped.result()
 
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        await asyncio.to_thread(self.__exit__, failure)
+
     def tell(self, request: Request[Any]) -> None:
         """Send without waiting for the answer. A caller that runs far ahead is made to wait."""
         check_request(request)
@@ -151,21 +157,6 @@ class System:
         check_request(request)
         return self._send(request, _Reply(self._callbacks))
 
-    @overload
-    def subscribe(self, *, backlog: int = ...) -> Subscription[Notice]: ...
-
-    @overload
-    def subscribe(
-        self, kind: type[N], /, *kinds: type[N], backlog: int = ...
-    ) -> Subscription[N]: ...
-
-    def subscribe(self, *kinds: type[Any], backlog: int = BACKLOG) -> Subscription[Any]:
-        """Receive notices of these classes, or of all, from now on."""
-        subscription = Subscription(kinds or get_args(Notice), backlog)
-        subscribed = self._send(Subscribe(subscription))
-        subscribed.add_done_callback(lambda done: subscription.close() if done.exception() else 0)
-        return subscription
-
     def vitals(self, timeout: float = 5.0) -> list[Vitals]:
         """Hear from every actor but the workers, who may be busy. Raises `TimeoutError`."""
         found: list[Vitals] = []
@@ -189,6 +180,19 @@ class System:
         self._stop(None)
         futures.wait([self.stopped], _DRAIN_SECONDS + _WORKER_SECONDS + _WRITER_SECONDS)
 
+    def _subscribe(
+        self, kinds: tuple[type[Any], ...], backlog: int, after: int | None
+    ) -> Subscription[Any]:
+        if after is None:
+            subscription = Subscription(kinds or get_args(Notice), backlog)
+        else:
+            subscription = FeedSubscription(
+                DataDirectory(self.settings.data).database, kinds, after
+            )
+        subscribed = self._send(Subscribe(subscription))
+        subscribed.add_done_callback(lambda done: subscription._end() if done.exception() else 0)
+        return subscription
+
     def _open(self, data: DataDirectory) -> tuple[Writer, Saved]:
         git_program()
         try:
@@ -204,7 +208,7 @@ class System:
         except Exception as error:
             reason = cause_of(error)
             raise PurgatorioError(f"cannot use the data directory {data.root}: {reason}") from None
-        return Writer(database, self.settings.domain), saved
+        return Writer(database, self.settings), saved
 
     def _send(self, request: Request[R], reply: "Future[R] | None" = None) -> "Future[R]":
         reply = reply or Future()

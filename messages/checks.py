@@ -10,6 +10,7 @@ from typing import Any, get_args
 from purgatorio.errors import PurgatorioError
 from purgatorio.messages.requests import PublicRequest
 from purgatorio.nip34.policy import Origin
+from purgatorio.urls import parse_url
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -38,6 +39,10 @@ def _unmet(name: str, kind: Any, value: object) -> str | None:
     if name == "limit" and value is not None:
         is_sound = isinstance(value, Integral) and int(value) >= 0
         return None if is_sound else "a whole number, zero or more"
+    if name == "sources":
+        urls = value if isinstance(value, list | tuple) else [] if value is None else [None]
+        is_sound = all(isinstance(url, str) and parse_url(url) for url in urls)
+        return None if is_sound else "a list of http or https URLs"
     if isinstance(value, str) and _SURROGATE.search(value):  # The database cannot hold one.
         return "valid Unicode"
     return None if isinstance(value, kind) else f"of type {getattr(kind, '__name__', kind)}"

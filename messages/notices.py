@@ -1,9 +1,12 @@
-"""What subscribers are told."""
+"""What subscribers are told. Three of the notices are the entries of the change feed."""
 
 from dataclasses import dataclass
 
 from purgatorio.fetch.contract import FetchOutcome
 from purgatorio.nostr.event import Event
+from purgatorio.store.feed import Dropped as Dropped
+from purgatorio.store.feed import RefsChanged as RefsChanged
+from purgatorio.store.feed import Released as Released
 
 
 @dataclass(frozen=True, slots=True)
@@ -11,15 +14,6 @@ class Held:
     """An event is in purgatory."""
 
     event: Event
-
-
-@dataclass(frozen=True, slots=True)
-class Released:
-    """An event of any kind is now served, and the refs that it names are in place."""
-
-    event: Event
-    waited: float | None = None
-    """Seconds in purgatory; None if it never had to wait."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +63,8 @@ class AnnouncementsChanged:
 Notice = (
     Held
     | Released
+    | Dropped
+    | RefsChanged
     | Expired
     | HuntEnded
     | FetchBegan

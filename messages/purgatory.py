@@ -8,6 +8,7 @@ from purgatorio.fetch.contract import FetchOutcome
 from purgatorio.messages.base import Done, Request, Wake
 from purgatorio.messages.requests import PublicRequest
 from purgatorio.messages.throttle import ThrottleMemory
+from purgatorio.store.feed import Entry
 from purgatorio.store.overview import Saved
 
 
@@ -39,6 +40,8 @@ class Committed:
     """One transaction's worth of answers from the store."""
 
     results: tuple[Done, ...]
+    entries: tuple[Entry, ...]
+    """What it appended to the change feed."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,7 @@ from purgatorio.git.repack import Repacked
 from purgatorio.git.salvage import Salvaged
 from purgatorio.messages.base import Call, Request
 from purgatorio.nip34.address import Oid, RepoAddress
+from purgatorio.store.changes import Shown
 
 Objects = Mapping[RepoAddress, frozenset[Oid]]
 
@@ -32,6 +33,7 @@ class Survey(Request[Surveyed]):
 @dataclass(frozen=True, slots=True)
 class Aligned:
     lacking: Objects
+    shown: tuple[Shown, ...]
     crowded: tuple[RepoAddress, ...]
     """Repositories with enough packs to be worth repacking."""
     shared: bool

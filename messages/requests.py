@@ -1,7 +1,7 @@
 """What programs and front ends send to the `PurgatoryActor`. Any of them can be told or asked."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from purgatorio.git.quarantine import Quarantine
 from purgatorio.git.salvage import Salvaged
@@ -48,6 +48,15 @@ class HoldEvent(Request[Receipt]):
     event: Event
     delay: float | None = None
     """Seconds until its hunt; by default the sync delay."""
+    sources: Sequence[str] | None = field(default=None, compare=False)
+    """URLs that may have its objects. Given these, even none, it needs no announcement."""
+
+
+@dataclass(frozen=True, slots=True)
+class DropEvent(Request[bool]):
+    """Take an event out of purgatory. Answers whether it was held."""
+
+    event_id: EventId
 
 
 @dataclass(frozen=True, slots=True)
@@ -204,6 +213,7 @@ class AbortPush(Request[None]):
 PublicRequest = (
     SubmitEvent
     | HoldEvent
+    | DropEvent
     | HoldPlaceholder
     | EnqueueSync
     | RemoveFromQueue

@@ -1,11 +1,13 @@
 """The names that `import purgatorio` gives."""
 
-from purgatorio.actors.subscription import FellBehind, Subscription
 from purgatorio.actors.system import System, start
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError, Reason, Refused, Stopped
 from purgatorio.fetch.contract import Fetcher, FetchOutcome, FetchRequest, FetchResult, Transfer
 from purgatorio.git.directory import DirectoryInUse
+from purgatorio.library.directory import Directory, HostedRepository
+from purgatorio.library.packs import receive_pack
+from purgatorio.messages.base import Request
 from purgatorio.messages.notices import (
     Expired,
     FetchBegan,
@@ -13,6 +15,7 @@ from purgatorio.messages.notices import (
     FetchQueued,
     Held,
     HuntEnded,
+    Notice,
     Released,
 )
 from purgatorio.messages.reports import (
@@ -29,6 +32,7 @@ from purgatorio.messages.requests import (
     AwaitIdle,
     ClearAll,
     CountHeld,
+    DropEvent,
     EnqueueSync,
     Explain,
     GetDomain,
@@ -37,6 +41,7 @@ from purgatorio.messages.requests import (
     HasPendingEvents,
     HoldEvent,
     HoldPlaceholder,
+    HuntNow,
     ListDomains,
     RemoveFromQueue,
     SubmitEvent,
@@ -46,6 +51,8 @@ from purgatorio.nip34.policy import Origin
 from purgatorio.nostr.event import Event
 from purgatorio.settings import Settings, SettingsError
 from purgatorio.store.changes import Attempt
+from purgatorio.store.feed import Dropped, DropReason, FeedGap, RefChange, RefsChanged
+from purgatorio.subscriptions.live import FellBehind, Subscription
 
 __all__ = [
     "Activity",
@@ -54,13 +61,18 @@ __all__ = [
     "Cancel",
     "ClearAll",
     "CountHeld",
+    "Directory",
     "DirectoryInUse",
     "DomainState",
+    "DropEvent",
+    "DropReason",
+    "Dropped",
     "EnqueueSync",
     "Event",
     "Expired",
     "Explain",
     "Explanation",
+    "FeedGap",
     "FellBehind",
     "FetchBegan",
     "FetchEnded",
@@ -77,17 +89,23 @@ __all__ = [
     "HeldCount",
     "HoldEvent",
     "HoldPlaceholder",
+    "HostedRepository",
     "HuntEnded",
+    "HuntNow",
     "ListDomains",
+    "Notice",
     "Origin",
     "PurgatorioError",
     "QueueEntry",
     "Reason",
     "Receipt",
+    "RefChange",
+    "RefsChanged",
     "Refused",
     "Released",
     "RemoveFromQueue",
     "RepoAddress",
+    "Request",
     "Settings",
     "SettingsError",
     "SourceReport",
@@ -97,5 +115,6 @@ __all__ = [
     "Subscription",
     "System",
     "Transfer",
+    "receive_pack",
     "start",
 ]

@@ -31,7 +31,7 @@ def test_the_readme_example_mirrors_a_repository(tmp_path):
         events = [alice.announce("repo", url), alice.state("repo", work.commit("one"))]
         done = subprocess.run(
             [sys.executable, "-c", example.replace("hosts=False", "hosts=True")],
-            input=b"\n".join(event.to_json() for event in events),
+            input=b"not \xff JSON\n\n" + b"\n".join(event.to_json() for event in events),
             cwd=tmp_path,
             capture_output=True,
         )

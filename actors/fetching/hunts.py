@@ -79,7 +79,8 @@ class Hunts:
 
     async def _begin(self, hunt: Hunt) -> None:
         fresh, hunt.fresh, hunt.due, hunt.running = hunt.fresh, False, None, True
-        await self._look(hunt)
+        if fresh or not hunt.queued_at:  # One that waits for a turn is kept up to date.
+            await self._look(hunt)
         if not self.queue.has(hunt):
             return
         for source in hunt.sources if hunt.urgent else ():

@@ -66,8 +66,14 @@ class Family:
             case Host(repo, hosting):
                 self.version += hosting != self.host(repo.owner).hosting
                 self.hosts[repo.owner], self._layouts = change, None
+                known = self.announcements.get(repo.owner)
                 if hosting is None:
                     del self.hosts[repo.owner]
+                    if known and known.is_implied:
+                        del self.announcements[repo.owner]
+                elif known is None and change.sources is not None:
+                    self.announcements[repo.owner] = Announcement.implied(repo)
+                    self._announcements_changed()
             case PullRef(repo, event_id):
                 self.pull_refs.setdefault(event_id, {})[repo] = change
                 self._passing.add(event_id)

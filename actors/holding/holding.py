@@ -24,9 +24,11 @@ from purgatorio.nip34.address import RepoAddress
 from purgatorio.nip34.announcement import Announcement
 from purgatorio.nip34.policy import Policy
 from purgatorio.nip34.pull_request import PullRequest
+from purgatorio.nostr.event import EventId
 from purgatorio.store.changes import Hold
 from purgatorio.store.deadlines import earliest_deadlines
-from purgatorio.store.overview import Saved
+from purgatorio.store.feed import DropReason
+from purgatorio.store.overview import Saved, held_ids
 
 
 class Holding:
@@ -134,6 +136,15 @@ class Holding:
                 round.apply(release.release_stateless(round.facts()))
 
         await self._flows.each(serve, await self._with_anything_held())
+
+    async def drop(self, event_id: EventId) -> bool:
+        identifier = (await self._flows.read(held_ids, event_id, 1)).get(event_id)
+        if identifier is None:
+            return False
+        async with self.rounds.visit(identifier) as round:
+            if is_held := event_id in round.family.holds:
+                round.apply(removal.remove(round.family, event_id, DropReason.CLEARED))
+        return is_held
 
     async def clear(self) -> None:
         async def clear(identifier: str) -> None:

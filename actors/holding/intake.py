@@ -1,7 +1,7 @@
 """The one way in for events: the policy first, then the store, then the event's family."""
 
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from purgatorio.actors.flows import Flows
 from purgatorio.actors.holding.expiry import Expiry
@@ -27,6 +27,7 @@ from purgatorio.store.served import Finding
 MAX_DEPENDENCIES = 64
 
 HELD = (Standing.HELD, "purgatory: won't be served until git data arrives", None)
+HOMELESS = (Standing.HELD, "purgatory: nothing is fetched without sources or a repository", None)
 HELD_ALREADY = (Standing.HELD, "duplicate: in purgatory", Reason.DUPLICATE)
 SERVED = (Standing.SERVED, "", None)
 SERVED_ALREADY = (Standing.SERVED, "duplicate: already have this event", Reason.DUPLICATE)
@@ -51,7 +52,12 @@ class Intake:
         self._under_way: dict[tuple[Pubkey, str], int] = {}
 
     async def submit(
-        self, event: Event, origin: Origin, authenticated: bool = False, delay: float | None = None
+        self,
+        event: Event,
+        origin: Origin,
+        authenticated: bool = False,
+        delay: float | None = None,
+        sources: Sequence[str] | None = None,
     ) -> Receipt:
         if delay is None:
             delay = SOON if origin in _IMPERSONAL else self._policy.settings.sync_delay
@@ -73,7 +79,7 @@ class Intake:
             if finding is Finding.UNRELATED and not self._needs_no_relation(subject, origin):
                 return await self._unrelated(event, origin, subject)
             if subject:
-                return await self._join_family(subject, origin, delay)
+                return await self._join_family(subject, origin, delay, sources)
             if finding is Finding.STORED:
                 return await self._stored(event, deleted_under)
             return Receipt(event.id, *OUTRANKED if finding is Finding.OUTRANKED else SERVED_ALREADY)
@@ -82,7 +88,9 @@ class Intake:
         except Failure as failure:
             return Receipt(event.id, Standing.REFUSED, f"error: {failure}", Reason.ERROR)
 
-    async def _join_family(self, subject: GitEvent, origin: Origin, delay: float) -> Receipt:
+    async def _join_family(
+        self, subject: GitEvent, origin: Origin, delay: float, sources: Sequence[str] | None
+    ) -> Receipt:
         event, is_request = subject.event, isinstance(subject, PullRequest)
         key = (event.pubkey, subject.identifier)
         adjust(self._under_way, key, +1)
@@ -94,11 +102,15 @@ class Intake:
                 except Refused as refusal:  # Parked at once, since this round may yet free it.
                     names = [coordinate_of(event.kind, *key)]
                     return self._turn_away(event, origin, subject, refusal, names)
+                if sources is not None:
+                    round.apply(admission.add_sources(round.family, subject, sources))
                 is_new = event.id in round.arrivals and not is_repeated
                 was_held = event.id in round.family.holds
         finally:
             adjust(self._under_way, key, -1)
         if event.id in round.family.holds:
+            if origin is Origin.EMBEDDER and is_new and not round.family.concerned(subject):
+                return Receipt(event.id, *HOMELESS)
             return Receipt(event.id, *HELD if is_new else HELD_ALREADY)
         if gone := round.departed.get(event.id):
             return Receipt(event.id, Standing.REFUSED, gone.reason, Refused(gone.reason).reason)
@@ -110,7 +122,8 @@ class Intake:
         return Receipt(event.id, *DROPPED if was_held and not any(is_replaced) else OUTRANKED)
 
     async def _stored(self, event: Event, deleted_under: frozenset[str]) -> Receipt:
-        self._flows.send(Released(event))
+        if kinds.is_ephemeral(event.kind):  # Of all else, the change feed tells.
+            self._flows.send(Released(event))
         self._wake([*event.names, *event.references])
         self._expiry.watch_discussion(event)
         if event.kind in kinds.ERASERS:
@@ -156,8 +169,8 @@ class Intake:
         if not self.parking:
             return
         family = round.family
-        for notice in round.released.values():
-            self._wake([*notice.event.names, *notice.event.references])
+        for event in round.released.values():
+            self._wake([*event.names, *event.references])
         for owner, announcement in (
             family.announcements.items() if round.announcements_changed else ()
         ):

@@ -11,11 +11,11 @@ from dataclasses import replace
 from typing import Protocol
 
 from purgatorio.actors.holding.family import Family
-from purgatorio.actors.holding.rules import pull_refs, release
+from purgatorio.actors.holding.rules import pull_refs, release, removal
 from purgatorio.actors.holding.rules.facts import Facts
 from purgatorio.git.align import Layout, Plan
 from purgatorio.messages.base import R_co, Request
-from purgatorio.messages.notices import AnnouncementsChanged, Expired, Held, Notice, Released
+from purgatorio.messages.notices import AnnouncementsChanged, Expired, Held, Notice
 from purgatorio.messages.packer import CopyObjects
 from purgatorio.messages.reports import RepoStatus
 from purgatorio.messages.repository import Align, Aligned, Surveyed
@@ -24,7 +24,7 @@ from purgatorio.messages.store import Read, Write
 from purgatorio.nip34.address import RepoAddress
 from purgatorio.nip34.git_event import admission_stage
 from purgatorio.nip34.pull_request import NOSTR_REFS
-from purgatorio.nostr.event import EventId, Pubkey
+from purgatorio.nostr.event import Event, EventId, Pubkey
 from purgatorio.store import changes as stored
 from purgatorio.store import families
 from purgatorio.store.changes import Change, Departure, DropPullRef, Hold, PullRef, Remove, Serve
@@ -43,13 +43,13 @@ class Round:
         self.changes: list[Change] = []
         self.arrivals: dict[EventId, float] = {}
         """The events that are new here, each with the delay before a hunt for it."""
-        self.released: dict[EventId, Released] = {}
+        self.released: dict[EventId, Event] = {}
         self.departed: dict[EventId, Departure] = {}
         self.unsettled: set[str] = set()
         """Identifiers under which its writes have made something fall due."""
         self.dirty: set[RepoAddress] = set()
         """To be aligned even if nothing about them is decided."""
-        self.aligned = Aligned({}, (), shared=False)
+        self.aligned = Aligned({}, (), (), shared=False)
         self.looks = self.recovering = self.newly_lacking = False
         self.was_missing_objects = family.is_missing_objects()
         self._insist = insist
@@ -88,7 +88,8 @@ class Round:
         gaps = [stored.Incomplete(repo, repo in family.lacking) for repo in dirty if repo in turned]
         for gap in gaps:
             family.apply(gap)
-        last = [*self._to_serve.values(), *_marks(dirty, False), *gaps]
+        served = sorted(self._to_serve.values(), key=lambda one: admission_stage(one.subject.event))
+        last = [*self.aligned.shown, *served, *_marks(dirty, False), *gaps]
         if self.was_missing_objects and not family.is_missing_objects():
             last.append(stored.ForgetAttempts(family.identifier))
         await self._write(last)
@@ -97,7 +98,6 @@ class Round:
         holds = self.family.holds
         yield from (Held(holds[new].event) for new in self.arrivals if new in holds)
         yield from (Expired(gone.event) for gone in self.departed.values() if gone.event)
-        yield from sorted(self.released.values(), key=lambda one: admission_stage(one.event))
         if self.announcements_changed:
             yield AnnouncementsChanged(self.family.identifier)
 
@@ -106,11 +106,11 @@ class Round:
             case Serve(subject) if hold := self.family.holds.get(subject.event.id):
                 event = subject.event
                 waited = None if event.id in self.arrivals else self.facts().now - hold.arrived
-                self.released[event.id] = Released(event, waited)
-                self._to_serve[event.id] = change
+                self.released[event.id] = event
+                self._to_serve[event.id] = Serve(subject, waited)
                 return
             case Serve(subject):
-                self.released[subject.event.id] = Released(subject.event)
+                self.released[subject.event.id] = subject.event
                 self.arrivals[subject.event.id] = delay
             case Hold(subject):
                 hold = self.family.holds.get(subject.event.id)
@@ -146,6 +146,7 @@ class Round:
             self.apply(release.mind_lost_states(self.facts(), deleted))
             self.apply(release.release_announcements(self.facts(), here))
             self.apply(release.release_requests(self.facts(), subjects, here))
+        self.apply(removal.drop_unused(family, bool(self.released)))
 
     async def _follow_authority(self) -> None:
         family, before = self.family, {} if self.recovering else self._audiences

@@ -80,7 +80,8 @@ def _want(
 
     oids = dict.fromkeys([*for_states, *filter(is_oid, (request.tip for request in requests))])
     maintained = (url for one in announcements_for(family, repo) for url in one.clone_urls)
-    own = list(islice(maintained, max(share, 2 * MAX_URLS_PER_EVENT)))
+    given = family.host(repo.owner).sources or ()
+    own = [*given, *islice(maintained, max(share, 2 * MAX_URLS_PER_EVENT))]
     # Every pull request's first URL comes before any second.
     ranks = zip_longest(*(request.clone_urls for request in requests[:share]))
     theirs = islice(filter(None, chain.from_iterable(ranks)), share)

@@ -9,6 +9,7 @@ import typer
 
 from purgatorio.cli import tuning
 from purgatorio.cli.backup import backup
+from purgatorio.cli.changes import changes
 from purgatorio.cli.demo import demo
 from purgatorio.cli.history import history
 from purgatorio.cli.mirror import mirror
@@ -21,7 +22,7 @@ from purgatorio.errors import PurgatorioError
 from purgatorio.text import printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (serve, mirror, demo, status, why, retry, history, verify, backup):
+for command in (serve, mirror, demo, status, why, retry, history, changes, verify, backup):
     app.command()(command)
 
 

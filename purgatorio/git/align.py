@@ -84,8 +84,8 @@ def copy_objects(copy: Copy, quarantine: Quarantine, cancel: Cancel) -> None:
         quarantine.receive(iter(lambda: output.read(1 << 16), b""), cancel)
 
 
-def apply_layout(repository: Repository, layout: Layout) -> frozenset[Oid]:
-    """Set refs and HEAD, and return the objects that were not there to point at.
+def apply_layout(repository: Repository, layout: Layout) -> tuple[frozenset[Oid], dict[str, str]]:
+    """Set refs and HEAD. Return the objects that were not there to point at, and what is shown.
 
     Branches and tags move together or not at all.
     """
@@ -112,4 +112,6 @@ def apply_layout(repository: Repository, layout: Layout) -> frozenset[Oid]:
         repository.set_head(head)
     if layout.served or (state and state.refs and moves):
         repository.mark_served()
-    return lacking
+    if (head := repository.head()) in after:
+        after["HEAD"] = head
+    return lacking, after

@@ -8,6 +8,7 @@ from itertools import chain, islice
 from typing import Self
 
 from purgatorio.nip34.address import RepoAddress, require_identifier
+from purgatorio.nostr import kinds
 from purgatorio.nostr.bech32 import decode_npub
 from purgatorio.nostr.event import Event, Pubkey, is_hex32
 from purgatorio.text import printable
@@ -70,6 +71,16 @@ class Announcement:
             resigned=resigned,
             has_left=resigned and any(map(_is_readable, own)) and not any(map(_is_deferred, own)),
         )
+
+    @classmethod
+    def implied(cls, repo: RepoAddress) -> Self:
+        """Stands in, unsigned and never stored, where an embedder has given no announcement."""
+        tags = (("d", repo.identifier),)
+        return cls.parse(Event("", repo.owner, 0, kinds.ANNOUNCEMENT, tags, "", ""))
+
+    @property
+    def is_implied(self) -> bool:
+        return not self.event.id
 
     @property
     def identifier(self) -> str:

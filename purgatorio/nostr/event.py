@@ -2,8 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
-from typing import Annotated, Self
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Self
 
 import msgspec
 
@@ -47,6 +47,17 @@ class Event(msgspec.Struct, frozen=True, gc=False):
             return msgspec.json.decode(text, type=cls)
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise Refused(f"invalid: malformed event: {error}") from None
+
+    @classmethod
+    def from_dict(cls, fields: Mapping[str, Any]) -> Self:
+        try:
+            return msgspec.convert(fields, cls)
+        except msgspec.ValidationError as error:
+            raise Refused(f"invalid: malformed event: {error}") from None
+
+    def to_dict(self) -> dict[str, Any]:
+        fields: dict[str, Any] = msgspec.json.decode(self.to_json())
+        return fields
 
     def to_json(self) -> bytes:
         try:

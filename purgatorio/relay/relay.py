@@ -8,7 +8,6 @@ from typing import Literal, Self
 
 from aiohttp import WSCloseCode, WSMsgType, web
 
-from purgatorio.actors.subscription import FellBehind
 from purgatorio.actors.system import System
 from purgatorio.clients.proxies import client_address
 from purgatorio.clients.traffic import Traffic
@@ -20,6 +19,7 @@ from purgatorio.relay.outbox import Outbox
 from purgatorio.relay.readers import Readers
 from purgatorio.relay.submissions import Submissions
 from purgatorio.relay.subscriptions import Subscription
+from purgatorio.subscriptions.live import FellBehind
 
 log = logging.getLogger("purgatorio.relay")
 

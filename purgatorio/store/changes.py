@@ -1,5 +1,6 @@
 """Everything that can be written. A family in memory is changed, and loaded, by the same."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from purgatorio.fetch.contract import FetchResult, describe
@@ -10,6 +11,8 @@ from purgatorio.nip34.policy import Origin
 from purgatorio.nip34.pull_request import PullRequest
 from purgatorio.nip34.state import State
 from purgatorio.nostr.event import Event, EventId, Pubkey
+from purgatorio.store.feed import DropReason
+from purgatorio.urls import Url
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +44,7 @@ class Serve:
     """Make the event queryable, in place of its older version."""
 
     subject: GitEvent
+    waited: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +52,7 @@ class Remove:
     """Forget the event, held or served."""
 
     id: EventId
+    reason: DropReason
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +66,8 @@ class Host:
     """It is held again, since its last state was deleted."""
     keeps_refs: bool = False
     """Its last state lost its authority, so branches and tags stay as they were."""
+    sources: tuple[Url, ...] | None = None
+    """Where an embedder has said to fetch from. With these, it needs no announcement."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +97,17 @@ class Mark:
 
     repo: RepoAddress
     dirty: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Shown:
+    """What a repository shows now that it is aligned."""
+
+    repo: RepoAddress
+    refs: Mapping[str, str]
+    """With `HEAD`, if that names one of them."""
+    looked_up: tuple[str, ...] | None = None
+    """The pull refs that were looked at, unless all were."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -184,6 +202,7 @@ Change = (
     | PullRef
     | DropPullRef
     | Mark
+    | Shown
     | Incomplete
     | Superseded
     | Orphaned

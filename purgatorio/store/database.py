@@ -56,6 +56,16 @@ def open_for_reading(path: Path) -> sqlite3.Connection:
     return copy
 
 
+def open_for_following(path: Path) -> sqlite3.Connection:
+    """Never a copy, which would not change."""
+    if not path.exists():
+        raise StoreError(f"{path.parent} is not a data directory")
+    with _opening(path, f"{path.absolute().as_uri()}?mode=ro", uri=True) as database:
+        if _format_of(database, path) != FORMAT_VERSION:
+            raise StoreError(f"{path} has no change feed until this release has served it")
+    return database
+
+
 def reading(path: Path) -> "closing[sqlite3.Connection]":
     return closing(open_for_reading(path))
 

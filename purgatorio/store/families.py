@@ -16,6 +16,7 @@ from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, Pubkey
 from purgatorio.store.changes import Change, Hold, Host, Incomplete, PullRef, Serve
 from purgatorio.store.reads import address, select
+from purgatorio.urls import parse_url
 
 log = logging.getLogger("purgatorio.store")
 
@@ -48,7 +49,9 @@ def load_family(database: sqlite3.Connection, identifier: str) -> Iterator[Chang
         f" FROM repositories {_OF_FAMILY}"
     ):
         repo = RepoAddress(row["owner"], identifier)
-        yield Host(repo, Hosting(row["hosting"]), bool(row["was_served"]), bool(row["keeps_refs"]))
+        flags, urls = (bool(row["was_served"]), bool(row["keeps_refs"])), row["sources"]
+        sources = None if urls is None else tuple(filter(None, map(parse_url, urls.split())))
+        yield Host(repo, Hosting(row["hosting"]), *flags, sources)
         if row["is_incomplete"]:
             yield Incomplete(repo, True)
     yield from map(

@@ -70,6 +70,7 @@ CREATE TABLE repositories (
     hosting TEXT NOT NULL,
     was_served INTEGER NOT NULL,
     keeps_refs INTEGER NOT NULL,
+    sources TEXT,
     PRIMARY KEY (identifier, owner)
 ) WITHOUT ROWID;
 
@@ -147,6 +148,41 @@ CREATE TABLE throttles (domain TEXT PRIMARY KEY, starts TEXT NOT NULL, paused_un
 
 -- Served states whose authors have since lost their authority.
 CREATE TABLE orphans (id BLOB PRIMARY KEY) WITHOUT ROWID;
+
+-- The change feed. A `released` entry finds its event by id; a `dropped` one outlasts its event.
+CREATE TABLE feed (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT,
+    at REAL NOT NULL,
+    type TEXT NOT NULL,
+    id BLOB,
+    waited REAL,
+    reason TEXT,
+    pubkey TEXT,
+    kind INTEGER,
+    created_at INTEGER,
+    repo TEXT,
+    updates TEXT
+);
+
+-- Events that were served and have been replaced, for as long as the feed may name them.
+CREATE TABLE replaced (
+    id BLOB NOT NULL UNIQUE,
+    pubkey BLOB NOT NULL,
+    kind INTEGER NOT NULL,
+    created_at INTEGER NOT NULL,
+    coordinate TEXT,
+    at REAL NOT NULL,
+    json BLOB NOT NULL
+);
+CREATE INDEX replaced_by_author ON replaced (pubkey);
+
+-- Each ref, and a HEAD that has moved, as the feed last told of it.
+CREATE TABLE told_refs (
+    repo TEXT NOT NULL,
+    name TEXT NOT NULL,
+    value TEXT NOT NULL,
+    PRIMARY KEY (repo, name)
+) WITHOUT ROWID;
 
 -- One row: the running time so far, the domain last served under, and what tells this
 -- database and its backups from any other.

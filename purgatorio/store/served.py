@@ -8,6 +8,8 @@ from purgatorio.nip34.git_event import identifier_of
 from purgatorio.nostr import kinds
 from purgatorio.nostr.erasure import Erasure, erasure_of
 from purgatorio.nostr.event import MAX_TIME, Event, EventId, is_hex32
+from purgatorio.store.feed import DropReason
+from purgatorio.store.feed_writer import FeedWriter
 
 ERASED = 0
 """The expiration of a git event that is deleted, but whose refs may still be there."""
@@ -31,8 +33,9 @@ class Finding(Enum):
 class ServedEvents:
     """Works inside the caller's transaction."""
 
-    def __init__(self, database: sqlite3.Connection, domain: str | None) -> None:
+    def __init__(self, database: sqlite3.Connection, domain: str | None, feed: FeedWriter) -> None:
         self._database = database
+        self._feed = feed
         self._execute = database.execute
         self._execute_many = database.executemany
         self._domain = domain
@@ -59,9 +62,9 @@ class ServedEvents:
             self._erase(erasure)
         return Finding.STORED
 
-    def insert(self, event: Event) -> None:
+    def insert(self, event: Event, waited: float | None = None) -> None:
         if coordinate := event.coordinate:
-            self.delete_where("coordinate = ?", coordinate)
+            self.delete_where(DropReason.SUPERSEDED, "coordinate = ?", coordinate)
         inserted = self._execute(
             "INSERT OR IGNORE INTO events VALUES (NULL, :id, :pubkey, :kind, :created_at,"
             " :coordinate, :expiration, :identifier, :json)",
@@ -70,15 +73,22 @@ class ServedEvents:
         if inserted.rowcount:
             rows = tag_rows(event, inserted.lastrowid)
             self._execute_many("INSERT INTO tags VALUES (?, ?, ?, ?)", rows)
+            self._feed.released(event, waited)
 
-    def delete_where(self, condition: str, *values: object) -> None:
+    def delete_where(self, reason: DropReason, condition: str, *values: object) -> None:
+        """The release of its successor is all that the feed says of a superseded event."""
         for (seq,) in self._execute(f"SELECT seq FROM events WHERE {condition}", values).fetchall():
-            (json,) = self._execute("SELECT json FROM events WHERE seq = ?", (seq,)).fetchone()
-            self._execute("DELETE FROM events WHERE seq = ?", (seq,))
+            taken = "DELETE FROM events WHERE seq = ? RETURNING json, expiration"
+            ((json, expiration),) = self._execute(taken, (seq,))
+            event = Event.from_json(json)
             self._execute_many(
                 "DELETE FROM tags WHERE (name, value, created_at, seq) = (?, ?, ?, ?)",
-                tag_rows(Event.from_json(json), seq),
+                tag_rows(event, seq),
             )
+            if expiration == ERASED or reason is not DropReason.SUPERSEDED:
+                self._feed.dropped(event, DropReason.DELETED if expiration == ERASED else reason)
+            else:
+                self._feed.keep_replaced(event)
 
     def _has(self, event_id: EventId) -> bool:
         return self._any("events WHERE id = ?", bytes.fromhex(event_id))
@@ -126,7 +136,8 @@ class ServedEvents:
 
     def _erase_where(self, condition: str, *values: object) -> None:
         """Git events are only marked, since purgatory must move refs as it removes them."""
-        self.delete_where(f"{condition} AND +identifier IS NULL", *values)
+        self.delete_where(DropReason.DELETED, f"{condition} AND +identifier IS NULL", *values)
+        self._execute(f"DELETE FROM replaced WHERE {condition}", values)
         for table in ("events", "held"):
             marked = self._execute(
                 f"UPDATE {table} SET expiration = {ERASED}"

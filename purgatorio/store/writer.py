@@ -12,10 +12,13 @@ from purgatorio.nip34.policy import Origin
 from purgatorio.nip34.pull_request import PullRequest
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId
+from purgatorio.settings import Settings
 from purgatorio.store import changes
+from purgatorio.store.feed import DropReason
+from purgatorio.store.feed_writer import FeedWriter
 from purgatorio.store.reads import select
-from purgatorio.store.records import DAY, DEPARTED_DAYS, HISTORY_DAYS
-from purgatorio.store.served import Finding, ServedEvents, columns_of
+from purgatorio.store.records import DAY, DEPARTED_DAYS, HISTORY_DAYS, is_served
+from purgatorio.store.served import ERASED, Finding, ServedEvents, columns_of
 
 MAX_REFUSALS = 20_000
 MAX_REVIVABLE = 10_000
@@ -24,15 +27,17 @@ MAX_ATTEMPTS = 2048
 
 
 class Writer:
-    def __init__(self, database: sqlite3.Connection, domain: str | None) -> None:
+    def __init__(self, database: sqlite3.Connection, settings: Settings) -> None:
         self.database = database
-        self._served = ServedEvents(database, domain)
-        self._domain = domain
+        self.feed = FeedWriter(database)
+        self._served = ServedEvents(database, settings.domain, self.feed)
+        self._settings = settings
         self._departures = 0
 
     @contextmanager
-    def transaction(self, uptime: float) -> Iterator[None]:
+    def transaction(self, uptime: float, wall: float) -> Iterator[None]:
         """All of the block is on disk when it ends, or none of it and it raises."""
+        self.feed.wall, self.feed.appended = wall, []
         self.database.execute("BEGIN IMMEDIATE")
         try:
             before = self.database.total_changes
@@ -46,7 +51,8 @@ class Writer:
 
     def save_clock(self, uptime: float) -> None:
         self.database.execute(
-            "UPDATE server SET uptime = ?, domain = coalesce(?, domain)", (uptime, self._domain)
+            "UPDATE server SET uptime = ?, domain = coalesce(?, domain)",
+            (uptime, self._settings.domain),
         )
 
     def admit(self, event: Event, origin: Origin) -> tuple[Finding, frozenset[str]]:
@@ -73,18 +79,19 @@ class Writer:
         match change:
             case changes.Hold():
                 self._hold(change)
-            case changes.Serve(subject):
+            case changes.Serve(subject, waited):
                 self._delete("held", id=bytes.fromhex(subject.event.id))
-                self._served.insert(subject.event)
+                self._served.insert(subject.event, waited)
                 self._served.catch_up_with_erasures(subject.event)
-            case changes.Remove(event_id):
-                self._delete("held", id=bytes.fromhex(event_id))
-                self._served.delete_where("id = ?", bytes.fromhex(event_id))
+            case changes.Remove(event_id, reason):
+                self._end_holding(event_id, reason)
+                self._served.delete_where(reason, "id = ?", bytes.fromhex(event_id))
             case changes.Host(repo, None):
                 self._delete("repositories", **_named(repo))
-            case changes.Host(repo, hosting, was_served, keeps_refs):
+            case changes.Host(repo, hosting, was_served, keeps_refs, sources):
                 flags = {"was_served": was_served, "keeps_refs": keeps_refs}
-                self._put("repositories", **_named(repo), hosting=hosting, **flags)
+                urls = None if sources is None else " ".join(map(str, sources))
+                self._put("repositories", **_named(repo), hosting=hosting, **flags, sources=urls)
             case changes.PullRef(repo, event_id, oid, arrived, expires):
                 times = {"arrived": arrived, "expires": expires}
                 self._put("pull_refs", **_address(repo), id=event_id, oid=oid, **times)
@@ -92,6 +99,8 @@ class Writer:
                 self._delete("pull_refs", **_address(repo), id=event_id)
             case changes.Mark(repo, dirty):
                 (self._put if dirty else self._delete)("dirty", **_address(repo))
+            case changes.Shown():
+                self.feed.refs(change)
             case changes.Incomplete(repo, incomplete):
                 (self._put if incomplete else self._delete)("incomplete", **_named(repo))
             case changes.Superseded(repo, state, at):
@@ -129,15 +138,27 @@ class Writer:
         }
         row = columns_of(event) | stay
         row |= {"also_named": json.dumps(others) if others else None, "json": event.to_json()}
+        if hold.dormant:
+            self._end_holding(event.id, DropReason.EXPIRED)
         # Updated in place, since the row's number keeps the order of arrival within an instant.
         updates = ", ".join(f"{column} = :{column}" for column in stay)
         self.database.execute(
             f"INSERT {_into('held', row)} ON CONFLICT DO UPDATE SET {updates}", row
         )
-        self._served.delete_where("id = ?", row["id"])
+        if is_served(self.database, event.id):  # An announcement whose last state was deleted.
+            self._served.delete_where(DropReason.DELETED, "id = ?", row["id"])
+            self.feed.keep_replaced(event)
         self._served.catch_up_with_erasures(event)
         if not hold.dormant:
             self._delete("departed", id=event.id)
+
+    def _end_holding(self, event_id: EventId, reason: DropReason) -> None:
+        """That of a dormant announcement has ended before."""
+        taken = "DELETE FROM held WHERE id = :id RETURNING *"
+        for row in list(select(self.database, taken, id=bytes.fromhex(event_id))):
+            if not row["dormant"]:
+                reason = DropReason.DELETED if row["expiration"] == ERASED else reason
+                self.feed.dropped(Event.from_json(row["json"]), reason)
 
     def _unsettle(self, event_id: EventId) -> list[str]:
         """A pull ref must be a placeholder exactly while its pull request is unknown.
@@ -208,7 +229,8 @@ class Writer:
         execute("DELETE FROM attempts WHERE at < ?", (at - DEPARTED_DAYS * DAY,))
         execute("DELETE FROM orphans WHERE id NOT IN (SELECT id FROM events)")
         self._trim_departed()
-        self._served.delete_where("expiration <= ? AND +identifier IS NULL", at)
+        self._served.delete_where(DropReason.EXPIRED, "expiration <= ? AND +identifier IS NULL", at)
+        self.feed.forget_before(at - self._settings.feed_days * DAY)
 
     def _put(self, table: str, **row: object) -> None:
         self.database.execute(f"REPLACE {_into(table, row)}", row)

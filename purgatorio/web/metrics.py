@@ -17,7 +17,6 @@ from prometheus_client import (
 )
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from purgatorio.actors.subscription import FellBehind
 from purgatorio.actors.system import System
 from purgatorio.clients.traffic import Traffic
 from purgatorio.fetch.contract import FetchResult
@@ -25,6 +24,7 @@ from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.notices import Expired, FetchEnded, HuntEnded, Notice, Released
 from purgatorio.messages.reports import Vitals
 from purgatorio.messages.requests import CountRepositories
+from purgatorio.subscriptions.live import FellBehind
 from purgatorio.sync.status import PeerState, PeerStatus
 from purgatorio.web import questions
 
@@ -132,7 +132,7 @@ def _of_engine(reading: Reading) -> Iterator[Metric]:
     yield _gauge("sync_queue", "Identifiers in the sync queue.", work.queued)
     yield _gauge("domains", "Domains fetched from lately, or about to be.", len(work.domains))
     yield _gauge("disk_free_bytes", "Free space under the data directory.", reading.free_bytes)
-    inboxes = Tally({"throttle": 0})
+    inboxes = Tally({"throttle": 0, "timer": 0})  # There is no timer, but its series is public.
     for actor in reading.vitals:
         inboxes[actor.name.removesuffix("Actor").lower()] += actor.inbox
     yield _gauges("inbox_depth", "Messages that wait for an actor.", "actor", inboxes.items())

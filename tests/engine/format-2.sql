@@ -93,10 +93,11 @@ CREATE TABLE repositories (
     hosting TEXT NOT NULL,
     was_served INTEGER NOT NULL,
     keeps_refs INTEGER NOT NULL,
+    sources TEXT,
     PRIMARY KEY (identifier, owner)
 ) WITHOUT ROWID;
-INSERT INTO "repositories" VALUES('1b84c5567b126440995d3ed5aaba0565d71e1834604819ff9c17f5e9d5dd078f','held','mirrored',0,0);
-INSERT INTO "repositories" VALUES('1b84c5567b126440995d3ed5aaba0565d71e1834604819ff9c17f5e9d5dd078f','served','mirrored',0,0);
+INSERT INTO "repositories" VALUES('1b84c5567b126440995d3ed5aaba0565d71e1834604819ff9c17f5e9d5dd078f','held','mirrored',0,0,NULL);
+INSERT INTO "repositories" VALUES('1b84c5567b126440995d3ed5aaba0565d71e1834604819ff9c17f5e9d5dd078f','served','mirrored',0,0,NULL);
 CREATE TABLE server (uptime REAL NOT NULL, domain TEXT, identity TEXT NOT NULL);
 INSERT INTO "server" VALUES(100.0,'here.example','49CAF87595A4AAFBA3F64B683B6EDCEF');
 CREATE TABLE tags (
@@ -139,4 +140,33 @@ CREATE INDEX placeholders ON pull_refs (identifier, expires) WHERE expires IS NO
 CREATE INDEX unsettled_pull_refs ON pull_refs (identifier) WHERE unsettled;
 DELETE FROM "sqlite_sequence";
 INSERT INTO "sqlite_sequence" VALUES('events',5);
+CREATE TABLE feed (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT,
+    at REAL NOT NULL,
+    type TEXT NOT NULL,
+    id BLOB,
+    waited REAL,
+    reason TEXT,
+    pubkey TEXT,
+    kind INTEGER,
+    created_at INTEGER,
+    repo TEXT,
+    updates TEXT
+);
+CREATE TABLE replaced (
+    id BLOB NOT NULL UNIQUE,
+    pubkey BLOB NOT NULL,
+    kind INTEGER NOT NULL,
+    created_at INTEGER NOT NULL,
+    coordinate TEXT,
+    at REAL NOT NULL,
+    json BLOB NOT NULL
+);
+CREATE INDEX replaced_by_author ON replaced (pubkey);
+CREATE TABLE told_refs (
+    repo TEXT NOT NULL,
+    name TEXT NOT NULL,
+    value TEXT NOT NULL,
+    PRIMARY KEY (repo, name)
+) WITHOUT ROWID;
 COMMIT;

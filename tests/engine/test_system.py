@@ -206,7 +206,9 @@ def test_a_stop_between_a_deletion_and_its_effect_is_mended_at_start_up(engine, 
     engine.host(alice, "repo")
     engine.system.stop()
     with closing(sqlite3.connect(engine.data.database, isolation_level=None)) as database:
-        Writer(database, None).admit(alice.event(5, ("a", alice.coordinate("repo"))), Origin.CLIENT)
+        Writer(database, Settings()).admit(
+            alice.event(5, ("a", alice.coordinate("repo"))), Origin.CLIENT
+        )
     engine._start()
     assert not engine.repository(alice, "repo").exists()
 

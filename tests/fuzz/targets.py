@@ -92,7 +92,7 @@ def events(data):
                 POLICY.contributor_repos(request)
         _database().execute("BEGIN")
         try:
-            writer = Writer(_database(), DOMAIN)
+            writer = Writer(_database(), Settings(domain=DOMAIN))
             writer.admit(event, Origin.CLIENT)
             ServedEvents(_database(), DOMAIN).insert(event)
         finally:

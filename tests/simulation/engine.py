@@ -41,18 +41,19 @@ class Clock:
 
 class FaultyWriter(Writer):
     def __init__(self, world):
-        super().__init__(world.database, world.settings.domain)
+        super().__init__(world.database, world.settings)
         self._world = world
         self._admitted, self._changes = [], []
 
     @contextmanager
-    def transaction(self, uptime):
+    def transaction(self, uptime, wall):
         self._admitted, self._changes = [], []
-        with super().transaction(uptime):
+        with super().transaction(uptime, wall):
             yield
             if self._world.fails("store"):
                 raise sqlite3.OperationalError("database or disk is full")
         self._world.events.committed(self._admitted, self._changes)
+        self._world.feed.committed(self.feed.appended)
 
     def admit(self, event, origin):
         finding, unsettled = super().admit(event, origin)

@@ -90,6 +90,7 @@ class Records:
         will_retry = unfinished and core.flows.next_alarm() <= soon
         if dirty or (unfinished and not will_retry):
             raise Violation("unsettled", f"marks {dirty}, deletions {unfinished}")
+        self._world.feed.check_refs()
         self._check_memory(core.holding.rounds, saved)
 
         expected = {*stored.hosted, *(repo for repo, *_ in stored.pull_refs if repo.contributor)}

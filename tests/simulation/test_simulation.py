@@ -16,6 +16,8 @@ from purgatorio.actors.throttle import Throttle
 from purgatorio.messages.throttle import CapacityFreed
 from purgatorio.nip34.pull_request import PullRequest
 from purgatorio.nip34.state import State
+from purgatorio.store.feed import DropReason
+from purgatorio.store.feed_writer import FeedWriter
 from purgatorio.store.served import ServedEvents
 from tests.simulation.__main__ import main
 from tests.simulation.scheduler import Inbox, Violation
@@ -153,7 +155,7 @@ def with_the_last_state_released_winning(patch):
 def with_served_events_cleared_too(patch):
     def clear(family):
         for event_id in list(family.events):
-            yield from removal.remove(family, event_id)
+            yield from removal.remove(family, event_id, DropReason.CLEARED)
 
     patch(removal, "clear", clear)
 
@@ -161,6 +163,10 @@ def with_served_events_cleared_too(patch):
 def with_deletions_that_take_too_much(patch):
     real = ServedEvents._erase
     patch(ServedEvents, "_erase", lambda served, one: real(served, replace(one, everything=True)))
+
+
+def with_a_feed_that_leaves_out_drops(patch):
+    patch(FeedWriter, "dropped", lambda *_: None)
 
 
 @pytest.mark.parametrize(
@@ -184,6 +190,7 @@ def with_deletions_that_take_too_much(patch):
         (with_the_last_state_released_winning, "regression"),
         (with_served_events_cleared_too, "lost"),
         (with_deletions_that_take_too_much, "lost"),
+        (with_a_feed_that_leaves_out_drops, "feed"),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )

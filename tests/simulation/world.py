@@ -18,6 +18,7 @@ from purgatorio.store.database import open_for_writing
 from tests.simulation.disk import Disk, History, no_space
 from tests.simulation.engine import Engine
 from tests.simulation.events import Events
+from tests.simulation.feed import Feed
 from tests.simulation.hosts import ROUNDING, Hosts
 from tests.simulation.records import Records
 from tests.simulation.scheduler import Scheduler, Violation
@@ -59,7 +60,7 @@ class World:
         self._steps_to_live = None
         self.database = open_for_writing(Path(":memory:"))
         self.turns, self.records = Turns(self), Records(self)
-        self.events, self.stays = Events(self), Stays(self)
+        self.events, self.stays, self.feed = Events(self), Stays(self), Feed(self)
         self.scheduler = Scheduler(random, self.turns.sent, self._received)
         self.disk = Disk(History(), self._before_write, self.records.refs_change)
         self.hosts = Hosts(self.scheduler, self.settings)

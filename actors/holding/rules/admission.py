@@ -1,6 +1,6 @@
 """Whether an announcement, state or pull request may join its family. These raise `Refused`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from purgatorio.actors.holding.family import Family
@@ -9,12 +9,16 @@ from purgatorio.actors.holding.rules.facts import Facts, postponed
 from purgatorio.actors.holding.rules.removal import remove
 from purgatorio.errors import Premature, Refused
 from purgatorio.messages.reports import RepoStatus
-from purgatorio.nip34.announcement import Announcement, Hosting
+from purgatorio.nip34.address import RepoAddress
+from purgatorio.nip34.announcement import MAX_URLS_PER_EVENT, Announcement, Hosting
 from purgatorio.nip34.git_event import GitEvent
 from purgatorio.nip34.policy import PRIVATE, Origin
+from purgatorio.nip34.pull_request import PullRequest
 from purgatorio.nip34.state import State
 from purgatorio.nostr.event import Pubkey
 from purgatorio.store.changes import Change, Serve
+from purgatorio.store.feed import DropReason
+from purgatorio.urls import parse_url
 
 MAX_SIBLINGS = 1000
 
@@ -30,6 +34,17 @@ def admit(facts: Facts, subject: GitEvent, origin: Origin) -> Iterator[Change]:
         yield from pull_refs.settle(facts.family, subject.event.id)
 
 
+def add_sources(family: Family, subject: GitEvent, urls: Iterable[str]) -> Iterator[Change]:
+    """If no repository takes the event, the one that it names is hosted unannounced."""
+    own = RepoAddress(subject.event.pubkey, family.identifier)
+    named = subject.repositories[0] if isinstance(subject, PullRequest) else own
+    for repo in [one for one in family.concerned(subject) if not one.contributor] or [named]:
+        host = family.host(repo.owner)
+        sources = dict.fromkeys([*filter(None, map(parse_url, urls)), *(host.sources or ())])
+        hosting = host.hosting or Hosting.MIRRORED
+        yield replace(host, hosting=hosting, sources=tuple(sources)[:MAX_URLS_PER_EVENT])
+
+
 def keep_alive(facts: Facts, owner: Pubkey) -> Iterator[Change]:
     """Give a held or dormant announcement its whole time again."""
     family = facts.family
@@ -41,10 +56,11 @@ def keep_alive(facts: Facts, owner: Pubkey) -> Iterator[Change]:
 def _admit_announcement(facts: Facts, new: Announcement, origin: Origin) -> Iterator[Change]:
     family, event, owner = facts.family, new.event, new.event.pubkey
     old, host = family.announcements.get(owner), family.host(owner)
+    old = None if old and old.is_implied else old
     hosting = facts.policy.hosting(new, origin)
     if new.is_private:
         if old and event.outranks(old.event):
-            yield from remove(family, old.event.id)
+            yield from remove(family, old.event.id, DropReason.UNAUTHORISED)
         raise Refused(PRIVATE)
     if old and not event.outranks(old.event):
         if old.event.id == event.id:
@@ -58,7 +74,7 @@ def _admit_announcement(facts: Facts, new: Announcement, origin: Origin) -> Iter
     if alike >= MAX_SIBLINGS and not (old and bool(host.hosting) == bool(hosting)):
         raise Refused(f"blocked: {MAX_SIBLINGS} repositories here share that identifier already")
     if old:
-        yield from remove(family, old.event.id)
+        yield from remove(family, old.event.id, DropReason.SUPERSEDED)
     elif hosting:
         facts.occupancy.check_room(event)
 

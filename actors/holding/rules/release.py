@@ -18,6 +18,7 @@ from purgatorio.nip34.pull_request import PullRequest
 from purgatorio.nip34.state import State
 from purgatorio.nostr.event import newest_first
 from purgatorio.store.changes import Change, Hold, Remove, Serve
+from purgatorio.store.feed import DropReason
 from purgatorio.text import printable
 
 
@@ -56,7 +57,9 @@ def release_states(facts: Facts, subjects: list[GitEvent], here: Surveyed) -> It
             yield from _refuse(facts, hold, reason)
         elif found == state.oids and family.maintained_by(state.event.pubkey):
             yield Serve(state)
-            yield from [Remove(one.event.id) for one in _outranked_by(state, family)]
+            yield from [
+                Remove(one.event.id, DropReason.SUPERSEDED) for one in _outranked_by(state, family)
+            ]
         elif found != hold.found:
             yield replace(hold, found=found)
 
@@ -73,8 +76,9 @@ def mind_lost_states(facts: Facts, deleted: Mapping[RepoAddress, bool]) -> Itera
         if keeps_refs != host.keeps_refs:
             yield (host := replace(host, keeps_refs=keeps_refs))
         is_served = family.status(repo.owner) is RepoStatus.SERVED
-        if is_served and layout.state is None and deleted.get(repo):
-            yield facts.hold(family.announcements[repo.owner], Origin.CLIENT)
+        announcement = family.announcements[repo.owner]
+        if is_served and not (layout.state or announcement.is_implied) and deleted.get(repo):
+            yield facts.hold(announcement, Origin.CLIENT)
             yield replace(host, was_served=True)
 
 
@@ -121,7 +125,7 @@ def _objection(facts: Facts, hold: Hold) -> str | None:
 
 
 def _refuse(facts: Facts, hold: Hold, reason: str) -> Iterator[Change]:
-    yield from remove(facts.family, hold.event.id)
+    yield from remove(facts.family, hold.event.id, DropReason.UNAUTHORISED)
     yield facts.departure(hold, reason, expired=False)
 
 

@@ -13,14 +13,15 @@ from purgatorio.nip34.policy import Origin
 from purgatorio.nip34.state import State
 from purgatorio.nostr.event import EventId
 from purgatorio.store.changes import Change, DropPullRef, Hold, Host, Remove
+from purgatorio.store.feed import DropReason
 
 DORMANT_SECONDS = 24 * 3600.0
 REPRIEVE_SECONDS = 60.0
 
 
-def remove(family: Family, event_id: EventId) -> Iterator[Change]:
+def remove(family: Family, event_id: EventId, reason: DropReason) -> Iterator[Change]:
     subject = family.events.get(event_id)
-    yield Remove(event_id)
+    yield Remove(event_id, reason)
     if isinstance(subject, Announcement):
         yield Host(subject.address)
     yield from pull_refs.settle(family, event_id)
@@ -28,7 +29,7 @@ def remove(family: Family, event_id: EventId) -> Iterator[Change]:
 
 def retract(facts: Facts, event_id: EventId, predecessor: State | None) -> Iterator[Change]:
     """Its author no longer stands by an event. A state's predecessor then stands again."""
-    yield from remove(facts.family, event_id)
+    yield from remove(facts.family, event_id, DropReason.EXPIRED)  # The store knows a deletion.
     if predecessor:
         yield facts.hold(predecessor, Origin.CLIENT)
 
@@ -40,7 +41,7 @@ def expire_event(facts: Facts, event_id: EventId, busy: Container[RepoAddress]) 
     if hold is None or hold.expires > now:
         return
     if hold.dormant:
-        yield from remove(family, event_id)
+        yield from remove(family, event_id, DropReason.EXPIRED)
         return
     has_time = now < later(hold.arrived, LONGEST_STAY)
     if has_time and any(repo in busy for repo in _waits_on(family, hold)):
@@ -51,7 +52,7 @@ def expire_event(facts: Facts, event_id: EventId, busy: Container[RepoAddress]) 
     if is_new and facts.occupancy.has_room_for_dormant():
         yield replace(hold, dormant=True, expires=later(now, DORMANT_SECONDS))
     else:
-        yield from remove(family, event_id)
+        yield from remove(family, event_id, DropReason.EXPIRED)
     missing = hold.missing
     shown = ", ".join(oid[:40] for oid in missing[:5]) + (" and more" if missing[5:] else "")
     reason = "no state with its git data came" if is_announcement else f"{shown} never came"
@@ -71,8 +72,16 @@ def expire_placeholders(
 
 def clear(family: Family) -> Iterator[Change]:
     for event_id in list(family.holds):
-        yield from remove(family, event_id)
+        yield from remove(family, event_id, DropReason.CLEARED)
     yield from (DropPullRef(ref.repo, ref.id) for ref in family.placeholders())
+
+
+def drop_unused(family: Family, has_released: bool) -> Iterator[Change]:
+    """A repository without an announcement goes with the last held event, unless one was served."""
+    for owner in [owner for owner, one in family.announcements.items() if one.is_implied]:
+        host = family.hosts[owner]
+        if not host.was_served and (has_released or not family.holds):
+            yield replace(host, was_served=True) if has_released else Host(host.repo)
 
 
 def _waits_on(family: Family, hold: Hold) -> list[RepoAddress]:

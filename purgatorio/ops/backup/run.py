@@ -24,6 +24,7 @@ from purgatorio.ops.verify.snapshot import (
     Snapshot,
     repositories_in,
 )
+from purgatorio.settings import Settings
 from purgatorio.store.changes import Mark
 from purgatorio.store.copies import Progress, copy_database, progress
 from purgatorio.store.database import open_for_writing
@@ -92,7 +93,7 @@ def _copy_database(source: DataDirectory, path: Path) -> tuple[Progress, dict[Pa
             place = source.repository(repo) if one.layout else one.source
             if one.layout is None and place == source.repository(repo):
                 # It is on its way in or out. Whoever opens the backup puts it aside.
-                Writer(copy, None).apply(Mark(repo, dirty=True))
+                Writer(copy, Settings()).apply(Mark(repo, dirty=True))
             wanted[place.path.relative_to(source.root)] = one
         return progress(copy), wanted
 

@@ -17,6 +17,7 @@ from purgatorio.nostr.event import Event, EventId
 from purgatorio.store.changes import PullRef, Remove
 from purgatorio.store.database import StoreError
 from purgatorio.store.families import load_family, served_pull_requests
+from purgatorio.store.feed import DropReason
 from purgatorio.store.inspection import dirty_repositories
 from purgatorio.store.overview import identifiers
 from purgatorio.store.reads import one_moment
@@ -47,7 +48,7 @@ class Snapshot:
                 for identifier in identifiers(database):
                     family = Family(identifier, load_family(database, identifier))
                     for subject in [one for one in family.events.values() if one.event in forged]:
-                        family.apply(Remove(subject.event.id))
+                        family.apply(Remove(subject.event.id, DropReason.UNAUTHORISED))
                     served, refs = served_pull_requests(database, identifier)
                     snapshot._add(family, [one for one in served if one.event not in forged], refs)
                     snapshot.unauthorised.extend(

@@ -1,4 +1,7 @@
-"""Format 2: `seq` is never reused, a family can be read alone, and every pull ref has a row."""
+"""Format 2: `seq` is never reused, a family can be read alone, and every pull ref has a row.
+
+It also brings the change feed.
+"""
 
 import json
 import sqlite3
@@ -72,6 +75,7 @@ CREATE TABLE repositories (
     hosting TEXT NOT NULL,
     was_served INTEGER NOT NULL,
     keeps_refs INTEGER NOT NULL,
+    sources TEXT,
     PRIMARY KEY (identifier, owner)
 ) WITHOUT ROWID;
 
@@ -89,6 +93,38 @@ CREATE TABLE pull_refs (
 CREATE INDEX pull_refs_by_identifier ON pull_refs (identifier, owner);
 CREATE INDEX placeholders ON pull_refs (identifier, expires) WHERE expires IS NOT NULL;
 CREATE INDEX unsettled_pull_refs ON pull_refs (identifier) WHERE unsettled;
+
+CREATE TABLE feed (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT,
+    at REAL NOT NULL,
+    type TEXT NOT NULL,
+    id BLOB,
+    waited REAL,
+    reason TEXT,
+    pubkey TEXT,
+    kind INTEGER,
+    created_at INTEGER,
+    repo TEXT,
+    updates TEXT
+);
+
+CREATE TABLE replaced (
+    id BLOB NOT NULL UNIQUE,
+    pubkey BLOB NOT NULL,
+    kind INTEGER NOT NULL,
+    created_at INTEGER NOT NULL,
+    coordinate TEXT,
+    at REAL NOT NULL,
+    json BLOB NOT NULL
+);
+CREATE INDEX replaced_by_author ON replaced (pubkey);
+
+CREATE TABLE told_refs (
+    repo TEXT NOT NULL,
+    name TEXT NOT NULL,
+    value TEXT NOT NULL,
+    PRIMARY KEY (repo, name)
+) WITHOUT ROWID;
 
 INSERT INTO pull_refs
     SELECT id, identifier, owner, contributor, oid, arrived, expires, 0 FROM pins;
@@ -152,7 +188,7 @@ def _move_repositories(database: sqlite3.Connection) -> None:
     database.execute(
         "INSERT INTO repositories SELECT owner, identifier, hosting, was_served,"
         " EXISTS (SELECT 1 FROM events"
-        "  WHERE coordinate = '30617:' || owner || ':' || old.identifier)"
+        "  WHERE coordinate = '30617:' || owner || ':' || old.identifier), NULL"
         " FROM old_repositories AS old"
     )
     database.execute("REPLACE INTO incomplete SELECT owner, identifier FROM repositories")

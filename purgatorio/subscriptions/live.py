@@ -1,4 +1,4 @@
-"""A subscriber's end of the notices."""
+"""A subscription to what happens from now on."""
 
 import asyncio
 from contextlib import suppress
@@ -17,6 +17,9 @@ class FellBehind(PurgatorioError):
 
 class Subscription(Generic[N]):
     """Read it with `get`, `for` or `async for`. Loops end when it is closed or the system stops."""
+
+    _look_every: float | None = None
+    """Seconds between looks, where nothing tells of a notice."""
 
     def __init__(self, kinds: tuple[type[N], ...], backlog: int) -> None:
         try:
@@ -57,12 +60,18 @@ class Subscription(Generic[N]):
         return notices
 
     def close(self) -> None:
-        self._end(Stopped("the subscription has ended"))
+        self._end()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
         self.close()
 
     def __iter__(self) -> Self:
@@ -78,16 +87,19 @@ class Subscription(Generic[N]):
         return self
 
     async def __anext__(self) -> N:
-        while self._notices.empty():
-            arrived = asyncio.Event()
+        while True:
+            try:
+                return self.get(timeout=0)
+            except Stopped:
+                raise StopAsyncIteration from None
+            except TimeoutError:
+                arrived = asyncio.Event()
             self._waiter = (asyncio.get_running_loop(), arrived)
             if self._notices.empty():
-                await arrived.wait()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(self._look_every):
+                        await arrived.wait()
             self._waiter = None
-        try:
-            return self.get()
-        except Stopped:
-            raise StopAsyncIteration from None
 
     def _offer(self, notice: object) -> None:
         """Called by the `PurgatoryActor`, which must never wait for a reader."""
@@ -96,10 +108,10 @@ class Subscription(Generic[N]):
         if isinstance(notice, self._kinds) and not self.closed:
             self._put(notice)
 
-    def _end(self, reason: PurgatorioError) -> None:
+    def _end(self, reason: PurgatorioError | None = None) -> None:
         if not self.closed:
             self.closed = True
-            self._put(reason)
+            self._put(reason or Stopped("the subscription has ended"))
 
     def _put(self, notice: N | PurgatorioError) -> None:
         self._notices.put(notice)

@@ -1,0 +1,124 @@
+"""The change feed: its entries, and reading them."""
+
+import json
+import sqlite3
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from purgatorio.errors import PurgatorioError
+from purgatorio.nip34.address import RepoAddress
+from purgatorio.nostr.event import Event, EventId
+from purgatorio.store.reads import one_moment, select
+
+_PAGE_BYTES = 4 << 20
+
+
+class FeedGap(PurgatorioError):
+    """The feed cannot go on from that `seq` without leaving something out."""
+
+
+class DropReason(StrEnum):
+    """Later releases may add reasons."""
+
+    EXPIRED = "expired"
+    DELETED = "deleted"
+    SUPERSEDED = "superseded"
+    UNAUTHORISED = "unauthorised"
+    BANNED = "banned"
+    CLEARED = "cleared"
+
+
+@dataclass(frozen=True, slots=True)
+class Released:
+    """An event of any kind is now served, and the refs that it names are in place."""
+
+    event: Event
+    waited: float | None = None
+    """Seconds in purgatory; None if it never had to wait."""
+    seq: int = field(default=0, compare=False)
+    """0 for an ephemeral event, which the feed does not keep."""
+
+
+@dataclass(frozen=True, slots=True)
+class Dropped:
+    """An event has left purgatory unserved, or is served no more."""
+
+    event: Event
+    """When read back from the feed, it has only its id, author, date and kind."""
+    reason: DropReason
+    seq: int = field(default=0, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class RefChange:
+    """The values are object ids, or None where there is no ref. Those of `HEAD` are branches."""
+
+    ref: str
+    old: str | None
+    new: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class RefsChanged:
+    repo: RepoAddress
+    updates: tuple[RefChange, ...]
+    seq: int = field(default=0, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Gone:
+    """Stands for a release whose event has since been deleted."""
+
+    id: EventId
+    seq: int
+
+
+Entry = Released | Dropped | RefsChanged
+
+
+def last_seq(database: sqlite3.Connection) -> int:
+    rows = select(database, "SELECT seq FROM sqlite_sequence WHERE name = 'feed'")
+    return next((row["seq"] for row in rows), 0)
+
+
+def entries_after(database: sqlite3.Connection, after: int, limit: int = 500) -> list[Entry | Gone]:
+    """The next ones; after 0, the oldest that are kept. Raises `FeedGap`."""
+    found: list[Entry | Gone] = []
+    with one_moment(database):
+        last, room = last_seq(database), _PAGE_BYTES
+        if after > last:
+            raise FeedGap(
+                f"the feed ends at {last}, so {after} is from another data directory,"
+                " or from after the backup that this one was restored from"
+            )
+        rows = select(
+            database,
+            "SELECT *, coalesce("
+            " (SELECT json FROM events WHERE id = feed.id AND expiration IS NOT 0),"
+            " (SELECT json FROM replaced WHERE id = feed.id)) AS json"
+            " FROM feed WHERE seq > :after ORDER BY seq LIMIT :limit",
+            after=after,
+            limit=limit,
+        )
+        while room > 0 and (row := next(rows, None)):
+            room -= len(row["json"] or row["updates"] or "")
+            found.append(_entry(row))
+    first = found[0].seq if found else last + 1
+    if after and first != after + 1:
+        raise FeedGap(
+            f"entries {after + 1} to {first - 1} are no longer kept (feed-days);"
+            " start again from 0, which gives all that are"
+        )
+    return found
+
+
+def _entry(row: sqlite3.Row) -> Entry | Gone:
+    seq = row["seq"]
+    if repo := RepoAddress.from_url_path(row["repo"] or ""):
+        return RefsChanged(repo, tuple(RefChange(*one) for one in json.loads(row["updates"])), seq)
+    if row["type"] == "dropped":
+        event = Event(row["id"].hex(), row["pubkey"], row["created_at"], row["kind"], (), "", "")
+        return Dropped(event, DropReason(row["reason"]), seq)
+    if row["json"]:
+        return Released(Event.from_json(row["json"]), row["waited"], seq)
+    return Gone(row["id"].hex(), seq)
