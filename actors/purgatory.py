@@ -98,10 +98,12 @@ class PurgatoryActor(Actor[told.PurgatoryMessage]):
                 return await holding.reports.repositories(identifier)
             case asked.CountRepositories():
                 return await self.flows.read(overview.count_repositories)
+            case asked.ListDamaged(limit):
+                return await self.flows.read(overview.incomplete, limit)
             case asked.ServeStateless():
                 await holding.serve_stateless()
             case asked.Realign(identifier, salvaged):
-                await holding.realign(identifier, salvaged)
+                await holding.repairs.install(identifier, salvaged)
             case asked.RunUpkeep():
                 await holding.upkeep.sweep()
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import assert_never
 
 from purgatorio.actors.base import Actor
@@ -10,14 +11,15 @@ from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError, cause_of
 from purgatorio.git.align import Copy, apply_layout, copy_objects, gather
 from purgatorio.git.directory import DataDirectory
+from purgatorio.git.packs import Damaged
 from purgatorio.git.quarantine import Quarantine
 from purgatorio.git.repack import repack, swap
-from purgatorio.git.salvage import install
+from purgatorio.git.salvage import install, salvage
 from purgatorio.messages import repository as asked
 from purgatorio.messages.base import Call, Done, Failure
-from purgatorio.messages.packer import CopyObjects, PackRequest, PurgeWithdrawn, Repack
+from purgatorio.messages.packer import CopyObjects, PackRequest, PurgeWithdrawn, Repack, Salvage
 from purgatorio.messages.purgatory import FetchFinished
-from purgatorio.nip34.address import Oid
+from purgatorio.nip34.address import Oid, RepoAddress
 from purgatorio.store.changes import Shown
 from purgatorio.store.database import reading
 from purgatorio.store.records import former_objects
@@ -57,7 +59,10 @@ class RepositoryActor(Actor[asked.RepositoryMessage]):
             case asked.PublishPush(_, quarantine):
                 _publish(quarantine)
             case asked.InstallSalvaged(_, salvaged):
-                install(self._data, salvaged)
+                try:
+                    install(self._data, salvaged)
+                finally:
+                    salvaged.discard()
             case asked.SwapPacks(_, repacked, prune):
                 swap(self._data, repacked, prune)
             case _:
@@ -65,45 +70,58 @@ class RepositoryActor(Actor[asked.RepositoryMessage]):
         return None
 
     def _survey(self, survey: asked.Survey) -> asked.Surveyed:
-        present, not_commits = {}, set[Oid]()
+        present, not_commits, damaged = {}, set[Oid](), set[RepoAddress]()
         for repo, oids in survey.wanted.items():
             repository = self._data.repository(repo)
             # One that is announced again is surveyed before it is moved back.
             if not (repository.exists() or repo.contributor):
                 repository = self._data.withdrawn(repo)
-            present[repo] = repository.present(oids)
-            not_commits |= repository.not_commits(present[repo] & survey.branch_tips)
-        return asked.Surveyed(present, frozenset(not_commits))
+            try:
+                if found := repository.present(oids):
+                    repository.check_packs()
+                    not_commits |= repository.not_commits(found & survey.branch_tips)
+                    present[repo] = found
+            except Damaged:
+                damaged.add(repo)
+        return asked.Surveyed(present, frozenset(not_commits), frozenset(damaged))
 
     def _align(self, align: asked.Align) -> asked.Aligned | tuple[Copy, ...]:
-        kept = [(plan, plan.layout) for plan in align.plans if plan.layout]
-        repositories = {plan.repo: self._data.ensure(plan.repo) for plan, _ in kept}
+        """A damaged repository is left as it is, and holds up none of its siblings."""
+        kept = {plan.repo: plan.layout for plan in align.plans if plan.layout}
+        repositories = {repo: self._data.ensure(repo) for repo in kept}
         packs_before = [repository.packs() for repository in repositories.values()]
         for repository in repositories.values() if align.recovering else ():
             repository.clear_debris()
-        if align.copied is None:
-            copies = [copy for plan, layout in kept for copy in gather(self._data, plan, layout)]
-            if copies:
-                return tuple(copies)
+        copies: list[Copy] = []
+        for plan in align.plans if align.copied is None else ():
+            with suppress(Damaged):
+                copies += gather(self._data, plan, plan.layout) if plan.layout else ()
+        if copies:
+            return tuple(copies)
         for quarantine in align.copied or ():
             try:
                 _publish(quarantine)
             except PurgatorioError as error:
                 log.warning("could not copy objects into %s: %s", quarantine.repo, error)
-        lacking, shown = {}, []
+        lacking, shown, damaged = {}, [], {}
         for repo, layout in ((plan.repo, plan.layout) for plan in align.plans):
             if layout is None:
                 self._data.remove(repo)
                 shown.append(Shown(repo, {}))
-            else:
+                continue
+            try:
+                repositories[repo].check_packs()
                 lacking[repo], refs = apply_layout(repositories[repo], layout)
                 shown.append(Shown(repo, refs, None if layout.afresh else tuple(layout.pull_refs)))
+            except Damaged as damage:
+                lacking[repo], damaged[repo] = layout.oids, str(damage)
         packs = {repo: repository.packs() for repo, repository in repositories.items()}
         return asked.Aligned(
             lacking,
             tuple(shown),
             tuple(repo for repo in packs if len(packs[repo]) >= self.wiring.settings.max_packs),
-            shared=align.copied is not None or packs_before != list(packs.values()),
+            align.copied is not None or packs_before != list(packs.values()),
+            damaged,
         )
 
 
@@ -127,24 +145,27 @@ class PackWorker(Actor[Call[PackRequest]]):
         match request:
             case CopyObjects(copies):
                 return tuple(self._copy(copies))
-            case Repack(repo, keep):
-                with reading(self._data.database) as database:
-                    keep |= former_objects(database, repo)
-                return repack(self.wiring.settings, repo, keep, self._stopping)
+            case Repack(repo, keep, signed, lender):
+                signed |= self._former_objects(repo)
+                return repack(self.wiring.settings, repo, keep, self._stopping, signed, lender)
+            case Salvage(repo, keep):
+                return salvage(self._data, repo, keep | self._former_objects(repo), self._stopping)
             case PurgeWithdrawn():
                 self._data.purge_withdrawn()
                 return None
             case _:
                 assert_never(request)
 
+    def _former_objects(self, repo: RepoAddress) -> frozenset[Oid]:
+        with reading(self._data.database) as database:
+            return former_objects(database, repo)
+
     def _copy(self, copies: tuple[Copy, ...]) -> Iterator[Quarantine]:
         """What cannot be copied stays lacking, and is hunted for."""
         for copy in copies:
             quarantine = None
             try:
-                quarantine = Quarantine.open(
-                    self.wiring.settings, copy.target, guest=copy.source.contributor
-                )
+                quarantine = Quarantine.open(self.wiring.settings, copy.target, guest=copy.guest)
                 copy_objects(copy, quarantine, self._stopping)
             except Exception as error:
                 log.warning("could not copy objects into %s: %s", copy.target, cause_of(error))

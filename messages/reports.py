@@ -135,6 +135,10 @@ class RepositoryInfo:
     hosting: Hosting | None
     maintainers: frozenset[Pubkey]
     state: State | None
+    since: float = 0.0
+    """Lower for a repository that has been hosted longer."""
+    damaged: bool = False
+    """It lacks objects of what is served."""
 
     @property
     def address(self) -> RepoAddress:

@@ -19,6 +19,7 @@ Objects = Mapping[RepoAddress, frozenset[Oid]]
 class Surveyed:
     present: Objects
     not_commits: frozenset[Oid] = frozenset()
+    damaged: frozenset[RepoAddress] = frozenset()
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +39,8 @@ class Aligned:
     """Repositories with enough packs to be worth repacking."""
     shared: bool
     """Objects went from one sibling to another."""
+    damaged: Mapping[RepoAddress, str]
+    """Each with what is wrong. They count as lacking everything."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -147,6 +147,13 @@ class CountRepositories(Request[Mapping[str, int]]):
 
 
 @dataclass(frozen=True, slots=True)
+class ListDamaged(Request[list[RepoAddress]]):
+    """The first repositories that lack objects of what is served."""
+
+    limit: int
+
+
+@dataclass(frozen=True, slots=True)
 class AwaitIdle(Request[None]):
     """Answered when every source of what is held has had its turn.
 
@@ -227,6 +234,7 @@ PublicRequest = (
     | GetDomain
     | GetRepositories
     | CountRepositories
+    | ListDamaged
     | AwaitIdle
     | SkipDelays
     | ServeStateless

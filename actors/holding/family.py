@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
+from purgatorio.actors.holding.teams import Teams
 from purgatorio.git.align import Layout
 from purgatorio.messages.reports import RepoStatus
 from purgatorio.nip34.address import Oid, RepoAddress
 from purgatorio.nip34.announcement import Announcement
-from purgatorio.nip34.authority import maintainers_by_owner
 from purgatorio.nip34.git_event import GitEvent
 from purgatorio.nip34.pull_request import PullRequest
 from purgatorio.nip34.state import State
@@ -47,7 +47,8 @@ class Family:
         self.version = 0
         """Grows when an announcement comes, goes or changes its status."""
         self._passing: set[EventId] = set()
-        self._maintainers: dict[Pubkey, frozenset[Pubkey]] | None = None
+        self._teams: Teams | None = None
+        self._repos_of: dict[Pubkey, list[RepoAddress]] = {}
         self._layouts: dict[RepoAddress, Layout] | None = None
         for change in changes:
             self.apply(change)
@@ -64,7 +65,8 @@ class Family:
             case Remove(event_id):
                 self._forget(event_id)
             case Host(repo, hosting):
-                self.version += hosting != self.host(repo.owner).hosting
+                if hosting != self.host(repo.owner).hosting:
+                    self._announcements_changed()
                 self.hosts[repo.owner], self._layouts = change, None
                 known = self.announcements.get(repo.owner)
                 if hosting is None:
@@ -73,7 +75,6 @@ class Family:
                         del self.announcements[repo.owner]
                 elif known is None and change.sources is not None:
                     self.announcements[repo.owner] = Announcement.implied(repo)
-                    self._announcements_changed()
             case PullRef(repo, event_id):
                 self.pull_refs.setdefault(event_id, {})[repo] = change
                 self._passing.add(event_id)
@@ -131,7 +132,7 @@ class Family:
 
     def _announcements_changed(self) -> None:
         self.version += 1
-        self._maintainers = self._layouts = None
+        self._teams = self._layouts = None
 
     def host(self, owner: Pubkey) -> Host:
         return self.hosts.get(owner) or Host(RepoAddress(owner, self.identifier))
@@ -145,18 +146,24 @@ class Family:
     def hosted(self, status: RepoStatus) -> list[RepoAddress]:
         return [repo for repo in self.layouts() if self.status(repo.owner) is status]
 
+    def teams(self) -> Teams:
+        self._teams = self._teams or Teams(self.announcements, self.hosts.values())
+        return self._teams
+
     def maintainers(self, owner: Pubkey) -> frozenset[Pubkey]:
-        if self._maintainers is None:
-            self._maintainers = maintainers_by_owner(self.announcements)
-        return self._maintainers.get(owner, frozenset())
+        return self.teams().maintainers.get(owner, frozenset())
 
     def maintained_by(self, author: Pubkey) -> list[Pubkey]:
         """The owners of the announcements, hosted or not."""
-        return [owner for owner in self.announcements if author in self.maintainers(owner)]
+        return self.teams().owners.get(author, [])
 
     def repos_of(self, author: Pubkey) -> list[RepoAddress]:
         """The hosted repositories that `author` maintains."""
-        return [repo for repo in self.layouts() if author in self.maintainers(repo.owner)]
+        layouts, owners = self.layouts(), self.maintained_by(author)
+        if owners and author not in self._repos_of:
+            repos = (self.hosts[owner].repo for owner in owners if owner in self.hosts)
+            self._repos_of[author] = [repo for repo in repos if repo in layouts]
+        return self._repos_of.get(author, [])
 
     def current_state(self, owner: Pubkey) -> State | None:
         states = map(self.served_states.get, self.served_states.keys() & self.maintainers(owner))
@@ -171,7 +178,7 @@ class Family:
     def targets(self, request: PullRequest) -> list[RepoAddress]:
         """The served repositories that a pull request is addressed to."""
         keys = {repo.owner for repo in request.repositories if repo.identifier == self.identifier}
-        addressed = (repo for repo in self.layouts() if keys & self.maintainers(repo.owner))
+        addressed = sorted({repo for key in keys for repo in self.repos_of(key)})
         return [repo for repo in addressed if self.status(repo.owner) is RepoStatus.SERVED]
 
     def concerned(self, subject: GitEvent) -> list[RepoAddress]:
@@ -194,6 +201,7 @@ class Family:
     def layouts(self) -> dict[RepoAddress, Layout]:
         """The hosted repositories, and what each should show apart from its pull refs."""
         if self._layouts is None:
+            self._repos_of = {}
             owners = sorted(self.hosts.keys() & self.announcements.keys())
             self._layouts = {
                 host.repo: Layout(

@@ -1,24 +1,22 @@
 """The holding half, put together: what follows each round, and what concerns all families."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 
 from purgatorio.actors.between import Fetching
-from purgatorio.actors.flows import Flows, log
+from purgatorio.actors.flows import Flows
 from purgatorio.actors.holding.expiry import Expiry
 from purgatorio.actors.holding.intake import Intake, Parking
 from purgatorio.actors.holding.pushes import Pushes
+from purgatorio.actors.holding.repairs import Repairs
 from purgatorio.actors.holding.reports import Reports
 from purgatorio.actors.holding.round import Round
 from purgatorio.actors.holding.rounds import Rounds
 from purgatorio.actors.holding.rules import release, removal
 from purgatorio.actors.holding.upkeep import FIRST_SWEEP_SECONDS, Upkeep
 from purgatorio.actors.holding.wanted import wants_of
-from purgatorio.git.salvage import Salvaged
 from purgatorio.messages.base import Failure
-from purgatorio.messages.repository import InstallSalvaged
 from purgatorio.messages.requests import SOON
 from purgatorio.nip34.address import RepoAddress
 from purgatorio.nip34.announcement import Announcement
@@ -35,6 +33,7 @@ class Holding:
     def __init__(self, flows: Flows, policy: Policy, fetching: Fetching, repacking: bool) -> None:
         self.rounds = rounds = Rounds(flows, policy, self._round_ended)
         self.pushes = Pushes(flows, rounds)
+        self.repairs = Repairs(flows, rounds)
         self.upkeep = Upkeep(flows, rounds, self.pushes.running)
         self._expiry = Expiry(flows, rounds, fetching, self.pushes.running)
         self.intake = Intake(flows, policy, rounds, self._expiry)
@@ -45,7 +44,7 @@ class Holding:
         self._repacking = repacking
 
     def is_idle(self) -> bool:
-        return not (self.rounds.busy or self._flows.awaits_store())
+        return not (self.rounds.busy or self.repairs.running or self._flows.awaits_store())
 
     async def look(self, identifier: str) -> None:
         async with self.rounds.visit(identifier, patient=True) as round:
@@ -62,6 +61,8 @@ class Holding:
             flows.start(self._expiry.review(unsettled))
         for repo in aligned.crowded if self._repacking else ():
             flows.start(self.upkeep.repack(repo))
+        for repo, damage in aligned.damaged.items() if self._repacking else ():
+            flows.start(self.repairs.mend(repo, damage, round.family))
         if round.newly_lacking:
             flows.set_alarm(flows.after(self._settings.hold_seconds), self._give_up, identifier)
         if aligned.shared and round.family.holds:  # A sibling's objects may complete another.
@@ -107,28 +108,13 @@ class Holding:
         for repo in saved.lagging:
             lagging[repo.identifier].append(repo)
         with suppress(Failure):
-            await self._flows.each(lambda name: self._recover(name, lagging[name]), lagging)
+            await self._flows.each(lambda name: self.repairs.realign(name, lagging[name]), lagging)
         unfinished = (one.identifier for one in saved.deadlines if one.is_unfinished_work)
         await self._flows.each(self._expiry.review, unfinished)
         for deadline in saved.deadlines:
             self._expiry.watch(deadline)
         for identifier in saved.pending:
             self._fetching.enqueue(identifier, SOON)
-
-    async def realign(self, identifier: str, salvaged: Iterable[Salvaged]) -> None:
-        for one in salvaged:  # Outside any round, since the damage may keep one from ending.
-            try:
-                await self._flows.ask(InstallSalvaged(identifier, one))
-            except Failure as failure:
-                log.error("a repair failed: %s", failure)
-        await self._recover(identifier, [one.repo for one in salvaged])
-
-    async def _recover(self, identifier: str, repos: list[RepoAddress]) -> None:
-        async with self.rounds.visit(identifier) as round:
-            round.family.lacking.clear()
-            round.look()
-            round.recovering = True
-            round.dirty.update(repos, round.family.layouts())
 
     async def serve_stateless(self) -> None:
         async def serve(identifier: str) -> None:

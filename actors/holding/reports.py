@@ -129,4 +129,6 @@ def _info(family: Family, owner: Pubkey) -> RepositoryInfo:
         family.host(owner).hosting,
         family.maintainers(owner),
         family.current_state(owner),
+        family.host(owner).since,
+        family.host(owner).repo in family.incomplete,
     )

@@ -49,7 +49,7 @@ class Round:
         """Identifiers under which its writes have made something fall due."""
         self.dirty: set[RepoAddress] = set()
         """To be aligned even if nothing about them is decided."""
-        self.aligned = Aligned({}, (), (), shared=False)
+        self.aligned = Aligned({}, (), (), False, {})
         self.looks = self.recovering = self.newly_lacking = False
         self.was_missing_objects = family.is_missing_objects()
         self._insist = insist
@@ -142,6 +142,7 @@ class Round:
             subjects = [holds[i].subject for i in ids if i in holds]
             survey = release.survey_for(family, subjects)
             here = await self._insist(survey) if survey.wanted else Surveyed({})
+            self.dirty |= here.damaged & family.layouts().keys()
             self.apply(release.release_states(self.facts(), subjects, here))
             self.apply(release.mind_lost_states(self.facts(), deleted))
             self.apply(release.release_announcements(self.facts(), here))

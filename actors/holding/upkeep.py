@@ -37,26 +37,43 @@ class Upkeep:
         flows.ask(PurgeWithdrawn())
         flows.record(Tidy(flows.wall))  # Former states go first, since each keeps its objects.
         for repo in await flows.read(repositories):
-            await self.repack(repo)
+            await self.repack(repo, crowded=False)
         await flows.until(lambda: not self._repacking)
 
-    async def repack(self, repo: RepoAddress) -> None:
-        if repo not in self._repacking:
-            self._repacking.add(repo)
-            try:
-                await self._repack(repo)
-            except Failure as failure:
-                log.warning("could not repack %s: %s", printable(str(repo)), failure)
-            finally:
-                self._repacking.remove(repo)
+    async def repack(self, repo: RepoAddress, crowded: bool = True) -> None:
+        """Siblings that show one state share the packs of its author's, so that goes first."""
+        family = (await self._rounds.load([repo.identifier]))[repo.identifier]
+        lender = _lender_of(family, repo)
+        if lender in self._repacking or (lender != repo and not crowded):
+            return
+        self._repacking.add(lender)
+        borrowers = (one for one in family.layouts() if _lender_of(family, one) == lender)
+        try:
+            for one in dict.fromkeys([lender, *borrowers]):
+                await self._repack_or_examine(one, lender if one != lender else None)
+        finally:
+            self._repacking.remove(lender)
 
-    async def _repack(self, repo: RepoAddress) -> None:
+    async def _repack_or_examine(self, repo: RepoAddress, lender: RepoAddress | None) -> None:
+        try:
+            await self._repack(repo, lender)
+        except Failure as failure:
+            log.warning("could not repack %s: %s", printable(str(repo)), failure)
+            async with self._rounds.visit(repo.identifier, patient=True) as round:
+                round.dirty |= round.family.layouts().keys() & {repo}  # Aligning finds damage.
+
+    async def _repack(self, repo: RepoAddress, lender: RepoAddress | None) -> None:
         flows = self._flows
         async with self._rounds.visit(repo.identifier, patient=True) as round:
             round.dirty |= round.family.incomplete & {repo}
-        began, keep = flows.wall, await self._objects_in_use(round.family)
+        family, began = round.family, flows.wall
+        states = filter(
+            None, [family.current_state(repo.owner), *family.held_states_for(repo.owner)]
+        )
+        signed = frozenset(oid for state in states for oid in state.oids if not repo.contributor)
+        keep = await objects_in_use(flows, family)
 
-        repacked = await flows.ask(Repack(repo, keep))
+        repacked = await flows.ask(Repack(repo, keep, signed, lender))
 
         if repacked is None:
             return
@@ -64,14 +81,22 @@ class Upkeep:
             # A repository whose state was deleted keeps its objects, in case it is signed again.
             prune = repo.contributor or repo in round.family.hosted(RepoStatus.SERVED)
             try:
-                needed = await self._objects_in_use(round.family)
+                needed = await objects_in_use(flows, round.family)
                 needed |= await flows.read(former_objects, repo, began)
                 prune = prune and needed <= keep and repo not in self._pushing
             except Failure:
                 prune = False
             await flows.ask(SwapPacks(repo.identifier, repacked, prune))
 
-    async def _objects_in_use(self, family: Family) -> frozenset[Oid]:
-        named = [one.oids for one in family.events.values() if not isinstance(one, Announcement)]
-        pushed = [ref.oid for refs in family.pull_refs.values() for ref in refs.values()]
-        return (await self._flows.read(pulled_objects, family.identifier)).union(pushed, *named)
+
+async def objects_in_use(flows: Flows, family: Family) -> frozenset[Oid]:
+    named = [one.oids for one in family.events.values() if not isinstance(one, Announcement)]
+    pushed = [ref.oid for refs in family.pull_refs.values() for ref in refs.values()]
+    return (await flows.read(pulled_objects, family.identifier)).union(pushed, *named)
+
+
+def _lender_of(family: Family, repo: RepoAddress) -> RepoAddress:
+    layouts = family.layouts()
+    state = layouts[repo].state if repo in layouts else None
+    authors = family.host(state.event.pubkey).repo if state else repo
+    return authors if authors in layouts and layouts[authors].state is state else repo

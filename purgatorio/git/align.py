@@ -12,6 +12,9 @@ from purgatorio.git.repository import Repository
 from purgatorio.nip34.address import Oid, RepoAddress
 from purgatorio.nip34.state import State, is_branch_or_tag
 
+_MOST_STORED_TWICE = 256 << 10
+"""Two repositories that were filled apart have the same history in different packs."""
+
 
 @dataclass(frozen=True, slots=True)
 class Layout:
@@ -48,6 +51,7 @@ class Copy:
     source: RepoAddress
     target: RepoAddress
     oids: frozenset[Oid]
+    guest: bool
 
 
 def gather(data: DataDirectory, plan: Plan, layout: Layout) -> list[Copy]:
@@ -61,13 +65,16 @@ def gather(data: DataDirectory, plan: Plan, layout: Layout) -> list[Copy]:
         if not lacking:
             break
         sibling = data.repository(source)
-        if found := sibling.present(lacking):
+        if found := sibling.whole_and_present(lacking):
             lacking -= found
-            if source in plan.partners:
-                packs = sibling.packs() - repository.packs()
-                change_packs(data, plan.repo, [sibling.pack_directory / name for name in packs])
+            theirs, ours = sibling.packs(), repository.packs()
+            twice = min(sibling.size(theirs - ours), repository.size(ours - theirs))
+            if source in plan.partners and twice <= _MOST_STORED_TWICE:
+                packs = [sibling.pack_directory / name for name in theirs - ours]
+                change_packs(data, plan.repo, packs)
             else:
-                copies.append(Copy(source, plan.repo, found))
+                signed = layout.state.oids if layout.state else ()
+                copies.append(Copy(source, plan.repo, found, guest=found.isdisjoint(signed)))
     return copies
 
 

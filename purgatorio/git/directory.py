@@ -71,10 +71,10 @@ class DataDirectory:
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.root).free
 
-    def owner_bytes(self, repo: RepoAddress) -> int:
+    def owned_by(self, repo: RepoAddress) -> list[Repository]:
+        """All repositories of its owner, in whatever place."""
         homes = (f"git/{repo.npub}", f"withdrawn/{repo.npub}", f"git/prs/{repo.owner}")
-        paths = (path for home in homes for path in (self.root / home).glob("*.git"))
-        return sum(Repository(path).size() for path in paths)
+        return [Repository(path) for home in homes for path in (self.root / home).glob("*.git")]
 
     @contextmanager
     def locked(self) -> Iterator[None]:

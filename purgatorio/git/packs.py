@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -10,10 +10,44 @@ from dulwich.object_format import SHA1
 from dulwich.objects import Commit, ObjectID, RawObjectID
 from dulwich.pack import OFS_DELTA, REF_DELTA, PackIndex, load_pack_index, take_msb_bytes
 
+from purgatorio.errors import PurgatorioError
 from purgatorio.nip34.address import Oid, is_oid
+from purgatorio.text import printable
 
 _ENTRIES_PER_LOOKUP = 8
 """Reading this many entries of an index takes as long as searching it once."""
+
+
+class Damaged(PurgatorioError):
+    """A repository's own files are at fault, as opposed to the disk or the system."""
+
+
+@contextmanager
+def naming_damage(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, MemoryError, PurgatorioError):
+        raise
+    except Exception as error:  # Dulwich has no one error for a damaged file.
+        raise Damaged(f"{what} cannot be read: {printable(str(error))}") from None
+
+
+def check_packs(directory: Path) -> None:
+    """Notice a file that is cut short. Finding a flipped bit takes `verify`."""
+    for name in packs_in(directory):
+        with (
+            suppress(FileNotFoundError),  # A repack has put another in its place.
+            (directory / f"{name}.idx").open("rb") as index,
+            (directory / f"{name}.pack").open("rb") as pack,
+        ):
+            # An index ends with its pack's checksum, and then its own.
+            if not _ending(index, 40).startswith(_ending(pack, 20).ljust(20)):
+                raise Damaged(f"{name} does not match its index")
+
+
+def _ending(file: BinaryIO, length: int) -> bytes:
+    file.seek(max(0, file.seek(0, os.SEEK_END) - length))
+    return file.read()
 
 
 def packs_in(directory: Path) -> frozenset[str]:
@@ -28,9 +62,11 @@ def packs_in(directory: Path) -> frozenset[str]:
 
 def objects_present(directory: Path, oids: Iterable[str]) -> frozenset[Oid]:
     """Packs alone count: a loose object has passed no check of its history."""
-    return frozenset(oid for _, _, found in _search(directory, oids) for oid in found)
+    with naming_damage("a pack index"):
+        return frozenset(oid for _, _, found in _search(directory, oids) for oid in found)
 
 
+@naming_damage("a pack")
 def not_commits(directory: Path, oids: Iterable[Oid]) -> frozenset[Oid]:
     odd: set[Oid] = set()
     for name, index, found in _search(directory, oids):
@@ -45,8 +81,8 @@ def not_commits(directory: Path, oids: Iterable[Oid]) -> frozenset[Oid]:
 
 def _search(directory: Path, oids: Iterable[str]) -> Iterator[tuple[str, PackIndex, set[Oid]]]:
     """Each object is found in one pack at most."""
-    absent = set(filter(is_oid, oids))
-    unread = set(packs_in(directory)) if absent else set()
+    unread = set(packs_in(directory))
+    absent = set(oids) if unread else set()
     read = set()
     while absent and unread:
         read.add(name := unread.pop())
@@ -59,7 +95,7 @@ def _search(directory: Path, oids: Iterable[str]) -> Iterator[tuple[str, PackInd
             if len(index) < _ENTRIES_PER_LOOKUP * (len(absent) - 1):
                 found = absent.intersection(oid.decode() for oid in index)
             else:
-                found = {oid for oid in absent if _lists(index, oid)}
+                found = {oid for oid in absent if is_oid(oid) and _lists(index, oid)}
             absent -= found
             if found:
                 yield name, index, found

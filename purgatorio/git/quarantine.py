@@ -21,7 +21,8 @@ from purgatorio.git.directory import DataDirectory
 from purgatorio.git.files import sync_directory
 from purgatorio.git.journal import change_packs, link_pack
 from purgatorio.git.packs import objects_present, packs_in
-from purgatorio.git.repository import NO_EPOCH, Repository
+from purgatorio.git.quotas import room_left
+from purgatorio.git.repository import GUEST_MARK, NO_EPOCH, Repository
 from purgatorio.nip34.address import Oid, RepoAddress
 from purgatorio.settings import Settings
 from purgatorio.text import size
@@ -48,7 +49,7 @@ class Quarantine:
     epoch: tuple[int, int]
     limit_setting: str
     guest: bool
-    """No maintainer has signed for the data, so it leaves them a quarter of each quota."""
+    """No maintainer has signed for the data, so it counts against the guests' allowance."""
 
     @classmethod
     def open(
@@ -58,7 +59,7 @@ class Quarantine:
         limit_setting: str = "max_pack_bytes",
         guest: bool = False,
     ) -> Self:
-        data = DataDirectory(settings.data)
+        data, guest = DataDirectory(settings.data), guest or repo.contributor
         quarantine = cls(
             settings, repo, data.scratch(), data.repository(repo).epoch(), limit_setting, guest
         )
@@ -102,6 +103,8 @@ class Quarantine:
         if self.epoch not in (repository.epoch(), NO_EPOCH):
             # Objects that git's check relied on may be gone.
             raise PurgatorioError("the repository changed during the transfer; try again")
+        for name in packs - repository.packs() if self.guest else ():
+            (self.path / "pack" / f"{name}{GUEST_MARK}").touch()
         if len(packs) > 1:
             change_packs(data, self.repo, [self.path / "pack" / name for name in packs])
         else:
@@ -180,23 +183,8 @@ class Quarantine:
         return min(per_pack, self._disk_room(), *self._quotas())
 
     def _quotas(self) -> list[tuple[int, str]]:
-        data = DataDirectory(self.settings.data)
-        repo_quota, owner_quota = self.settings.max_repo_bytes, self.settings.max_owner_bytes
-        quotas = []
-        if repo_quota:
-            used = data.repository(self.repo).size()
-            quotas.append((repo_quota, used, "the repository", "its", "max-repo-bytes"))
-        if owner_quota:
-            used = data.owner_bytes(self.repo)
-            quotas.append((owner_quota, used, "the owner", "their", "max-owner-bytes"))
-        share, part = (0.75, "the guests' share of ") if self.guest else (1.0, "")
-        return [
-            (
-                int(quota * share) - used - self._size(),
-                f"{who} would pass {part}{whose} quota of {size(quota)} ({setting})",
-            )
-            for quota, used, who, whose, setting in quotas
-        ]
+        quotas = room_left(self.settings, self.repo, self.guest)
+        return [(left - self._size(), reason) for left, reason in quotas]
 
     def _disk_room(self) -> tuple[int, str]:
         free = DataDirectory(self.settings.data).free_bytes()

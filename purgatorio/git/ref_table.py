@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
-from purgatorio.git.command import GitError
+from purgatorio.git.packs import Damaged
 from purgatorio.nip34.address import Oid, is_oid
 
 _HEADER = b"# pack-refs with: sorted \n"
@@ -54,7 +54,7 @@ def _line(name: str, oid: Oid) -> bytes:
 def _parsed(line: bytes) -> tuple[str, Oid]:
     oid, _, name = line[:-1].decode(errors="surrogateescape").partition(" ")
     if not is_oid(oid):
-        raise GitError("packed-refs is damaged; run `purgatorio verify`")
+        raise Damaged("packed-refs cannot be read")
     return name, oid
 
 

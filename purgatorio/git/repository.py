@@ -1,7 +1,7 @@
 """One bare repository on disk. Anyone may read it; only its `RepositoryActor` writes."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,14 +11,23 @@ from dulwich.refs import DiskRefsContainer
 from purgatorio.cancel import Cancel
 from purgatorio.git.command import lines, run_git
 from purgatorio.git.files import replace_file, sync_directory, write_file
-from purgatorio.git.packs import not_commits, objects_present, packs_in
+from purgatorio.git.packs import (
+    Damaged,
+    check_packs,
+    naming_damage,
+    not_commits,
+    objects_present,
+    packs_in,
+)
 from purgatorio.git.ref_table import RefTable
 from purgatorio.nip34.address import Oid
 
 _CONFIG = b"[core]\n\trepositoryformatversion = 0\n\tbare = true\n[gc]\n\tauto = 0\n"
 _UNBORN_HEAD = b"ref: refs/heads/master\n"
 # The index comes last, because it is what makes a pack visible.
-PACK_SUFFIXES = (".pack", ".rev", ".bitmap", ".idx")
+PACK_SUFFIXES = (".pack", ".rev", ".bitmap", ".keep", ".idx")
+GUEST_MARK = ".keep"
+"""Beside a pack that no maintainer has signed for. Git knows the suffix, and leaves it alone."""
 NO_EPOCH = (0, 0)
 
 
@@ -44,17 +53,34 @@ class Repository:
     def packs(self) -> frozenset[str]:
         return packs_in(self.pack_directory)
 
-    def size(self) -> int:
+    def size(self, packs: Container[str] | None = None) -> int:
+        """Of these packs with their indexes, or of all."""
         total = 0
         with suppress(FileNotFoundError), os.scandir(self.pack_directory) as entries:
             for entry in entries:
-                with suppress(FileNotFoundError):
-                    total += entry.stat().st_size
+                if packs is None or entry.name.partition(".")[0] in packs:
+                    with suppress(FileNotFoundError):
+                        total += entry.stat().st_size
         return total
+
+    def guest_packs(self) -> frozenset[str]:
+        return frozenset(mark.stem for mark in self.pack_directory.glob(f"*{GUEST_MARK}"))
 
     def present(self, oids: Iterable[str]) -> frozenset[Oid]:
         """Which of `oids` are here. An object that is here has its whole history."""
         return objects_present(self.pack_directory, oids)
+
+    def whole_and_present(self, oids: Iterable[str]) -> frozenset[Oid]:
+        """Like `present`, but a damaged repository has nothing."""
+        with suppress(Damaged):
+            if found := self.present(oids):
+                self.check_packs()
+                return found
+        return frozenset()
+
+    def check_packs(self) -> None:
+        """Raises `Damaged`."""
+        check_packs(self.pack_directory)
 
     def not_commits(self, oids: Iterable[Oid]) -> frozenset[Oid]:
         """Which of `oids` are here as trees, blobs or tags."""
@@ -65,6 +91,7 @@ class Repository:
         walk = ("rev-list", f"--max-count={count}", "--ignore-missing", "--stdin")
         return run_git(self.path, *walk, stdin=lines(tips), cancel=cancel).decode().split()
 
+    @naming_damage("packed-refs")
     def refs(self) -> dict[str, Oid]:
         container = DiskRefsContainer(self.path)
         found = container.as_dict() if self._loose_refs() else container.get_packed_refs()

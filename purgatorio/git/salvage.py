@@ -8,14 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from dulwich.errors import PackedRefsException
-
 from purgatorio.cancel import Cancel
 from purgatorio.git.command import GitError, lines, run_git
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.files import sync_directory
 from purgatorio.git.fsck import links_only
 from purgatorio.git.journal import change_packs, link_pack
+from purgatorio.git.packs import Damaged
 from purgatorio.git.quarantine import NoRoom
 from purgatorio.git.repository import Repository
 from purgatorio.nip34.address import Oid, RepoAddress, is_oid
@@ -53,8 +52,8 @@ def unreadable(repository: Repository) -> str | None:
     try:
         repository.refs()
         repository.present([_IN_NO_PACK])
-    except Exception as error:  # Dulwich has no one error for a damaged file.
-        return f"its refs or pack indexes cannot be read: {printable(str(error))}"
+    except (Damaged, OSError) as error:
+        return printable(str(error))
     return None
 
 
@@ -133,7 +132,7 @@ def _pack_files(repository: Repository) -> frozenset[str]:
 def readable_refs(repository: Repository) -> dict[str, Oid]:
     try:
         return repository.refs()
-    except (PackedRefsException, ValueError, StopIteration):
+    except Damaged:
         return {}
 
 

@@ -1,17 +1,20 @@
 """Who may sign a repository's state."""
 
-from collections import defaultdict
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 
 from purgatorio.nip34.announcement import Announcement
 from purgatorio.nostr.event import Pubkey
 
 MAX_MAINTAINERS = 256
+MAX_FOLLOWERS = 2
 
 Siblings = Mapping[Pubkey, Announcement]
+Teams = dict[Pubkey, frozenset[Pubkey]]
+"""The maintainers of each owner's repository."""
 
 
-def maintainers_by_owner(siblings: Siblings) -> dict[Pubkey, frozenset[Pubkey]]:
+def maintainers_by_owner(siblings: Siblings) -> Teams:
     """`siblings` holds the known announcements that share an identifier, by author."""
     teams = _Teams(siblings)
     return {owner: teams.of(owner) for owner in siblings}
@@ -76,3 +79,19 @@ class _Teams:
                 members |= joining
                 invited -= joining
         return frozenset(queue[:MAX_MAINTAINERS])
+
+
+def limit_followers(teams: Teams, owners: Iterable[Pubkey]) -> Teams:
+    """Return the teams that must shrink. `owners` are those with repositories, the senior first.
+
+    Anyone can name a key, and so have a copy that follows each of its pushes. A key that has an
+    announcement of its own therefore counts for only a few of those that it has not named back.
+    """
+    followers: Counter[Pubkey] = Counter()
+    shrunk = {}
+    for owner in owners:
+        followed = {key for key in teams[owner] if key in teams and owner not in teams[key]}
+        if full := {key for key in followed if followers[key] >= MAX_FOLLOWERS}:
+            shrunk[owner] = teams[owner].difference(full, *{teams[key] for key in full})
+        followers.update(followed & shrunk.get(owner, teams[owner]))
+    return shrunk

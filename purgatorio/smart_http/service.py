@@ -1,5 +1,6 @@
 """The four endpoints of a repository, and what clients are told when one fails."""
 
+import asyncio
 import logging
 from contextlib import suppress
 from typing import Self
@@ -10,7 +11,9 @@ from purgatorio.actors.system import System
 from purgatorio.clients.traffic import Traffic
 from purgatorio.errors import PurgatorioError, cause_of
 from purgatorio.git.directory import DataDirectory
+from purgatorio.git.packs import Damaged
 from purgatorio.git.repository import Repository
+from purgatorio.messages.requests import Realign
 from purgatorio.nip34.address import RepoAddress
 from purgatorio.nip34.push import PushRefused
 from purgatorio.settings import GIB
@@ -32,6 +35,7 @@ class GitService:
     """Every answer is a 200, since git shows the body of no other."""
 
     def __init__(self, system: System, traffic: Traffic) -> None:
+        self._system = system
         self._settings = system.settings
         self._data = DataDirectory(system.settings.data)
         self._traffic = traffic
@@ -75,7 +79,16 @@ class GitService:
             log.debug("%s of %s broke off: %s", service, printable(str(repo)), error)
         finally:
             self._traffic.git_requests[service.removeprefix("git-"), outcome] += 1
+        if outcome == "failed":
+            await self._examine(repo)
         return transfer.response
+
+    async def _examine(self, repo: RepoAddress) -> None:
+        try:
+            with suppress(OSError):
+                await asyncio.to_thread(self._find(repo).check_packs)
+        except Damaged:
+            self._system.ask_later(Realign(repo.identifier))
 
     async def _fetch(self, transfer: Transfer, repo: RepoAddress) -> tuple[str, bytes]:
         try:

@@ -66,6 +66,8 @@ class Host:
     """It is held again, since its last state was deleted."""
     keeps_refs: bool = False
     """Its last state lost its authority, so branches and tags stay as they were."""
+    since: float = 0.0
+    """When it was first hosted; 0 if that was before we kept count, or is the operator's wish."""
     sources: tuple[Url, ...] | None = None
     """Where an embedder has said to fetch from. With these, it needs no announcement."""
 

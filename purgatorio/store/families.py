@@ -51,7 +51,7 @@ def load_family(database: sqlite3.Connection, identifier: str) -> Iterator[Chang
         repo = RepoAddress(row["owner"], identifier)
         flags, urls = (bool(row["was_served"]), bool(row["keeps_refs"])), row["sources"]
         sources = None if urls is None else tuple(filter(None, map(parse_url, urls.split())))
-        yield Host(repo, Hosting(row["hosting"]), *flags, sources)
+        yield Host(repo, Hosting(row["hosting"]), *flags, row["since"], sources)
         if row["is_incomplete"]:
             yield Incomplete(repo, True)
     yield from map(

@@ -136,6 +136,11 @@ def repositories(database: sqlite3.Connection) -> list[RepoAddress]:
     return list(map(address, rows))
 
 
+def incomplete(database: sqlite3.Connection, limit: int) -> list[RepoAddress]:
+    statement = "SELECT *, FALSE AS contributor FROM incomplete LIMIT :limit"
+    return list(map(address, select(database, statement, limit=limit)))
+
+
 def count_repositories(database: sqlite3.Connection) -> dict[str, int]:
     """How many hosted ones are served, and how many held."""
     (row,) = select(

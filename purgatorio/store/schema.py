@@ -70,6 +70,7 @@ CREATE TABLE repositories (
     hosting TEXT NOT NULL,
     was_served INTEGER NOT NULL,
     keeps_refs INTEGER NOT NULL,
+    since REAL NOT NULL,
     sources TEXT,
     PRIMARY KEY (identifier, owner)
 ) WITHOUT ROWID;

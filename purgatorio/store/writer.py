@@ -88,8 +88,8 @@ class Writer:
                 self._served.delete_where(reason, "id = ?", bytes.fromhex(event_id))
             case changes.Host(repo, None):
                 self._delete("repositories", **_named(repo))
-            case changes.Host(repo, hosting, was_served, keeps_refs, sources):
-                flags = {"was_served": was_served, "keeps_refs": keeps_refs}
+            case changes.Host(repo, hosting, was_served, keeps_refs, since, sources):
+                flags = {"was_served": was_served, "keeps_refs": keeps_refs, "since": since}
                 urls = None if sources is None else " ".join(map(str, sources))
                 self._put("repositories", **_named(repo), hosting=hosting, **flags, sources=urls)
             case changes.PullRef(repo, event_id, oid, arrived, expires):

@@ -31,6 +31,7 @@ class _Repository:
     maintainers: frozenset[Pubkey]
     relays: tuple[Url, ...]
     is_served: bool
+    since: float
 
     @property
     def is_discussed(self) -> bool:
@@ -106,16 +107,23 @@ class Catalogue:
                 yield url, sorted(touched.difference(lost)), lost
 
     def choose(self, followed: Collection[Url]) -> set[Url]:
-        """If there are too many, held announcements, which cost nothing to make, count least."""
+        """If there are too many, half the places go to the relays of the oldest repositories.
 
-        def rank(url: Url) -> tuple[bool, int, bool, int]:
+        The rest go by numbers, and held announcements, which cost nothing to make, count least.
+        """
+
+        def rank(url: Url) -> tuple[int, bool, int]:
             interest = self.interests[url]
-            return url == self.bootstrap, interest.served, url in followed, interest.repositories
+            return interest.served, url in followed, interest.repositories
 
         self.needs_choosing = False
         chosen: set[Url] = set()
         hosts: Counter[str] = Counter()
-        for url in sorted(self.interests, key=rank, reverse=True):
+        ranked = sorted(self.interests, key=rank, reverse=True)
+        first = [self.bootstrap] if self.bootstrap else []
+        if len(ranked) > self._settings.max_peers:
+            first += self._senior_relays(ranked)[: (self._settings.max_peers + 1) // 2]
+        for url in dict.fromkeys([*first, *ranked]):
             hosts[url.endpoint] += 1
             if len(chosen) == self._settings.max_peers:
                 break
@@ -123,11 +131,18 @@ class Catalogue:
                 chosen.add(url)
         return chosen
 
+    def _senior_relays(self, ranked: list[Url]) -> list[Url]:
+        since: dict[Url, float] = {}
+        for repo in self._repositories.values():
+            for url in repo.relays if repo.is_served else ():
+                since[url] = min(repo.since, since.get(url, repo.since))
+        return sorted((url for url in ranked if url in since), key=since.__getitem__)
+
     def _summary(self, info: RepositoryInfo) -> _Repository:
         announcement, domain = info.announcement, self._settings.domain
         relays = tuple(url for url in announcement.relay_urls if not url.is_at(domain))
         is_served = info.status is RepoStatus.SERVED
-        return _Repository(announcement.event.id, info.maintainers, relays, is_served)
+        return _Repository(announcement.event.id, info.maintainers, relays, is_served, info.since)
 
     def _relays_of(self, repository: str) -> Iterable[Url]:
         if repository == CUT_OFF:

@@ -23,12 +23,15 @@ from purgatorio.fetch.contract import FetchResult
 from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.notices import Expired, FetchEnded, HuntEnded, Notice, Released
 from purgatorio.messages.reports import Vitals
-from purgatorio.messages.requests import CountRepositories
+from purgatorio.messages.requests import CountRepositories, ListDamaged
+from purgatorio.nip34.address import RepoAddress
 from purgatorio.subscriptions.live import FellBehind
 from purgatorio.sync.status import PeerState, PeerStatus
 from purgatorio.web import questions
 
 log = logging.getLogger("purgatorio.web")
+
+_DAMAGED_SHOWN = 100
 
 _RELEASE_SECONDS = (0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800)
 
@@ -41,13 +44,15 @@ class Reading:
     work: questions.Workload
     repositories: Mapping[str, int]
     free_bytes: int
+    damaged: list[RepoAddress]
 
 
 async def take_reading(system: System) -> Reading:
     vitals = await questions.vitals(system)
     repositories = await system.ask_async(CountRepositories())
     free = await asyncio.to_thread(DataDirectory(system.settings.data).free_bytes)
-    return Reading(vitals, await questions.workload(system), repositories, free)
+    damaged = await system.ask_async(ListDamaged(_DAMAGED_SHOWN))
+    return Reading(vitals, await questions.workload(system), repositories, free, damaged)
 
 
 class Metrics:
@@ -119,6 +124,9 @@ class _Families:
 def _of_engine(reading: Reading) -> Iterator[Metric]:
     work, held = reading.work, reading.work.held
     yield _gauges("repositories", "Hosted repositories.", "status", reading.repositories.items())
+    yield _gauge("damaged_repositories", "Those that lack signed objects.", len(reading.damaged))
+    damaged = [(str(repo), 1) for repo in reading.damaged]
+    yield _gauges("repository_damaged", "It lacks signed objects.", "repository", damaged)
     kinds = {
         "announcement": held.announcements,
         "state": held.states,

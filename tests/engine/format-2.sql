@@ -93,11 +93,12 @@ CREATE TABLE repositories (
     hosting TEXT NOT NULL,
     was_served INTEGER NOT NULL,
     keeps_refs INTEGER NOT NULL,
+    since REAL NOT NULL,
     sources TEXT,
     PRIMARY KEY (identifier, owner)
 ) WITHOUT ROWID;
-INSERT INTO "repositories" VALUES('1b84c5567b126440995d3ed5aaba0565d71e1834604819ff9c17f5e9d5dd078f','held','mirrored',0,0,NULL);
-INSERT INTO "repositories" VALUES('1b84c5567b126440995d3ed5aaba0565d71e1834604819ff9c17f5e9d5dd078f','served','mirrored',0,0,NULL);
+INSERT INTO "repositories" VALUES('1b84c5567b126440995d3ed5aaba0565d71e1834604819ff9c17f5e9d5dd078f','held','mirrored',0,0,0.0,NULL);
+INSERT INTO "repositories" VALUES('1b84c5567b126440995d3ed5aaba0565d71e1834604819ff9c17f5e9d5dd078f','served','mirrored',0,0,0.0,NULL);
 CREATE TABLE server (uptime REAL NOT NULL, domain TEXT, identity TEXT NOT NULL);
 INSERT INTO "server" VALUES(100.0,'here.example','49CAF87595A4AAFBA3F64B683B6EDCEF');
 CREATE TABLE tags (

@@ -1,13 +1,11 @@
 """Pushes during which something changes, and pushes by strangers."""
 
-import os
 import time
 
 import pytest
 
-from purgatorio import Cancel, RepoAddress
+from purgatorio import RepoAddress
 from purgatorio.actors.holding.rules import pull_refs
-from purgatorio.git.quarantine import NoRoom, Quarantine
 from purgatorio.nip34.push import PushRefused
 
 MAIN = "refs/heads/main"
@@ -62,15 +60,6 @@ def test_a_flood_of_placeholders_shuts_nobody_out(engine, alice, monkeypatch):
         engine.push(alice, "repo", {placeholder(n): commit})
         engine.advance(1)
     assert engine.refs(alice, "repo").keys() == {MAIN, placeholder(1), placeholder(2)}
-
-
-def test_guests_leave_part_of_a_quota_to_the_maintainers(start, alice, repo):
-    engine = start(max_repo_bytes=100_000)
-    engine.host(alice, "repo")
-    pack = engine.fetcher.pack(engine.fetcher.commit(os.urandom(36_000).hex()))
-    with pytest.raises(NoRoom, match="guests' share"):
-        Quarantine.open(engine.settings, repo, guest=True).receive([pack], Cancel())
-    Quarantine.open(engine.settings, repo).receive([pack], Cancel())
 
 
 def test_an_event_is_removed_within_a_minute_of_its_expiration(engine, alice):

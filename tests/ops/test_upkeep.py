@@ -1,7 +1,9 @@
 """What a server does by itself to keep its disk in order."""
 
+import os
 import random
 import shutil
+import subprocess
 
 from tests.ops.conftest import clone, meanwhile, packs, problems, run, serving
 from tests.support.events import Author
@@ -68,7 +70,7 @@ def test_upkeep_drops_what_nothing_needs_and_keeps_replaced_states(tmp_path, ali
         work.git("reset", "--hard", "HEAD~")
         work.commit("rewritten")
         server.push(alice, "tool", work)
-        wait_for(lambda: len(packs(repository)) == 1)
+        wait_for(lambda: len(packs(repository)) == 2)  # The maintainers', and the guests'.
         assert has(repository, replaced) and has(repository, awaited)
         assert not has(repository, abandoned)
         assert problems(server.data) == set()
@@ -111,3 +113,19 @@ def test_below_the_floor_on_free_disk_it_serves_but_takes_nothing(server, alice,
         accepted, message = client.publish(alice.issue(alice, "tool"))
     assert not accepted and "min-free-bytes" in message
     assert clone(url, tmp_path / "clone") == signed
+
+
+def test_a_clone_that_meets_damage_has_it_named_until_a_push_mends_it(
+    server, alice, work, tmp_path
+):
+    server.host_repository(alice, "tool", work)
+    url, (pack,) = server.clone_url(alice, "tool"), packs(server.repository(alice, "tool"))
+    pack.chmod(0o644)
+    os.truncate(pack, 40)
+    assert subprocess.run(["git", "clone", "-q", url, tmp_path / "failed"]).returncode != 0
+    named = f'repository_damaged{{repository="{alice.npub}/tool"}} 1'.encode()
+    wait_for(lambda: named in server.get("/metrics").data and not packs(pack.parents[2]))
+    assert f"{alice.npub}/tool" in run(server.data, "status").out.replace("\n", "")
+    work.git("push", url, "main")
+    assert clone(url, tmp_path / "clone") == work.refs()
+    assert named not in server.get("/metrics").data

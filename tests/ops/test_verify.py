@@ -4,6 +4,7 @@ import msgspec
 import pytest
 
 from purgatorio.store.database import open_for_writing
+from purgatorio.store.feed_writer import FeedWriter
 from purgatorio.store.served import ServedEvents
 from tests.ops.conftest import ESCAPES, clone, flip_byte, packs, problems, run, serving, sql
 from tests.support.events import Author
@@ -12,7 +13,7 @@ from tests.support.git import Work, git, refs_of
 
 def plant(data, event):
     database = open_for_writing(data / "events.sqlite")
-    ServedEvents(database, None).insert(event)
+    ServedEvents(database, None, FeedWriter(database)).insert(event)
     database.close()
 
 
@@ -98,15 +99,12 @@ def test_damage_is_caught_and_fetched_again(shared, alice, work, host, tmp_path,
 
 
 @pytest.mark.parametrize("running", [True, False])
-def test_damage_that_the_server_has_stumbled_over_is_repaired(tmp_path, alice, work, running):
+def test_unreadable_refs_are_repaired(tmp_path, alice, work, running):
     server = serving(tmp_path / "data").start()
     try:
         server.host_repository(alice, "tool", work)
         repository = server.repository(alice, "tool")
         (repository / "packed-refs").write_bytes(b"\xff junk")
-        work.git("branch", "new")
-        with server.connect() as client:
-            assert not client.publish(alice.state("tool", work.refs()))[0]
         if not running:
             server.kill()
         assert problems(server.data) == {"objects"}

@@ -63,6 +63,14 @@ class Repository:
     def present(self, oids):
         return self.files.objects.intersection(oids)
 
+    whole_and_present = present
+
+    def check_packs(self):
+        pass
+
+    def size(self, packs):
+        return sum(len(self.files.packs[name]) for name in packs) << 17
+
     def refs(self):
         return dict(self.files.refs)
 

@@ -32,6 +32,23 @@ class Events:
         elif not self._is_void(event, self._served):
             raise Violation("lost", f"{event.id[:8]} was acknowledged, but is not stored")
 
+    def served_announcement_of(self, state):
+        """Its author's own, if that gives them a repository in which they may sign."""
+        if state.kind == kinds.STATE:
+            stored, repo = Stored(self._world.database), RepoAddress(state.pubkey, state.value("d"))
+            is_served = repo in stored.hosted and stored.announcement(repo).id in self._served
+            if is_served and state.pubkey in stored.maintainers(repo):
+                return stored.announcement(repo)
+        return None
+
+    def found_no_room(self, event, served_before):
+        self._world.seen["no room"] += 1
+        if served_before and served_before == self.served_announcement_of(event):
+            own = [one for one in self.submitted.values() if one.pubkey == event.pubkey]
+            is_changing = self._erasures or self._is_replaced(served_before, self.submitted)
+            if not (is_changing or self._is_replaced(event, (one.id for one in own))):
+                raise Violation("shut out", f"a served owner's state {event.id[:8]} was refused")
+
     def heard(self, notice):
         event = notice.event if type(notice) is Released else None
         if event and event.id not in self._served and not self._is_void(event, self._served):
@@ -92,7 +109,17 @@ class Events:
             return True
         if event.kind == kinds.STATE and not Stored(self._world.database).has_authority(event):
             return True
-        return self._is_replaced(event, held | self._farewells)
+        return self._may_be_one_follower_too_many(event) or self._is_replaced(
+            event, held | self._farewells
+        )
+
+    def _may_be_one_follower_too_many(self, event):
+        announcements = (e for e in self.submitted.values() if e.kind == kinds.ANNOUNCEMENT)
+        siblings = [
+            Announcement.parse(e) for e in announcements if e.value("d") == event.value("d")
+        ]
+        naming = {one.event.pubkey for one in siblings if one.named - {one.event.pubkey}}
+        return event.kind == kinds.ANNOUNCEMENT and event.pubkey in naming and len(naming) > 2
 
     def _is_void(self, event, served):
         return self.is_withdrawn(event) or self._is_replaced(event, served)

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from purgatorio.nip34.address import RepoAddress
 from purgatorio.nip34.announcement import Announcement
-from purgatorio.nip34.authority import maintainers_by_owner
+from purgatorio.nip34.authority import limit_followers, maintainers_by_owner
 from purgatorio.nip34.pull_request import PullRequest
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, newest_first
@@ -31,6 +31,7 @@ class Stored:
         for event in self.events:
             if event.kind == kinds.ANNOUNCEMENT:
                 self._siblings[event.value("d")][event.pubkey] = Announcement.parse(event)
+        self._by_age = [r for (r,) in repos("0 FROM repositories WHERE since ORDER BY since")]
         dormant = events("held WHERE dormant")
         hosts = repos("0 FROM repositories")
         self.hosted = [repo for (repo,) in hosts if self.announcement(repo) not in dormant]
@@ -40,7 +41,9 @@ class Stored:
 
     def maintainers(self, repo):
         siblings = self._siblings[repo.identifier]
-        return maintainers_by_owner(siblings)[repo.owner] if repo.owner in siblings else frozenset()
+        teams = maintainers_by_owner(siblings)
+        owners = [one.owner for one in self._by_age if one.identifier == repo.identifier]
+        return (teams | limit_followers(teams, owners)).get(repo.owner, frozenset())
 
     def has_authority(self, state):
         siblings = self._siblings[state.value("d")].values()

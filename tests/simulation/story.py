@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from purgatorio.errors import Reason
 from purgatorio.messages import requests
 from purgatorio.messages.reports import PushPermit, Receipt, Standing
 from purgatorio.nip34.address import ZERO_OID, RepoAddress
@@ -16,6 +17,7 @@ from tests.simulation.records import LABEL
 
 DOMAIN = "here.example"
 PEOPLE = [Signer(bytes([number]) * 32) for number in range(1, 5)]
+CROWD = [Signer(bytes([number]) * 32) for number in range(5, 10)]
 ORIGINS = (Origin.CLIENT, Origin.CLIENT, Origin.PEER, Origin.PEER, Origin.FILE)
 AFTERMATH_SECONDS = 50 * 3600
 """The longest stay in purgatory, a day of dormancy, and some to spare."""
@@ -35,6 +37,7 @@ class Story:
         usual = {self._announce: 5, self._sign_state: 10, self._propose: 4, self._discuss: 1}
         usual |= {self._resend: 2, self._delete: 2, self._inquire: 2, self._operate: 2}
         usual |= {self._fail_writes: 1, self._jump_clock: 1, self._restart: 1, self._kill: 1}
+        usual |= {self._swarm: 0.5}
         weights = [weight * random.choice((0.2, 1, 1, 2)) for weight in usual.values()]
         pauses = random.choice(((0, 0, 0, 0, 0.3, 2), (0, 0, 0.3, 2, 10), (0, 1, 10, 70)))
         yield 0.1
@@ -68,9 +71,9 @@ class Story:
             tags.append(("maintainers", *named))
         self._submit(self._sign(author, kinds.ANNOUNCEMENT, tags))
 
-    def _sign_state(self, identifier):
+    def _sign_state(self, identifier, stranger=None):
         random, labelled = self._random, self._world.records.labelled
-        owner = random.choice(self._owners[identifier])
+        owner = stranger or random.choice(self._owners[identifier])
         author = owner if self._maybe(0.7) else random.choice(PEOPLE)
         label, main = f"{LABEL}{len(labelled)}", self._commit(identifier)
         refs = {label: main, "refs/heads/main": main}
@@ -79,7 +82,7 @@ class Story:
         tags = [("d", identifier), *(refs.items() if self._maybe(0.95) else ())]
         labelled[label] = event = self._sign(author, kinds.STATE, tags)
         self._submit(event)
-        if self._maybe(0.4):
+        if stranger or self._maybe(0.4):
             self._soon(partial(self._push_state, RepoAddress(owner.pubkey, identifier), event))
 
     def _propose(self, identifier):
@@ -101,6 +104,22 @@ class Story:
             pushed = tip if self._maybe(0.85) else self._commit(identifier)
             self._soon(partial(self._push, place, [RefUpdate(NOSTR_REFS + event.id, pushed)]))
 
+    def _swarm(self, identifier):
+        """Strangers get themselves served, follow an owner, and fill purgatory."""
+        owner = self._random.choice(self._owners[identifier])
+        target = RepoAddress(owner.pubkey, identifier)
+        for stranger in self._random.sample(CROWD, 3):
+            repo = RepoAddress(stranger.pubkey, identifier)
+            here = [("clone", f"https://{DOMAIN}{repo.url_path}"), ("relays", f"wss://{DOMAIN}")]
+            follows = [("maintainers", owner.pubkey)] * self._maybe(0.7)
+            self._submit(
+                self._sign(stranger, kinds.ANNOUNCEMENT, [("d", identifier), *here, *follows])
+            )
+            self._soon(partial(self._sign_state, identifier, stranger))
+            for _ in range(2):
+                tags = [("a", target.coordinate), ("c", self._world.disk.history.commit())]
+                self._soon(partial(self._submit, self._sign(stranger, kinds.PULL_REQUEST, tags)))
+
     def _discuss(self, identifier):
         about = RepoAddress(self._random.choice(self._owners[identifier]).pubkey, identifier)
         self._submit(
@@ -112,7 +131,7 @@ class Story:
 
     def _delete(self, _):
         event = self._random.choice(self._events[-6:])
-        author = next(person for person in PEOPLE if person.pubkey == event.pubkey)
+        author = next(person for person in PEOPLE + CROWD if person.pubkey == event.pubkey)
         if self._maybe(0.1):
             self._submit(self._sign(author, kinds.VANISH, [("relay", "ALL_RELAYS")]))
         else:
@@ -216,7 +235,10 @@ class Story:
                 Standing.HELD,
             ):
                 self._world.events.acknowledged(event)
+            elif isinstance(receipt, Receipt) and receipt.reason is Reason.RATE_LIMITED:
+                self._world.events.found_no_room(event, was_served)
 
+        was_served = self._world.events.served_announcement_of(event)
         self._world.events.submitted[event.id] = event
         if event.kind in kinds.GIT and self._maybe(0.05):
             self._ask(requests.HoldEvent(event), answered)

@@ -9,7 +9,7 @@ import pytest
 from purgatorio.actors.fetching.hunts import Hunts
 from purgatorio.actors.fetching.queue import SyncQueue
 from purgatorio.actors.holding.family import Family
-from purgatorio.actors.holding.rules import release, removal
+from purgatorio.actors.holding.rules import release, removal, room
 from purgatorio.actors.holding.rules.facts import Facts
 from purgatorio.actors.pool import PoolActor
 from purgatorio.actors.throttle import Throttle
@@ -25,7 +25,7 @@ from tests.simulation.world import simulate
 from tests.support.cli import ROOT
 
 MISHAPS = ("kill", "clean stop", "store failure", "disk failure")
-OUTCOMES = ("Released", "Expired", "FetchQueued", "turn", "push")
+OUTCOMES = ("Released", "Expired", "FetchQueued", "turn", "push", "no room")
 
 
 @pytest.mark.parametrize("first", [0, 60, 120])
@@ -169,6 +169,10 @@ def with_a_feed_that_leaves_out_drops(patch):
     patch(FeedWriter, "dropped", lambda *_: None)
 
 
+def without_a_place_for_owners(patch):
+    patch(room, "to_hold", lambda facts, subject: facts.occupancy.check_room(subject.event) or ())
+
+
 @pytest.mark.parametrize(
     ("damage", "rule"),
     [
@@ -191,6 +195,7 @@ def with_a_feed_that_leaves_out_drops(patch):
         (with_served_events_cleared_too, "lost"),
         (with_deletions_that_take_too_much, "lost"),
         (with_a_feed_that_leaves_out_drops, "feed"),
+        (without_a_place_for_owners, "shut out"),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )

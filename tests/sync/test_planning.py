@@ -1,6 +1,7 @@
 """The rules of sync, on plain classes that are handed the time."""
 
 import asyncio
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -295,6 +296,16 @@ def test_a_retired_id_costs_no_request_and_is_left_out_of_the_next():
     relay.plan.unwant([(Layer.REPLIES, "old")], 5)
     assert relay.work(10) == []
     assert [job.whole for job in relay.work(25 * HOUR)] == [("new",)]
+
+
+def test_a_crowd_of_served_newcomers_cannot_crowd_out_an_older_repositorys_peer():
+    catalogue, theirs = Catalogue(Settings(max_peers=4)), [f"wss://{n}.example" for n in range(9)]
+    for number in range(3):
+        (info,) = known(Author(), f"new{number}", *theirs)
+        catalogue.update(f"new{number}", [replace(info, since=2)])
+    (info,) = known(Author(), "old", "wss://real.example")
+    catalogue.update("old", [replace(info, since=1)])
+    assert url("wss://real.example") in catalogue.choose(())
 
 
 def test_held_announcements_cannot_crowd_out_real_peers():

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from purgatorio.actors.holding.family import Family
-from purgatorio.actors.holding.rules import pull_refs
+from purgatorio.actors.holding.rules import pull_refs, room
 from purgatorio.actors.holding.rules.facts import Facts, postponed
 from purgatorio.actors.holding.rules.removal import remove
 from purgatorio.errors import Premature, Refused
@@ -16,11 +16,9 @@ from purgatorio.nip34.policy import PRIVATE, Origin
 from purgatorio.nip34.pull_request import PullRequest
 from purgatorio.nip34.state import State
 from purgatorio.nostr.event import Pubkey
-from purgatorio.store.changes import Change, Serve
+from purgatorio.store.changes import Change, Host, Serve
 from purgatorio.store.feed import DropReason
 from purgatorio.urls import parse_url
-
-MAX_SIBLINGS = 1000
 
 
 def admit(facts: Facts, subject: GitEvent, origin: Origin) -> Iterator[Change]:
@@ -29,7 +27,7 @@ def admit(facts: Facts, subject: GitEvent, origin: Origin) -> Iterator[Change]:
     elif isinstance(subject, State):
         yield from _admit_state(facts, subject, origin)
     elif subject.event.id not in facts.family.requests:
-        facts.occupancy.check_room(subject.event)
+        yield from room.to_hold(facts, subject)
         yield facts.hold(subject, origin)
         yield from pull_refs.settle(facts.family, subject.event.id)
 
@@ -69,14 +67,12 @@ def _admit_announcement(facts: Facts, new: Announcement, origin: Origin) -> Iter
     if host.hosting in (Hosting.MIRRORED, Hosting.ARCHIVED):
         hosting = host.hosting
     replaces_served = old is not None and family.status(owner) is RepoStatus.SERVED
-    # Counted apart, so that a stranger's invitations leave room for repositories.
-    alike = len(family.hosts) if hosting else len(family.announcements) - len(family.hosts)
-    if alike >= MAX_SIBLINGS and not (old and bool(host.hosting) == bool(hosting)):
-        raise Refused(f"blocked: {MAX_SIBLINGS} repositories here share that identifier already")
+    if hosting and not old:
+        facts.occupancy.check_room(event)
+    if not (old and (hosting is None or host.hosting)) and (hosting or _is_invited(facts, owner)):
+        yield from room.for_sibling(facts, owner, hosted=bool(hosting))
     if old:
         yield from remove(family, old.event.id, DropReason.SUPERSEDED)
-    elif hosting:
-        facts.occupancy.check_room(event)
 
     if hosting and not replaces_served:
         yield facts.hold(new, origin)
@@ -86,7 +82,14 @@ def _admit_announcement(facts: Facts, new: Announcement, origin: Origin) -> Iter
         yield Serve(new)
     else:
         raise Premature(facts.policy.why_not_hosted(new))
-    yield replace(host, hosting=hosting)
+    yield _hosted(facts, host, hosting)
+
+
+def _hosted(facts: Facts, host: Host, hosting: Hosting | None) -> Host:
+    if hosting is Hosting.MIRRORED or not hosting:
+        return replace(host, hosting=hosting, since=0.0)
+    latest = max([facts.now, *(one.since for one in facts.family.hosts.values())])
+    return replace(host, hosting=hosting, since=host.since if host.hosting else latest + 0.001)
 
 
 def _announce_again(
@@ -95,7 +98,7 @@ def _announce_again(
     """The same event changes nothing, unless it was dormant or now has a better reason to stay."""
     host = facts.family.host(announcement.event.pubkey)
     if hosting != host.hosting and (host.hosting is None or hosting is Hosting.MIRRORED):
-        yield replace(host, hosting=hosting)
+        yield _hosted(facts, host, hosting)
     if facts.family.status(host.repo.owner) is RepoStatus.DORMANT:
         yield facts.hold(announcement, origin)
 
@@ -112,7 +115,7 @@ def _admit_state(facts: Facts, state: State, origin: Origin) -> Iterator[Change]
         return
     # Else a mirror's announcements could take all the room, and wait for their states for ever.
     if not (origin is Origin.FILE and any(_awaits_state(family, owner) for owner in owners)):
-        facts.occupancy.check_room(event)
+        yield from room.to_hold(facts, state)
     yield facts.hold(state, origin)
     for owner in owners:
         yield from keep_alive(facts, owner)

@@ -21,6 +21,11 @@ from purgatorio.store.changes import Change, Hold, Remove, Serve
 from purgatorio.store.feed import DropReason
 from purgatorio.text import printable
 
+_CROWD = (
+    "blocked: too many repositories here follow a maintainer who has not named them back;"
+    " ask to be named first, or leave that maintainer out to make a fork"
+)
+
 
 def drop_unwelcome(facts: Facts, holds: Iterable[Hold]) -> Iterator[Change]:
     """What admitted an event may have changed while it was held."""
@@ -121,6 +126,8 @@ def _objection(facts: Facts, hold: Hold) -> str | None:
         return None
     if isinstance(subject, State) and not facts.family.maintained_by(subject.event.pubkey):
         return "invalid: its author no longer maintains a repository here"
+    if isinstance(subject, Announcement) and subject.event.pubkey in facts.family.teams().shrunk:
+        return _CROWD
     return facts.policy.objection(subject)
 
 

@@ -1,7 +1,7 @@
 """What the engine is doing. These fields are the keys of `status --json`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from purgatorio.actors.system import System
 from purgatorio.messages.reports import DomainState, HeldCount, QueueEntry
@@ -11,6 +11,7 @@ from purgatorio.messages.requests import (
     GetDomain,
     GetQueue,
     GetQueueSize,
+    ListDamaged,
     ListDomains,
 )
 from purgatorio.nostr.event import EventId
@@ -39,6 +40,7 @@ class Status:
     queue: tuple[QueueEntry, ...]
     domains: list[DomainState]
     peers: list[PeerStatus]
+    damaged: list[str] = field(default_factory=list)
 
 
 def status(system: System, running: bool, peers: Sequence[PeerStatus]) -> Status:
@@ -52,4 +54,5 @@ def status(system: System, running: bool, peers: Sequence[PeerStatus]) -> Status
         system.ask(GetQueue(ROWS)),
         [answer.result(_ANSWER_SECONDS) for answer in domains],
         list(peers),
+        damaged=list(map(str, system.ask(ListDamaged(ROWS)))),
     )

@@ -75,6 +75,7 @@ CREATE TABLE repositories (
     hosting TEXT NOT NULL,
     was_served INTEGER NOT NULL,
     keeps_refs INTEGER NOT NULL,
+    since REAL NOT NULL,
     sources TEXT,
     PRIMARY KEY (identifier, owner)
 ) WITHOUT ROWID;
@@ -188,7 +189,7 @@ def _move_repositories(database: sqlite3.Connection) -> None:
     database.execute(
         "INSERT INTO repositories SELECT owner, identifier, hosting, was_served,"
         " EXISTS (SELECT 1 FROM events"
-        "  WHERE coordinate = '30617:' || owner || ':' || old.identifier), NULL"
+        "  WHERE coordinate = '30617:' || owner || ':' || old.identifier), 0, NULL"
         " FROM old_repositories AS old"
     )
     database.execute("REPLACE INTO incomplete SELECT owner, identifier FROM repositories")
