@@ -21,6 +21,7 @@ class RepositoryView:
         self.repo = repo = info.address
         self.hosting = info.hosting
         self.state = info.state
+        self.damaged = info.damaged
         self.served = info.status is RepoStatus.SERVED
         self.name, self.description, self.maintainers = repo.identifier, "", [repo.owner]
         if self.served:

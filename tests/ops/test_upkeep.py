@@ -126,6 +126,9 @@ def test_a_clone_that_meets_damage_has_it_named_until_a_push_mends_it(
     named = f'repository_damaged{{repository="{alice.npub}/tool"}} 1'.encode()
     wait_for(lambda: named in server.get("/metrics").data and not packs(pack.parents[2]))
     assert f"{alice.npub}/tool" in run(server.data, "status").out.replace("\n", "")
+    page = server.path(alice, "tool")
+    wait_for(lambda: b">Damaged<" in server.get(page).data)
     work.git("push", url, "main")
+    wait_for(lambda: b">Served<" in server.get(page).data)
     assert clone(url, tmp_path / "clone") == work.refs()
     assert named not in server.get("/metrics").data
