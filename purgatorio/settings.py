@@ -50,6 +50,12 @@ def _relay_url(text: str) -> None:
         raise ValueError("expected a ws:// or wss:// URL")
 
 
+def _webhook_url(text: str) -> None:
+    """Unlike a clone URL, it may have a password and a query."""
+    if parse_url(re.sub(r"(?<=://)[^/?#]*@|\?[^#\s]*$", "", text)) is None:
+        raise ValueError("expected an http:// or https:// URL")
+
+
 def _existing_file(text: str) -> None:
     if not Path(text).is_file():
         raise ValueError("no such file")
@@ -142,6 +148,12 @@ class Settings:
     max_git_processes: int = _setting(SERVER, 32, "Clones and pushes served at one time.")
     client_idle_seconds: float = _setting(
         SERVER, 60.0, "Drop a client that stalls a transfer, or stops reading, for this long."
+    )
+    webhooks: tuple[str, ...] = _setting(
+        SERVER, (), "URLs that get each entry of the change feed as a POST.", each=_webhook_url
+    )
+    webhook_secret_file: str | None = _setting(
+        SERVER, None, "Sign those posts with the secret in this file.", each=_existing_file
     )
 
     allow_repos: tuple[str, ...] = _setting(

@@ -13,6 +13,7 @@ from purgatorio.actors.system import System, start
 from purgatorio.clients.traffic import Traffic
 from purgatorio.git.directory import DataDirectory
 from purgatorio.ops.control.listener import control_socket
+from purgatorio.ops.webhooks.service import Webhooks
 from purgatorio.relay.relay import Relay
 from purgatorio.server.app import make_app
 from purgatorio.server.listener import bind, listening
@@ -56,11 +57,14 @@ async def _serve(system: System, listener: socket.socket) -> None:
     _warn_of_unwritable(data)
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(logging_departures(system))
+        hooks = await stack.enter_async_context(Webhooks(system))
         peers = await stack.enter_async_context(PeerSync(system, operator))
-        await stack.enter_async_context(control_socket(system, peers.statuses))
+        await stack.enter_async_context(control_socket(system, peers.statuses, hooks.statuses))
         relay = await stack.enter_async_context(Relay(system, traffic))
         git = await stack.enter_async_context(GitService(system, traffic))
-        site = await stack.enter_async_context(Site(system, peers.statuses, traffic))
+        site = await stack.enter_async_context(
+            Site(system, peers.statuses, hooks.statuses, traffic)
+        )
         app = make_app(system, operator.pubkey, relay, git, site)
         app.on_shutdown.append(lambda _: relay.drain())
         await stack.enter_async_context(listening(app, listener))

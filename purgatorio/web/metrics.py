@@ -25,6 +25,7 @@ from purgatorio.messages.notices import Expired, FetchEnded, HuntEnded, Notice, 
 from purgatorio.messages.reports import Vitals
 from purgatorio.messages.requests import CountRepositories, ListDamaged
 from purgatorio.nip34.address import RepoAddress
+from purgatorio.ops.webhooks.status import WebhookStatus
 from purgatorio.subscriptions.live import FellBehind
 from purgatorio.sync.status import PeerState, PeerStatus
 from purgatorio.web import questions
@@ -57,10 +58,15 @@ async def take_reading(system: System) -> Reading:
 
 class Metrics:
     def __init__(
-        self, system: System, peers: Callable[[], Sequence[PeerStatus]], traffic: Traffic
+        self,
+        system: System,
+        peers: Callable[[], Sequence[PeerStatus]],
+        webhooks: Callable[[], Sequence[WebhookStatus]],
+        traffic: Traffic,
     ) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._system, self._peers, self._traffic = system, peers, traffic
+        self._webhooks = webhooks
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         self._release_seconds = Histogram(
@@ -88,7 +94,13 @@ class Metrics:
                 log.warning("the metrics missed some counts: %s", error)
 
     def exposition(self, reading: Reading) -> bytes:
-        now = _Families([*_of_engine(reading), *_of_server(self._traffic, self._peers())])
+        now = _Families(
+            [
+                *_of_engine(reading),
+                *_of_server(self._traffic, self._peers()),
+                *_of_webhooks(self._webhooks()),
+            ]
+        )
         return generate_latest(now) + generate_latest(self._registry)
 
     def _counter(self, name: str, text: str, *outcomes: str) -> Counter:
@@ -165,6 +177,14 @@ def _of_server(traffic: Traffic, peers: Sequence[PeerStatus]) -> Iterator[Metric
     for labels, count in traffic.git_requests.items():
         requests.add_metric(labels, count)
     yield requests
+
+
+def _of_webhooks(webhooks: Sequence[WebhookStatus]) -> Iterator[Metric]:
+    failing = sum(hook.failures > 0 for hook in webhooks)
+    states = {"ok": len(webhooks) - failing, "failing": failing}
+    yield _gauges("webhooks", "Receivers of the change feed.", "state", states.items())
+    behind = max((hook.behind for hook in webhooks), default=0)
+    yield _gauge("webhook_backlog", "Entries that the slowest of them has yet to take.", behind)
 
 
 def _gauge(name: str, text: str, value: float) -> Metric:

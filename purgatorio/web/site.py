@@ -16,6 +16,7 @@ from purgatorio.clients.proxies import public_urls
 from purgatorio.clients.traffic import Traffic
 from purgatorio.errors import Stopped
 from purgatorio.nip34.address import RepoAddress
+from purgatorio.ops.webhooks.status import WebhookStatus
 from purgatorio.sync.status import PeerStatus
 from purgatorio.web import questions
 from purgatorio.web.metrics import Metrics, take_reading
@@ -33,12 +34,16 @@ class Site:
     """Use it in an `async with` block, for as long as the server listens."""
 
     def __init__(
-        self, system: System, peers: Callable[[], Sequence[PeerStatus]], traffic: Traffic
+        self,
+        system: System,
+        peers: Callable[[], Sequence[PeerStatus]],
+        webhooks: Callable[[], Sequence[WebhookStatus]],
+        traffic: Traffic,
     ) -> None:
         self._system = system
         self._peers = peers
         self._renderer = Renderer(system.settings)
-        self._metrics = Metrics(system, peers, traffic)
+        self._metrics = Metrics(system, peers, webhooks, traffic)
         # One each, so that a crowd on one route does not starve the others.
         self._pacers = Pacer(), Pacer(), Pacer(), Pacer()
         self._for_landing, self._for_repositories, self._for_metrics, self._for_health = (

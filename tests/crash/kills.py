@@ -13,16 +13,19 @@ from purgatorio.demo.host import GitHost
 from purgatorio.git.directory import DataDirectory
 from purgatorio.ops.verify.audit import audit
 from purgatorio.store.database import reading
+from tests.crash.consumers import Follower, check_consumers
 from tests.support.arguments import parser_for, positive, run_check
 from tests.support.git import git
 from tests.support.project import Declined, Project
+from tests.support.receiver import Receiver
 from tests.support.server import BUSY, Server, wait_for
 
 
 class Ordeal:
-    def __init__(self, root, server, host, seed):
+    def __init__(self, root, server, host, follower, seed):
         self.tally = Counter()
         self._root, self._server, self._host = root, server, host
+        self._follower = follower
         self._random = Random(seed)
         self._projects = []
         self._talk, self._pulls = self._new_project(), self._new_project()
@@ -97,6 +100,9 @@ class Ordeal:
                     120,
                 )
                 time.sleep(random.uniform(0, 0.3))
+                if random.random() < 0.5 and self._follower.is_at_work():
+                    self._follower.kill_and_restart()
+                    self.tally["kills of the feed's follower"] += 1
                 if random.random() < 0.3:
                     self._await_ref_change()
             finally:
@@ -143,12 +149,19 @@ def _has_dirty_marks(database):
 
 
 def run(root, kills, seed=0, progress=lambda _: None):
-    with GitHost("127.0.0.2") as host, Server(root / "data", **BUSY) as server:
-        ordeal = Ordeal(root, server, host, seed)
+    with (
+        GitHost("127.0.0.2") as host,
+        Receiver() as receiver,
+        Server(root / "data", webhooks=receiver.url, **BUSY) as server,
+        Follower(server.data, root / "followed") as follower,
+    ):
+        ordeal = Ordeal(root, server, host, follower, seed)
         for number in range(1, kills + 1):
             ordeal.kill_once()
             progress(number)
         ordeal.finish()
+        entries, repeats = check_consumers(server.data, follower, receiver)
+        ordeal.tally.update({"entries of the feed": entries, "webhook posts repeated": repeats})
     return ordeal.tally
 
 
@@ -163,7 +176,7 @@ def main():
         )
     for name, times in sorted(tally.items()):
         print(f"{times:>8,} {name}")
-    print("Nothing acknowledged was lost, and every restart verified.")
+    print("Nothing acknowledged was lost, every restart verified, and the feed told it all.")
 
 
 if __name__ == "__main__":

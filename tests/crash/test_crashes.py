@@ -15,6 +15,7 @@ def test_nothing_acknowledged_is_lost_to_a_kill(tmp_path):
     tally = kills.run(tmp_path, kills=3)
     assert tally["kills under load"] == 3
     assert tally["pushes acknowledged"] and tally["issues acknowledged"]
+    assert tally["entries of the feed"] > tally["issues acknowledged"]
 
 
 @pytest.mark.parametrize("floor", [4 * MIB, 0])

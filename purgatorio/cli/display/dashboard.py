@@ -17,6 +17,7 @@ from purgatorio.ops.control.client import NoServer, ask_server
 from purgatorio.ops.control.commands import AskStatus
 from purgatorio.ops.explain.status import Status
 from purgatorio.ops.explain.words import duration
+from purgatorio.ops.webhooks.status import WebhookStatus
 from purgatorio.sync.status import PeerStatus
 from purgatorio.text import count_of, printable, size
 
@@ -81,6 +82,9 @@ def _parts(status: Status) -> Iterator[RenderableType]:
     )
     yield _heading(f"Peers: {len(status.peers)}")
     yield from _table(("Relay", "State", "Repos", "Events", "Problem"), map(_peer, status.peers))
+    if status.webhooks:
+        yield _heading(f"Webhooks: {len(status.webhooks)}")
+        yield from _table(("URL", "State", "Behind", "Problem"), map(_webhook, status.webhooks))
 
 
 def _heading(text: str) -> Text:
@@ -114,6 +118,12 @@ def _domain(state: DomainState) -> tuple[object, ...]:
         duration(state.paused_for) if state.paused_for else "-",
         f"down: {', '.join(state.down)}" if state.down else "ok",
     )
+
+
+def _webhook(hook: WebhookStatus) -> tuple[object, ...]:
+    wait = "" if hook.retry_in is None else f", again in {duration(hook.retry_in)}"
+    problems = "; ".join(filter(None, (hook.problem, hook.gap)))
+    return hook.url, f"failing{wait}" if hook.failures else "ok", hook.behind, problems
 
 
 def _peer(peer: PeerStatus) -> tuple[object, ...]:

@@ -13,6 +13,7 @@ from purgatorio.ops.explain.history import history
 from purgatorio.ops.explain.status import status
 from purgatorio.ops.explain.target import Target
 from purgatorio.ops.explain.why import why
+from purgatorio.ops.webhooks.status import WebhookStatus
 from purgatorio.sync.status import PeerStatus
 
 
@@ -45,13 +46,17 @@ class Reply(msgspec.Struct):
 
 
 def carry_out(
-    command: Command, system: System, peers: Sequence[PeerStatus] | None, cancel: Cancel
+    command: Command,
+    system: System,
+    peers: Sequence[PeerStatus] | None,
+    cancel: Cancel,
+    webhooks: Sequence[WebhookStatus] = (),
 ) -> object:
     """Blocks until it is done. `peers` is None where no server runs."""
     running = peers is not None
     match command:
         case AskStatus():
-            return status(system, running, peers or ())
+            return status(system, running, peers or (), webhooks)
         case AskWhy(target):
             return why(system, running, target.completed(system))
         case AskHistory(target):

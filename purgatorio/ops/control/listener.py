@@ -7,6 +7,7 @@ import socket
 import tempfile
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -15,6 +16,7 @@ from purgatorio.actors.system import System
 from purgatorio.cancel import Cancel
 from purgatorio.errors import cause_of
 from purgatorio.ops.control.commands import Command, Reply, carry_out
+from purgatorio.ops.webhooks.status import WebhookStatus
 from purgatorio.sync.status import PeerStatus
 
 SOCKET = "control.sock"
@@ -27,7 +29,9 @@ log = logging.getLogger("purgatorio.control")
 
 @asynccontextmanager
 async def control_socket(
-    system: System, peers: Callable[[], Sequence[PeerStatus]]
+    system: System,
+    peers: Callable[[], Sequence[PeerStatus]],
+    webhooks: Callable[[], Sequence[WebhookStatus]],
 ) -> AsyncIterator[None]:
     """Take commands for the length of the block, from the directory's owner alone."""
     directory, stopping = system.settings.data, Cancel()
@@ -38,7 +42,8 @@ async def control_socket(
         except ValueError as error:
             return Reply(error=f"the server runs another release, or the command is wrong: {error}")
         try:
-            return Reply(await asyncio.to_thread(carry_out, command, system, peers(), stopping))
+            work = partial(carry_out, command, system, peers(), stopping, webhooks())
+            return Reply(await asyncio.to_thread(work))
         except TimeoutError:
             return Reply(error="the server's engine does not answer; see its log")
         except Exception as error:

@@ -15,6 +15,7 @@ from purgatorio.messages.requests import (
     ListDomains,
 )
 from purgatorio.nostr.event import EventId
+from purgatorio.ops.webhooks.status import WebhookStatus
 from purgatorio.sync.status import PeerStatus
 
 ROWS = 20
@@ -41,9 +42,15 @@ class Status:
     domains: list[DomainState]
     peers: list[PeerStatus]
     damaged: list[str] = field(default_factory=list)
+    webhooks: list[WebhookStatus] = field(default_factory=list)
 
 
-def status(system: System, running: bool, peers: Sequence[PeerStatus]) -> Status:
+def status(
+    system: System,
+    running: bool,
+    peers: Sequence[PeerStatus],
+    webhooks: Sequence[WebhookStatus] = (),
+) -> Status:
     oldest = system.ask(Explain(limit=ROWS))
     domains = [system.ask_later(GetDomain(name)) for name in system.ask(ListDomains())]
     return Status(
@@ -55,4 +62,5 @@ def status(system: System, running: bool, peers: Sequence[PeerStatus]) -> Status
         [answer.result(_ANSWER_SECONDS) for answer in domains],
         list(peers),
         damaged=list(map(str, system.ask(ListDamaged(ROWS)))),
+        webhooks=list(webhooks),
     )

@@ -1,0 +1,1 @@
+"""Posting the change feed to the receivers that the operator names."""
