@@ -106,6 +106,8 @@ class PurgatoryActor(Actor[told.PurgatoryMessage]):
                 await holding.repairs.install(identifier, salvaged)
             case asked.RunUpkeep():
                 await holding.upkeep.sweep()
+            case asked.Administer(change):
+                await holding.takedowns.change(change)
 
             case asked.EnqueueSync(identifier, delay):
                 usual = self.wiring.settings.sync_delay

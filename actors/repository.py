@@ -20,6 +20,7 @@ from purgatorio.messages.base import Call, Done, Failure
 from purgatorio.messages.packer import CopyObjects, PackRequest, PurgeWithdrawn, Repack, Salvage
 from purgatorio.messages.purgatory import FetchFinished
 from purgatorio.nip34.address import Oid, RepoAddress
+from purgatorio.store.bans import hidden_identifiers
 from purgatorio.store.changes import Shown
 from purgatorio.store.database import reading
 from purgatorio.store.records import former_objects
@@ -74,7 +75,7 @@ class RepositoryActor(Actor[asked.RepositoryMessage]):
         for repo, oids in survey.wanted.items():
             repository = self._data.repository(repo)
             # One that is announced again is surveyed before it is moved back.
-            if not (repository.exists() or repo.contributor):
+            if not repository.exists():
                 repository = self._data.withdrawn(repo)
             try:
                 if found := repository.present(oids):
@@ -151,7 +152,8 @@ class PackWorker(Actor[Call[PackRequest]]):
             case Salvage(repo, keep):
                 return salvage(self._data, repo, keep | self._former_objects(repo), self._stopping)
             case PurgeWithdrawn():
-                self._data.purge_withdrawn()
+                with reading(self._data.database) as database:
+                    self._data.purge_withdrawn(set(hidden_identifiers(database)))
                 return None
             case _:
                 assert_never(request)

@@ -60,6 +60,11 @@ class AnnouncementsChanged:
     identifier: str
 
 
+@dataclass(frozen=True, slots=True)
+class PolicyChanged:
+    """The operator has changed the bans or the settings."""
+
+
 Notice = (
     Held
     | Released
@@ -71,4 +76,5 @@ Notice = (
     | FetchEnded
     | FetchQueued
     | AnnouncementsChanged
+    | PolicyChanged
 )

@@ -20,6 +20,7 @@ from purgatorio.nip34.policy import Origin
 from purgatorio.nip34.push import RefUpdate
 from purgatorio.nip34.state import Refs
 from purgatorio.nostr.event import Event, EventId
+from purgatorio.store.changes import SetBans
 
 SOON = 0.5
 """Seconds until a hunt that has no push to wait for."""
@@ -193,6 +194,13 @@ class RunUpkeep(Request[None]):
 
 
 @dataclass(frozen=True, slots=True)
+class Administer(Request[None]):
+    """Answered once repositories and refs have followed."""
+
+    change: SetBans
+
+
+@dataclass(frozen=True, slots=True)
 class BeginPush(Request[PushPermit]):
     """Ask before reading the pack. Raises `PushRefused`."""
 
@@ -241,6 +249,7 @@ PublicRequest = (
     | HuntNow
     | Realign
     | RunUpkeep
+    | Administer
     | BeginPush
     | FinishPush
     | AbortPush

@@ -74,7 +74,8 @@ class Expiry:
                 subject, predecessor = family.events.get(event_id), None
                 if isinstance(subject, State) and event_id not in family.holds:
                     predecessor = await self._flows.read(state_before, subject, self._flows.wall)
-                round.apply(removal.retract(round.facts(), event_id, predecessor))
+                is_banned = event_id in found.banned
+                round.apply(removal.retract(round.facts(), event_id, predecessor, is_banned))
             facts, pushing = round.facts(), {*self._pushing}
             busy = pushing.union(self._fetching.awaited(identifier))
             for event_id in found.ids:

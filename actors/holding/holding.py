@@ -14,6 +14,7 @@ from purgatorio.actors.holding.reports import Reports
 from purgatorio.actors.holding.round import Round
 from purgatorio.actors.holding.rounds import Rounds
 from purgatorio.actors.holding.rules import release, removal
+from purgatorio.actors.holding.takedowns import Takedowns
 from purgatorio.actors.holding.upkeep import FIRST_SWEEP_SECONDS, Upkeep
 from purgatorio.actors.holding.wanted import wants_of
 from purgatorio.messages.base import Failure
@@ -37,6 +38,7 @@ class Holding:
         self.upkeep = Upkeep(flows, rounds, self.pushes.running)
         self._expiry = Expiry(flows, rounds, fetching, self.pushes.running)
         self.intake = Intake(flows, policy, rounds, self._expiry)
+        self.takedowns = Takedowns(flows, policy, rounds, self._expiry)
         self.reports = Reports(flows, rounds, fetching, policy.settings.domain)
         self._flows = flows
         self._settings = policy.settings
@@ -111,6 +113,8 @@ class Holding:
             await self._flows.each(lambda name: self.repairs.realign(name, lagging[name]), lagging)
         unfinished = (one.identifier for one in saved.deadlines if one.is_unfinished_work)
         await self._flows.each(self._expiry.review, unfinished)
+        with suppress(Failure):
+            await self.takedowns.follow([])
         for deadline in saved.deadlines:
             self._expiry.watch(deadline)
         for identifier in saved.pending:

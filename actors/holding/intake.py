@@ -35,6 +35,7 @@ OUTRANKED = (Standing.SUPERSEDED, "duplicate: a newer version is known", Reason.
 DROPPED = (Standing.REFUSED, "error: it was cleared or deleted as it arrived", Reason.ERROR)
 UNRELATED = "blocked: the event refers to no repository or event that is served here"
 _REFUSALS = {
+    Finding.BANNED: ("blocked: the operator does not accept this here", Reason.BLOCKED),
     Finding.DELETED: ("blocked: its author has deleted this event", Reason.DELETED),
     Finding.EXPIRED_BEFORE: ("blocked: the event has expired here before", Reason.EXPIRED_BEFORE),
 }

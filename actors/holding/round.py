@@ -28,6 +28,7 @@ from purgatorio.nostr.event import Event, EventId, Pubkey
 from purgatorio.store import changes as stored
 from purgatorio.store import families
 from purgatorio.store.changes import Change, Departure, DropPullRef, Hold, PullRef, Remove, Serve
+from purgatorio.store.feed import DropReason
 
 
 class Insist(Protocol):
@@ -133,7 +134,7 @@ class Round:
         family, holds = self.family, self.family.holds
         removed = self._removed()
         states = {repo: old.state for repo, old in self._before.items() if old.state}
-        deleted = {repo: state.event.id in removed for repo, state in states.items()}
+        deleted = {repo: removed.get(state.event.id) for repo, state in states.items()}
         judged_at = None
         while judged_at != family.version:  # A released announcement is a new target.
             judged_at = family.version
@@ -234,8 +235,8 @@ class Round:
             if has_moved_on and old.state and old.state.event.id not in removed:
                 yield stored.Superseded(repo, old.state.event, self.facts().wall)
 
-    def _removed(self) -> set[EventId]:
-        return {change.id for change in self.changes if isinstance(change, Remove)}
+    def _removed(self) -> dict[EventId, DropReason]:
+        return {change.id: change.reason for change in self.changes if isinstance(change, Remove)}
 
     async def _write(self, changes: list[Change]) -> None:
         if changes:

@@ -9,6 +9,7 @@ import typer
 
 from purgatorio.cli import tuning
 from purgatorio.cli.backup import backup
+from purgatorio.cli.bans import ban, bans, unban
 from purgatorio.cli.changes import changes
 from purgatorio.cli.demo import demo
 from purgatorio.cli.history import history
@@ -23,6 +24,8 @@ from purgatorio.text import printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in (serve, mirror, demo, status, why, retry, history, changes, verify, backup):
+    app.command()(command)
+for command in (ban, unban, bans):
     app.command()(command)
 
 

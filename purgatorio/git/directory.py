@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,14 +52,13 @@ class DataDirectory:
         return Repository(self.root / "tmp/empty.git")
 
     def repository(self, repo: RepoAddress) -> Repository:
-        owner = f"prs/{repo.owner}" if repo.contributor else repo.npub
-        return Repository(self.root / f"git/{owner}/{_name_of(repo)}")
+        return Repository(self.root / f"git/{_place_of(repo)}")
 
     def withdrawn(self, repo: RepoAddress) -> Repository:
-        return Repository(self.root / f"withdrawn/{repo.npub}/{_name_of(repo)}")
+        return Repository(self.root / f"withdrawn/{_place_of(repo)}")
 
-    def contributor_repos(self) -> Iterator[RepoAddress]:
-        for path in self.root.glob("git/prs/*/*.git"):
+    def contributor_repos(self, home: str = "git") -> Iterator[RepoAddress]:
+        for path in self.root.glob(f"{home}/prs/*/*.git"):
             identifier = identifier_at(path)
             if is_hex32(path.parent.name) and is_identifier(identifier):
                 yield RepoAddress(path.parent.name, identifier, contributor=True)
@@ -104,7 +103,7 @@ class DataDirectory:
         repository = self.repository(repo)
         if repository.exists():
             return repository
-        if not repo.contributor and self.withdrawn(repo).exists():
+        if self.withdrawn(repo).exists():
             move(self.withdrawn(repo).path, repository.path)
         else:
             self._create(repository)
@@ -122,8 +121,10 @@ class DataDirectory:
         else:
             self._delete(repository.path)
 
-    def purge_withdrawn(self) -> None:
-        for path in self.root.glob("withdrawn/*/*.git"):
+    def purge_withdrawn(self, spared: Container[str] = ()) -> None:
+        """`spared` holds identifiers."""
+        paths = (*self.root.glob("withdrawn/*/*.git"), *self.root.glob("withdrawn/prs/*/*.git"))
+        for path in (path for path in paths if identifier_at(path) not in spared):
             with suppress(FileNotFoundError):  # It has just been announced again.
                 if path.stat().st_mtime < time.time() - WITHDRAWN_DAYS * 86400:
                     self._delete(path)
@@ -150,6 +151,10 @@ def identifier_at(path: Path) -> str:
     name = path.name.removesuffix(".git")
     as_utf_8 = os.fsencode(name).decode(errors="surrogateescape")
     return name if _locale_spells(as_utf_8) else as_utf_8
+
+
+def _place_of(repo: RepoAddress) -> str:
+    return f"{f'prs/{repo.owner}' if repo.contributor else repo.npub}/{_name_of(repo)}"
 
 
 def _name_of(repo: RepoAddress) -> str:

@@ -7,6 +7,7 @@ import msgspec
 from purgatorio.errors import Refused
 from purgatorio.nip34.address import RepoAddress
 from purgatorio.nip34.announcement import Announcement, Hosting
+from purgatorio.nip34.bans import Bans
 from purgatorio.nip34.git_event import GitEvent
 from purgatorio.nip34.pull_request import PullRequest
 from purgatorio.nip34.repo_list import RepoList
@@ -44,6 +45,8 @@ class Policy:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self.bans = Bans()
+        """For repositories and refs. The store judges events by them."""
         self._denied_authors = frozenset(map(decode_npub, settings.deny_authors))
         self._denied = RepoList(settings.deny_repos)
         self._allowed = RepoList(settings.allow_repos)
@@ -88,7 +91,7 @@ class Policy:
         return PRIVATE if isinstance(subject, Announcement) and subject.is_private else None
 
     def denies(self, repo: RepoAddress) -> bool:
-        return repo in self._denied or repo.owner in self._denied_authors
+        return repo in self._denied or repo.owner in self._denied_authors or repo in self.bans
 
     def hosting(self, announcement: Announcement, origin: Origin) -> Hosting | None:
         """Why this announcement earns a repository here, if it does."""

@@ -33,14 +33,36 @@ def decode_npub(text: str) -> str:
     return key.hex()
 
 
-def decode_naddr(text: str) -> Naddr:
-    data = decode("naddr", text)
+def decode_pointer(prefix: str, text: str) -> str:
+    """The id in a note or an nevent, or the key in an nprofile, in hex."""
+    found = decode(prefix, text) if prefix == "note" else _records(prefix, text).get(0, [b""])[0]
+    if len(found) != 32:
+        raise ValueError(f"the {prefix} must name 32 bytes")
+    return found.hex()
+
+
+def encode_naddr(kind: int, author: str, identifier: str) -> str:
+    values = {
+        _IDENTIFIER: identifier.encode(),
+        _AUTHOR: bytes.fromhex(author),
+        _KIND: kind.to_bytes(4),
+    }
+    return encode("naddr", b"".join(bytes([t, len(value)]) + value for t, value in values.items()))
+
+
+def _records(prefix: str, text: str) -> dict[int, list[bytes]]:
+    data = decode(prefix, text)
     records: dict[int, list[bytes]] = {}
     while data:
         if len(data) < 2 or len(data) < 2 + data[1]:
-            raise ValueError("the naddr is cut short")
+            raise ValueError(f"the {prefix} is cut short")
         records.setdefault(data[0], []).append(data[2 : 2 + data[1]])
         data = data[2 + data[1] :]
+    return records
+
+
+def decode_naddr(text: str) -> Naddr:
+    records = _records("naddr", text)
     author, kind = (records.get(record, [b""])[0] for record in (_AUTHOR, _KIND))
     if len(author) != 32 or len(kind) != 4 or _IDENTIFIER not in records:
         raise ValueError("an naddr needs an identifier, an author and a kind")

@@ -10,6 +10,8 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 
 from purgatorio.actors.system import System, start
+from purgatorio.admin.bans import follow_settings
+from purgatorio.admin.changes import on_policy_change
 from purgatorio.clients.traffic import Traffic
 from purgatorio.git.directory import DataDirectory
 from purgatorio.ops.control.listener import control_socket
@@ -55,6 +57,7 @@ async def _serve(system: System, listener: socket.socket) -> None:
     data = DataDirectory(settings.data)
     operator = operator_key(data)
     _warn_of_unwritable(data)
+    await asyncio.to_thread(follow_settings, system)
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(logging_departures(system))
         hooks = await stack.enter_async_context(Webhooks(system))
@@ -64,6 +67,9 @@ async def _serve(system: System, listener: socket.socket) -> None:
         git = await stack.enter_async_context(GitService(system, traffic))
         site = await stack.enter_async_context(
             Site(system, peers.statuses, hooks.statuses, traffic)
+        )
+        await stack.enter_async_context(
+            on_policy_change(system, git.transfers.cut_off_banned, peers.reconsider)
         )
         app = make_app(system, operator.pubkey, relay, git, site)
         app.on_shutdown.append(lambda _: relay.drain())

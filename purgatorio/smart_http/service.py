@@ -20,6 +20,7 @@ from purgatorio.settings import GIB
 from purgatorio.smart_http.commands import Commands
 from purgatorio.smart_http.pktline import FLUSH, failure, line
 from purgatorio.smart_http.receive import ReceivePack
+from purgatorio.smart_http.running import Transfers
 from purgatorio.smart_http.slots import Slots
 from purgatorio.smart_http.transfer import BadRequest, Transfer
 from purgatorio.smart_http.upload import UploadPack
@@ -35,6 +36,7 @@ class GitService:
     """Every answer is a 200, since git shows the body of no other."""
 
     def __init__(self, system: System, traffic: Traffic) -> None:
+        self.transfers = Transfers(system.policy)
         self._system = system
         self._settings = system.settings
         self._data = DataDirectory(system.settings.data)
@@ -70,9 +72,9 @@ class GitService:
     ) -> web.StreamResponse:
         transfer, outcome = self._transfer(request, f"{service}-result"), "failed"
         try:
-            outcome, answer = await (self._fetch if service == UPLOAD else self._push)(
-                transfer, repo
-            )
+            with self.transfers.running(repo, request):
+                serve = self._fetch if service == UPLOAD else self._push
+                outcome, answer = await serve(transfer, repo)
             await transfer.skip(2 * max(self._settings.max_pack_bytes, GIB))
             await transfer.finish(answer)
         except ConnectionError as error:

@@ -11,6 +11,7 @@ from typing import Any
 
 from purgatorio.errors import Refused
 from purgatorio.nostr.event import Event
+from purgatorio.store.bans import was_banned
 from purgatorio.store.database import open_for_writing
 from purgatorio.store.reads import one_moment, select
 from purgatorio.store.served import ERASED, columns_of, is_erased, tag_rows
@@ -113,7 +114,9 @@ def _id_in(row: sqlite3.Row) -> str:
 
 def _columns_agree(database: sqlite3.Connection, row: sqlite3.Row, event: Event) -> bool:
     expected = columns_of(event)
-    if row["expiration"] == ERASED and is_erased(database, event):
+    if row["expiration"] == ERASED and (
+        is_erased(database, event) or was_banned(database, event.id)
+    ):
         del expected["expiration"]
     return all(row[column] == value for column, value in expected.items())
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from purgatorio.fetch.contract import FetchResult, describe
 from purgatorio.nip34.address import Oid, RepoAddress
 from purgatorio.nip34.announcement import Hosting
+from purgatorio.nip34.bans import Ban
 from purgatorio.nip34.git_event import GitEvent
 from purgatorio.nip34.policy import Origin
 from purgatorio.nip34.pull_request import PullRequest
@@ -196,6 +197,21 @@ class Tidy:
     at: float
 
 
+@dataclass(frozen=True, slots=True)
+class TurnedPrivate:
+    """The announcement was refused, but its older versions must not come back."""
+
+    announcement: Event
+
+
+@dataclass(frozen=True, slots=True)
+class SetBans:
+    """Then hide all that the bans reach, and nothing else."""
+
+    added: tuple[Ban, ...] = ()
+    lifted: tuple[Ban, ...] = ()
+
+
 Change = (
     Hold
     | Serve
@@ -215,4 +231,6 @@ Change = (
     | ForgetThrottles
     | SavedThrottle
     | Tidy
+    | TurnedPrivate
+    | SetBans
 )

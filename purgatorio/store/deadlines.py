@@ -4,6 +4,7 @@ import sqlite3
 from dataclasses import dataclass
 
 from purgatorio.nostr.event import EventId
+from purgatorio.store.bans import was_banned
 from purgatorio.store.reads import select
 
 # Each row has `expires` or `expiration`. An unsettled ref is overdue, like a deleted event.
@@ -39,6 +40,8 @@ class Due:
     ids: tuple[EventId, ...]
     withdrawn: tuple[EventId, ...]
     """Those of `ids` that their authors have deleted, or whose expiration has come."""
+    banned: frozenset[EventId]
+    """Those of `withdrawn` that a ban has taken out."""
     next: Deadline
 
 
@@ -65,5 +68,6 @@ def due(database: sqlite3.Connection, identifier: str, now: float, wall: float) 
     return Due(
         tuple(dict.fromkeys(row["id"] for row in rows)),
         tuple(row["id"] for row in rows if row["gone"]),
+        frozenset(row["id"] for row in rows if row["gone"] and was_banned(database, row["id"])),
         Deadline(identifier, **following),
     )

@@ -14,6 +14,7 @@ from purgatorio.nip34.pull_request import PullRequest
 from purgatorio.nip34.state import State
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, Pubkey
+from purgatorio.store.bans import hidden_objects, is_hidden, load_bans
 from purgatorio.store.changes import Change, Hold, Host, Incomplete, PullRef, Serve
 from purgatorio.store.reads import address, select
 from purgatorio.urls import parse_url
@@ -48,12 +49,9 @@ def load_family(database: sqlite3.Connection, identifier: str) -> Iterator[Chang
         "SELECT *, (owner, identifier) IN incomplete AS is_incomplete"
         f" FROM repositories {_OF_FAMILY}"
     ):
-        repo = RepoAddress(row["owner"], identifier)
-        flags, urls = (bool(row["was_served"]), bool(row["keeps_refs"])), row["sources"]
-        sources = None if urls is None else tuple(filter(None, map(parse_url, urls.split())))
-        yield Host(repo, Hosting(row["hosting"]), *flags, row["since"], sources)
+        yield (host := _host(row))
         if row["is_incomplete"]:
-            yield Incomplete(repo, True)
+            yield Incomplete(host.repo, True)
     yield from map(
         _pull_ref,
         rows(
@@ -97,8 +95,20 @@ def pull_refs(
 
 
 def pulled_objects(database: sqlite3.Connection, identifier: str) -> frozenset[Oid]:
+    """With those of the events that a ban hides, which are to come back whole."""
     rows = select(database, f"SELECT oid FROM pull_refs {_OF_FAMILY}", identifier=identifier)
-    return frozenset(row["oid"] for row in rows)
+    return frozenset(row["oid"] for row in rows) | hidden_objects(database, identifier)
+
+
+def host_of(database: sqlite3.Connection, repo: RepoAddress) -> Host | None:
+    own = f"SELECT * FROM repositories {_OF_FAMILY} AND owner = :owner"
+    rows = select(database, own, identifier=repo.identifier, owner=repo.owner)
+    return next(map(_host, rows), None)
+
+
+def refs_of_request(database: sqlite3.Connection, event_id: EventId) -> list[PullRef]:
+    rows = select(database, "SELECT * FROM pull_refs WHERE id = :id", id=event_id)
+    return list(map(_pull_ref, rows))
 
 
 def identifiers_with_ref(database: sqlite3.Connection, event_id: EventId) -> list[str]:
@@ -110,6 +120,9 @@ def state_before(database: sqlite3.Connection, state: State, wall: float) -> Sta
     """What stands again when this one is deleted. A former state that was deleted has no row."""
     if not _stands(state.event, wall):
         return None  # Its author meant the repository to go at that time.
+    bans = load_bans(database)
+    if is_hidden(database, state.event.id) and state.event not in bans:
+        return None  # Its whole repository is banned.
     rows = select(
         database,
         f"SELECT json FROM history INDEXED BY history_by_author {_OF_FAMILY}"
@@ -119,7 +132,8 @@ def state_before(database: sqlite3.Connection, state: State, wall: float) -> Sta
         id=state.event.id,
     )
     older = (one for one in _subjects(rows) if state.event.outranks(one.event))
-    standing = (one for one in older if _stands(one.event, wall))
+    free = (one for one in older if not (one.event in bans or is_hidden(database, one.event.id)))
+    standing = (one for one in free if _stands(one.event, wall))
     return next((one for one in standing if isinstance(one, State)), None)
 
 
@@ -138,6 +152,13 @@ def _subjects(rows: Iterable[sqlite3.Row]) -> Iterator[GitEvent]:
 
 def _requests(rows: Iterable[sqlite3.Row]) -> list[PullRequest]:
     return [subject for subject in _subjects(rows) if isinstance(subject, PullRequest)]
+
+
+def _host(row: sqlite3.Row) -> Host:
+    flags, urls = (bool(row["was_served"]), bool(row["keeps_refs"])), row["sources"]
+    sources = None if urls is None else tuple(filter(None, map(parse_url, urls.split())))
+    repo = RepoAddress(row["owner"], row["identifier"])
+    return Host(repo, Hosting(row["hosting"]), *flags, row["since"], sources)
 
 
 def _pull_ref(row: sqlite3.Row) -> PullRef:

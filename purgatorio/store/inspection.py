@@ -3,21 +3,61 @@
 import sqlite3
 
 from purgatorio.nip34.address import RepoAddress
-from purgatorio.nostr.event import Event, EventId
+from purgatorio.nip34.announcement import Announcement
+from purgatorio.nip34.bans import key_target
+from purgatorio.nostr import kinds
+from purgatorio.nostr.event import Event, EventId, Pubkey, is_hex32
 from purgatorio.store.reads import address, select
 
+_KEPT = ("events", "held", "hidden")
 
-def find_event(database: sqlite3.Connection, event_id: EventId) -> Event | None:
-    """The event, whether it is served, held or a former state."""
+
+def find_event(database: sqlite3.Connection, name: str) -> Event | None:
+    """By id or coordinate, whether it is served, held or hidden; by id, also a former state."""
+    own = "id = :raw" if is_hex32(name) else "coordinate = :name"
     rows = select(
         database,
-        "SELECT json FROM events WHERE id = :raw"
-        " UNION SELECT json FROM held WHERE id = :raw"
-        " UNION SELECT json FROM history WHERE id = :id",
-        id=event_id,
-        raw=bytes.fromhex(event_id),
+        " UNION ALL ".join(f"SELECT json FROM {table} WHERE {own}" for table in _KEPT)
+        + " UNION ALL SELECT json FROM history WHERE id = :name",
+        name=name,
+        raw=bytes.fromhex(name) if is_hex32(name) else None,
     )
     return next((Event.from_json(row["json"]) for row in rows), None)
+
+
+def knows_event(database: sqlite3.Connection, event_id: EventId) -> bool:
+    named = (
+        "SELECT 1 FROM bans WHERE target = :id UNION ALL SELECT 1 FROM purged WHERE id = :raw"
+        " UNION ALL SELECT 1 FROM replaced WHERE id = :raw"
+        " UNION ALL SELECT 1 FROM departed WHERE id = :id AND json IS NOT NULL"
+    )
+    rows = select(database, named, id=event_id, raw=bytes.fromhex(event_id))
+    return any(rows) or find_event(database, event_id) is not None
+
+
+def knows_key(database: sqlite3.Connection, key: Pubkey) -> bool:
+    own = (f"SELECT 1 FROM {table} WHERE pubkey = :raw" for table in _KEPT)
+    anywhere = " UNION ALL ".join([*own, "SELECT 1 FROM bans WHERE target = :target"])
+    return any(select(database, anywhere, raw=bytes.fromhex(key), target=key_target(key)))
+
+
+def knows_repository(database: sqlite3.Connection, repo: RepoAddress) -> bool:
+    banned = select(database, "SELECT 1 FROM bans WHERE target = :name", name=repo.coordinate)
+    return any(banned) or find_event(database, repo.coordinate) is not None
+
+
+def private_announcements(database: sqlite3.Connection) -> list[Announcement]:
+    """Those that are served, or hidden and not replaced since."""
+    likely = f"""kind = {kinds.ANNOUNCEMENT}
+        AND (instr(CAST(json AS TEXT), '["private"') OR instr(CAST(json AS TEXT), '["buzz-'))"""
+    rows = select(
+        database,
+        f"SELECT json FROM events WHERE {likely} UNION SELECT json FROM hidden WHERE {likely}"
+        " AND NOT EXISTS (SELECT 1 FROM events WHERE coordinate = hidden.coordinate)"
+        " AND coordinate NOT IN (SELECT coordinate FROM held WHERE coordinate IS NOT NULL)",
+    )
+    found = (Announcement.parse(Event.from_json(row["json"])) for row in rows)
+    return [one for one in found if one.is_private]
 
 
 def ids_starting_with(database: sqlite3.Connection, digits: str, limit: int) -> list[EventId]:

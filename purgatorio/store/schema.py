@@ -3,7 +3,7 @@
 # `arrived` and `expires` count seconds of running time; `at` and `expiration` are Unix times.
 TABLES = """
 -- Served events alone, so that no query can leak a held one. Only git events have an identifier.
--- A deletion sets a git event's expiration to 0, which hides it until its refs have gone too.
+-- A deletion or ban sets a git event's expiration to 0, which hides it until its refs have gone.
 CREATE TABLE events (
     seq INTEGER PRIMARY KEY AUTOINCREMENT,
     id BLOB NOT NULL UNIQUE,
@@ -33,7 +33,8 @@ CREATE TABLE tags (
     PRIMARY KEY (name, value, created_at, seq)
 ) WITHOUT ROWID;
 
--- What authors have deleted. The target is an id, a coordinate, or * for everything.
+-- What authors have deleted. The target is an id, a coordinate, or * for everything;
+-- `public <coordinate>` is the public versions of an announcement that has turned private.
 CREATE TABLE tombstones (
     author TEXT NOT NULL,
     target TEXT NOT NULL,
@@ -184,6 +185,35 @@ CREATE TABLE told_refs (
     value TEXT NOT NULL,
     PRIMARY KEY (repo, name)
 ) WITHOUT ROWID;
+
+-- `nip34/bans.py` says how a target is spelled.
+CREATE TABLE bans (
+    target TEXT NOT NULL,
+    reason TEXT NOT NULL,
+    at REAL NOT NULL,
+    source TEXT NOT NULL,
+    PRIMARY KEY (target, source)
+);
+
+-- What the bans have taken out of `events` and `held`. A git event that none covers any more
+-- is returning until its family has it again.
+CREATE TABLE hidden (
+    id BLOB NOT NULL UNIQUE,
+    pubkey BLOB NOT NULL,
+    kind INTEGER NOT NULL,
+    created_at INTEGER NOT NULL,
+    coordinate TEXT,
+    identifier TEXT,
+    is_returning INTEGER NOT NULL,
+    oids TEXT NOT NULL,
+    belongings BLOB NOT NULL,
+    json BLOB NOT NULL
+);
+CREATE INDEX hidden_by_author ON hidden (pubkey);
+CREATE INDEX hidden_by_identifier ON hidden (identifier, is_returning) WHERE identifier IS NOT NULL;
+
+-- Destroyed events, which are refused for as long as that target is banned.
+CREATE TABLE purged (id BLOB PRIMARY KEY, target TEXT NOT NULL) WITHOUT ROWID;
 
 -- One row: the running time so far, the domain last served under, and what tells this
 -- database and its backups from any other.

@@ -4,15 +4,16 @@ import sqlite3
 from enum import Enum, auto
 
 from purgatorio.errors import Refused
+from purgatorio.nip34.announcement import Announcement
 from purgatorio.nip34.git_event import identifier_of
 from purgatorio.nostr import kinds
 from purgatorio.nostr.erasure import Erasure, erasure_of
-from purgatorio.nostr.event import MAX_TIME, Event, EventId, is_hex32
+from purgatorio.nostr.event import MAX_TIME, Event, EventId, Pubkey, is_hex32
 from purgatorio.store.feed import DropReason
 from purgatorio.store.feed_writer import FeedWriter
 
 ERASED = 0
-"""The expiration of a git event that is deleted, but whose refs may still be there."""
+"""The expiration of a git event that is deleted or banned, but whose refs may still be there."""
 
 _EVERYTHING = "*"
 
@@ -26,6 +27,7 @@ class Finding(Enum):
     DELETED = auto()
     UNRELATED = auto()
     EXPIRED_BEFORE = auto()
+    BANNED = auto()
     FOR_PURGATORY = auto()
     """A git event with nothing against it here."""
 
@@ -48,7 +50,7 @@ class ServedEvents:
             return Finding.DELETED
         if self._has(event.id):
             return Finding.DUPLICATE
-        if event.kind not in kinds.GIT and self._is_outranked(event):
+        if event.kind not in kinds.GIT and self.is_outranked(event):
             return Finding.OUTRANKED
         if event.kind in kinds.GIT and self._any("held WHERE id = ?", bytes.fromhex(event.id)):
             return Finding.FOR_PURGATORY
@@ -58,9 +60,13 @@ class ServedEvents:
             return Finding.FOR_PURGATORY
         if not kinds.is_ephemeral(event.kind):
             self.insert(event)
+        self.carry_out(event)
+        return Finding.STORED
+
+    def carry_out(self, event: Event) -> None:
+        """Do what it asks, if it is a deletion or a request to vanish."""
         if event.kind in kinds.ERASERS and (erasure := erasure_of(event, self._domain)):
             self._erase(erasure)
-        return Finding.STORED
 
     def insert(self, event: Event, waited: float | None = None) -> None:
         if coordinate := event.coordinate:
@@ -86,14 +92,14 @@ class ServedEvents:
                 tag_rows(event, seq),
             )
             if expiration == ERASED or reason is not DropReason.SUPERSEDED:
-                self._feed.dropped(event, DropReason.DELETED if expiration == ERASED else reason)
+                self._feed.dropped(event, reason_for(expiration, reason))
             else:
                 self._feed.keep_replaced(event)
 
     def _has(self, event_id: EventId) -> bool:
         return self._any("events WHERE id = ?", bytes.fromhex(event_id))
 
-    def _is_outranked(self, event: Event) -> bool:
+    def is_outranked(self, event: Event) -> bool:
         return event.coordinate is not None and self._any(
             "events WHERE coordinate = ? AND (-created_at, id) < (?, ?)",
             event.coordinate,
@@ -115,14 +121,14 @@ class ServedEvents:
         author, until = bytes.fromhex(erasure.author), erasure.until
         own = f"pubkey = ? AND kind NOT IN {tuple(kinds.ERASERS)}"
         for event_id in erasure.ids:
-            self._bury(erasure, event_id, MAX_TIME)
+            self._bury(erasure.author, event_id, MAX_TIME)
             self._erase_where(f"id = ? AND {own}", bytes.fromhex(event_id), author)
         for coordinate in erasure.coordinates:
-            self._bury(erasure, coordinate, until)
+            self._bury(erasure.author, coordinate, until)
             condition = "coordinate = ? AND pubkey = ? AND created_at <= ?"
             self._erase_where(condition, coordinate, author, until)
         if erasure.everything:
-            self._bury(erasure, _EVERYTHING, until)
+            self._bury(erasure.author, _EVERYTHING, until)
             condition = f"pubkey = ? AND created_at <= ? AND +kind != {kinds.VANISH}"
             self._erase_where(condition, author, until)
         old = self._execute("SELECT rowid, json FROM history WHERE author = ?", (erasure.author,))
@@ -135,9 +141,13 @@ class ServedEvents:
             self._erase_where("id = ?", bytes.fromhex(event.id))
 
     def _erase_where(self, condition: str, *values: object) -> None:
+        self.take_out(DropReason.DELETED, condition, *values)
+        for table in ("replaced", "hidden"):
+            self._execute(f"DELETE FROM {table} WHERE {condition}", values)
+
+    def take_out(self, reason: DropReason, condition: str, *values: object) -> None:
         """Git events are only marked, since purgatory must move refs as it removes them."""
-        self.delete_where(DropReason.DELETED, f"{condition} AND +identifier IS NULL", *values)
-        self._execute(f"DELETE FROM replaced WHERE {condition}", values)
+        self.delete_where(reason, f"{condition} AND +identifier IS NULL", *values)
         for table in ("events", "held"):
             marked = self._execute(
                 f"UPDATE {table} SET expiration = {ERASED}"
@@ -146,26 +156,44 @@ class ServedEvents:
             )
             self.unsettled.update(identifier for (identifier,) in marked)
 
-    def _bury(self, erasure: Erasure, target: str, until: int) -> None:
+    def turned_private(self, announcement: Event) -> None:
+        """Its older, public versions count as deleted, or anybody could send one again."""
+        self._bury(announcement.pubkey, _public(announcement), announcement.created_at)
+
+    def _bury(self, author: Pubkey, target: str, until: int) -> None:
         self._execute(
             "INSERT INTO tombstones VALUES (?, ?, ?)"
             " ON CONFLICT DO UPDATE SET until = max(until, excluded.until)",
-            (erasure.author, target, until),
+            (author, target, until),
         )
 
     def _any(self, rows: str, *values: object) -> bool:
         return self._execute(f"SELECT 1 FROM {rows} LIMIT 1", values).fetchone() is not None
 
 
+def reason_for(expiration: int | None, given: DropReason) -> DropReason:
+    is_deleted = expiration == ERASED and given is not DropReason.BANNED
+    return DropReason.DELETED if is_deleted else given
+
+
 def is_erased(database: sqlite3.Connection, event: Event) -> bool:
     if event.kind == kinds.VANISH:
         return False
     event_id = None if event.kind == kinds.DELETION else event.id
+    public = (
+        _public(event)
+        if event.kind == kinds.ANNOUNCEMENT and not Announcement.parse(event).is_private
+        else None
+    )
     found = database.execute(
-        "SELECT 1 FROM tombstones WHERE author = ? AND target IN (?, ?, ?) AND until >= ?",
-        (event.pubkey, event_id, event.coordinate, _EVERYTHING, event.created_at),
+        "SELECT 1 FROM tombstones WHERE author = ? AND target IN (?, ?, ?, ?) AND until >= ?",
+        (event.pubkey, event_id, event.coordinate, public, _EVERYTHING, event.created_at),
     )
     return found.fetchone() is not None
+
+
+def _public(announcement: Event) -> str:
+    return f"public {announcement.coordinate}"
 
 
 def _is_covered(json: bytes, erasure: Erasure) -> bool:

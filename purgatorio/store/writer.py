@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from typing import assert_never
 
+from purgatorio.git.directory import DataDirectory
 from purgatorio.nip34.address import RepoAddress
 from purgatorio.nip34.policy import Origin
 from purgatorio.nip34.pull_request import PullRequest
@@ -16,9 +17,10 @@ from purgatorio.settings import Settings
 from purgatorio.store import changes
 from purgatorio.store.feed import DropReason
 from purgatorio.store.feed_writer import FeedWriter
+from purgatorio.store.hiding import Hiding
 from purgatorio.store.reads import select
 from purgatorio.store.records import DAY, DEPARTED_DAYS, HISTORY_DAYS, is_served
-from purgatorio.store.served import ERASED, Finding, ServedEvents, columns_of
+from purgatorio.store.served import Finding, ServedEvents, columns_of, reason_for
 
 MAX_REFUSALS = 20_000
 MAX_REVIVABLE = 10_000
@@ -31,6 +33,7 @@ class Writer:
         self.database = database
         self.feed = FeedWriter(database)
         self._served = ServedEvents(database, settings.domain, self.feed)
+        self._hiding = Hiding(database, self._served, DataDirectory(settings.data))
         self._settings = settings
         self._departures = 0
 
@@ -45,6 +48,9 @@ class Writer:
             if self.database.total_changes != before:
                 self.save_clock(uptime)
             self.database.execute("COMMIT")
+        except BaseException:
+            self._hiding.forget()
+            raise
         finally:
             if self.database.in_transaction:
                 self.database.execute("ROLLBACK")
@@ -58,6 +64,13 @@ class Writer:
     def admit(self, event: Event, origin: Origin) -> tuple[Finding, frozenset[str]]:
         """Also return the identifiers under which it has deleted something."""
         self._served.unsettled.clear()
+        if self._hiding.refuses(event):
+            if event.kind not in kinds.ERASERS:
+                return Finding.BANNED, frozenset()
+            self._served.carry_out(event)  # Its author can still take things back, unseen.
+            return Finding.STORED, frozenset(self._served.unsettled)
+        if event.kind in kinds.GIT and self._hiding.is_orphaned(event):
+            return Finding.BANNED, frozenset()
         if origin is Origin.PEER and event.kind in kinds.GIT and self._expired_here(event):
             return Finding.EXPIRED_BEFORE, frozenset()
         return self._served.admit(event), frozenset(self._served.unsettled)
@@ -82,6 +95,7 @@ class Writer:
             case changes.Serve(subject, waited):
                 self._delete("held", id=bytes.fromhex(subject.event.id))
                 self._served.insert(subject.event, waited)
+                self._hiding.catch_up(subject.event)
                 self._served.catch_up_with_erasures(subject.event)
             case changes.Remove(event_id, reason):
                 self._end_holding(event_id, reason)
@@ -122,6 +136,10 @@ class Writer:
                 self.database.execute("DELETE FROM throttles")
             case changes.Tidy(at):
                 self._tidy(at)
+            case changes.TurnedPrivate(announcement):
+                self._served.turned_private(announcement)
+            case changes.SetBans():
+                self._hiding.set_bans(change, self.feed.wall)
             case _:
                 assert_never(change)
 
@@ -148,6 +166,7 @@ class Writer:
         if is_served(self.database, event.id):  # An announcement whose last state was deleted.
             self._served.delete_where(DropReason.DELETED, "id = ?", row["id"])
             self.feed.keep_replaced(event)
+        self._hiding.catch_up(event)
         self._served.catch_up_with_erasures(event)
         if not hold.dormant:
             self._delete("departed", id=event.id)
@@ -157,7 +176,7 @@ class Writer:
         taken = "DELETE FROM held WHERE id = :id RETURNING *"
         for row in list(select(self.database, taken, id=bytes.fromhex(event_id))):
             if not row["dormant"]:
-                reason = DropReason.DELETED if row["expiration"] == ERASED else reason
+                reason = reason_for(row["expiration"], reason)
                 self.feed.dropped(Event.from_json(row["json"]), reason)
 
     def _unsettle(self, event_id: EventId) -> list[str]:
@@ -224,7 +243,8 @@ class Writer:
 
     def _tidy(self, at: float) -> None:
         execute = self.database.execute
-        execute("DELETE FROM history WHERE at < ?", (at - HISTORY_DAYS * DAY,))
+        spared = "EXISTS (SELECT 1 FROM hidden WHERE identifier = history.identifier)"
+        execute(f"DELETE FROM history WHERE at < ? AND NOT {spared}", (at - HISTORY_DAYS * DAY,))
         execute("DELETE FROM departed WHERE at < ?", (at - DEPARTED_DAYS * DAY,))
         execute("DELETE FROM attempts WHERE at < ?", (at - DEPARTED_DAYS * DAY,))
         execute("DELETE FROM orphans WHERE id NOT IN (SELECT id FROM events)")

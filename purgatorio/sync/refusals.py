@@ -48,10 +48,10 @@ class Refusals:
             refusal.holders = (*refusal.holders[1 - _MAX_HOLDERS :], peer)
         return True
 
-    def reconsider(self, changed: str) -> dict[Url, list[EventId]]:
-        """Forget what may only have been early, and return where to fetch it again."""
+    def reconsider(self, changed: str | None) -> dict[Url, list[EventId]]:
+        """Forget what may only have been early, or with None all. Return where to get it again."""
         wanted: dict[Url, list[EventId]] = {}
-        for event_id in list(self._early.get(changed, ())):
+        for event_id in list(self._refusals if changed is None else self._early.get(changed, ())):
             for peer in self._forget(event_id).holders:
                 wanted.setdefault(peer, []).append(event_id)
         return wanted

@@ -67,6 +67,14 @@ class PeerSync:
         )
         return sorted(found, key=lambda status: status.url)
 
+    def reconsider(self, cause: str | None = None) -> None:
+        """Ask again for what was refused: all of it, or what awaited `cause`."""
+        for url, ids in self._inbox.refusals.reconsider(cause).items() if self._peers else ():
+            if url in self._peers:
+                peer, _ = self._peers[url]
+                peer.plan.missing.add(ids, time.monotonic(), rounds=0)
+                peer.wake()
+
     async def _run(self) -> None:
         while True:
             try:
@@ -109,11 +117,7 @@ class PeerSync:
         released = [notice.event for notice in notices if isinstance(notice, Released)]
         erasers = {event.pubkey for event in released if event.kind in kinds.ERASERS}
         for cause in changed | erasers:
-            for url, ids in self._inbox.refusals.reconsider(cause).items():
-                if url in self._peers:
-                    peer, _ = self._peers[url]
-                    peer.plan.missing.add(ids, time.monotonic(), rounds=0)
-                    peer.wake()
+            self.reconsider(cause)
         # What refers to an event may have been served before it.
         add = self._catalogue.add
         await self._scans.walk([topic for event in released for topic in add(event)], add)

@@ -164,6 +164,28 @@ CREATE TABLE replaced (
     json BLOB NOT NULL
 );
 CREATE INDEX replaced_by_author ON replaced (pubkey);
+CREATE TABLE bans (
+    target TEXT NOT NULL,
+    reason TEXT NOT NULL,
+    at REAL NOT NULL,
+    source TEXT NOT NULL,
+    PRIMARY KEY (target, source)
+);
+CREATE TABLE hidden (
+    id BLOB NOT NULL UNIQUE,
+    pubkey BLOB NOT NULL,
+    kind INTEGER NOT NULL,
+    created_at INTEGER NOT NULL,
+    coordinate TEXT,
+    identifier TEXT,
+    is_returning INTEGER NOT NULL,
+    oids TEXT NOT NULL,
+    belongings BLOB NOT NULL,
+    json BLOB NOT NULL
+);
+CREATE INDEX hidden_by_author ON hidden (pubkey);
+CREATE INDEX hidden_by_identifier ON hidden (identifier, is_returning) WHERE identifier IS NOT NULL;
+CREATE TABLE purged (id BLOB PRIMARY KEY, target TEXT NOT NULL) WITHOUT ROWID;
 CREATE TABLE told_refs (
     repo TEXT NOT NULL,
     name TEXT NOT NULL,

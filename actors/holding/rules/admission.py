@@ -16,7 +16,8 @@ from purgatorio.nip34.policy import PRIVATE, Origin
 from purgatorio.nip34.pull_request import PullRequest
 from purgatorio.nip34.state import State
 from purgatorio.nostr.event import Pubkey
-from purgatorio.store.changes import Change, Host, Serve
+from purgatorio.store.bans import Belongings
+from purgatorio.store.changes import Change, Host, Orphaned, Serve, TurnedPrivate
 from purgatorio.store.feed import DropReason
 from purgatorio.urls import parse_url
 
@@ -30,6 +31,23 @@ def admit(facts: Facts, subject: GitEvent, origin: Origin) -> Iterator[Change]:
         yield from room.to_hold(facts, subject)
         yield facts.hold(subject, origin)
         yield from pull_refs.settle(facts.family, subject.event.id)
+
+
+def readmit(facts: Facts, subject: GitEvent, kept: Belongings) -> Iterator[Change]:
+    """A ban has ended. What was served is again, as soon as its objects are seen to be here."""
+    family, event = facts.family, subject.event
+    if isinstance(subject, Announcement) and (old := family.announcements.get(event.pubkey)):
+        if old.event.outranks(event):
+            return
+        yield from remove(family, old.event.id, DropReason.SUPERSEDED)
+    yield from (ref for ref in kept.refs if ref.repo.identifier == family.identifier)
+    yield facts.hold(subject, kept.held_from or Origin.CLIENT)
+    if kept.host:
+        yield kept.host
+    if not kept.held_from and (isinstance(subject, Announcement) or not family.concerned(subject)):
+        yield Serve(subject)
+        if isinstance(subject, State) and not family.maintained_by(event.pubkey):
+            yield Orphaned(event.id)
 
 
 def add_sources(family: Family, subject: GitEvent, urls: Iterable[str]) -> Iterator[Change]:
@@ -59,6 +77,7 @@ def _admit_announcement(facts: Facts, new: Announcement, origin: Origin) -> Iter
     if new.is_private:
         if old and event.outranks(old.event):
             yield from remove(family, old.event.id, DropReason.UNAUTHORISED)
+            yield TurnedPrivate(event)
         raise Refused(PRIVATE)
     if old and not event.outranks(old.event):
         if old.event.id == event.id:

@@ -59,6 +59,8 @@ def check_pull_refs(facts: Facts, repo: RepoAddress, updates: Iterable[RefUpdate
     placeholders = 0
     for update in (update for update in updates if update.event_id):
         request = facts.family.requests.get(update.name.removeprefix(NOSTR_REFS))
+        if update.event_id in facts.policy.bans.targets:
+            raise PushRefused(f"{update.name} is not accepted here")
         if request is None:
             placeholders += not update.deletes
         elif update.new != request.tip:

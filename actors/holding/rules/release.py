@@ -69,20 +69,25 @@ def release_states(facts: Facts, subjects: list[GitEvent], here: Surveyed) -> It
             yield replace(hold, found=found)
 
 
-def mind_lost_states(facts: Facts, deleted: Mapping[RepoAddress, bool]) -> Iterator[Change]:
-    """`deleted` has the repositories that had a state, and says whether that has been deleted.
+def mind_lost_states(
+    facts: Facts, deleted: Mapping[RepoAddress, DropReason | None]
+) -> Iterator[Change]:
+    """`deleted` has the repositories that had a state, and says why if that has been removed.
 
-    One that is left without a state keeps its refs, unless it was a deletion.
+    One that is left without a state keeps its refs, unless it was a deletion or a ban.
     """
     family = facts.family
     for repo, layout in family.layouts().items():
         host = family.hosts[repo.owner]
-        keeps_refs = not (layout.state or deleted.get(repo, not host.keeps_refs))
+        keeps_refs = not layout.state and (
+            not deleted[repo] if repo in deleted else host.keeps_refs
+        )
         if keeps_refs != host.keeps_refs:
             yield (host := replace(host, keeps_refs=keeps_refs))
         is_served = family.status(repo.owner) is RepoStatus.SERVED
         announcement = family.announcements[repo.owner]
-        if is_served and not (layout.state or announcement.is_implied) and deleted.get(repo):
+        is_given_up = deleted.get(repo) not in (None, DropReason.BANNED)
+        if is_served and not (layout.state or announcement.is_implied) and is_given_up:
             yield facts.hold(announcement, Origin.CLIENT)
             yield replace(host, was_served=True)
 

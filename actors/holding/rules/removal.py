@@ -27,9 +27,12 @@ def remove(family: Family, event_id: EventId, reason: DropReason) -> Iterator[Ch
     yield from pull_refs.settle(family, event_id)
 
 
-def retract(facts: Facts, event_id: EventId, predecessor: State | None) -> Iterator[Change]:
-    """Its author no longer stands by an event. A state's predecessor then stands again."""
-    yield from remove(facts.family, event_id, DropReason.EXPIRED)  # The store knows a deletion.
+def retract(
+    facts: Facts, event_id: EventId, predecessor: State | None, is_banned: bool
+) -> Iterator[Change]:
+    """Its author or the operator has taken an event down. A state's predecessor stands again."""
+    reason = DropReason.BANNED if is_banned else DropReason.EXPIRED  # The store knows a deletion.
+    yield from remove(facts.family, event_id, reason)
     if predecessor:
         yield facts.hold(predecessor, Origin.CLIENT)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
+from purgatorio.cli.display.admin import describe_bans
 from purgatorio.messages.reports import RepoStatus, Standing
 from purgatorio.nostr import kinds
 from purgatorio.nostr.bech32 import encode_npub
@@ -35,7 +36,9 @@ _WHEN_REPAIR_FAILS[Check.AUTHORITY] = _WHEN_REPAIR_FAILS[Check.EVENT]
 
 def describe_why(answer: Why) -> Iterator[str]:
     blocks = [
-        ["That event is served."] * answer.served,
+        ["That event is served."] * answer.served
+        + [f"Its author is {answer.author}."] * bool(answer.author),
+        list(describe_bans(answer.bans, answer.hidden)),
         [line for one in answer.repositories for line in _announced(one)],
         *(list(_held(held)) for held in answer.held),
         *(list(_departed(gone)) for gone in answer.departed),

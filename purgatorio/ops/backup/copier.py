@@ -39,7 +39,7 @@ class Wanted:
     def source(self) -> Repository:
         """Where it is right now: it can be withdrawn or brought back at any moment."""
         hosted, withdrawn = self.data.repository(self.repo), self.data.withdrawn(self.repo)
-        is_withdrawn = not (self.repo.contributor or hosted.exists()) and withdrawn.exists()
+        is_withdrawn = not hosted.exists() and withdrawn.exists()
         return withdrawn if is_withdrawn else hosted
 
 

@@ -1,5 +1,6 @@
 """Getting a command to the engine: the running server's, or one that is started for it."""
 
+import os
 import socket
 import sqlite3
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from purgatorio.actors.system import System
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory, DirectoryInUse
-from purgatorio.ops.control.commands import Command, Repair, Reply, Retry, carry_out
+from purgatorio.ops.control.commands import Command, Repair, Reply, Retry, carry_out, user
 from purgatorio.ops.control.listener import socket_address
 from purgatorio.settings import Settings
 from purgatorio.store.database import reading
@@ -53,11 +54,16 @@ def explained(data: DataDirectory) -> Iterator[None]:
 def ask(settings: Settings, command: Command, answer: type[R]) -> R:
     data = existing(settings)
     try:
+        msgspec.json.encode(command)
+    except UnicodeError:
+        raise PurgatorioError("an argument is not valid UTF-8") from None
+    try:
         return ask_server(data, command, answer)
     except NoServer:
         pass
     with explained(data), _engine(settings, isinstance(command, Retry | Repair)) as system:
-        return msgspec.convert(carry_out(command, system, None, Cancel()), answer)
+        value = carry_out(command, system, None, Cancel(), user(os.getuid()))
+        return msgspec.convert(value, answer)
 
 
 def ask_server(data: DataDirectory, command: Command, answer: type[R]) -> R:

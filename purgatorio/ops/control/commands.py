@@ -1,12 +1,15 @@
 """The commands that need the engine, carried out alike in a server and on a stopped directory."""
 
+import pwd
 from collections.abc import Sequence
 from typing import assert_never
 
 import msgspec
 
 from purgatorio.actors.system import System
+from purgatorio.admin.bans import ban, unban
 from purgatorio.cancel import Cancel
+from purgatorio.nip34.bans import BY_COMMAND
 from purgatorio.ops.control.realign import Damaged, repair
 from purgatorio.ops.control.retry import retry
 from purgatorio.ops.explain.history import history
@@ -37,7 +40,24 @@ class Repair(msgspec.Struct, tag=True):
     damaged: dict[str, list[Damaged]]
 
 
-Command = AskStatus | AskWhy | AskHistory | Retry | Repair
+class DoBan(msgspec.Struct, tag=True):
+    target: str
+    reason: str
+
+
+class DoUnban(msgspec.Struct, tag=True):
+    target: str
+
+
+Command = AskStatus | AskWhy | AskHistory | Retry | Repair | DoBan | DoUnban
+
+
+def user(uid: int) -> str:
+    """Who has given a command, for the log."""
+    try:
+        return f"the user {pwd.getpwuid(uid).pw_name}"
+    except KeyError:
+        return f"the user with id {uid}"
 
 
 class Reply(msgspec.Struct):
@@ -50,6 +70,7 @@ def carry_out(
     system: System,
     peers: Sequence[PeerStatus] | None,
     cancel: Cancel,
+    who: str,
     webhooks: Sequence[WebhookStatus] = (),
 ) -> object:
     """Blocks until it is done. `peers` is None where no server runs."""
@@ -66,5 +87,9 @@ def carry_out(
         case Repair(damaged):
             repair(system, running, damaged, cancel)
             return None
+        case DoBan(text, reason):
+            return ban(system, text, reason, BY_COMMAND, who)
+        case DoUnban(text):
+            return unban(system, text, who)
         case _:
             assert_never(command)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import socket
+import struct
 import tempfile
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
@@ -15,7 +16,7 @@ import msgspec
 from purgatorio.actors.system import System
 from purgatorio.cancel import Cancel
 from purgatorio.errors import cause_of
-from purgatorio.ops.control.commands import Command, Reply, carry_out
+from purgatorio.ops.control.commands import Command, Reply, carry_out, user
 from purgatorio.ops.webhooks.status import WebhookStatus
 from purgatorio.sync.status import PeerStatus
 
@@ -36,13 +37,13 @@ async def control_socket(
     """Take commands for the length of the block, from the directory's owner alone."""
     directory, stopping = system.settings.data, Cancel()
 
-    async def answer(line: bytes) -> Reply:
+    async def answer(line: bytes, who: str) -> Reply:
         try:
             command = msgspec.json.decode(line, type=Command)
         except ValueError as error:
             return Reply(error=f"the server runs another release, or the command is wrong: {error}")
         try:
-            work = partial(carry_out, command, system, peers(), stopping, webhooks())
+            work = partial(carry_out, command, system, peers(), stopping, who, webhooks())
             return Reply(await asyncio.to_thread(work))
         except TimeoutError:
             return Reply(error="the server's engine does not answer; see its log")
@@ -55,7 +56,8 @@ async def control_socket(
             stopping.interrupting(writer.close),
             suppress(OSError, ValueError, asyncio.CancelledError),
         ):
-            writer.write(msgspec.json.encode(await answer(await reader.readline())) + b"\n")
+            reply = await answer(await reader.readline(), _caller(writer.get_extra_info("socket")))
+            writer.write(msgspec.json.encode(reply) + b"\n")
             await writer.drain()
 
     try:
@@ -82,6 +84,13 @@ def socket_address(directory: Path) -> Iterator[str]:
     with tempfile.TemporaryDirectory(dir="/tmp") as short:
         os.symlink(directory, f"{short}/data")
         yield f"{short}/data/{SOCKET}"
+
+
+def _caller(connection: socket.socket) -> str:
+    if not hasattr(socket, "SO_PEERCRED"):
+        return user(os.getuid())
+    peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
+    return user(struct.unpack("iII", peer)[1])
 
 
 def _bind(directory: Path) -> socket.socket:

@@ -2,10 +2,12 @@
 
 import re
 import sqlite3
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
 from purgatorio.actors.system import System
+from purgatorio.admin.targets import BadTarget, parse_target
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.reports import Explanation, RepositoryInfo
@@ -14,10 +16,10 @@ from purgatorio.nip34.address import RepoAddress, is_identifier
 from purgatorio.nip34.nostr_url import Nip05, parse_nostr_url
 from purgatorio.nostr import kinds
 from purgatorio.nostr.bech32 import decode_npub
-from purgatorio.nostr.event import Pubkey
+from purgatorio.nostr.event import Pubkey, is_hex32
 from purgatorio.store.changes import Departure
 from purgatorio.store.database import reading
-from purgatorio.store.inspection import ids_starting_with
+from purgatorio.store.inspection import find_event, ids_starting_with
 from purgatorio.store.records import departures, is_served
 from purgatorio.text import printable
 
@@ -31,9 +33,16 @@ class Target:
     name: str
     """An event id or an identifier."""
     owner: Pubkey | None = None
+    wider: str | None = None
+    """A key or a coordinate, as bans spell it."""
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        with suppress(BadTarget):  # The shorter forms follow.
+            target = parse_target(text)
+            if repo := RepoAddress.from_coordinate(target):
+                return cls(repo.identifier, repo.owner)
+            return cls(target) if is_hex32(target) else cls(text.strip(), wider=target)
         npub, slash, name = text.rpartition("/")
         try:
             if _NOSTR_URL.match(text):
@@ -49,6 +58,10 @@ class Target:
 
     def completed(self, system: System) -> Self:
         """Tables, pages and logs shorten ids, so the start of one stands for the whole."""
+        if self.wider:
+            with reading(DataDirectory(system.settings.data).database) as database:
+                event = find_event(database, self.wider)
+            return type(self)(event.id) if event else self
         if self.name.endswith(".git") and not self.repositories(system):  # As in a clone URL.
             bare = type(self)(self.name.removesuffix(".git"), self.owner)
             return bare if bare.repositories(system) else self

@@ -1,19 +1,25 @@
 """All that is known about a target. These fields are the keys of `why --json`."""
 
+import sqlite3
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from purgatorio.actors.system import System
+from purgatorio.admin.bans import Standing, standing_of
+from purgatorio.admin.targets import BadTarget, resolve_target
 from purgatorio.fetch.contract import FetchResult
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.salvage import unreadable
 from purgatorio.messages.reports import Explanation, RepositoryInfo, RepoStatus, SourceReport
 from purgatorio.nip34.address import Oid
-from purgatorio.nostr.event import EventId, Pubkey
+from purgatorio.nip34.bans import Ban, repositories_target
+from purgatorio.nostr.bech32 import encode_npub
+from purgatorio.nostr.event import EventId, Pubkey, is_hex32
 from purgatorio.ops.explain import words
 from purgatorio.ops.explain.target import Target
 from purgatorio.store.changes import Departure
 from purgatorio.store.database import reading
+from purgatorio.store.inspection import find_event
 from purgatorio.store.records import is_served
 
 MAX_HELD, MAX_DEPARTED = 100, 20
@@ -70,10 +76,16 @@ class Why:
     held: list[Held]
     departed: list[Departed]
     truncated: bool
+    author: str | None = None
+    """The npub, if the target is a stored event."""
+    bans: list[Ban] = field(default_factory=list)
+    hidden: bool = False
+    """Whether it is an event that a ban hides."""
 
     @property
     def is_empty(self) -> bool:
-        return not (self.served or self.repositories or self.held or self.departed)
+        is_banned = self.bans or self.hidden
+        return not (self.author or self.repositories or self.held or self.departed or is_banned)
 
 
 def why(system: System, running: bool, target: Target) -> Why:
@@ -82,13 +94,26 @@ def why(system: System, running: bool, target: Target) -> Why:
     with reading(data.database) as database:
         served = is_served(database, target.name)
         departed = target.departed(system, database)
+        event = find_event(database, target.name) if is_hex32(target.name) else None
+        standing = _standing(database, target)
     return Why(
         served,
         [_announced(data, info) for info in target.repositories(system)],
         [_held(one, running, system.settings.read_only) for one in held[:MAX_HELD]],
         [_departed(gone) for gone in departed[:MAX_DEPARTED]],
         truncated=len(held) > MAX_HELD or len(departed) > MAX_DEPARTED,
+        author=encode_npub(event.pubkey) if event else None,
+        bans=standing.bans,
+        hidden=standing.hidden,
     )
+
+
+def _standing(database: sqlite3.Connection, target: Target) -> Standing:
+    try:
+        named = target.wider or resolve_target(database, str(target.repo or target.name))
+    except BadTarget:
+        named = repositories_target(None, target.name)
+    return standing_of(database, named)
 
 
 def _held(held: Explanation, running: bool, read_only: bool) -> Held:

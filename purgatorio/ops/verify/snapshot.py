@@ -91,6 +91,6 @@ def repositories_in(data: DataDirectory, *homes: str) -> dict[Path, RepoAddress 
                 found[path] = RepoAddress(decode_npub(path.parent.name), identifier_at(path))
             except ValueError:
                 found[path] = None
-    if HOSTED in homes:
-        found |= {data.repository(repo).path: repo for repo in data.contributor_repos()}
+        place = data.repository if home == HOSTED else data.withdrawn
+        found |= {place(repo).path: repo for repo in data.contributor_repos(home)}
     return found

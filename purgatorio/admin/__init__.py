@@ -1,0 +1,1 @@
+"""The operator's controls. Each works through the engine's messages, and logs who acted."""

@@ -1,0 +1,117 @@
+"""Banning and unbanning, by command, by an admin or through the settings."""
+
+import logging
+import sqlite3
+import time
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+
+from purgatorio.actors.system import System
+from purgatorio.admin.targets import parse_target, resolve_target, spelled
+from purgatorio.errors import PurgatorioError
+from purgatorio.git.directory import DataDirectory
+from purgatorio.messages.requests import Administer
+from purgatorio.nip34.address import RepoAddress
+from purgatorio.nip34.bans import (
+    BY_SETTINGS,
+    Ban,
+    key_target,
+    repositories_target,
+    targets_covering,
+)
+from purgatorio.nip34.repo_list import parse_entry
+from purgatorio.nostr.bech32 import decode_npub
+from purgatorio.nostr.event import is_hex32
+from purgatorio.store.bans import is_hidden, list_bans
+from purgatorio.store.changes import SetBans
+from purgatorio.store.database import reading
+from purgatorio.store.inspection import find_event, private_announcements
+from purgatorio.text import printable
+
+log = logging.getLogger("purgatorio.admin")
+
+MAX_REASON = 1000
+PRIVATE = "private, on a public server"
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    """What keeps a target out of view."""
+
+    target: str
+    bans: list[Ban]
+    hidden: bool
+    """It is an event that is hidden, perhaps only with a repository that it belongs to."""
+
+
+def records(system: System) -> AbstractContextManager[sqlite3.Connection]:
+    return reading(DataDirectory(system.settings.data).database)
+
+
+def ban(system: System, text: str, reason: str, source: str, who: str) -> str:
+    """Return the target. A repeat changes no more than the reason."""
+    if len(reason) > MAX_REASON:
+        raise PurgatorioError(f"the reason may have {MAX_REASON} characters at most")
+    with records(system) as database:
+        target = resolve_target(database, text)
+        earlier = _own_bans(database, {target})
+    new = earlier[0] if earlier else Ban(target, reason, time.time(), source)
+    system.ask(Administer(SetBans((replace(new, reason=reason or new.reason),))), None)
+    log.warning("%s banned %s%s", who, _shown(target), reason and f": {printable(reason)}")
+    return target
+
+
+def unban(system: System, text: str, who: str) -> Standing:
+    with records(system) as database:
+        target = resolve_target(database, text)
+        lifted = _own_bans(database, {target, parse_target(text)})
+    system.ask(Administer(SetBans(lifted=lifted)), None)
+    if lifted:
+        log.warning("%s unbanned %s", who, _shown(target))
+    with records(system) as database:
+        return standing_of(database, target)
+
+
+def standing_of(database: sqlite3.Connection, target: str) -> Standing:
+    subject = find_event(database, target) or RepoAddress.from_coordinate(target)
+    covering = {target, *(targets_covering(subject) if subject else ())}
+    bans = [one for one in bans_in(database) if one[0] in covering]
+    hidden = is_hex32(target) and is_hidden(database, target)
+    return Standing(spelled(target), [one for _, one in bans], hidden)
+
+
+def bans_in(database: sqlite3.Connection) -> list[tuple[str, Ban]]:
+    """Each target, with its ban as people read it."""
+    return [(one.target, replace(one, target=spelled(one.target))) for one in list_bans(database)]
+
+
+def follow_settings(system: System) -> None:
+    """Deny lists are bans while they list a target, and so is a private announcement here."""
+    settings = system.settings
+    wanted = {repositories_target(*parse_entry(one)): "deny-repos" for one in settings.deny_repos}
+    wanted |= {key_target(decode_npub(one)): "deny-authors" for one in settings.deny_authors}
+    with records(system) as database:
+        standing = {one.target: one for one in list_bans(database) if one.source == BY_SETTINGS}
+        exposed = private_announcements(database)
+    for private in exposed:
+        wanted[private.event.id] = PRIVATE
+        log.warning(
+            "%s is private, so this public server hides it", _shown(private.address.coordinate)
+        )
+    added = [
+        Ban(t, why, time.time(), BY_SETTINGS) for t, why in wanted.items() if t not in standing
+    ]
+    lifted = [one for target, one in standing.items() if target not in wanted]
+    if added or lifted:
+        system.ask(Administer(SetBans(tuple(added), tuple(lifted))), None)
+    for verb, changed in (("banned", added), ("unbanned", lifted)):
+        for one in changed:
+            log.warning("the settings %s %s (%s)", verb, _shown(one.target), one.reason)
+
+
+def _own_bans(database: sqlite3.Connection, targets: set[str]) -> tuple[Ban, ...]:
+    return tuple(b for b in list_bans(database) if b.target in targets and b.source != BY_SETTINGS)
+
+
+def _shown(target: str) -> str:
+    return printable(spelled(target), 600)

@@ -1,0 +1,98 @@
+"""From whatever people paste to the target of a ban, and back."""
+
+import re
+import sqlite3
+from urllib.parse import unquote
+
+from purgatorio.errors import PurgatorioError
+from purgatorio.nip34.address import RepoAddress, is_identifier
+from purgatorio.nip34.bans import key_target, repositories_target
+from purgatorio.nip34.nostr_url import Nip05, parse_nostr_url
+from purgatorio.nostr import bech32, kinds
+from purgatorio.nostr.event import coordinate_of, is_hex32
+from purgatorio.store.inspection import find_event, knows_event, knows_key, knows_repository
+from purgatorio.text import printable
+
+_FORMS = "expected an npub, a note, an nevent, an naddr, 64 hex digits or <npub>/<identifier>"
+_SITE = re.compile(r"(?i)https?://.*?/(?=(npub|nprofile|note|nevent|naddr)1)")
+
+
+class BadTarget(PurgatorioError):
+    """The text names nothing that could be banned."""
+
+
+def parse_target(text: str) -> str:
+    """As far as the text alone tells. 64 hex digits come back as they are."""
+    try:
+        return _parse(text.strip())
+    except ValueError as error:
+        raise BadTarget(f"'{printable(text)}' is not a target: {error}") from None
+
+
+def resolve_target(database: sqlite3.Connection, text: str) -> str:
+    target = parse_target(text)
+    if is_hex32(text.strip().lower()) and not knows_event(database, target):
+        if not knows_key(database, target):
+            raise BadTarget(
+                f"no event or author here has the id {target}; to ban one in advance,"
+                " give it as a note1… or an npub1…"
+            )
+        return key_target(target)
+    if is_hex32(target):
+        event = find_event(database, target)
+        is_announcement = event and event.kind == kinds.ANNOUNCEMENT
+        return (event and is_announcement and event.coordinate) or target
+    repo = RepoAddress.from_coordinate(target)
+    if repo and not knows_repository(database, repo):  # `.git` may come from a clone URL.
+        return (RepoAddress.from_coordinate(target.removesuffix(".git")) or repo).coordinate
+    return target
+
+
+def spelled(target: str) -> str:
+    """In a form that `parse_target` reads, unless it stands for an entry of `deny-repos`."""
+    match target.split(":", 2):
+        case [event_id]:
+            return bech32.encode("note", bytes.fromhex(event_id))
+        case [kind, key]:
+            return bech32.encode_npub(key) + ("/*" if kind else "")
+        case [_, "", identifier]:
+            return f"*/{identifier}"
+        case [kind, key, identifier] if not RepoAddress.from_coordinate(target):
+            return bech32.encode_naddr(int(kind), key, identifier)
+        case _:
+            return str(RepoAddress.from_coordinate(target))
+
+
+def _parse(text: str) -> str:
+    if is_hex32(text.lower()):
+        return text.lower()
+    if text.lower().startswith("nostr://") and "://naddr1" not in text.lower():
+        url = parse_nostr_url(text)
+        if isinstance(url.owner, Nip05):
+            raise ValueError("expected a URL with the owner's npub")
+        return (
+            repositories_target(url.owner, url.identifier)
+            if url.identifier
+            else key_target(url.owner)
+        )
+    if site := _SITE.match(text):  # A clone URL, or a link to a web client.
+        text = unquote(re.split("[?#]", text[site.end() :])[0], errors="strict")
+    code, _, path = re.sub(r"(?i)^nostr:(//)?", "", text).rstrip("/").partition("/")
+    match code.lower().partition("1")[0]:
+        case "npub" if path:
+            if not is_identifier(path):
+                raise ValueError(f"{path!r} cannot be a repository's identifier")
+            return repositories_target(bech32.decode_npub(code), path)
+        case "npub":
+            return key_target(bech32.decode_npub(code))
+        case "nprofile":
+            return key_target(bech32.decode_pointer("nprofile", code))
+        case "note" | "nevent" as prefix:
+            return bech32.decode_pointer(prefix, code)
+        case "naddr":
+            address = bech32.decode_naddr(code)
+            if not (kinds.is_addressable(address.kind) or kinds.is_replaceable(address.kind)):
+                raise ValueError(f"events of kind {address.kind} have no address")
+            identifier = address.identifier if kinds.is_addressable(address.kind) else ""
+            return coordinate_of(address.kind, address.author, identifier)
+    raise ValueError(_FORMS)
