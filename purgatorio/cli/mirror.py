@@ -10,12 +10,15 @@ from purgatorio.cli import tuning
 from purgatorio.cli.options import AsJson, with_settings
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
+from purgatorio.mirror.changes import changes_since, served_refs
 from purgatorio.mirror.display import Progress, print_outcome
 from purgatorio.mirror.feed import Feed
 from purgatorio.mirror.files import read_file
+from purgatorio.mirror.lenders import lender_at
 from purgatorio.mirror.outcome import classify
 from purgatorio.mirror.run import MirrorRun, OutOfTime
 from purgatorio.mirror.sources import Sources, parse_sources
+from purgatorio.mirror.supply import Supply
 from purgatorio.settings import FETCHING, STORAGE, Settings
 from purgatorio.text import printable
 
@@ -35,10 +38,19 @@ def mirror(
             "--relay", metavar="URL", help="Look here for npubs, naddrs and nostr:// URLs."
         ),
     ] = None,
+    places: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--from", metavar="PATH_OR_URL", help="Take objects from this clone or remote too."
+        ),
+    ] = None,
     follow: Annotated[
         bool, typer.Option("--follow", metavar="", help="Keep running, and stay current.")
     ] = False,
     as_json: AsJson = False,
+    details: Annotated[
+        bool, typer.Option("--details", metavar="", help="Add changed and missing refs to --json.")
+    ] = False,
     timeout: Annotated[
         float | None, typer.Option(metavar="SECONDS", min=0, help="Stop after this long.")
     ] = None,
@@ -46,7 +58,10 @@ def mirror(
     """Fetch the git data of signed events, and keep repositories that match them."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sources = parse_sources(names, relays or [])
+    lenders = [lender_at(place, settings) for place in places or ()]
     files = [read_file(name) for name in sources.files]
+    data = DataDirectory(settings.data)
+    before = served_refs(data)
     if follow:
         tuning.map_large_blocks_apart()
     else:  # In a long run, the choice of processor would outlive its reason.
@@ -54,11 +69,11 @@ def mirror(
     with start(settings) as system:
         progress = Progress(system)
         refresh = (lambda: progress.refresh(feed.reading)) if progress.is_shown else None
-        run = MirrorRun(system, timeout, refresh)
+        run = MirrorRun(system, timeout, refresh, Supply(system, lenders))
         feed: Feed = Feed(run)
         cut_short = False
         try:
-            with progress:
+            with progress, run.supply:
                 for entries in files:
                     run.add(entries)
                 _work(system, sources, run, feed, follow)
@@ -68,11 +83,12 @@ def mirror(
                 where = f" while reading {', '.join(feed.reading)}" if feed.reading else ""
                 _say(f"{why}{where}; run the same command again to carry on.")
         outcome = classify(system, run)
+    outcome.changes = changes_since(before, data)
     errors, gaps = (feed.verdict.errors, feed.verdict.gaps) if feed.verdict else ((), ())
     if as_json and (run.entries or not errors):
-        print(json.dumps(outcome.to_json()))
+        print(json.dumps(outcome.to_json() | (outcome.details() if details else {})))
     elif run.entries or not errors:
-        print_outcome(outcome, DataDirectory(settings.data))
+        print_outcome(outcome, settings)
     if errors:
         raise PurgatorioError("\n".join(errors))
     for gap in gaps:

@@ -36,9 +36,9 @@ def git_program() -> str:
     return os.path.abspath(program)
 
 
-def git_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
-    """For a process whose working directory is the repository."""
-    return {
+def git_environment(extra: Mapping[str, str | None] | None = None) -> dict[str, str]:
+    """For a process whose working directory is the repository. None in `extra` unsets."""
+    wanted = {
         "PATH": os.environ.get("PATH", os.defpath),
         "LC_ALL": "C",
         "GIT_DIR": ".",
@@ -49,6 +49,7 @@ def git_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
         "GIT_CONFIG_PARAMETERS": "'core.bigFileThreshold=128m'",
         **(extra or {}),
     }
+    return {name: value for name, value in wanted.items() if value is not None}
 
 
 def kill_group(pid: int) -> None:
@@ -61,7 +62,7 @@ def spawn_git(
     repository: Path,
     arguments: Sequence[str],
     cancel: Cancel,
-    env: Mapping[str, str] | None = None,
+    env: Mapping[str, str | None] | None = None,
     stderr: IO[bytes] | int = subprocess.PIPE,
 ) -> Iterator["subprocess.Popen[bytes]"]:
     """Start git in its own process group, which dies on cancellation or on leaving the block."""

@@ -1,6 +1,5 @@
 """What `mirror` shows a person: progress while it runs, and tables when it ends."""
 
-import shlex
 from collections import Counter
 from typing import Self
 
@@ -15,14 +14,17 @@ from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.notices import FetchBegan, FetchEnded, Released
 from purgatorio.messages.reports import RepositoryInfo, RepoStatus
 from purgatorio.messages.requests import CountHeld, GetDomain, ListDomains
-from purgatorio.mirror.outcome import Outcome, Waiting, attempt_text
+from purgatorio.mirror.changes import Change, Changed
+from purgatorio.mirror.commands import own_command, shell_line
+from purgatorio.mirror.outcome import Outcome, Waiting
 from purgatorio.nip34.address import is_oid
 from purgatorio.nostr import kinds
+from purgatorio.settings import FETCHING, STORAGE, Settings
 from purgatorio.text import count_of, printable, size
 
 _FETCHES_SHOWN = 8
 _DOMAINS_ASKED = 50
-_OIDS_SHOWN = 5
+_REFS_SHOWN = 10
 
 
 class Progress:
@@ -86,10 +88,14 @@ class Progress:
         ]
 
 
-def print_outcome(outcome: Outcome, data: DataDirectory) -> None:
+def print_outcome(outcome: Outcome, settings: Settings) -> None:
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     if outcome.repositories:
         console.print(_repositories(outcome.repositories), soft_wrap=False)
+    for changed in outcome.changes:
+        console.print(_describe(changed))
+    if outcome.repositories and not outcome.changes:
+        console.print("No repository or ref has changed.")
     behind = Counter(waiting.behind.id for waiting in outcome.held if not waiting.is_own)
     for waiting in sorted(outcome.held, key=lambda one: (one.behind.identifier, one.event.kind)):
         if waiting.is_own:
@@ -105,9 +111,13 @@ def print_outcome(outcome: Outcome, data: DataDirectory) -> None:
         + (f", {outcome.unsubmitted} not reached" if outcome.unsubmitted else ""),
         style="bold",
     )
+    if stuck := next((one.event.id for one in outcome.held if one.missing_refs), None):
+        console.print(f"To see why: {own_command(settings, 'why', stuck)}")
+        again = own_command(settings, "retry", stuck, groups=(FETCHING, STORAGE))
+        console.print(f"To fetch again: {again}")
     if cloneable := [info.address for info in outcome.repositories if info.state]:
-        path = printable(str(data.repository(cloneable[0]).path), 2000)
-        console.print(f"Try: git clone {shlex.quote(path)}")
+        path = DataDirectory(settings.data).repository(cloneable[0]).path
+        console.print(f"Try: {shell_line('git', 'clone', path)}")
 
 
 def _repositories(repositories: list[RepositoryInfo]) -> Table:
@@ -126,21 +136,40 @@ def _repositories(repositories: list[RepositoryInfo]) -> Table:
     return table
 
 
+def _describe(changed: Changed) -> Text:
+    name = f"{printable(changed.repo.identifier)} of {changed.repo.npub[:16]}…"
+    if changed.change is not Change.MOVED:
+        word = ("New ", "green") if changed.change is Change.CREATED else ("Withdrawn ", "red")
+        return Text.assemble(word, f"{name}, with {count_of(len(changed.updates), 'ref')}")
+    lines = [name]
+    # What loses history comes first, so that a crowd of new refs cannot hide it.
+    order = (Change.FORCED, Change.DELETED, Change.MOVED, Change.CREATED)
+    updates = sorted(changed.updates, key=lambda update: order.index(update.change))
+    for update in updates[:_REFS_SHOWN]:
+        values = (v if update.ref == "HEAD" else v[:12] for v in (update.old, update.new) if v)
+        lines.append(printable(f"  {update.change:<7} {update.ref} {' -> '.join(values)}"))
+    if more := Counter(update.change for update in updates[_REFS_SHOWN:]):
+        lines.append(f"  and more: {', '.join(f'{n} {change}' for change, n in more.items())}")
+    return Text.assemble(("Changed ", "green"), "\n".join(lines))
+
+
 def _explain(waiting: Waiting, dependants: int) -> Text:
     held = waiting.behind
     lines = [f"{kinds.noun(held.kind)} {held.id[:12]} of {printable(held.identifier)}"]
     if held.kind == kinds.ANNOUNCEMENT:
         lines[0] += ": waits for its state"
     else:
-        lines += [f"  missing {printable(oid, 64)}" for oid in held.missing[:_OIDS_SHOWN]]
-        if more := held.missing[_OIDS_SHOWN:]:
+        refs = waiting.missing_refs
+        for name, oid in refs[:_REFS_SHOWN]:
+            lines.append(f"  missing {printable(oid, 64)} for {printable(name)}")
+        if more := refs[_REFS_SHOWN:]:
             lines.append(f"  and {len(more)} more")
-        sources = (*held.sources, *held.skipped)
-        lines += [f"  {printable(source.url)} {attempt_text(source)}" for source in sources]
+        lines += [f"  {printable(url)} {answer}" for url, answer in waiting.attempts]
         if not all(map(is_oid, held.missing)):
             lines.append("  a value that is not 40 lowercase hex digits can never be fetched")
-        elif not held.sources:
+        elif not (held.sources or waiting.lenders):
             lines.append("  no source: only http(s) clone URLs without a password are fetched")
+            lines.append("  name a clone or a remote of your own with --from")
     if dependants:
         lines.append(
             f"  held with it: {count_of(dependants, 'related event')}; mirror again to store"

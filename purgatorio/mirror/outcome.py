@@ -1,7 +1,7 @@
 """What became of each event of a mirror run, read from the engine as it stands at the end."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from purgatorio.actors.system import System
@@ -15,9 +15,12 @@ from purgatorio.messages.reports import (
     Standing,
 )
 from purgatorio.messages.requests import Explain, GetRepositories
+from purgatorio.mirror.changes import Changed
 from purgatorio.mirror.files import Entry
 from purgatorio.mirror.run import MirrorRun
-from purgatorio.nip34.address import RepoAddress
+from purgatorio.nip34.address import Oid, RepoAddress
+from purgatorio.nip34.pull_request import NOSTR_REFS
+from purgatorio.nip34.state import State
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId
 from purgatorio.store.database import reading
@@ -29,10 +32,28 @@ class Waiting:
     event: Event
     behind: Explanation
     """The event's own explanation, or that of the held event which it needs."""
+    lenders: dict[str, str]
+    """The last answer of each `--from`."""
 
     @property
     def is_own(self) -> bool:
         return self.behind.id == self.event.id
+
+    @property
+    def attempts(self) -> list[tuple[str, str]]:
+        """Each source, with its last answer."""
+        sources = (*self.behind.sources, *self.behind.skipped)
+        return [*((one.url, _attempt_text(one)) for one in sources), *self.lenders.items()]
+
+    @property
+    def missing_refs(self) -> list[tuple[str, Oid]]:
+        """The refs that this event would set, and that lack their objects."""
+        missing = set(self.behind.missing)
+        if not self.is_own or self.event.kind == kinds.ANNOUNCEMENT:
+            return []
+        if self.event.kind == kinds.STATE:
+            return [(name, oid) for name, oid in State.parse(self.event).refs if oid in missing]
+        return [(NOSTR_REFS + self.event.id, oid) for oid in missing]
 
 
 @dataclass(slots=True)
@@ -42,6 +63,7 @@ class Outcome:
     rejected: list[Entry] = field(default_factory=list)
     ignored: list[Event] = field(default_factory=list)
     repositories: list[RepositoryInfo] = field(default_factory=list)
+    changes: list[Changed] = field(default_factory=list)
     unsubmitted: int = 0
     """Events that the run was stopped before reaching."""
 
@@ -57,10 +79,7 @@ class Outcome:
                     "id": waiting.event.id,
                     "identifier": waiting.behind.identifier,
                     "missing": list(waiting.behind.missing),
-                    "attempts": [
-                        {"url": source.url, "outcome": attempt_text(source)}
-                        for source in (*waiting.behind.sources, *waiting.behind.skipped)
-                    ],
+                    "attempts": [{"url": url, "outcome": text} for url, text in waiting.attempts],
                 }
                 for waiting in self.held
             ],
@@ -76,8 +95,19 @@ class Outcome:
             "ignored": [event.id for event in self.ignored],
         }
 
+    def details(self) -> dict[str, Any]:
+        """Keys that come only when asked for, since programs compare the plain object whole."""
+        return {
+            "missing_refs": [
+                {"id": waiting.event.id, "ref": name, "oid": oid}
+                for waiting in self.held
+                for name, oid in waiting.missing_refs
+            ],
+            "changes": [asdict(one) | {"repo": str(one.repo)} for one in self.changes],
+        }
 
-def attempt_text(source: SourceReport) -> str:
+
+def _attempt_text(source: SourceReport) -> str:
     if source.activity is Activity.FETCHING:
         return "was still being asked"
     return str(source.last) if source.last else "has not had its turn yet"
@@ -88,12 +118,16 @@ def classify(system: System, run: MirrorRun) -> Outcome:
     explained = {explanation.id: explanation for explanation in system.ask(Explain())}
     repositories = system.ask(GetRepositories())
     unplaced = []
+
+    def waiting(event: Event, behind: Explanation) -> Waiting:
+        return Waiting(event, behind, dict(run.supply.answers[behind.identifier]))
+
     with reading(DataDirectory(system.settings.data).database) as database:
         for event_id, entry in sorted(run.entries.items()):
             event, receipt = entry.event, run.receipts.get(event_id)
             assert event is not None
             if event_id in explained:
-                outcome.held.append(Waiting(event, explained[event_id]))
+                outcome.held.append(waiting(event, explained[event_id]))
             elif is_served(database, event_id):
                 outcome.released.append(event)
             elif receipt is None:
@@ -114,7 +148,7 @@ def classify(system: System, run: MirrorRun) -> Outcome:
                 outcome.rejected.append(Entry(entry.source, entry.line, None, event_id, problem))
 
     behind = _behind_held(unplaced, explained)
-    outcome.held += [Waiting(event, behind[event.id]) for event in unplaced if event.id in behind]
+    outcome.held += [waiting(event, behind[event.id]) for event in unplaced if event.id in behind]
     outcome.ignored += [event for event in unplaced if event.id not in behind]
     outcome.ignored.sort(key=lambda event: event.id)
     outcome.rejected.sort(key=lambda entry: (entry.source, entry.line or 0))

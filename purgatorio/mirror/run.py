@@ -21,6 +21,7 @@ from purgatorio.messages.requests import (
     SubmitEvent,
 )
 from purgatorio.mirror.files import Entry
+from purgatorio.mirror.supply import Supply
 from purgatorio.nip34.git_event import admission_stage
 from purgatorio.nip34.policy import Origin
 from purgatorio.nostr import kinds
@@ -43,12 +44,17 @@ class MirrorRun:
     """`on_wait` is called ten times a second while the engine works."""
 
     def __init__(
-        self, system: System, timeout: float | None, on_wait: Callable[[], None] | None
+        self,
+        system: System,
+        timeout: float | None,
+        on_wait: Callable[[], None] | None,
+        supply: Supply,
     ) -> None:
         self.entries: dict[EventId, Entry] = {}
         """The genuine events, each with the place where it first stood."""
         self.malformed: list[Entry] = []
         self.receipts: dict[EventId, Receipt] = {}
+        self.supply = supply
         self._system = system
         self._deadline = None if timeout is None else time.monotonic() + timeout
         self._on_wait = on_wait
@@ -144,6 +150,8 @@ class MirrorRun:
                     self._turned_away.add(event.id)
                 elif receipt.standing is Standing.SUPERSEDED:
                     self._outranked[event.pubkey].append(event)
+        if any(event.kind in kinds.GIT for event in events):
+            self._wait(self.supply.ask_later())
 
     def _wait(self, answer: "Future[R]") -> R:
         while not answer.done():

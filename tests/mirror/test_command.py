@@ -94,7 +94,7 @@ def test_every_event_is_accounted_for_whatever_the_order(tmp_path, work, host):
     forged = replace(released[1], sig="0" * 128)
     events = [forged, unauthorised, *superseded, deleted, unrelated, *released, *held]
 
-    status, report = mirror(tmp_path / "a", write_events(tmp_path / "all", events))
+    status, report = mirror(tmp_path / "a", write_events(tmp_path / "all", events), "--details")
 
     assert status == 1
     assert report["released"] == ids(*released)
@@ -108,6 +108,8 @@ def test_every_event_is_accounted_for_whatever_the_order(tmp_path, work, host):
     assert (
         report["held"] == [{"identifier": "lost", "missing": ["9" * 40], "attempts": [attempt]}] * 4
     )
+
+    assert report["missing_refs"] == [{"id": held[1].id, "ref": "refs/heads/main", "oid": "9" * 40}]
 
     halves = [write_events(tmp_path / str(n), events[::-1][n:] * 2) for n in (5, 0)]
     _, again = mirror(tmp_path / "b", *halves)

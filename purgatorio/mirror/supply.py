@@ -1,0 +1,165 @@
+"""Brings what held events miss from the lenders. It enters by quarantine, as any pack does."""
+
+import logging
+import tempfile
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Generator, Sequence
+from concurrent.futures import Future
+from contextlib import closing, suppress
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Self
+
+from purgatorio.actors.system import System
+from purgatorio.cancel import Cancel
+from purgatorio.errors import PurgatorioError, Stopped, cause_of
+from purgatorio.fetch.contract import FetchResult, describe
+from purgatorio.git.command import GitError, lines, run_git, spawn_git, summarise
+from purgatorio.git.directory import DataDirectory
+from purgatorio.git.repository import Repository
+from purgatorio.library.packs import receive_pack
+from purgatorio.messages.reports import Explanation
+from purgatorio.messages.requests import Explain
+from purgatorio.mirror.lenders import Lender
+from purgatorio.nip34.address import Oid, RepoAddress, is_oid
+from purgatorio.nostr import kinds
+from purgatorio.nostr.event import EventId
+
+log = logging.getLogger("purgatorio.mirror")
+
+AGAIN_SECONDS = 60.0
+_STOP_SECONDS = 2.0
+
+
+class Supply:
+    """It works on a thread of its own, for the length of a `with` block."""
+
+    def __init__(self, system: System, lenders: Sequence[Lender]) -> None:
+        self.answers: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        """By identifier, the last of each lender."""
+        self._system, self._lenders = system, lenders
+        self._tried: set[EventId] = set()
+        self._warned: set[tuple[str, str]] = set()
+        self._cancel = Cancel()
+        self._asked: SimpleQueue[Future[None]] = SimpleQueue()
+        self._thread = threading.Thread(target=self._work, daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cancel.cancel()
+        self.ask_later()
+        self._thread.join(_STOP_SECONDS)
+
+    def ask_later(self) -> "Future[None]":
+        """Done when the lenders have been asked about everything that is newly held."""
+        self._asked.put(done := Future[None]())
+        return done
+
+    def _work(self) -> None:
+        again_at = time.monotonic() + AGAIN_SECONDS
+        while not self._cancel.cancelled:
+            done = Future[None]()
+            with suppress(Empty):
+                done = self._asked.get(timeout=max(0.0, again_at - time.monotonic()))
+            if is_due := time.monotonic() >= again_at:  # A state often comes before its push.
+                self._tried.clear()
+            try:
+                self._ask_all()
+                done.set_result(None)
+            except Exception as error:
+                done.set_exception(error)
+            again_at = time.monotonic() + AGAIN_SECONDS if is_due else again_at
+        for lender in self._lenders:
+            lender.close()
+
+    def _ask_all(self) -> None:
+        asked: set[EventId] = set()
+        for lender in self._lenders:
+            self._cancel.check()
+            held = [
+                one
+                for one in self._system.ask(Explain())
+                if one.kind != kinds.ANNOUNCEMENT and one.repositories and one.id not in self._tried
+            ]
+            if held:
+                self._ask(lender, held)
+            asked.update(one.id for one in held)
+        self._tried |= asked
+
+    def _ask(self, lender: Lender, held: list[Explanation]) -> None:
+        # States first: pull requests mostly build on their history.
+        held.sort(key=lambda one: one.kind != kinds.STATE)
+        wants = [(repo, one.missing) for one in held for repo in _destinations(one)]
+        try:
+            lent = lender.lend(list(dict.fromkeys(repo for repo, _ in wants)), self._cancel)
+        except (PurgatorioError, OSError) as error:
+            answer = self._failure(lender, error)
+            for one in held:
+                self.answers[one.identifier][lender.name] = answer
+            return
+        for repo, missing in wants:
+            self._cancel.check()
+            try:
+                objects = lent.get(repo)
+                result = self._copy(objects, repo, missing) if objects else FetchResult.MISSING
+                if result is not FetchResult.FETCHED:
+                    self.answers[repo.identifier][lender.name] = result.summary
+            except (PurgatorioError, OSError) as error:
+                self.answers[repo.identifier][lender.name] = self._failure(lender, error)
+
+    def _copy(self, objects: Path, repo: RepoAddress, missing: Sequence[Oid]) -> FetchResult:
+        repository = DataDirectory(self._system.settings.data).repository(repo)
+        wanted = set(filter(is_oid, missing))
+        wanted -= repository.present(wanted)
+        # Git runs in our repository and only reads the lender's objects, so that none of the
+        # lender's settings, hooks or grafts apply.
+        env = {"GIT_OBJECT_DIRECTORY": str(objects), "GIT_ALTERNATE_OBJECT_DIRECTORIES": "objects"}
+        check = ("cat-file", "--batch-check=%(objectname)")
+        listing = run_git(repository.path, *check, stdin=lines(sorted(wanted)), env=env)
+        if found := sorted(wanted.intersection(listing.decode().splitlines())):
+            with closing(_pack(repository, found, env, self._cancel)) as pack:
+                receive_pack(self._system, repo, pack)
+        if len(found) == len(wanted):
+            return FetchResult.FETCHED
+        return FetchResult.PARTIAL if found else FetchResult.MISSING
+
+    def _failure(self, lender: Lender, error: Exception) -> str:
+        self._cancel.check()
+        if isinstance(error, Stopped):
+            raise error
+        answer = describe(FetchResult.FAILED, cause_of(error))
+        if (lender.name, answer) not in self._warned:
+            self._warned.add((lender.name, answer))
+            log.warning("%s %s", lender.name, answer)
+        return answer
+
+
+def _destinations(held: Explanation) -> Sequence[RepoAddress]:
+    """The author's own is enough: the engine copies from there to the others."""
+    return [repo for repo in held.repositories if repo.owner == held.author] or held.repositories
+
+
+def _pack(
+    repository: Repository, oids: list[Oid], env: dict[str, str], cancel: Cancel
+) -> Generator[bytes, None, None]:
+    """The history of `oids`, less what the repository's branches and tags have."""
+    haves = repository.present(repository.branches_and_tags().values())
+    arguments = ("pack-objects", "--revs", "--thin", "--delta-base-offset", "--stdout", "--quiet")
+    with (
+        tempfile.TemporaryFile() as complaint,
+        spawn_git(repository.path, arguments, cancel, env, complaint) as git,
+    ):
+        assert git.stdin is not None and git.stdout is not None
+        with suppress(BrokenPipeError), git.stdin:
+            git.stdin.write(lines([*oids, "--not", *haves]))
+        while chunk := git.stdout.read(1 << 16):
+            yield chunk
+        if git.wait() != 0:
+            complaint.seek(0)
+            cause = summarise(complaint.read())
+            raise GitError(f"its history is not whole, as in a shallow or partial clone: {cause}")
