@@ -62,7 +62,7 @@ class StoreActor(Actor[StoreMessage]):
         if isinstance(request, Write):
             return self._writer.write(request.changes)
         if has_room or request.event.kind in kinds.ERASERS:
-            return self._writer.admit(request.event, request.origin)
+            return self._writer.admit(request.event, request.origin, request.terms)
         return Failure(disk_is_full(self.wiring.settings))
 
     def _read(self, read: Read[object]) -> object:

@@ -75,7 +75,10 @@ class System(NoticeSource):
 
     def __init__(self, settings: Settings, fetcher: Fetcher | None, hunting: bool = True) -> None:
         """Without `hunting` it only answers: time stands still, and nothing is fetched."""
-        self.settings = settings = replace(settings, data=DataDirectory(settings.data).root)
+        data = DataDirectory(settings.data)
+        if settings.private is None and data.is_private:
+            settings = replace(settings, private=True)
+        self.settings = settings = replace(settings, data=data.root)
         self.policy = Policy(settings)
         self.stopped: Future[None] = Future()
         """Completes once the system has stopped; with `Stopped` if an actor died."""
@@ -84,7 +87,6 @@ class System(NoticeSource):
         self._tells = itertools.count(1)
         self._stopping = Cancel()
         self._unanswered: set[Future[Any]] = set()
-        data = DataDirectory(settings.data)
         writer, saved = self._open(data)
 
         workers = tuple(

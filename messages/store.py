@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, TypeVarTuple
 
 from purgatorio.messages.base import Call, R_co, Request
-from purgatorio.nip34.policy import Origin
+from purgatorio.nip34.policy import Origin, ProfileTerms
 from purgatorio.nostr.event import Event
 from purgatorio.store.changes import Change
 from purgatorio.store.served import Finding
@@ -24,6 +24,7 @@ class Admit(Request[tuple[Finding, frozenset[str]]]):
 
     event: Event
     origin: Origin
+    terms: ProfileTerms
 
 
 @dataclass(frozen=True, slots=True)

@@ -156,6 +156,12 @@ class Settings:
         SERVER, None, "Sign those posts with the secret in this file.", each=_existing_file
     )
 
+    private: bool | None = _setting(
+        POLICY, None, "Let only members read and write. The data directory remembers this."
+    )
+    members: tuple[str, ...] = _setting(
+        POLICY, (), "The npubs that may use a private server.", each=decode_npub
+    )
     allow_repos: tuple[str, ...] = _setting(
         POLICY, (), "Host only these: NPUB, NPUB/IDENTIFIER or IDENTIFIER.", each=parse_entry
     )
@@ -164,6 +170,9 @@ class Settings:
     )
     deny_authors: tuple[str, ...] = _setting(
         POLICY, (), "Refuse events by these npubs, except kinds 5 and 62.", each=decode_npub
+    )
+    max_stranger_profiles: int = _setting(
+        POLICY, 10_000, "Keys with no part in a repository whose profiles are kept for 30 days.", 0
     )
     archive_all: bool = _setting(POLICY, False, "Archive every repository that peers announce.")
     archive_repos: tuple[str, ...] = _setting(
@@ -185,7 +194,7 @@ class Settings:
     )
     max_subscription_id_bytes: int = _setting(RELAY, 250, "Length of a subscription id.")
     events_per_minute: int = _setting(
-        RELAY, 300, "Events per connection; also the burst. More have to wait."
+        RELAY, 300, "Events per connection, twice that per author, ten times per address."
     )
     queries_per_minute: int = _setting(RELAY, 1200, "Queries per connection.")
     messages_per_minute: int = _setting(RELAY, 6000, "All messages per connection.")
@@ -246,6 +255,10 @@ class Settings:
     def _conflicts(self) -> Iterator[str]:
         if self.archive_services and (self.archive_all or self.archive_repos):
             yield "archive-services: cannot be combined with archive-all or archive-repos"
+        if self.members and not self.private:
+            yield "members: needs private"
+        if self.private and self.contributor_repos:
+            yield "contributor-repos: cannot be combined with private"
         if self.read_only and not self.archives:
             yield "archive-read-only: needs archive-all, archive-repos or archive-services"
         if self.read_only and self.allow_repos:

@@ -38,6 +38,11 @@ _REFUSALS = {
     Finding.BANNED: ("blocked: the operator does not accept this here", Reason.BLOCKED),
     Finding.DELETED: ("blocked: its author has deleted this event", Reason.DELETED),
     Finding.EXPIRED_BEFORE: ("blocked: the event has expired here before", Reason.EXPIRED_BEFORE),
+    Finding.STRANGER: ("blocked: the operator must add your key first", Reason.BLOCKED),
+    Finding.LARGE_FOR_A_STRANGER: (
+        "blocked: a newcomer's profile is 16 KiB at most",
+        Reason.BLOCKED,
+    ),
 }
 _IMPERSONAL = (Origin.PEER, Origin.FILE)
 """No push follows such an event, and nobody will send it again."""
@@ -73,7 +78,8 @@ class Intake:
             if authenticated and origin is Origin.PEER:
                 origin = Origin.CLIENT  # Somebody vouches for it, so it may come back after expiry.
 
-            finding, deleted_under = await self._flows.ask(Admit(event, origin))
+            terms = self._policy.profile_terms(self._flows.wall)
+            finding, deleted_under = await self._flows.ask(Admit(event, origin, terms))
 
             if finding in _REFUSALS:
                 raise Refused.because(*_REFUSALS[finding])

@@ -86,13 +86,13 @@ def bans_in(database: sqlite3.Connection) -> list[tuple[str, Ban]]:
 
 
 def follow_settings(system: System) -> None:
-    """Deny lists are bans while they list a target, and so is a private announcement here."""
+    """Deny lists are bans while they list a target, and so is a private announcement in public."""
     settings = system.settings
     wanted = {repositories_target(*parse_entry(one)): "deny-repos" for one in settings.deny_repos}
     wanted |= {key_target(decode_npub(one)): "deny-authors" for one in settings.deny_authors}
     with records(system) as database:
         standing = {one.target: one for one in list_bans(database) if one.source == BY_SETTINGS}
-        exposed = private_announcements(database)
+        exposed = [] if settings.private else private_announcements(database)
     for private in exposed:
         wanted[private.event.id] = PRIVATE
         log.warning(

@@ -1,6 +1,8 @@
 import json
 import signal
 import sys
+from dataclasses import replace
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -19,6 +21,8 @@ from purgatorio.mirror.outcome import classify
 from purgatorio.mirror.run import MirrorRun, OutOfTime
 from purgatorio.mirror.sources import Sources, parse_sources
 from purgatorio.mirror.supply import Supply
+from purgatorio.nostr.keys import Signer
+from purgatorio.private.directory import read_member_key, remember_privacy
 from purgatorio.settings import FETCHING, STORAGE, Settings
 from purgatorio.text import printable
 
@@ -47,6 +51,10 @@ def mirror(
     follow: Annotated[
         bool, typer.Option("--follow", metavar="", help="Keep running, and stay current.")
     ] = False,
+    auth_key_file: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A member's secret key, to read a private server."),
+    ] = None,
     as_json: AsJson = False,
     details: Annotated[
         bool, typer.Option("--details", metavar="", help="Add changed and missing refs to --json.")
@@ -66,7 +74,9 @@ def mirror(
         tuning.map_large_blocks_apart()
     else:  # In a long run, the choice of processor would outlive its reason.
         tuning.stay_on_one_processor()
-    with start(settings) as system:
+    key = read_member_key(auth_key_file) if auth_key_file else None
+    with _start(settings, key) as system:
+        remember_privacy(system.settings)
         progress = Progress(system)
         refresh = (lambda: progress.refresh(feed.reading)) if progress.is_shown else None
         run = MirrorRun(system, timeout, refresh, Supply(system, lenders))
@@ -76,7 +86,7 @@ def mirror(
             with progress, run.supply:
                 for entries in files:
                     run.add(entries)
-                _work(system, sources, run, feed, follow)
+                _work(system, sources, run, feed, follow, key)
         except (KeyboardInterrupt, OutOfTime) as stop:
             if cut_short := not (follow and feed.verdict):
                 why = "Timed out" if isinstance(stop, OutOfTime) else "Interrupted"
@@ -96,14 +106,25 @@ def mirror(
     raise typer.Exit(0 if outcome.is_clean and not cut_short and not gaps else 1)
 
 
-def _work(system: System, sources: Sources, run: MirrorRun, feed: Feed, follow: bool) -> None:
+def _start(settings: Settings, key: Signer | None) -> System:
+    if not (key or settings.private or DataDirectory(settings.data).is_private):
+        return start(settings)
+    from purgatorio.private.fetcher import DiscreetFetcher
+
+    settings = replace(settings, private=True)
+    return start(settings, fetcher=DiscreetFetcher(settings, key))
+
+
+def _work(
+    system: System, sources: Sources, run: MirrorRun, feed: Feed, follow: bool, key: Signer | None
+) -> None:
     if not (sources.whole_relays or sources.targets or follow):
         run.finish()
         return
     from purgatorio.mirror.network import Network
 
     run.submit()
-    with Network(system, sources, follow) as network:
+    with Network(system, sources, follow, key) as network:
         caught_up = feed.catch_up(network.news)
         if follow and not caught_up.errors:
             feed.follow(network.news)

@@ -10,7 +10,14 @@ from dulwich.errors import GitProtocolError
 
 from purgatorio.fetch.contract import FetchOutcome, FetchRequest, FetchResult, Transfer
 from purgatorio.fetch.dialer import Dialer, Unreachable
-from purgatorio.fetch.remote import GatewayTrouble, Moved, Remote, TurnOver, UnexpectedReply
+from purgatorio.fetch.remote import (
+    Authorize,
+    GatewayTrouble,
+    Moved,
+    Remote,
+    TurnOver,
+    UnexpectedReply,
+)
 from purgatorio.fetch.wire import Advertisement, WantRefused
 from purgatorio.guard import PrivateAddress, Resolver, resolve
 from purgatorio.nip34.address import Oid
@@ -36,9 +43,17 @@ class _Memo:
 
 
 class HttpFetcher:
-    """Each worker has its own."""
+    """Each worker has its own. A `reticent` one never lets on which objects are here."""
 
-    def __init__(self, settings: Settings, resolver: Resolver = resolve) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        resolver: Resolver = resolve,
+        authorize: Authorize | None = None,
+        reticent: bool = False,
+    ) -> None:
+        self._authorize = authorize
+        self._reticent = reticent
         self._settings = settings
         self._dialer = Dialer(settings, resolver)
 
@@ -49,8 +64,8 @@ class HttpFetcher:
         url = parse_url(request.url)
         if url is None:
             return FetchOutcome(FetchResult.FORBIDDEN, "not a plain http(s) URL")
-        remote = Remote(self._dialer.session, self._settings, url, transfer)
-        turn = _Turn(remote, request, transfer)
+        remote = Remote(self._dialer.session, self._settings, url, transfer, self._authorize)
+        turn = _Turn(remote, request, transfer, self._reticent)
         with self._dialer.cancellable(transfer.cancel):
             outcome = _outcome_of(turn)
         moved_to = str(remote.url) if remote.url != url else None
@@ -84,12 +99,15 @@ def _outcome_of(turn: "_Turn") -> FetchOutcome:
 class _Turn:
     """One unknown want fails a whole request, so after a refusal we ask more carefully."""
 
-    def __init__(self, remote: Remote, request: FetchRequest, transfer: Transfer) -> None:
+    def __init__(
+        self, remote: Remote, request: FetchRequest, transfer: Transfer, reticent: bool
+    ) -> None:
         self.memo = request.memo if isinstance(request.memo, _Memo) else _Memo()
         self._remote = remote
         self._wants = request.wants
         self._transfer = transfer
-        self._haves = transfer.haves()
+        self._reticent = reticent
+        self._haves = [] if reticent else transfer.haves()
         self._refused_by_id: Oid | None = None
 
     def run(self) -> None:
@@ -139,7 +157,7 @@ class _Turn:
     def _fetch_every_branch(self, listing: Advertisement) -> None:
         """What we want may be an ancestor of something that the host does list."""
         tips = listing.branches_and_tags - self._transfer.present(listing.branches_and_tags)
-        if tips:
+        if tips and not self._reticent:
             with suppress(WantRefused):
                 self._fetch_v0(sorted(tips)[:_MAX_SWEEP_WANTS], listing)
 
@@ -155,6 +173,8 @@ class _Turn:
         self._remote.fetch_v0(wants, self._shared_with(listing), listing.capabilities)
 
     def _shared_with(self, listing: Advertisement) -> list[Oid]:
+        if self._reticent:
+            return []
         shared = sorted(self._transfer.present(listing.branches_and_tags))[:_MAX_HAVES]
         return list(dict.fromkeys([*shared, *self._haves]))
 

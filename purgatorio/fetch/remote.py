@@ -2,7 +2,7 @@
 
 import io
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
@@ -19,6 +19,9 @@ from purgatorio.text import size
 from purgatorio.urls import Url, parse_url
 
 REQUESTS_PER_TURN = 4
+
+Authorize = Callable[[Url], str | None]
+"""The `Authorization` header for one request to this repository, if it gets any."""
 
 _LISTING = "/info/refs?service=git-upload-pack"
 _REDIRECTS = (301, 302, 303, 307, 308)
@@ -49,9 +52,15 @@ class Moved(Exception):
 
 class Remote:
     def __init__(
-        self, session: requests.Session, settings: Settings, url: Url, transfer: Transfer
+        self,
+        session: requests.Session,
+        settings: Settings,
+        url: Url,
+        transfer: Transfer,
+        authorize: Authorize | None,
     ) -> None:
         self.url = url
+        self._authorize = authorize
         self._session = session
         self._settings = settings
         self._transfer = transfer
@@ -91,6 +100,8 @@ class Remote:
             raise TurnOver(FetchResult.ANOTHER_TURN, "")
         self._requests_left -= 1
         url = f"{self.url}{path}"
+        if self._authorize and (credential := self._authorize(self.url)):
+            headers = headers | {"Authorization": credential}
         # The adapter, not the session: that reads a redirect's whole body, however long.
         with self._session.get_adapter(url).send(
             requests.Request(method, url, _HEADERS | headers, data=body).prepare(),

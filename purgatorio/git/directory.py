@@ -43,6 +43,14 @@ class DataDirectory:
         return self.root / "operator.key"
 
     @property
+    def private_mark(self) -> Path:
+        return self.root / "private"
+
+    @property
+    def is_private(self) -> bool:
+        return os.path.exists(self.private_mark)
+
+    @property
     def damaged(self) -> Path:
         return self.root / "damaged"
 

@@ -38,16 +38,20 @@ MAX_FORGERIES = 1000
 _BRIEF_WINDOW = 0.05
 _STOP_SECONDS = 3.0
 _LOADED_PER_TURN = 100
-_AT_REST = (PeerState.LIVE, PeerState.INCOMPLETE, PeerState.DOWN)
+_AT_REST = (PeerState.LIVE, PeerState.INCOMPLETE, PeerState.DOWN, PeerState.PRIVATE)
 
 
 class Network:
     """Runs for the length of a `with` block."""
 
-    def __init__(self, system: System, sources: Sources, follow: bool) -> None:
+    def __init__(
+        self, system: System, sources: Sources, follow: bool, member_key: Signer | None
+    ) -> None:
         self.news: SimpleQueue[News] = SimpleQueue()
         self._loop = asyncio.new_event_loop()
-        self._task = self._loop.create_task(_Gatherer(system, sources, follow, self.news).run())
+        self._task = self._loop.create_task(
+            _Gatherer(system, sources, follow, member_key, self.news).run()
+        )
         self._thread = threading.Thread(target=self._run, name="relays", daemon=True)
 
     def __enter__(self) -> Self:
@@ -72,11 +76,16 @@ class Network:
 
 class _Gatherer:
     def __init__(
-        self, system: System, sources: Sources, follow: bool, news: "SimpleQueue[News]"
+        self,
+        system: System,
+        sources: Sources,
+        follow: bool,
+        member_key: Signer | None,
+        news: "SimpleQueue[News]",
     ) -> None:
         self._system, self._sources, self._follow, self._news = system, sources, follow, news
         self._settings = settings = system.settings
-        self._selection = Selection()
+        self._selection = Selection(bool(settings.private))
         self._owners: list[Pubkey] = []
         self._peers: dict[Url, Peer] = {}
         self._genuine: dict[EventId, Event] = {}
@@ -86,7 +95,9 @@ class _Gatherer:
         self._changed = asyncio.Event()
         self._has_news = True
         guard = Guard(settings, sources.named_relays)
-        self._means = Means(settings, guard, Signer(), self, self._changed.set)
+        self._means = Means(
+            settings, guard, Signer(), self, self._changed.set, member_key=member_key
+        )
 
     async def run(self) -> None:
         for url in self._sources.whole_relays:

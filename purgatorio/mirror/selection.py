@@ -38,7 +38,8 @@ class _Family:
 class Selection:
     """Offer it genuine events; then empty `chosen` and `questions`."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_private: bool) -> None:
+        self._is_private = is_private
         self.chosen: list[tuple[Url, Event]] = []
         self.questions: defaultdict[Url, list[Topic]] = defaultdict(list)
         self._taken: set[EventId] = set()
@@ -68,6 +69,8 @@ class Selection:
 
         Call it after `want`. Return the topics whose stored events to pass to `ask_about`.
         """
+        if self._is_private:
+            cut_off = []
         self._discussions.follow_cut_off(cut_off)
         topics = [(Layer.IDS, event_id) for event_id in cut_off]
         infos = {info.address: info for info in stored}
@@ -75,6 +78,8 @@ class Selection:
             owner, identifier = address.owner, address.identifier
             family = self._families[identifier]
             relays = self._whole_relays | self._authors.get(owner, set())
+            if self._is_private:  # Other relays must not hear of it.
+                relays.intersection_update(info.announcement.relay_urls)
             if relays or owner in family.owners:
                 self._ask(family, [], relays)
                 topics.append((Layer.STATES, identifier))

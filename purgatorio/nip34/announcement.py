@@ -88,7 +88,8 @@ class Announcement:
 
     @property
     def is_private(self) -> bool:
-        return "true" in self.event.values("private")
+        is_channel = any(tag[:1] == ("buzz-channel",) for tag in self.event.tags)
+        return is_channel or "true" in self.event.values("private")
 
     @property
     def relay_urls(self) -> tuple[Url, ...]:

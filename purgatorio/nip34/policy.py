@@ -1,5 +1,6 @@
 """The one admission policy: what events from files, clients and peers must pass."""
 
+from dataclasses import dataclass
 from enum import StrEnum
 
 import msgspec
@@ -13,7 +14,7 @@ from purgatorio.nip34.pull_request import PullRequest
 from purgatorio.nip34.repo_list import RepoList
 from purgatorio.nostr import kinds
 from purgatorio.nostr.bech32 import decode_npub
-from purgatorio.nostr.event import MAX_TIME, Event
+from purgatorio.nostr.event import MAX_TIME, Event, Pubkey
 from purgatorio.settings import Settings
 from purgatorio.text import size
 
@@ -40,6 +41,18 @@ class Origin(StrEnum):
     """A program that has admitted the event itself."""
 
 
+@dataclass(frozen=True, slots=True)
+class ProfileTerms:
+    """The settings' part in judging a profile. The rest depends on what is served."""
+
+    listed: frozenset[Pubkey] = frozenset()
+    """Known without having published anything."""
+    strangers: int = 0
+    """For how many other keys there is room."""
+    any_server_list: bool = True
+    wall: float = 0.0
+
+
 class Policy:
     """The rules that need nothing but the event and the settings."""
 
@@ -51,6 +64,8 @@ class Policy:
         self._denied = RepoList(settings.deny_repos)
         self._allowed = RepoList(settings.allow_repos)
         self._archived = RepoList(settings.archive_repos)
+        self._members = frozenset(map(decode_npub, settings.members))
+        self._listed_keys = self._members | self._allowed.owners
 
     def check_genuine(self, event: Event) -> None:
         if not (0 <= event.created_at <= MAX_TIME and 0 <= event.kind <= 65535):
@@ -77,10 +92,18 @@ class Policy:
         if event.pubkey in self._denied_authors and event.kind not in kinds.ERASERS:
             raise Refused(_DENIED_AUTHOR)
         if event.kind == kinds.ANNOUNCEMENT:
+            if self._members and event.pubkey not in self._members:
+                raise Refused("blocked: only members may announce repositories here")
             if origin is Origin.CLIENT and len(list(event.named("clone"))) > 1:
                 raise Refused("invalid: put all clone URLs in one clone tag")
             if self.denies(Announcement.parse(event).address):
                 raise Refused(_DENIED_REPOSITORY)
+
+    def profile_terms(self, wall: float) -> ProfileTerms:
+        settings = self.settings
+        is_open = not (self._allowed or settings.private)
+        strangers = settings.max_stranger_profiles if is_open and not settings.read_only else 0
+        return ProfileTerms(self._listed_keys, strangers, is_open, wall)
 
     def objection(self, subject: GitEvent) -> str | None:
         """Why an event that was admitted under other settings, or rules, may not be released."""
@@ -88,7 +111,10 @@ class Policy:
             return _DENIED_AUTHOR
         if isinstance(subject, Announcement) and self.denies(subject.address):
             return _DENIED_REPOSITORY
-        return PRIVATE if isinstance(subject, Announcement) and subject.is_private else None
+        return PRIVATE if isinstance(subject, Announcement) and self.would_expose(subject) else None
+
+    def would_expose(self, announcement: Announcement) -> bool:
+        return announcement.is_private and not self.settings.private
 
     def denies(self, repo: RepoAddress) -> bool:
         return repo in self._denied or repo.owner in self._denied_authors or repo in self.bans

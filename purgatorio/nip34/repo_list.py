@@ -13,6 +13,10 @@ class RepoList:
     def __init__(self, entries: Iterable[str]) -> None:
         self._entries = frozenset(map(parse_entry, entries))
 
+    @property
+    def owners(self) -> frozenset[Pubkey]:
+        return frozenset(owner for owner, _ in self._entries if owner)
+
     def __bool__(self) -> bool:
         return bool(self._entries)
 

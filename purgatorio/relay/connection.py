@@ -10,9 +10,10 @@ from purgatorio.clients.traffic import Traffic
 from purgatorio.errors import Refused
 from purgatorio.nostr.filter import Filter
 from purgatorio.nostr.filter_index import FilterIndex
+from purgatorio.private.door import AUTH_REQUIRED, Door
 from purgatorio.relay.outbox import Outbox
 from purgatorio.relay.publishing import Publishing
-from purgatorio.relay.rates import Bucket
+from purgatorio.relay.rates import Allowance, Bucket
 from purgatorio.relay.readers import Read
 from purgatorio.relay.reconcile import Reconciliations
 from purgatorio.relay.submissions import Submissions
@@ -49,8 +50,10 @@ class Connection:
         read: Read,
         outbox: Outbox,
         traffic: Traffic,
+        allowance: Allowance,
+        door: Door | None = None,
     ) -> None:
-        self.publishing = Publishing(settings, submissions, outbox, traffic)
+        self.publishing = Publishing(settings, submissions, outbox, traffic, allowance)
         self._subscriptions = Subscriptions(settings, live, read, outbox, traffic)
         self.outbox = outbox
         self._settings = settings
@@ -58,6 +61,9 @@ class Connection:
         self._reconciliations = Reconciliations(settings, self._load_items)
         self._messages = Bucket("messages", settings.messages_per_minute, time.monotonic())
         self._queries = Bucket("queries", settings.queries_per_minute, time.monotonic())
+        self._door = door
+        if door:
+            self.publishing.challenge()
 
     async def receive(self, message: bytes) -> None:
         # Decoded, megabytes of tiny values would take fifty times the room.
@@ -65,6 +71,8 @@ class Connection:
         is_bloated = not could_be_event and message.count(b",") > _MAX_COMMAS
         verb, arguments = _split(message, only_start=is_bloated)
         try:
+            if self._door and not self._door.is_open:
+                return self._keep_out(self._door, verb, arguments)
             if verb not in ("CLOSE", "NEG-CLOSE"):  # Letting go is always welcome.
                 self._messages.take(time.monotonic())
             if is_bloated:
@@ -77,6 +85,18 @@ class Connection:
     def close(self) -> None:
         self._subscriptions.close_all()
         self._reconciliations.close()
+        if self._door:
+            self._door.close()
+
+    def _keep_out(self, door: Door, verb: str | None, arguments: list[msgspec.Raw]) -> None:
+        """All that an outsider's frames can reach."""
+        if verb == "AUTH" and arguments:
+            door.knock(partial(self.publishing.authenticate, arguments[0]))
+            self.outbox.send("OK", _subject(arguments[0], True), True, "")
+        elif verb in ("EVENT", "REQ", "COUNT", "NEG-OPEN"):
+            raise Refused(AUTH_REQUIRED)
+        else:
+            self.outbox.send("NOTICE", AUTH_REQUIRED)
 
     async def _handle(self, verb: str | None, arguments: list[msgspec.Raw]) -> None:
         match verb, arguments:
@@ -84,6 +104,7 @@ class Connection:
                 await self.publishing.publish(event)
             case "AUTH", [event]:
                 self.publishing.authenticate(event)
+                self.outbox.send("OK", _subject(event, True), True, "")
             case "REQ", [name, *filters]:
                 await self._subscriptions.open(*await self._query(name, filters))
             case "COUNT", [name, *filters]:

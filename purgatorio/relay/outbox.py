@@ -6,6 +6,7 @@ import struct
 from collections.abc import Iterable
 
 import msgspec
+from aiohttp import WSCloseCode
 from aiohttp.abc import AbstractStreamWriter
 
 from purgatorio.settings import KIB, MIB
@@ -14,7 +15,7 @@ log = logging.getLogger("purgatorio.relay")
 
 MAX_UNREAD_BYTES = 8 * MIB
 
-_TEXT_FRAME = 0x81
+_TEXT_FRAME, _CLOSE_FRAME = 0x81, 0x88
 _WRITE_BYTES = 192 * KIB  # A block of 256 KiB or more is slow to allocate.
 
 
@@ -69,6 +70,15 @@ class Outbox:
                 self.cut_off()
         if self._transport.is_closing():
             raise ConnectionResetError
+
+    def hang_up(self, reason: str) -> None:
+        """Say why, in under 124 bytes, and wait neither for an answer nor for a slow reader."""
+        self.flush()
+        if not self._transport.is_closing():
+            text = reason.encode()
+            start = struct.pack("!BBH", _CLOSE_FRAME, 2 + len(text), WSCloseCode.POLICY_VIOLATION)
+            self._transport.write(start + text)
+        self._transport.abort()
 
     def cut_off(self) -> None:
         if not self._transport.is_closing():

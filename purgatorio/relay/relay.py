@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from contextlib import suppress
 from functools import partial
 from typing import Literal, Self
@@ -14,8 +15,11 @@ from purgatorio.clients.traffic import Traffic
 from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.notices import Released
 from purgatorio.nostr.filter_index import FilterIndex
+from purgatorio.private.door import Door
+from purgatorio.private.members import Members
 from purgatorio.relay.connection import Connection
 from purgatorio.relay.outbox import Outbox
+from purgatorio.relay.rates import Allowance, EventRates
 from purgatorio.relay.readers import Readers
 from purgatorio.relay.submissions import Submissions
 from purgatorio.relay.subscriptions import Subscription
@@ -32,7 +36,9 @@ _Socket = web.WebSocketResponse[Literal[False]]
 
 
 class Relay:
-    def __init__(self, system: System, traffic: Traffic) -> None:
+    def __init__(self, system: System, traffic: Traffic, members: Members) -> None:
+        self._members = members
+        self._rates = EventRates(system.settings.events_per_minute)
         self._system = system
         self._traffic = traffic
         self._connections: dict[Connection, _Socket] = {}
@@ -63,9 +69,12 @@ class Relay:
         if (transport := request.transport) is None:
             return socket
         outbox = Outbox(transport, writer, settings.client_idle_seconds)
-        read = partial(self._readers.run, client_address(request))
+        address = client_address(request)
+        read = partial(self._readers.run, address)
+        allowance = Allowance(self._rates, address, time.monotonic())
+        door = Door(self._members, outbox.hang_up) if settings.private else None
         connection = Connection(
-            settings, self._submissions, self._live, read, outbox, self._traffic
+            settings, self._submissions, self._live, read, outbox, self._traffic, allowance, door
         )
         self._connections[connection] = socket
         self._traffic.connections += 1

@@ -9,7 +9,10 @@ from purgatorio.clients.proxies import SETTINGS
 from purgatorio.git.directory import DataDirectory
 from purgatorio.nip34.address import RepoAddress
 from purgatorio.nostr.event import Pubkey
+from purgatorio.private.gate import members_only
+from purgatorio.private.members import Members
 from purgatorio.relay.relay import Relay
+from purgatorio.server.front import private_front
 from purgatorio.server.gate import Gate
 from purgatorio.server.information import MEDIA_TYPE, relay_information
 from purgatorio.smart_http.service import SERVICES, GitService
@@ -28,9 +31,11 @@ _READING = ("GET", "HEAD")
 
 
 def make_app(
-    system: System, operator: Pubkey, relay: Relay, git: GitService, site: Site
+    system: System, operator: Pubkey, relay: Relay, git: GitService, site: Site, members: Members
 ) -> web.Application:
     app = web.Application(middlewares=[_preflight])
+    if system.settings.private:
+        app.middlewares.append(members_only(members))
     app[SETTINGS] = system.settings
     # One route, because aiohttp's router decodes a path before splitting it.
     app.router.add_route("*", r"/{path:[\s\S]*}", _Router(system, operator, relay, git, site).route)
@@ -46,6 +51,7 @@ class _Router:
         self._relay = relay
         self._git = git
         self._site = site
+        self._landing = private_front(settings) if settings.private else site.landing
         self._data = DataDirectory(settings.data)
         self._policy = system.policy
         self._information = msgspec.json.encode(relay_information(settings, operator))
@@ -86,7 +92,7 @@ class _Router:
         if MEDIA_TYPE in ",".join(request.headers.getall("Accept", ())).lower():
             response = web.Response(body=self._information, content_type=MEDIA_TYPE)
         else:
-            response = await self._site.landing(request)
+            response = await self._landing(request)
         response.headers.add("Vary", "Accept")
         return response
 

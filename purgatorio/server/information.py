@@ -19,6 +19,7 @@ def relay_information(settings: Settings, operator: Pubkey) -> dict[str, object]
         "GRASP-02": settings.sync,
         "GRASP-05": settings.archives,
         "GRASP-06": settings.contributor_repos,
+        "GRASP-08": settings.private,
     }
     domain = settings.domain or settings.listen
     event_bytes = min(settings.max_event_bytes, settings.max_message_bytes)
@@ -28,7 +29,7 @@ def relay_information(settings: Settings, operator: Pubkey) -> dict[str, object]
         "software": f"http{tls_suffix(domain)}://{domain}/",
         "version": version("purgatorio"),
         "pubkey": operator,
-        "supported_nips": [1, 9, 11, 34, 40, 42, 45, 62, 70, 77],
+        "supported_nips": [1, 9, 11, 34, 40, 42, 45, 62, 70, 77, *[98] * bool(settings.private)],
         "supported_grasps": [name for name, enabled in grasps.items() if enabled],
         "repo_acceptance_criteria": _criteria(settings),
         "limitation": {
@@ -39,6 +40,7 @@ def relay_information(settings: Settings, operator: Pubkey) -> dict[str, object]
             "max_limit": settings.max_results,
             "default_limit": settings.max_results,
             "max_subid_length": settings.max_subscription_id_bytes,
+            **({"auth_required": True} if settings.private else {}),
         },
     }
     if settings.read_only:
@@ -53,7 +55,8 @@ def _criteria(settings: Settings) -> str:
     if settings.read_only:
         return f"{archived} archived. Pushes are refused."
     return (
-        f"The announcement must list {settings.domain} in both its clone and relays tags"
+        ("The author must be a member. " if settings.private else "")
+        + f"The announcement must list {settings.domain} in both its clone and relays tags"
         + (", and the repository must be on the allow list." if settings.allow_repos else ".")
         + (f" {archived} archived even without that." if settings.archives else "")
     )

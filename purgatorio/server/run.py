@@ -14,8 +14,13 @@ from purgatorio.admin.bans import follow_settings
 from purgatorio.admin.changes import on_policy_change
 from purgatorio.clients.traffic import Traffic
 from purgatorio.git.directory import DataDirectory
+from purgatorio.nostr.keys import Signer
 from purgatorio.ops.control.listener import control_socket
 from purgatorio.ops.webhooks.service import Webhooks
+from purgatorio.private.directory import check_servable, remember_privacy
+from purgatorio.private.fetcher import DiscreetFetcher
+from purgatorio.private.members import Members
+from purgatorio.private.roster import Roster
 from purgatorio.relay.relay import Relay
 from purgatorio.server.app import make_app
 from purgatorio.server.listener import bind, listening
@@ -36,14 +41,21 @@ _MOST_FILES = 1 << 16
 def run(settings: Settings) -> None:
     """Serve until SIGTERM or SIGINT. Raises `Stopped` if an actor dies."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    check_servable(settings)
     _raise_file_limit()
     with suppress(KeyboardInterrupt), bind(settings.listen) as listener:
         address = format_authority(parse_authority(settings.listen)[0], listener.getsockname()[1])
-        with start(replace(settings, listen=address, domain=settings.domain or address)) as system:
-            asyncio.run(_serve(system, listener))
+        settings = replace(settings, listen=address, domain=settings.domain or address)
+        fetcher = DiscreetFetcher(settings) if settings.private else None
+        with start(settings, fetcher=fetcher) as system:
+            remember_privacy(system.settings)
+            operator = operator_key(DataDirectory(settings.data))
+            if fetcher:
+                fetcher.key = operator
+            asyncio.run(_serve(system, operator, listener))
 
 
-async def _serve(system: System, listener: socket.socket) -> None:
+async def _serve(system: System, operator: Signer, listener: socket.socket) -> None:
     settings, traffic = system.settings, Traffic()
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -55,15 +67,17 @@ async def _serve(system: System, listener: socket.socket) -> None:
 
     system.stopped.add_done_callback(engine_stopped)
     data = DataDirectory(settings.data)
-    operator = operator_key(data)
+    members = Members(settings.members)
     _warn_of_unwritable(data)
     await asyncio.to_thread(follow_settings, system)
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(logging_departures(system))
+        if settings.private:
+            await stack.enter_async_context(Roster(system, members))
         hooks = await stack.enter_async_context(Webhooks(system))
         peers = await stack.enter_async_context(PeerSync(system, operator))
         await stack.enter_async_context(control_socket(system, peers.statuses, hooks.statuses))
-        relay = await stack.enter_async_context(Relay(system, traffic))
+        relay = await stack.enter_async_context(Relay(system, traffic, members))
         git = await stack.enter_async_context(GitService(system, traffic))
         site = await stack.enter_async_context(
             Site(system, peers.statuses, hooks.statuses, traffic)
@@ -71,7 +85,7 @@ async def _serve(system: System, listener: socket.socket) -> None:
         await stack.enter_async_context(
             on_policy_change(system, git.transfers.cut_off_banned, peers.reconsider)
         )
-        app = make_app(system, operator.pubkey, relay, git, site)
+        app = make_app(system, operator.pubkey, relay, git, site, members)
         app.on_shutdown.append(lambda _: relay.drain())
         await stack.enter_async_context(listening(app, listener))
         print(welcome(settings), flush=True)

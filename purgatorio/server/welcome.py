@@ -3,7 +3,7 @@
 from ipaddress import ip_address
 
 from purgatorio.settings import Settings
-from purgatorio.text import printable
+from purgatorio.text import count_of, printable
 from purgatorio.urls import is_address, parse_authority, tls_suffix
 
 
@@ -19,6 +19,11 @@ def welcome(settings: Settings) -> str:
     ]
     if is_address(host) and ip_address(host).is_unspecified:
         lines.append(f"No announcement can list {domain}: give the public name with --domain.")
+    elif settings.private:
+        lines.append(f"This server is private, with {count_of(len(settings.members), 'member')}.")
+        lines += ["Next, as a member, in a git repository:"]
+        lines += [f"  git config --global nostr.relay-default-set {relay}"]
+        lines += [f"  ngit init --private --defaults --grasp-server {relay}"]
     elif settings.read_only:
         lines.append(f"This is a read-only archive. See what it holds at {web}/")
     else:

@@ -15,6 +15,16 @@ def served_events(database: sqlite3.Connection, ids: Collection[EventId]) -> lis
     return _events_in(database, "events", ids)
 
 
+def events_with_sources(database: sqlite3.Connection, identifier: str) -> list[Event]:
+    """An identifier's announcements, and the pull requests that are held under it."""
+    rows = database.execute(
+        f"SELECT json FROM events WHERE identifier = ?1 AND kind = {kinds.ANNOUNCEMENT}"
+        f" UNION ALL SELECT json FROM held WHERE identifier = ?1 AND kind != {kinds.STATE}",
+        [identifier],
+    )
+    return [Event.from_json(text) for (text,) in rows]
+
+
 def _events_in(database: sqlite3.Connection, table: str, ids: Collection[EventId]) -> list[Event]:
     sql = f"SELECT json FROM {table} WHERE id = ?"
     keys = map(bytes.fromhex, filter(is_hex32, ids))

@@ -148,6 +148,9 @@ CREATE TABLE attempts (
 -- Throttles as they stood at the last clean stop, in Unix time.
 CREATE TABLE throttles (domain TEXT PRIMARY KEY, starts TEXT NOT NULL, paused_until REAL NOT NULL);
 
+-- Keys that had no part in any repository when they last sent a profile, oldest first.
+CREATE TABLE strangers (pubkey TEXT PRIMARY KEY, at REAL NOT NULL);
+
 -- Served states whose authors have since lost their authority.
 CREATE TABLE orphans (id BLOB PRIMARY KEY) WITHOUT ROWID;
 

@@ -2,20 +2,24 @@
 
 import sqlite3
 from enum import Enum, auto
+from functools import partial
 
 from purgatorio.errors import Refused
 from purgatorio.nip34.announcement import Announcement
 from purgatorio.nip34.git_event import identifier_of
+from purgatorio.nip34.policy import Origin, ProfileTerms
 from purgatorio.nostr import kinds
 from purgatorio.nostr.erasure import Erasure, erasure_of
 from purgatorio.nostr.event import MAX_TIME, Event, EventId, Pubkey, is_hex32
 from purgatorio.store.feed import DropReason
 from purgatorio.store.feed_writer import FeedWriter
+from purgatorio.store.profiles import MAX_STRANGER_BYTES, Profiles
 
 ERASED = 0
 """The expiration of a git event that is deleted or banned, but whose refs may still be there."""
 
 _EVERYTHING = "*"
+_NO_PROFILE = f"+kind NOT IN {tuple(kinds.PROFILES)}"
 
 
 class Finding(Enum):
@@ -26,6 +30,9 @@ class Finding(Enum):
     OUTRANKED = auto()
     DELETED = auto()
     UNRELATED = auto()
+    STRANGER = auto()
+    """A profile by an unknown key, where those are not kept."""
+    LARGE_FOR_A_STRANGER = auto()
     EXPIRED_BEFORE = auto()
     BANNED = auto()
     FOR_PURGATORY = auto()
@@ -41,10 +48,11 @@ class ServedEvents:
         self._execute = database.execute
         self._execute_many = database.executemany
         self._domain = domain
+        self.profiles = Profiles(database, partial(self.delete_where, DropReason.EXPIRED))
         self.unsettled: set[str] = set()
         """Identifiers under which the writes so far have left something to take note of."""
 
-    def admit(self, event: Event) -> Finding:
+    def admit(self, event: Event, origin: Origin, terms: ProfileTerms) -> Finding:
         """Store an ordinary event if it may be. Git events are only screened."""
         if is_erased(self._database, event):
             return Finding.DELETED
@@ -54,6 +62,8 @@ class ServedEvents:
             return Finding.OUTRANKED
         if event.kind in kinds.GIT and self._any("held WHERE id = ?", bytes.fromhex(event.id)):
             return Finding.FOR_PURGATORY
+        if event.kind in kinds.PROFILES:
+            return self._admit_profile(event, origin, terms)
         if event.kind not in kinds.NEED_NO_RELATION and not self._is_related(event):
             return Finding.UNRELATED
         if event.kind in kinds.GIT:
@@ -96,6 +106,22 @@ class ServedEvents:
             else:
                 self._feed.keep_replaced(event)
 
+    def _admit_profile(self, event: Event, origin: Origin, terms: ProfileTerms) -> Finding:
+        if self.profiles.is_known(event.pubkey, terms.listed):
+            self.profiles.forget_stranger(event.pubkey)
+        elif self._is_related(event) or (event.kind == kinds.SERVER_LIST and terms.any_server_list):
+            pass
+        elif not terms.strangers:
+            return Finding.STRANGER
+        elif origin is not Origin.CLIENT:
+            return Finding.UNRELATED
+        elif len(event.to_json()) > MAX_STRANGER_BYTES:
+            return Finding.LARGE_FOR_A_STRANGER
+        else:
+            self.profiles.note_stranger(event.pubkey, terms)
+        self.insert(event)
+        return Finding.STORED
+
     def _has(self, event_id: EventId) -> bool:
         return self._any("events WHERE id = ?", bytes.fromhex(event_id))
 
@@ -108,13 +134,17 @@ class ServedEvents:
         )
 
     def _is_related(self, event: Event) -> bool:
+        """Anybody can have a profile stored, so profiles make nothing related."""
+        served = f"events WHERE {_NO_PROFILE} AND"
         for name, target in event.indexed_tags:
-            if name in "eEq" and is_hex32(target) and self._has(target):
+            is_id = name in "eEq" and is_hex32(target)
+            if is_id and self._any(f"{served} id = ?", bytes.fromhex(target)):
                 return True
-            if name in "aAq" and self._any("events WHERE coordinate = ?", target):
+            if name in "aAq" and self._any(f"{served} coordinate = ?", target):
                 return True
-        return self._any("tags WHERE name IN ('e', 'E', 'q') AND value = ?", event.id) or (
-            self._any("tags WHERE name IN ('a', 'A', 'q') AND value = ?", event.coordinate)
+        naming = f"tags CROSS JOIN events USING (seq) WHERE {_NO_PROFILE} AND value = ? AND name IN"
+        return self._any(f"{naming} ('e', 'E', 'q')", event.id) or (
+            self._any(f"{naming} ('a', 'A', 'q')", event.coordinate)
         )
 
     def _erase(self, erasure: Erasure) -> None:

@@ -9,7 +9,7 @@ from typing import assert_never
 
 from purgatorio.git.directory import DataDirectory
 from purgatorio.nip34.address import RepoAddress
-from purgatorio.nip34.policy import Origin
+from purgatorio.nip34.policy import Origin, Policy, ProfileTerms
 from purgatorio.nip34.pull_request import PullRequest
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId
@@ -61,7 +61,9 @@ class Writer:
             (uptime, self._settings.domain),
         )
 
-    def admit(self, event: Event, origin: Origin) -> tuple[Finding, frozenset[str]]:
+    def admit(
+        self, event: Event, origin: Origin, terms: ProfileTerms
+    ) -> tuple[Finding, frozenset[str]]:
         """Also return the identifiers under which it has deleted something."""
         self._served.unsettled.clear()
         if self._hiding.refuses(event):
@@ -73,7 +75,7 @@ class Writer:
             return Finding.BANNED, frozenset()
         if origin is Origin.PEER and event.kind in kinds.GIT and self._expired_here(event):
             return Finding.EXPIRED_BEFORE, frozenset()
-        return self._served.admit(event), frozenset(self._served.unsettled)
+        return self._served.admit(event, origin, terms), frozenset(self._served.unsettled)
 
     def write(self, batch: Iterable[changes.Change]) -> frozenset[str]:
         """Return the identifiers under which something has fallen due in consequence."""
@@ -249,6 +251,7 @@ class Writer:
         execute("DELETE FROM attempts WHERE at < ?", (at - DEPARTED_DAYS * DAY,))
         execute("DELETE FROM orphans WHERE id NOT IN (SELECT id FROM events)")
         self._trim_departed()
+        self._served.profiles.tidy(Policy(self._settings).profile_terms(at))
         self._served.delete_where(DropReason.EXPIRED, "expiration <= ? AND +identifier IS NULL", at)
         self.feed.forget_before(at - self._settings.feed_days * DAY)
 

@@ -31,13 +31,20 @@ _NO_ANSWER = "it did not answer in time"
 
 
 class Client:
-    def __init__(self, link: Link, limits: Limits, pace: Pace, wake: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        link: Link,
+        limits: Limits,
+        pace: Pace,
+        wake: Callable[[], None],
+        may_reconcile: bool = True,
+    ) -> None:
         self.link = link
         self.limits = limits
         self._pace = pace
         self._wake = wake
         self._notice = (-math.inf, "")
-        self._speaks_negentropy: bool | None = None
+        self._speaks_negentropy: bool | None = None if may_reconcile else False
 
     @property
     def may_reconcile(self) -> bool:

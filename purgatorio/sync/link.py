@@ -20,6 +20,7 @@ from purgatorio.sync.limits import MAX_PAGE
 from purgatorio.text import printable
 from purgatorio.urls import Url
 
+_ADMISSION_SECONDS = 5.0
 _MAX_CHALLENGES = 10
 _LONGEST_CHALLENGE = 1000
 _FRAMES_PER_TURN = 50
@@ -66,6 +67,8 @@ class Link:
         self.backlog = backlog
         self.authenticated = asyncio.Event()
         """Set once the relay has answered our AUTH, either way."""
+        self._refusal: str | None = None
+        """What it said, if it has turned our AUTH down."""
         self._socket = socket
         self._url = url
         self._key = key
@@ -93,11 +96,22 @@ class Link:
             if message.type is aiohttp.WSMsgType.ERROR:
                 raise Unreachable(printable(f"the connection broke: {message.data}"))
             if message.type in _CLOSED:
-                raise Unreachable("it closed the connection")
+                raise Unreachable(self._refused() or "it closed the connection")
             with suppress(msgspec.DecodeError, UnicodeError, RecursionError, IndexError):
                 await self._hear(_FRAME.decode(message.data), on_notice)
             if count % _FRAMES_PER_TURN == 0:
                 await asyncio.sleep(0)  # Buffered frames are read without yielding.
+
+    async def be_let_in(self) -> None:
+        """A private relay challenges us unasked, and refuses whatever comes before the answer."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_ADMISSION_SECONDS):
+                await self.authenticated.wait()
+        if refused := self._refused():
+            raise Unreachable(refused)
+
+    def _refused(self) -> str | None:
+        return None if self._refusal is None else f"it refuses {self._key.npub}: {self._refusal}"
 
     async def _hear(self, frame: list[msgspec.Raw], on_notice: Callable[[str], None]) -> None:
         verb, subject = _TEXT.decode(frame[0]), _TEXT.decode(frame[1])
@@ -107,6 +121,9 @@ class Link:
             await self._authenticate(subject)
         elif verb == "OK":  # We publish nothing else.
             self.authenticated.set()
+            self._refusal = (
+                None if bytes(frame[2]) == b"true" else printable(_TEXT.decode(frame[3]))
+            )
         elif channel := self.channels.get(subject):
             if verb == "EVENT" and len(frame[2]) < LARGE_BYTES:
                 await self._receive(channel, frame[2])

@@ -17,9 +17,10 @@ from purgatorio.settings import Settings
 from purgatorio.sync.backlog import Backlog
 from purgatorio.sync.backoff import CONNECT_SECONDS, Backoff
 from purgatorio.sync.client import Client
-from purgatorio.sync.dial import Guard, Unreachable, explaining_failures, get_json
+from purgatorio.sync.dial import Guard, Unreachable, explaining_failures
+from purgatorio.sync.document import Document, read_document
 from purgatorio.sync.history import History, Sink
-from purgatorio.sync.limits import Declined, Limits
+from purgatorio.sync.limits import Declined
 from purgatorio.sync.link import Channel, Link
 from purgatorio.sync.missing import Refetch
 from purgatorio.sync.plan import Backfill, Batch, Job, Plan, Unwatch, Watch
@@ -34,7 +35,7 @@ log = logging.getLogger("purgatorio.sync")
 MAX_GAPS = 20
 
 _HEARTBEAT_SECONDS = 60.0
-_DOCUMENT_SECONDS = 2.0
+_PRIVATE_SECONDS = 86400.0
 _GOODBYE_SECONDS = 0.2
 
 
@@ -51,6 +52,8 @@ class Means:
     room_for_large: asyncio.Semaphore = field(
         default_factory=lambda: asyncio.Semaphore(MAX_LARGE_IN_FLIGHT)
     )
+    member_key: Signer | None = None
+    """For private relays, which are not dialled without one."""
 
 
 class Peer:
@@ -63,7 +66,7 @@ class Peer:
         self._backoff = Backoff()
         self._changed = asyncio.Event()
         self._watches: dict[Batch, list[Channel]] = {}
-        self._connected = False
+        self._connected = self._shut_out = False
         self._received = 0
         self._failure = ""
         self._retry_at: float | None = None
@@ -78,7 +81,9 @@ class Peer:
             gaps.append(f"it lists {count_of(undelivered, 'event')} that it has not delivered")
         if plan.refuses_long_addresses():
             gaps.append(f"it refuses to be asked about coordinates of over {PORTABLE_BYTES} bytes")
-        if not self._connected:
+        if self._shut_out:
+            state, problem = PeerState.PRIVATE, "it is private, and only its members can read it"
+        elif not self._connected:
             state = PeerState.DOWN if self._failure else PeerState.CONNECTING
             problem, resumes_at = self._failure, self._retry_at
         elif not plan.is_settled(now):
@@ -121,18 +126,23 @@ class Peer:
             await asyncio.sleep(wait)
 
     async def _converse(self) -> None:
-        async with self._dial() as (socket, limits), asyncio.TaskGroup() as tasks:
-            log.log(logging.INFO if self._failure else logging.DEBUG, "relay %s is up", self.url)
-            plan, now = self.plan, time.monotonic()
-            self._connected, self._failure = True, ""
-            self._backoff.connected(now)
-            plan.connected(limits, now)
+        document, key = await self._read_document()
+        async with self._dial() as socket, asyncio.TaskGroup() as tasks:
+            plan = self.plan
+            plan.connected(document.limits, time.monotonic())
             backlog = Backlog(self._deliver)
-            link = Link(socket, self.url, self._means.key, backlog, self._means.room_for_large)
-            client = Client(link, limits, plan.pace, self.wake)
+            link = Link(socket, self.url, key, backlog, self._means.room_for_large)
+            # Negentropy shows the relay which events we have.
+            may_reconcile = document.is_private or not self._means.settings.private
+            client = Client(link, document.limits, plan.pace, self.wake, may_reconcile)
             history = History(client, self.url, self._means.sink, plan.missing, self._note_gap)
             tasks.create_task(link.read(client.on_notice))
             tasks.create_task(backlog.run())
+            if document.is_private:
+                await link.be_let_in()
+            log.log(logging.INFO if self._failure else logging.DEBUG, "relay %s is up", self.url)
+            self._connected, self._failure = True, ""
+            self._backoff.connected(time.monotonic())
             refusing = False
             while True:
                 self._changed.clear()
@@ -148,8 +158,23 @@ class Peer:
                     async with asyncio.timeout(None if due == math.inf else due - now):
                         await self._changed.wait()
 
+    async def _read_document(self) -> tuple[Document, Signer]:
+        """Also return the key to use. Without one for it, wait until the relay is public."""
+        means = self._means
+        while True:
+            try:
+                document = await read_document(means.guard, self.url)
+            except Unreachable:
+                document = Document()
+            key = means.member_key if document.is_private else means.key
+            self._shut_out = key is None
+            if key:
+                return document, key
+            means.on_change()
+            await asyncio.sleep(_PRIVATE_SECONDS)
+
     @asynccontextmanager
-    async def _dial(self) -> AsyncIterator[tuple[aiohttp.ClientWebSocketResponse, Limits]]:
+    async def _dial(self) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
         async with self._means.guard.session() as session:
             with explaining_failures():
                 async with asyncio.timeout(CONNECT_SECONDS):
@@ -159,13 +184,7 @@ class Peer:
                         max_msg_size=self._means.settings.max_message_bytes,
                     )
             try:
-                document = None
-                with suppress(Unreachable, TimeoutError):
-                    async with asyncio.timeout(_DOCUMENT_SECONDS):
-                        address = "http" + str(self.url).removeprefix("ws")
-                        document = await get_json(session, address, "application/nostr+json")
-                limits, document = Limits.advertised(document), None
-                yield socket, limits
+                yield socket
             finally:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_GOODBYE_SECONDS):

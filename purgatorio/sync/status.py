@@ -15,6 +15,8 @@ class PeerState(StrEnum):
     PAUSED = "paused"
     """Connected, but the relay has asked us to slow down."""
     DOWN = "down"
+    PRIVATE = "private"
+    """Not dialled, since only its members may read it."""
 
 
 @dataclass(frozen=True, slots=True)

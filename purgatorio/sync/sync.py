@@ -51,7 +51,9 @@ class PeerSync:
             self._resources.push_async_callback(self._scans.close)
             self._inbox = Inbox(self._system, lookups, self._scans)
             named = [self._catalogue.bootstrap] if self._catalogue.bootstrap else []
-            self._means = Means(settings, Guard(settings, named), self._operator, self._inbox)
+            guard, key = Guard(settings, named), self._operator
+            member_key = key if settings.private else None
+            self._means = Means(settings, guard, key, self._inbox, member_key=member_key)
             self._resources.push_async_callback(_end, asyncio.create_task(self._run()))
         return self
 
@@ -128,7 +130,8 @@ class PeerSync:
             topics += catalogue.update(identifier, infos)
             if count % _IDENTIFIERS_PER_TURN == 0:
                 await asyncio.sleep(0)
-        if topics and not catalogue.knows_cut_off:
+        # Every relay would be asked about those, so a private server does without them.
+        if topics and not (catalogue.knows_cut_off or self._system.settings.private):
             # Half of the branch that they share is left for their replies.
             most = self._system.settings.max_branch_events // 2
             topics += catalogue.follow_cut_off(await self._scans.cut_off(most))

@@ -46,6 +46,7 @@ class Reading:
     repositories: Mapping[str, int]
     free_bytes: int
     damaged: list[RepoAddress]
+    may_name: bool
 
 
 async def take_reading(system: System) -> Reading:
@@ -53,7 +54,8 @@ async def take_reading(system: System) -> Reading:
     repositories = await system.ask_async(CountRepositories())
     free = await asyncio.to_thread(DataDirectory(system.settings.data).free_bytes)
     damaged = await system.ask_async(ListDamaged(_DAMAGED_SHOWN))
-    return Reading(vitals, await questions.workload(system), repositories, free, damaged)
+    work = await questions.workload(system)
+    return Reading(vitals, work, repositories, free, damaged, not system.settings.private)
 
 
 class Metrics:
@@ -137,7 +139,7 @@ def _of_engine(reading: Reading) -> Iterator[Metric]:
     work, held = reading.work, reading.work.held
     yield _gauges("repositories", "Hosted repositories.", "status", reading.repositories.items())
     yield _gauge("damaged_repositories", "Those that lack signed objects.", len(reading.damaged))
-    damaged = [(str(repo), 1) for repo in reading.damaged]
+    damaged = [(str(repo), 1) for repo in reading.damaged if reading.may_name]
     yield _gauges("repository_damaged", "It lacks signed objects.", "repository", damaged)
     kinds = {
         "announcement": held.announcements,

@@ -118,7 +118,7 @@ class Site:
         try:
             reading = await self._for_metrics.get(take_reading, self._system)
         except _NO_ANSWER as error:
-            return _failing(error)
+            return self._failing(error)
         headers = {"Content-Type": CONTENT_TYPE_PLAIN_0_0_4, **_NO_STORE}
         return web.Response(body=self._metrics.exposition(reading), headers=headers)
 
@@ -126,7 +126,7 @@ class Site:
         try:
             await self._for_health.get(questions.vitals, self._system)
         except _NO_ANSWER as error:
-            return _failing(error)
+            return self._failing(error)
         return web.Response(text="ok\n", headers=_NO_STORE)
 
     def _unavailable(self) -> web.Response:
@@ -135,7 +135,8 @@ class Site:
         response.headers["Retry-After"] = "5"
         return response
 
-
-def _failing(error: Exception) -> web.Response:
-    reason = str(error) or "the actors do not answer"
-    return web.Response(status=503, text=f"{reason}\n", headers=_NO_STORE)
+    def _failing(self, error: Exception) -> web.Response:
+        # What an actor died of may name a repository.
+        reason = "" if self._system.settings.private else str(error)
+        text = f"{reason or 'the actors do not answer'}\n"
+        return web.Response(status=503, text=text, headers=_NO_STORE)

@@ -32,6 +32,7 @@ from purgatorio.actors import repository as repository_actor
 from purgatorio.actors.holding.reports import Reports
 from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.requests import Realign
+from purgatorio.nip34.policy import ProfileTerms
 from purgatorio.store.writer import Writer
 from purgatorio.testing import ScriptedFetcher
 from tests.engine.conftest import listing_us
@@ -206,9 +207,8 @@ def test_a_stop_between_a_deletion_and_its_effect_is_mended_at_start_up(engine, 
     engine.host(alice, "repo")
     engine.system.stop()
     with closing(sqlite3.connect(engine.data.database, isolation_level=None)) as database:
-        Writer(database, Settings()).admit(
-            alice.event(5, ("a", alice.coordinate("repo"))), Origin.CLIENT
-        )
+        deletion = alice.event(5, ("a", alice.coordinate("repo")))
+        Writer(database, Settings()).admit(deletion, Origin.CLIENT, ProfileTerms())
     engine._start()
     assert not engine.repository(alice, "repo").exists()
 

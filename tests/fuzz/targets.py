@@ -27,7 +27,7 @@ from purgatorio.nip34.address import RepoAddress, is_oid
 from purgatorio.nip34.announcement import Announcement
 from purgatorio.nip34.authority import maintainers_by_owner
 from purgatorio.nip34.git_event import parse_git_event
-from purgatorio.nip34.policy import Origin, Policy
+from purgatorio.nip34.policy import Origin, Policy, ProfileTerms
 from purgatorio.nip34.push import PushRefused, check_names, check_signed
 from purgatorio.nip34.state import State
 from purgatorio.nostr import bech32 as names
@@ -37,12 +37,14 @@ from purgatorio.nostr.filter_index import FilterIndex
 from purgatorio.nostr.negentropy import Initiator, Items, respond
 from purgatorio.nostr.negentropy_wire import BadMessage, decode
 from purgatorio.relay.connection import Connection
+from purgatorio.relay.rates import Allowance, EventRates
 from purgatorio.settings import Settings
 from purgatorio.smart_http import pktline
 from purgatorio.smart_http.commands import Commands
 from purgatorio.smart_http.transfer import BadRequest
 from purgatorio.store import queries
 from purgatorio.store.database import open_for_writing
+from purgatorio.store.feed_writer import FeedWriter
 from purgatorio.store.served import ServedEvents
 from purgatorio.store.writer import Writer
 from purgatorio.sync.dial import Unreachable
@@ -60,7 +62,7 @@ WALL = 1000
 def _database():
     database = open_for_writing(Path(":memory:"))
     for event in EVENTS:
-        ServedEvents(database, DOMAIN).insert(event)
+        ServedEvents(database, DOMAIN, FeedWriter(database)).insert(event)
     return database
 
 
@@ -93,8 +95,8 @@ def events(data):
         _database().execute("BEGIN")
         try:
             writer = Writer(_database(), Settings(domain=DOMAIN))
-            writer.admit(event, Origin.CLIENT)
-            ServedEvents(_database(), DOMAIN).insert(event)
+            writer.admit(event, Origin.CLIENT, ProfileTerms(strangers=2))
+            ServedEvents(_database(), DOMAIN, writer.feed).insert(event)
         finally:
             _database().execute("ROLLBACK")
         return True
@@ -127,7 +129,8 @@ def client_frames(data):
     async def converse():
         outbox, live = _Outbox(), FilterIndex()
         engine = SimpleNamespace(submit=submit)
-        connection = Connection(SETTINGS, engine, live, read, outbox, Traffic())
+        allowance = Allowance(EventRates(SETTINGS.events_per_minute), "127.0.0.1", 0)
+        connection = Connection(SETTINGS, engine, live, read, outbox, Traffic(), allowance)
         for frame in data.split(b"\n"):
             outbox.frames.clear()
             await connection.receive(frame)

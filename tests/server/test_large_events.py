@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from concurrent.futures import Future
 from types import SimpleNamespace
 
@@ -13,6 +14,7 @@ from purgatorio.clients.traffic import Traffic
 from purgatorio.errors import Refused
 from purgatorio.messages.reports import Receipt, Standing
 from purgatorio.relay.publishing import Publishing
+from purgatorio.relay.rates import Allowance, EventRates
 from purgatorio.relay.submissions import Submissions
 
 
@@ -35,9 +37,10 @@ class Stalled:
         event, answer = await self.asked.get()
         answer.set_result(Receipt(event.id, Standing.SERVED, "", None))
 
-    def connect(self, **settings):
+    def connect(self, events_per_minute=300):
         outbox = SimpleNamespace(send=lambda *_: None)
-        publishing = Publishing(Settings(**settings), self._submissions, outbox, Traffic())
+        allowance = Allowance(EventRates(events_per_minute), "127.0.0.1", time.monotonic())
+        publishing = Publishing(Settings(), self._submissions, outbox, Traffic(), allowance)
         return lambda event: asyncio.create_task(publishing.publish(msgspec.Raw(event.to_json())))
 
 

@@ -158,8 +158,7 @@ def test_frames_sent_without_waiting_take_effect_in_order(server, client, alice)
         alice.state("eager", {}),
         *(alice.event(10317, at=at) for at in (1, 2)),
     ]
-    listing = events[-1]
-    issues = [alice.event(1621, ("e", listing.id), content=str(n)) for n in range(600)]
+    issues = [alice.event(1621, ("e", events[1].id), content=str(n)) for n in range(600)]
     events += [*issues, alice.delete(issues[0]), alice.reply(issues[1])]
     for event in events:
         client.send("EVENT", event)

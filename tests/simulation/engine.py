@@ -55,8 +55,8 @@ class FaultyWriter(Writer):
         self._world.events.committed(self._admitted, self._changes)
         self._world.feed.committed(self.feed.appended)
 
-    def admit(self, event, origin):
-        finding, unsettled = super().admit(event, origin)
+    def admit(self, event, origin, terms):
+        finding, unsettled = super().admit(event, origin, terms)
         self._admitted.append((event, finding))
         return finding, unsettled
 

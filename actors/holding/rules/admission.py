@@ -74,7 +74,7 @@ def _admit_announcement(facts: Facts, new: Announcement, origin: Origin) -> Iter
     old, host = family.announcements.get(owner), family.host(owner)
     old = None if old and old.is_implied else old
     hosting = facts.policy.hosting(new, origin)
-    if new.is_private:
+    if facts.policy.would_expose(new):
         if old and event.outranks(old.event):
             yield from remove(family, old.event.id, DropReason.UNAUTHORISED)
             yield TurnedPrivate(event)

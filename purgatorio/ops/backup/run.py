@@ -54,6 +54,8 @@ def back_up(source: DataDirectory, target: DataDirectory) -> BackedUp:
 
 def _back_up(source: DataDirectory, target: DataDirectory) -> BackedUp:
     copier = Copier(target)
+    if source.is_private:
+        target.private_mark.touch()
     # Objects that were deleted after the database was copied are not needed by the next copy.
     for _ in range(LOOKS):
         database = target.scratch() / target.database.name

@@ -92,8 +92,15 @@ def _engine(settings: Settings, hunting: bool) -> System:
     data = DataDirectory(settings.data)
     with reading(data.database) as database:
         settings = replace(settings, domain=last_domain(database))
+    fetcher = None
+    if hunting and data.is_private:
+        from purgatorio.private.directory import read_member_key
+        from purgatorio.private.fetcher import DiscreetFetcher
+
+        key = read_member_key(data.operator_key) if data.operator_key.exists() else None
+        fetcher = DiscreetFetcher(settings, key)
     try:
-        return System(settings, None, hunting)
+        return System(settings, fetcher, hunting)
     except DirectoryInUse:
         raise DirectoryInUse(
             f"{data.root} is in use by a process that takes no commands: a `mirror`, another"

@@ -152,6 +152,8 @@ CREATE INDEX hidden_by_identifier ON hidden (identifier, is_returning) WHERE ide
 
 CREATE TABLE purged (id BLOB PRIMARY KEY, target TEXT NOT NULL) WITHOUT ROWID;
 
+CREATE TABLE strangers (pubkey TEXT PRIMARY KEY, at REAL NOT NULL);
+
 INSERT INTO pull_refs
     SELECT id, identifier, owner, contributor, oid, arrived, expires, 0 FROM pins;
 DROP TABLE pins;

@@ -1,0 +1,1 @@
+"""A server that only its members can read (GRASP-08)."""
