@@ -108,6 +108,10 @@ class PurgatoryActor(Actor[told.PurgatoryMessage]):
                 await holding.upkeep.sweep()
             case asked.Administer(change):
                 await holding.takedowns.change(change)
+            case asked.WithRepositories(identifier, work):
+                await holding.takedowns.run(identifier, work)
+            case asked.Compact():
+                await self.flows.ask(request)
 
             case asked.EnqueueSync(identifier, delay):
                 usual = self.wiring.settings.sync_delay

@@ -66,6 +66,8 @@ class RepositoryActor(Actor[asked.RepositoryMessage]):
                     salvaged.discard()
             case asked.SwapPacks(_, repacked, prune):
                 swap(self._data, repacked, prune)
+            case asked.Run(_, work):
+                work()
             case _:
                 assert_never(request)
         return None

@@ -10,8 +10,10 @@ from purgatorio.git.directory import DataDirectory
 from purgatorio.git.quarantine import disk_is_full
 from purgatorio.messages.base import Call, Done, Failure
 from purgatorio.messages.purgatory import Committed
+from purgatorio.messages.requests import Compact
 from purgatorio.messages.store import Flush, Read, StoreMessage, StoreRequest, Write
 from purgatorio.nostr import kinds
+from purgatorio.store.purging import compact
 from purgatorio.store.writer import Writer
 
 
@@ -25,6 +27,9 @@ class StoreActor(Actor[StoreMessage]):
     def handle(self, message: StoreMessage) -> None:
         if isinstance(message, Flush):
             self._flush()
+        elif isinstance(message.request, Compact):  # It cannot be part of a transaction.
+            self._flush()
+            self.wiring.purgatory.tell(Done(message.token, self._read(Read(compact))))
         elif self._batch:
             self._batch.append(message)
         elif isinstance(message.request, Read):
@@ -69,4 +74,4 @@ class StoreActor(Actor[StoreMessage]):
         try:
             return read.query(self._writer.database)
         except Exception as error:
-            return Failure(f"could not read the database: {cause_of(error)}")
+            return Failure(f"could not use the database: {cause_of(error)}")

@@ -1,6 +1,6 @@
 """To the `RepositoryActor` that owns an identifier."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from purgatorio.fetch.contract import FetchOutcome
@@ -74,6 +74,14 @@ class SwapPacks(Request[None]):
 
 
 @dataclass(frozen=True, slots=True)
+class Run(Request[None]):
+    """The operator's own work on its repositories."""
+
+    identifier: str
+    work: Callable[[], None]
+
+
+@dataclass(frozen=True, slots=True)
 class PublishFetch:
     """From a `FetchWorker`: publish, then pass `FetchFinished` on to purgatory."""
 
@@ -83,5 +91,5 @@ class PublishFetch:
     quarantine: Quarantine
 
 
-RepositoryRequest = Survey | Align | PublishPush | InstallSalvaged | SwapPacks
+RepositoryRequest = Survey | Align | PublishPush | InstallSalvaged | SwapPacks | Run
 RepositoryMessage = Call[RepositoryRequest] | PublishFetch

@@ -1,6 +1,6 @@
 """What programs and front ends send to the `PurgatoryActor`. Any of them can be told or asked."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from purgatorio.git.quarantine import Quarantine
@@ -20,7 +20,7 @@ from purgatorio.nip34.policy import Origin
 from purgatorio.nip34.push import RefUpdate
 from purgatorio.nip34.state import Refs
 from purgatorio.nostr.event import Event, EventId
-from purgatorio.store.changes import SetBans
+from purgatorio.store.changes import Destroy, ForgetHistory, SetBans
 
 SOON = 0.5
 """Seconds until a hunt that has no push to wait for."""
@@ -197,7 +197,23 @@ class RunUpkeep(Request[None]):
 class Administer(Request[None]):
     """Answered once repositories and refs have followed."""
 
-    change: SetBans
+    change: SetBans | Destroy | ForgetHistory
+
+
+@dataclass(frozen=True, slots=True)
+class WithRepositories(Request[None]):
+    """Run `work` as the only writer of an identifier's repositories, while its events stand still.
+
+    It is given the objects that those events name.
+    """
+
+    identifier: str
+    work: Callable[[frozenset[Oid]], None]
+
+
+@dataclass(frozen=True, slots=True)
+class Compact(Request[None]):
+    """Write the database anew, so that nothing deleted is left in its files. Writes wait."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -250,6 +266,8 @@ PublicRequest = (
     | Realign
     | RunUpkeep
     | Administer
+    | WithRepositories
+    | Compact
     | BeginPush
     | FinishPush
     | AbortPush

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, TypeVarTuple
 
 from purgatorio.messages.base import Call, R_co, Request
+from purgatorio.messages.requests import Compact
 from purgatorio.nip34.policy import Origin, ProfileTerms
 from purgatorio.nostr.event import Event
 from purgatorio.store.changes import Change
@@ -51,4 +52,4 @@ class Flush:
 
 
 StoreRequest = Admit | Write | Read[Any]
-StoreMessage = Call[StoreRequest] | Flush
+StoreMessage = Call[StoreRequest] | Call[Compact] | Flush

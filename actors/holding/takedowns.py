@@ -1,14 +1,20 @@
 """Following the operator's bans. The store decides what they hide, and marks it like a deletion."""
 
+from collections.abc import Callable
+from functools import partial
+
 from purgatorio.actors.flows import Flows
 from purgatorio.actors.holding.expiry import Expiry
 from purgatorio.actors.holding.rounds import Rounds
 from purgatorio.actors.holding.rules import admission
+from purgatorio.actors.holding.upkeep import objects_in_use
 from purgatorio.messages.notices import PolicyChanged
+from purgatorio.messages.repository import Run
 from purgatorio.messages.store import Write
+from purgatorio.nip34.address import Oid
 from purgatorio.nip34.policy import Policy
 from purgatorio.store.bans import hidden_identifiers, load_bans, returning_events
-from purgatorio.store.changes import SetBans
+from purgatorio.store.changes import Change
 
 
 class Takedowns:
@@ -18,7 +24,7 @@ class Takedowns:
         self._rounds = rounds
         self._expiry = expiry
 
-    async def change(self, change: SetBans) -> None:
+    async def change(self, change: Change) -> None:
         marked = await self._flows.ask(Write((change,)))
         await self.follow(sorted(marked))
 
@@ -28,6 +34,12 @@ class Takedowns:
         flows.send(PolicyChanged())
         await flows.each(self._expiry.review_next, marked)
         await flows.each(self._bring_back, await flows.read(hidden_identifiers, True))
+
+    async def run(self, identifier: str, work: Callable[[frozenset[Oid]], None]) -> None:
+        await self._expiry.review_next(identifier)  # Refs let go of what is banned first.
+        async with self._rounds.visit(identifier) as round:
+            in_use = await objects_in_use(self._flows, round.family)
+            await self._flows.ask(Run(identifier, partial(work, in_use)))
 
     async def _bring_back(self, identifier: str) -> None:
         async with self._rounds.visit(identifier) as round:

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
 from purgatorio.actors.system import System
-from purgatorio.admin.targets import parse_target, resolve_target, spelled
+from purgatorio.admin.targets import parse_target, resolve_target, shown, spelled
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.requests import Administer
@@ -54,10 +54,15 @@ def ban(system: System, text: str, reason: str, source: str, who: str) -> str:
         raise PurgatorioError(f"the reason may have {MAX_REASON} characters at most")
     with records(system) as database:
         target = resolve_target(database, text)
+    return ban_target(system, target, reason, source, who)
+
+
+def ban_target(system: System, target: str, reason: str, source: str, who: str) -> str:
+    with records(system) as database:
         earlier = _own_bans(database, {target})
     new = earlier[0] if earlier else Ban(target, reason, time.time(), source)
     system.ask(Administer(SetBans((replace(new, reason=reason or new.reason),))), None)
-    log.warning("%s banned %s%s", who, _shown(target), reason and f": {printable(reason)}")
+    log.warning("%s banned %s%s", who, shown(target), reason and f": {printable(reason)}")
     return target
 
 
@@ -67,7 +72,7 @@ def unban(system: System, text: str, who: str) -> Standing:
         lifted = _own_bans(database, {target, parse_target(text)})
     system.ask(Administer(SetBans(lifted=lifted)), None)
     if lifted:
-        log.warning("%s unbanned %s", who, _shown(target))
+        log.warning("%s unbanned %s", who, shown(target))
     with records(system) as database:
         return standing_of(database, target)
 
@@ -96,7 +101,7 @@ def follow_settings(system: System) -> None:
     for private in exposed:
         wanted[private.event.id] = PRIVATE
         log.warning(
-            "%s is private, so this public server hides it", _shown(private.address.coordinate)
+            "%s is private, so this public server hides it", shown(private.address.coordinate)
         )
     added = [
         Ban(t, why, time.time(), BY_SETTINGS) for t, why in wanted.items() if t not in standing
@@ -106,12 +111,8 @@ def follow_settings(system: System) -> None:
         system.ask(Administer(SetBans(tuple(added), tuple(lifted))), None)
     for verb, changed in (("banned", added), ("unbanned", lifted)):
         for one in changed:
-            log.warning("the settings %s %s (%s)", verb, _shown(one.target), one.reason)
+            log.warning("the settings %s %s (%s)", verb, shown(one.target), one.reason)
 
 
 def _own_bans(database: sqlite3.Connection, targets: set[str]) -> tuple[Ban, ...]:
     return tuple(b for b in list_bans(database) if b.target in targets and b.source != BY_SETTINGS)
-
-
-def _shown(target: str) -> str:
-    return printable(spelled(target), 600)

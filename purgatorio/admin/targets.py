@@ -63,6 +63,10 @@ def spelled(target: str) -> str:
             return str(RepoAddress.from_coordinate(target))
 
 
+def shown(target: str) -> str:
+    return printable(spelled(target), 600)
+
+
 def _parse(text: str) -> str:
     if is_hex32(text.lower()):
         return text.lower()

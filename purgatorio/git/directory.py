@@ -14,6 +14,7 @@ from purgatorio.errors import PurgatorioError
 from purgatorio.git.files import move
 from purgatorio.git.repository import Repository
 from purgatorio.nip34.address import RepoAddress, is_identifier
+from purgatorio.nostr.bech32 import decode_npub
 from purgatorio.nostr.event import is_hex32
 
 WITHDRAWN_DAYS = 90
@@ -64,6 +65,20 @@ class DataDirectory:
 
     def withdrawn(self, repo: RepoAddress) -> Repository:
         return Repository(self.root / f"withdrawn/{_place_of(repo)}")
+
+    def aside(self, repo: RepoAddress) -> Path:
+        """Where its packs are kept when they are found damaged."""
+        return self.damaged / _place_of(repo)
+
+    def everywhere(self) -> set[RepoAddress]:
+        """The repositories of which anything is on disk, in whatever place."""
+        found: set[RepoAddress] = set()
+        for home in ("git", "withdrawn", "damaged"):
+            found.update(self.contributor_repos(home))
+            for path in self.root.glob(f"{home}/*/*.git"):
+                with suppress(ValueError):
+                    found.add(RepoAddress(decode_npub(path.parent.name), identifier_at(path)))
+        return found
 
     def contributor_repos(self, home: str = "git") -> Iterator[RepoAddress]:
         for path in self.root.glob(f"{home}/prs/*/*.git"):
@@ -123,11 +138,11 @@ class DataDirectory:
         if not repository.exists():
             return
         if repository.was_served():
-            self._delete(self.withdrawn(repo).path)
+            self.delete(self.withdrawn(repo).path)
             os.utime(repository.path)
             move(repository.path, self.withdrawn(repo).path)
         else:
-            self._delete(repository.path)
+            self.delete(repository.path)
 
     def purge_withdrawn(self, spared: Container[str] = ()) -> None:
         """`spared` holds identifiers."""
@@ -135,7 +150,7 @@ class DataDirectory:
         for path in (path for path in paths if identifier_at(path) not in spared):
             with suppress(FileNotFoundError):  # It has just been announced again.
                 if path.stat().st_mtime < time.time() - WITHDRAWN_DAYS * 86400:
-                    self._delete(path)
+                    self.delete(path)
 
     def _create(self, repository: Repository) -> None:
         draft = self.scratch()
@@ -147,7 +162,7 @@ class DataDirectory:
             shutil.rmtree(draft, ignore_errors=True)
             raise
 
-    def _delete(self, path: Path) -> None:
+    def delete(self, path: Path) -> None:
         # Moved first, so that a kill never leaves half a repository in place.
         if path.exists():
             grave = self.scratch()

@@ -117,7 +117,7 @@ def install(data: DataDirectory, salvaged: Salvaged) -> None:
 def set_aside(data: DataDirectory, repo: RepoAddress) -> None:
     """Link the packs into `damaged/`, since they may hold the last copy of something."""
     repository = data.repository(repo)
-    aside = data.damaged / repository.path.relative_to(data.root / "git")
+    aside = data.aside(repo)
     aside.mkdir(parents=True, exist_ok=True)
     for name in _pack_files(repository):
         link_pack(repository.pack_directory, name, aside)

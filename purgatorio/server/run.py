@@ -12,6 +12,7 @@ from dataclasses import replace
 from purgatorio.actors.system import System, start
 from purgatorio.admin.bans import follow_settings
 from purgatorio.admin.changes import on_policy_change
+from purgatorio.admin.purge import finish_purges
 from purgatorio.clients.traffic import Traffic
 from purgatorio.git.directory import DataDirectory
 from purgatorio.nostr.keys import Signer
@@ -70,6 +71,7 @@ async def _serve(system: System, operator: Signer, listener: socket.socket) -> N
     members = Members(settings.members)
     _warn_of_unwritable(data)
     await asyncio.to_thread(follow_settings, system)
+    await asyncio.to_thread(finish_purges, system)
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(logging_departures(system))
         if settings.private:

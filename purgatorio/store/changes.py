@@ -212,6 +212,20 @@ class SetBans:
     lifted: tuple[Ban, ...] = ()
 
 
+@dataclass(frozen=True, slots=True)
+class Destroy:
+    """Delete every row of what one ban reaches, and of these repositories."""
+
+    target: str
+    repos: tuple[RepoAddress, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class ForgetHistory:
+    identifier: str
+    team: frozenset[Pubkey]
+
+
 Change = (
     Hold
     | Serve
@@ -233,4 +247,6 @@ Change = (
     | Tidy
     | TurnedPrivate
     | SetBans
+    | Destroy
+    | ForgetHistory
 )

@@ -71,9 +71,13 @@ class Hiding:
         reach = reach_of(self._database, self.bans)
         rows = self._execute("SELECT lower(hex(id)), is_returning FROM hidden").fetchall()
         hidden = {event_id for event_id, is_returning in rows if not is_returning}
-        for event_id in reach:
+        for event_id, (event, _) in reach.items():
             if event_id not in hidden:
-                self._hide(reach[event_id])
+                self._hide(event)
+        self._database.executemany(
+            "UPDATE hidden SET under = ?1 WHERE id = ?2 AND under IS NOT ?1",
+            ((under, *_key(event)) for event, under in reach.values()),
+        )
         free = (self._load(event_id) for event_id, _ in rows if event_id not in reach)
         for event in sorted(free, key=lambda one: (admission_stage(one), one.created_at)):
             self._let_return(event, wall)
@@ -99,7 +103,7 @@ class Hiding:
         oids = sorted(subject.oids) if subject and not isinstance(subject, Announcement) else []
         self._execute(
             "INSERT INTO hidden VALUES (:id, :pubkey, :kind, :created_at, :coordinate, :identifier,"
-            " FALSE, :oids, :kept, :json) ON CONFLICT DO UPDATE SET is_returning = FALSE",
+            " NULL, FALSE, :oids, :kept, :json) ON CONFLICT DO UPDATE SET is_returning = FALSE",
             columns_of(event)
             | {
                 "oids": json.dumps(oids),

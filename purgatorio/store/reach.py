@@ -23,16 +23,19 @@ Events = dict[EventId, Event]
 @dataclass(frozen=True, slots=True)
 class _Family:
     fallen: list[str]
-    """The coordinates of its banned repositories."""
+    """The names of its banned repositories, a coordinate first."""
     lost_states: list[Event]
     standing: set[EventId]
     """The announcements and states of the repositories that stay in view."""
 
 
-def reach_of(database: sqlite3.Connection, bans: Bans) -> Events:
-    """The answer is the same whether those events are served, held or hidden by now."""
+def reach_of(database: sqlite3.Connection, bans: Bans) -> dict[EventId, tuple[Event, str | None]]:
+    """Each event, with the banned repository that it belongs to, if any.
+
+    The answer is the same whether those events are served, held or hidden by now.
+    """
     stored = _Stored(database)
-    named = {one.id: one for target in bans.targets for one in stored.under(target)}
+    named = {one.id: one for target in bans.targets for one in stored.named_by(target)}
     named |= {one.id: one for one in stored.hidden if one in bans}
     listed = defaultdict(list)
     for repo in filter(None, map(RepoAddress.from_coordinate, bans.targets)):
@@ -41,14 +44,16 @@ def reach_of(database: sqlite3.Connection, bans: Bans) -> Events:
 
     identifiers = set(listed)
     identifiers |= {identifier_of(e) or "" for e in named.values() if e.kind in kinds.REPOSITORY}
-    roots = []
+    below: Events = {}
+    under: dict[EventId, str] = {}
     for identifier in identifiers:
         stored.add_held_requests(identifier)
-        named |= {state.id: state for state in family(identifier).lost_states}
-        roots += family(identifier).fallen
-        roots += (name for state in family(identifier).lost_states for name in state.names)
+        fallen, states = family(identifier).fallen, family(identifier).lost_states
+        named |= {state.id: state for state in states}
+        roots = [*fallen, *(name for state in states for name in state.names)]
+        below |= (found := _walk(roots, stored.naming, lambda event: event.names))
+        under |= dict.fromkeys(found, fallen[0])
 
-    below = _walk(roots, stored.naming, lambda event: event.names)
     # Those that also lead up to a repository in view stay.
     starts = (name for event in below.values() for name in event.references)
     above = below | _walk(starts, stored.called, lambda event: event.references)
@@ -60,7 +65,10 @@ def reach_of(database: sqlite3.Connection, bans: Bans) -> Events:
         if one.kind in kinds.REPOSITORY and one.id in family(identifier_of(one)).standing
     )
     staying = _walk(anchors, lambda name: naming.get(name, ()), lambda event: event.names)
-    return named | {key: event for key, event in below.items() if key not in staying}
+    going = {key: event for key, event in below.items() if key not in staying}
+    return {
+        key: (one, under[key] if key in going else None) for key, one in (named | going).items()
+    }
 
 
 def _family(stored: "_Stored", bans: Bans, identifier: str, listed: list[RepoAddress]) -> _Family:
@@ -122,8 +130,11 @@ class _Stored:
         self.hidden = list(self._events("hidden"))
         self._called = _by_names(self.hidden, lambda event: event.names)
         self._naming = _by_names(self.hidden, lambda event: event.references)
+        remembered = "SELECT under, lower(hex(id)) FROM hidden WHERE under IS NOT NULL"
+        for repository, event_id in self._execute(remembered):
+            self._naming[repository] += self._called[event_id]
 
-    def under(self, target: str) -> Iterator[Event]:
+    def named_by(self, target: str) -> Iterator[Event]:
         """The served and held events that a ban names."""
         condition, values = condition_for(target)
         for table in ("events", "held"):

@@ -199,7 +199,8 @@ CREATE TABLE bans (
 );
 
 -- What the bans have taken out of `events` and `held`. A git event that none covers any more
--- is returning until its family has it again.
+-- is returning until its family has it again. `under` is the banned repository that an event
+-- belongs to, since what links the two may be deleted meanwhile.
 CREATE TABLE hidden (
     id BLOB NOT NULL UNIQUE,
     pubkey BLOB NOT NULL,
@@ -207,6 +208,7 @@ CREATE TABLE hidden (
     created_at INTEGER NOT NULL,
     coordinate TEXT,
     identifier TEXT,
+    under TEXT,
     is_returning INTEGER NOT NULL,
     oids TEXT NOT NULL,
     belongings BLOB NOT NULL,

@@ -18,6 +18,7 @@ from purgatorio.store import changes
 from purgatorio.store.feed import DropReason
 from purgatorio.store.feed_writer import FeedWriter
 from purgatorio.store.hiding import Hiding
+from purgatorio.store.purging import destroy, forget_history
 from purgatorio.store.reads import select
 from purgatorio.store.records import DAY, DEPARTED_DAYS, HISTORY_DAYS, is_served
 from purgatorio.store.served import Finding, ServedEvents, columns_of, reason_for
@@ -142,6 +143,10 @@ class Writer:
                 self._served.turned_private(announcement)
             case changes.SetBans():
                 self._hiding.set_bans(change, self.feed.wall)
+            case changes.Destroy():
+                destroy(self.database, change)
+            case changes.ForgetHistory():
+                forget_history(self.database, change)
             case _:
                 assert_never(change)
 

@@ -79,6 +79,8 @@ def test_a_banned_repository_is_gone_from_every_door_until_it_is_unbanned(hosted
     assert hosted.run("why", hosted.reply.id, "--json").json["hidden"]
 
     server.publish(hosted.guest.delete(hosted.issue))
+    hosted.run("unban", other.npub)
+    assert not hosted.served()
     for _ in range(2):
         hosted.run("unban", hosted.target)
     assert hosted.served() == hosted.events - {hosted.issue}

@@ -179,6 +179,7 @@ CREATE TABLE hidden (
     created_at INTEGER NOT NULL,
     coordinate TEXT,
     identifier TEXT,
+    under TEXT,
     is_returning INTEGER NOT NULL,
     oids TEXT NOT NULL,
     belongings BLOB NOT NULL,

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from purgatorio.admin.bans import PRIVATE
+from purgatorio.admin.purge import Purged
 from purgatorio.nip34.bans import BY_SETTINGS, Ban
+from purgatorio.text import count_of
 
 
 def list_bans(bans: list[Ban]) -> Iterator[str]:
@@ -25,6 +27,20 @@ def describe_bans(bans: list[Ban], hidden: bool) -> Iterator[str]:
             yield f"{ban.target} is banned by the setting {ban.reason}; take it out, and reload."
     if hidden and not bans:
         yield "That event is hidden with a banned repository that it belongs to."
+
+
+def describe_purge(purged: Purged, unreachable: bool, is_done: bool) -> Iterator[str]:
+    what = count_of(purged.events, "former state" if unreachable else "event")
+    yield f"{'Destroyed' if is_done else 'This would destroy'} {what} of {purged.target}, and:"
+    yield from (f"  the repository {repo}" for repo in purged.deleted)
+    yield from (f"  all that nothing else needs in {repo}" for repo in purged.repacked)
+    yield "  every trace of them in the database's files"
+    if purged.still_reached:
+        yield "These refs still reach a commit of those states, so it stays:"
+        yield from (f"  {ref}" for ref in purged.still_reached)
+    yield "Backups, peers and clones are out of this server's reach."
+    if not is_done:
+        yield "Nothing was changed. Add --yes to do it; it cannot be undone."
 
 
 def _time(at: float) -> str:

@@ -8,6 +8,7 @@ import msgspec
 
 from purgatorio.actors.system import System
 from purgatorio.admin.bans import ban, unban
+from purgatorio.admin.purge import purge
 from purgatorio.cancel import Cancel
 from purgatorio.nip34.bans import BY_COMMAND
 from purgatorio.ops.control.realign import Damaged, repair
@@ -49,7 +50,13 @@ class DoUnban(msgspec.Struct, tag=True):
     target: str
 
 
-Command = AskStatus | AskWhy | AskHistory | Retry | Repair | DoBan | DoUnban
+class DoPurge(msgspec.Struct, tag=True):
+    target: str
+    unreachable: bool
+    really: bool
+
+
+Command = AskStatus | AskWhy | AskHistory | Retry | Repair | DoBan | DoUnban | DoPurge
 
 
 def user(uid: int) -> str:
@@ -91,5 +98,7 @@ def carry_out(
             return ban(system, text, reason, BY_COMMAND, who)
         case DoUnban(text):
             return unban(system, text, who)
+        case DoPurge(text, unreachable, really):
+            return purge(system, text, unreachable, really, who)
         case _:
             assert_never(command)
