@@ -13,11 +13,12 @@ from purgatorio.errors import PurgatorioError, Stopped
 from purgatorio.messages import purgatory as told
 from purgatorio.messages import requests as asked
 from purgatorio.messages.base import Call, Done, Request, Wake
-from purgatorio.messages.notices import Notice
+from purgatorio.messages.notices import Notice, PolicyChanged
 from purgatorio.messages.packer import CopyObjects, PackRequest
 from purgatorio.messages.repository import RepositoryRequest
 from purgatorio.messages.throttle import StartThrottle, ToThrottle
 from purgatorio.nip34.policy import Origin, Policy
+from purgatorio.settings import Settings
 from purgatorio.store import overview
 from purgatorio.subscriptions.live import Subscription
 
@@ -36,6 +37,7 @@ class PurgatoryActor(Actor[told.PurgatoryMessage]):
         self.hunts = Hunts(flows, policy.settings, lambda name: self.holding.look(name))
         self.holding: Holding = Holding(flows, policy, self.hunts, repacking=hunting)
         self._subscriptions: list[Subscription[Any]] = []
+        self._policy = policy
         self._hunting = hunting
         self._stopping = False
 
@@ -108,6 +110,8 @@ class PurgatoryActor(Actor[told.PurgatoryMessage]):
                 await holding.upkeep.sweep()
             case asked.Administer(change):
                 await holding.takedowns.change(change)
+            case asked.Reconfigure(settings):
+                self._reconfigure(settings)
             case asked.WithRepositories(identifier, work):
                 await holding.takedowns.run(identifier, work)
             case asked.Compact():
@@ -149,6 +153,13 @@ class PurgatoryActor(Actor[told.PurgatoryMessage]):
             case _:
                 assert_never(request)
         return None
+
+    def _reconfigure(self, settings: Settings) -> None:
+        self._policy.settings._adopt(settings)
+        self._policy.read_lists()
+        for throttle in self.children.values():
+            throttle.tell(Wake())
+        self._send(PolicyChanged())
 
     def _is_idle(self) -> bool:
         return not self._stopping and self.holding.is_idle() and self.hunts.all_heard()

@@ -27,6 +27,7 @@ class Throttle:
 
     def __init__(self, domain: str, settings: Settings, memory: told.ThrottleMemory) -> None:
         self._domain = domain
+        self._settings = settings
         self._max_concurrent, self._max_per_minute = settings.limits_for(domain)
         self._paused_until = memory.paused_until
         self._in_flight: set[int] = set()
@@ -41,6 +42,7 @@ class Throttle:
             self._enqueue(identifier)
 
     def handle(self, message: told.ThrottleMessage, now: float) -> list[FromThrottle]:
+        self._max_concurrent, self._max_per_minute = self._settings.limits_for(self._domain)
         self._slide(now)
         out: list[FromThrottle] = []
         match message:

@@ -20,6 +20,7 @@ from purgatorio.nip34.policy import Origin
 from purgatorio.nip34.push import RefUpdate
 from purgatorio.nip34.state import Refs
 from purgatorio.nostr.event import Event, EventId
+from purgatorio.settings import Settings
 from purgatorio.store.changes import Destroy, ForgetHistory, SetBans
 
 SOON = 0.5
@@ -201,6 +202,13 @@ class Administer(Request[None]):
 
 
 @dataclass(frozen=True, slots=True)
+class Reconfigure(Request[None]):
+    """Take over those of the settings that can change while the system runs."""
+
+    settings: Settings
+
+
+@dataclass(frozen=True, slots=True)
 class WithRepositories(Request[None]):
     """Run `work` as the only writer of an identifier's repositories, while its events stand still.
 
@@ -266,6 +274,7 @@ PublicRequest = (
     | Realign
     | RunUpkeep
     | Administer
+    | Reconfigure
     | WithRepositories
     | Compact
     | BeginPush

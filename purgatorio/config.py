@@ -38,13 +38,14 @@ def load_settings(
 ) -> Settings:
     """Raises `SettingsError`, naming every setting that is unknown or wrong."""
     values: dict[str, Any] = {}
-    problems = []
+    problems, places = [], {}
     for where, name, raw in _given(flags, environment, config):
         if name not in FIELDS:
             similar = difflib.get_close_matches(name, FIELDS, 1)
             hint = f"; did you mean {similar[0].replace('_', '-')}?" if similar else ""
             problems.append(f"{printable(where)}: no such setting{hint}")
             continue
+        places[name.replace("_", "-")] = where
         try:
             values[name] = _convert(name, raw)
         except ValueError as error:
@@ -52,7 +53,10 @@ def load_settings(
     try:
         settings = Settings(**values)
     except SettingsError as error:
-        problems.append(str(error))
+        for problem in str(error).splitlines():
+            name, _, rest = problem.partition(": ")
+            is_in_file = ": " in places.get(name, "")
+            problems.append(f"{places[name]}: {rest}" if is_in_file else problem)
     if problems:
         raise SettingsError("\n".join(problems))
     return settings

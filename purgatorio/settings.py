@@ -20,6 +20,15 @@ KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 GENERAL, FETCHING, STORAGE = "General", "Fetching", "Storage"
 SERVER, POLICY, RELAY, SYNC = "Server", "Policy", "Relay limits", "Sync"
 
+LIVE = (
+    *("allow_repos", "deny_repos", "deny_authors", "members", "admins", "aliases"),
+    *("max_repo_bytes", "max_owner_bytes", "max_pack_bytes", "min_free_bytes"),
+    *("events_per_minute", "queries_per_minute", "messages_per_minute"),
+    *("max_concurrent", "max_per_minute", "domain_limits"),
+    *("webhooks", "webhook_secret_file", "name", "description", "log_level"),
+)
+"""A reload changes these in place, so whoever uses one reads it each time, and keeps no copy."""
+
 
 class SettingsError(PurgatorioError):
     """One or more settings are wrong. The text names each."""
@@ -136,6 +145,12 @@ class Settings:
         "HOST[:PORT] that announcements must list; by default the listening address.",
         each=parse_authority,
     )
+    aliases: tuple[str, ...] = _setting(
+        SERVER,
+        (),
+        "Other HOST[:PORT] that count as the domain, such as a former one.",
+        each=parse_authority,
+    )
     name: str = _setting(SERVER, "Purgatorio", "The server's name, for pages and clients.")
     description: str = _setting(SERVER, "Git hosting over Nostr.", "A line about the server.")
     sync_delay: float = _setting(
@@ -161,6 +176,9 @@ class Settings:
     )
     members: tuple[str, ...] = _setting(
         POLICY, (), "The npubs that may use a private server.", each=decode_npub
+    )
+    admins: tuple[str, ...] = _setting(
+        POLICY, (), "The npubs that may ban and unban over NIP-86.", each=decode_npub
     )
     allow_repos: tuple[str, ...] = _setting(
         POLICY, (), "Host only these: NPUB, NPUB/IDENTIFIER or IDENTIFIER.", each=parse_entry
@@ -216,11 +234,22 @@ class Settings:
         problems = [*self._wrong_values(), *self._conflicts()]
         if problems:
             raise SettingsError("\n".join(problems))
-        services = tuple(format_authority(*parse_authority(s)) for s in self.archive_services)
-        object.__setattr__(self, "archive_services", services)
+        for name in ("archive_services", "aliases"):
+            hosts = tuple(format_authority(*parse_authority(one)) for one in getattr(self, name))
+            object.__setattr__(self, name, hosts)
         object.__setattr__(self, "data", Path(self.data))
         if self.domain is not None:
             object.__setattr__(self, "domain", format_authority(*parse_authority(self.domain)))
+
+    def _adopt(self, new: "Settings") -> None:
+        """A reload, for the engine alone to call. All who share this object see it at once."""
+        for name in LIVE:
+            object.__setattr__(self, name, getattr(new, name))
+
+    @property
+    def domains(self) -> tuple[str, ...]:
+        """All that count as ours."""
+        return (self.domain, *self.aliases) if self.domain else self.aliases
 
     @property
     def archives(self) -> bool:

@@ -45,9 +45,9 @@ class Url:
         """The host and the port that is really dialled."""
         return self.authority if self.port else f"{self.authority}:{_DEFAULT_PORTS[self.scheme]}"
 
-    def is_at(self, domain: str | None) -> bool:
-        """Whether this URL points at `domain`, given as HOST or HOST:PORT in lowercase."""
-        return domain in (self.authority, self.endpoint)
+    def is_at(self, *domains: str | None) -> bool:
+        """Whether it points at one of `domains`, each a HOST or HOST:PORT in lowercase."""
+        return self.authority in domains or self.endpoint in domains
 
     def __str__(self) -> str:
         return f"{self.scheme}://{self.authority}{self.path}"

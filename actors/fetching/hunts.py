@@ -165,7 +165,7 @@ class Hunts:
         self._health.note(source.location, outcome)
         source.memo = outcome.memo or source.memo
         moved = parse_url(outcome.moved_to) if outcome.moved_to else None
-        if moved and not moved.is_at(self._settings.domain):
+        if moved and not moved.is_at(*self._settings.domains):
             source.location = moved
         if source.extra_turns < EXTRA_TURNS.get(outcome.result, 0):
             source.extra_turns += 1

@@ -39,7 +39,7 @@ class Holding:
         self._expiry = Expiry(flows, rounds, fetching, self.pushes.running)
         self.intake = Intake(flows, policy, rounds, self._expiry)
         self.takedowns = Takedowns(flows, policy, rounds, self._expiry)
-        self.reports = Reports(flows, rounds, fetching, policy.settings.domain)
+        self.reports = Reports(flows, rounds, fetching, policy.settings)
         self._flows = flows
         self._settings = policy.settings
         self._fetching = fetching
@@ -88,7 +88,7 @@ class Holding:
             if round.looks or round.was_missing_objects:
                 self._fetching.want(identifier, None)
         elif round.looks or round.released or not all(adds_requests):
-            self._fetching.want(identifier, partial(wants_of, family, self._settings.domain))
+            self._fetching.want(identifier, partial(wants_of, family, self._settings.domains))
 
     async def _give_up(self, identifier: str) -> None:
         """Stop hunting for what repositories lack. Upkeep and the next start try again."""

@@ -21,6 +21,7 @@ from purgatorio.nip34.address import RepoAddress
 from purgatorio.nip34.announcement import Announcement, skipped_urls
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Pubkey
+from purgatorio.settings import Settings
 from purgatorio.store import overview
 from purgatorio.store.changes import Attempt, Hold
 
@@ -30,12 +31,12 @@ _PAGE = 200
 
 class Reports:
     def __init__(
-        self, flows: Flows, rounds: Rounds, fetching: Fetching, domain: str | None
+        self, flows: Flows, rounds: Rounds, fetching: Fetching, settings: Settings
     ) -> None:
         self._flows = flows
         self._rounds = rounds
         self._fetching = fetching
-        self._domain = domain
+        self._settings = settings
 
     async def count_held(self, parked: int) -> HeldCount:
         oldest = await self._flows.read(overview.first_arrival)
@@ -69,7 +70,7 @@ class Reports:
             identifiers = set(page.values())
             attempts = await self._flows.read(overview.attempts, identifiers)
             families = await self._rounds.load(sorted(identifiers))
-            wants = cache(partial(wants_of, domain=self._domain))
+            wants = cache(partial(wants_of, domains=self._settings.domains))
             for event_id in page:
                 family = families[held.pop(event_id)]
                 hold = family.holds.get(event_id)

@@ -23,7 +23,7 @@ MAX_SIBLING_SOURCES = 64
 _MAX_HAVES = 64
 
 
-def wants_of(family: Family, domain: str | None) -> list[Want]:
+def wants_of(family: Family, domains: tuple[str, ...]) -> list[Want]:
     for_states: defaultdict[RepoAddress, list[Oid]] = defaultdict(list)
     requests: defaultdict[RepoAddress, list[PullRequest]] = defaultdict(list)
     for repo in sorted(family.lacking.keys() & family.layouts().keys()):
@@ -38,7 +38,9 @@ def wants_of(family: Family, domain: str | None) -> list[Want]:
                 requests[repo].append(hold.subject)
     repos = {**for_states, **requests}
     share = max(MAX_URLS_PER_EVENT, MAX_OTHER_SOURCES // max(1, len(repos)))
-    wants = (_want(family, repo, for_states[repo], requests[repo], share, domain) for repo in repos)
+    wants = (
+        _want(family, repo, for_states[repo], requests[repo], share, domains) for repo in repos
+    )
     return [want for want in wants if want.oids]
 
 
@@ -73,10 +75,10 @@ def _want(
     for_states: list[Oid],
     requests: list[PullRequest],
     share: int,
-    domain: str | None,
+    domains: tuple[str, ...],
 ) -> Want:
     def usable(urls: list[Url]) -> dict[Url, None]:
-        return {url: None for url in urls if not url.is_at(domain)}
+        return {url: None for url in urls if not url.is_at(*domains)}
 
     oids = dict.fromkeys([*for_states, *filter(is_oid, (request.tip for request in requests))])
     maintained = (url for one in announcements_for(family, repo) for url in one.clone_urls)

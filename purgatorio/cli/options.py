@@ -3,6 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +15,9 @@ from purgatorio.settings import GENERAL
 from purgatorio.text import size
 
 Command = Callable[..., None]
+
+READ_AGAIN = "read_again"
+"""A parameter of this name receives a function that loads the settings anew."""
 
 AsJson = Annotated[bool, typer.Option("--json", metavar="", help="Print one JSON object.")]
 
@@ -34,9 +38,12 @@ def with_settings(*groups: str) -> Callable[[Command], Command]:
             flags = {name: arguments.pop(name) for name in names}
             settings = load_settings(flags, os.environ, config)
             configure_logging(settings)
+            if READ_AGAIN in parameters_of:
+                arguments[READ_AGAIN] = partial(load_settings, flags, os.environ, config)
             command(settings, **arguments)
 
-        own = list(inspect.signature(command).parameters.values())[1:]
+        parameters_of = inspect.signature(command).parameters
+        own = [one for one in parameters_of.values() if one.name != READ_AGAIN][1:]
         parameters = [*own, _keyword("config", _CONFIG), *(_keyword(n, _flag(n)) for n in names)]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

@@ -1,13 +1,15 @@
+from collections.abc import Callable
+
 from purgatorio.cli import tuning
 from purgatorio.cli.options import with_settings
 from purgatorio.settings import FETCHING, POLICY, RELAY, SERVER, STORAGE, SYNC, Settings
 
 
 @with_settings(SERVER, POLICY, SYNC, FETCHING, STORAGE, RELAY)
-def serve(settings: Settings) -> None:
+def serve(settings: Settings, read_again: Callable[[], Settings]) -> None:
     """Run a GRASP server: a Nostr relay and git hosting on one port."""
     from purgatorio.server.run import run
 
     tuning.map_large_blocks_apart()
     tuning.keep_what_is_imported()
-    run(settings)
+    run(settings, read_again)

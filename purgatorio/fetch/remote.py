@@ -123,7 +123,7 @@ class Remote:
             raise TurnOver(FetchResult.FORBIDDEN, "it redirects to a URL that is not plain http(s)")
         if not target.endswith("/info/refs"):
             raise TurnOver(FetchResult.NO_REPOSITORY, "it redirects to a web page")
-        if moved.is_at(self._settings.domain):
+        if moved.is_at(*self._settings.domains):
             raise TurnOver(FetchResult.FORBIDDEN, "it redirects to this server")
         return moved
 

@@ -95,10 +95,16 @@ class Announcement:
     def relay_urls(self) -> tuple[Url, ...]:
         return urls_in(self.event, "relays", WEBSOCKET)
 
-    def lists(self, domain: str | None) -> bool:
-        """Whether both a clone URL and a relay point at `domain`."""
+    @property
+    def listed_hosts(self) -> list[str]:
+        return [
+            host for host in dict.fromkeys(u.authority for u in self.relay_urls) if self.lists(host)
+        ]
+
+    def lists(self, *domains: str | None) -> bool:
+        """Whether both a clone URL and a relay point at one of `domains`."""
         both = (self.clone_urls, self.relay_urls)
-        return all(any(url.is_at(domain) for url in urls) for urls in both)
+        return all(any(url.is_at(*domains) for url in urls) for urls in both)
 
 
 def urls_in(event: Event, name: str, schemes: tuple[str, ...]) -> tuple[Url, ...]:

@@ -60,12 +60,18 @@ class Policy:
         self.settings = settings
         self.bans = Bans()
         """For repositories and refs. The store judges events by them."""
+        self.read_lists()
+
+    def read_lists(self) -> None:
+        settings = self.settings
         self._denied_authors = frozenset(map(decode_npub, settings.deny_authors))
         self._denied = RepoList(settings.deny_repos)
         self._allowed = RepoList(settings.allow_repos)
         self._archived = RepoList(settings.archive_repos)
         self._members = frozenset(map(decode_npub, settings.members))
-        self._listed_keys = self._members | self._allowed.owners
+        self._listed_keys = self._members.union(
+            self._allowed.owners, map(decode_npub, settings.admins)
+        )
 
     def check_genuine(self, event: Event) -> None:
         if not (0 <= event.created_at <= MAX_TIME and 0 <= event.kind <= 65535):
@@ -125,21 +131,27 @@ class Policy:
             return Hosting.MIRRORED
         if self._archives(announcement):
             return Hosting.ARCHIVED
-        listed = announcement.lists(self.settings.domain) and not self.settings.read_only
+        listed = announcement.lists(*self.settings.domains) and not self.settings.read_only
         allowed = not self._allowed or announcement.address in self._allowed
         return Hosting.LISTED if listed and allowed else None
+
+    def is_misdirected(self, old: Announcement, new: Announcement) -> bool:
+        """Whether it is we who have moved: neither lists us, and both list the same other host."""
+        if self.settings.read_only or any(one.lists(*self.settings.domains) for one in (old, new)):
+            return False
+        return not set(old.listed_hosts).isdisjoint(new.listed_hosts)
 
     def why_not_hosted(self, announcement: Announcement) -> str:
         if self.settings.read_only:
             return "blocked: this read-only archive does not keep that repository"
-        if announcement.lists(self.settings.domain):
+        if announcement.lists(*self.settings.domains):
             return "blocked: the repository is not on this server's allow list"
         domain = self.settings.domain or "this server"
         return f"blocked: the announcement must list {domain} in both its clone and relays tags"
 
     def contributor_repos(self, request: PullRequest) -> list[RepoAddress]:
         """Those of its author's here that its clone URLs name."""
-        ours = (url for url in request.clone_urls if url.is_at(self.settings.domain))
+        ours = (url for url in request.clone_urls if url.is_at(*self.settings.domains))
         homes = request.homes(ours) if self.settings.contributor_repos else []
         return [repo for repo in homes if not self.denies(repo)]
 

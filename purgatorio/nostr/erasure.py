@@ -23,16 +23,16 @@ class Erasure:
         return created_at <= self.until and (self.everything or coordinate in self.coordinates)
 
 
-def erasure_of(event: Event, domain: str | None) -> Erasure | None:
+def erasure_of(event: Event, *domains: str | None) -> Erasure | None:
     if event.kind == kinds.DELETION:
         ids = frozenset(filter(is_hex32, event.values("e")))
         own = frozenset(a for a in event.values("a") if a.split(":", 2)[1:2] == [event.pubkey])
         return Erasure(event.pubkey, event.created_at, ids, own)
-    if event.kind == kinds.VANISH and any(_names_us(r, domain) for r in event.values("relay")):
+    if event.kind == kinds.VANISH and any(_names_us(r, domains) for r in event.values("relay")):
         return Erasure(event.pubkey, event.created_at, everything=True)
     return None
 
 
-def _names_us(relay: str, domain: str | None) -> bool:
+def _names_us(relay: str, domains: tuple[str | None, ...]) -> bool:
     url = parse_url(relay, WEBSOCKET)
-    return relay == "ALL_RELAYS" or (url is not None and url.is_at(domain))
+    return relay == "ALL_RELAYS" or (url is not None and url.is_at(*domains))

@@ -48,6 +48,6 @@ def _signer(request: web.Request) -> Pubkey | None:
         return None
     start = "/".join(request.rel_url.raw_path.split("/")[:3])
     asked = {RepoAddress.from_url_path(path) for path in (start, f"{start}.git")} - {None}
-    url, domain = credential.url, request.app[SETTINGS].domain
-    is_for_this = url.is_at(domain) and RepoAddress.from_url_path(url.path) in asked
+    url, domains = credential.url, request.app[SETTINGS].domains
+    is_for_this = url.is_at(*domains) and RepoAddress.from_url_path(url.path) in asked
     return credential.event.pubkey if is_for_this else None

@@ -74,7 +74,7 @@ class Roster:
         settings = self._system.settings
         for info in infos:
             for url in info.announcement.relay_urls if info.status is RepoStatus.SERVED else ():
-                if not url.is_at(settings.domain):
+                if not url.is_at(*settings.domains):
                     self._named[info.address.identifier].add((url, info.address.owner))
         relays = {url for pairs in self._named.values() for url, _ in pairs}
         for url in self._readers.keys() - relays:

@@ -5,6 +5,7 @@ import secrets
 from purgatorio.errors import Refused
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, Pubkey
+from purgatorio.settings import Settings
 from purgatorio.urls import HTTP, WEBSOCKET, parse_authority, parse_url
 
 MAX_KEYS = 64
@@ -13,10 +14,10 @@ _LEEWAY_SECONDS = 600
 
 
 class Authentication:
-    def __init__(self, domain: str) -> None:
+    def __init__(self, settings: Settings) -> None:
         self.challenge = secrets.token_hex(16)
         self.keys: set[Pubkey] = set()
-        self._domain = domain
+        self._settings = settings
 
     def prove(self, event: Event, wall: float) -> None:
         """Add the event's author to `keys`, or raise `Refused`."""
@@ -26,8 +27,9 @@ class Authentication:
         if event.value("challenge") != self.challenge:
             raise Refused("invalid: the challenge is not this connection's")
         relay = parse_url(event.value("relay") or "", WEBSOCKET + HTTP)
-        if relay is None or relay.host != parse_authority(self._domain)[0]:
-            raise Refused(f"invalid: the relay tag must name {self._domain}")
+        domains = self._settings.domains or (self._settings.listen,)
+        if relay is None or relay.host not in (parse_authority(one)[0] for one in domains):
+            raise Refused(f"invalid: the relay tag must name {domains[0]}")
         if abs(event.created_at - wall) > _LEEWAY_SECONDS:
             raise Refused("invalid: created_at must be within 10 minutes of now")
         if len(self.keys | {event.pubkey}) > MAX_KEYS:

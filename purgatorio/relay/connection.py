@@ -59,8 +59,8 @@ class Connection:
         self._settings = settings
         self._read = read
         self._reconciliations = Reconciliations(settings, self._load_items)
-        self._messages = Bucket("messages", settings.messages_per_minute, time.monotonic())
-        self._queries = Bucket("queries", settings.queries_per_minute, time.monotonic())
+        self._messages = Bucket("messages", lambda: settings.messages_per_minute, time.monotonic())
+        self._queries = Bucket("queries", lambda: settings.queries_per_minute, time.monotonic())
         self._door = door
         if door:
             self.publishing.challenge()

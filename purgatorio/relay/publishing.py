@@ -40,7 +40,7 @@ class Publishing:
         self._submissions = submissions
         self._outbox = outbox
         self._traffic = traffic
-        self._authentication = Authentication(settings.domain or settings.listen)
+        self._authentication = Authentication(settings)
         self._allowance = allowance
         self._in_flight = 0
         self._progress = asyncio.Event()

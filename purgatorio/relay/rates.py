@@ -1,6 +1,7 @@
 """How fast a connection, an author and an address may talk."""
 
 from collections import OrderedDict
+from collections.abc import Callable
 from functools import partial
 
 from purgatorio.clients.networks import is_local
@@ -12,19 +13,26 @@ LONGEST_WAIT = 5.0
 """ngit gives up on an `OK` after ten seconds."""
 MAX_BUCKETS = 100_000
 
+Limit = Callable[[], int]
+"""Asked each time, since a reload may change it."""
+
 
 class Bucket:
     """Holds a minute's allowance, and refills evenly."""
 
     def __init__(
-        self, noun: str, per_minute: int, now: float, patience: float = 0, whose: str = ""
+        self, noun: str, per_minute: Limit, now: float, patience: float = 0, whose: str = ""
     ) -> None:
         self._noun = noun
         self._whose = whose
-        self._size = per_minute
+        self._per_minute = per_minute
         self._patience = patience
-        self._level = float(per_minute)
+        self._level = float(per_minute())
         self._updated = now
+
+    @property
+    def _size(self) -> int:
+        return self._per_minute()
 
     def take(self, now: float) -> float:
         """Return the seconds to wait first. Raises `Refused` if those exceed the patience."""
@@ -53,7 +61,7 @@ class Bucket:
 class Buckets:
     """One for each author or address, over all connections. A full one is forgotten."""
 
-    def __init__(self, noun: str, per_minute: int, patience: float, whose: str) -> None:
+    def __init__(self, noun: str, per_minute: Limit, patience: float, whose: str) -> None:
         self._new = partial(Bucket, noun, per_minute, patience=patience, whose=whose)
         self._buckets: OrderedDict[str, Bucket] = OrderedDict()
 
@@ -74,10 +82,14 @@ class Buckets:
 class EventRates:
     """The allowances that reconnecting does not refill."""
 
-    def __init__(self, per_connection: int) -> None:
+    def __init__(self, per_connection: Limit) -> None:
         self.per_connection = per_connection
-        self.authors = Buckets("events", 2 * per_connection, LONGEST_WAIT, " by one author")
-        self.addresses = Buckets("events", 10 * per_connection, LONGEST_WAIT, " from one address")
+        self.authors = Buckets(
+            "events", lambda: 2 * per_connection(), LONGEST_WAIT, " by one author"
+        )
+        self.addresses = Buckets(
+            "events", lambda: 10 * per_connection(), LONGEST_WAIT, " from one address"
+        )
 
 
 class Allowance:

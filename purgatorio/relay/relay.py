@@ -38,7 +38,7 @@ _Socket = web.WebSocketResponse[Literal[False]]
 class Relay:
     def __init__(self, system: System, traffic: Traffic, members: Members) -> None:
         self._members = members
-        self._rates = EventRates(system.settings.events_per_minute)
+        self._rates = EventRates(lambda: system.settings.events_per_minute)
         self._system = system
         self._traffic = traffic
         self._connections: dict[Connection, _Socket] = {}

@@ -5,6 +5,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from purgatorio.actors.system import System
+from purgatorio.admin.management import Management
 from purgatorio.clients.proxies import SETTINGS
 from purgatorio.git.directory import DataDirectory
 from purgatorio.nip34.address import RepoAddress
@@ -54,7 +55,8 @@ class _Router:
         self._landing = private_front(settings) if settings.private else site.landing
         self._data = DataDirectory(settings.data)
         self._policy = system.policy
-        self._information = msgspec.json.encode(relay_information(settings, operator))
+        self._operator = operator
+        self._management = Management(system)
         self._sockets = Gate(settings)
         self._transfers = Gate(settings)
         self._pages = {"/": self._root, "/metrics": site.metrics, "/healthz": site.healthz}
@@ -63,6 +65,8 @@ class _Router:
         path = request.rel_url.raw_path
         if request.method in _READING and path in self._pages:
             return await self._pages[path](request)
+        if path == "/" and self._management.takes(request):
+            return await self._management.answer(request)
         parts = path.split("/")
         depth = 4 if path.startswith("/prs/") else 3
         # Some clients add `/info/refs` to a URL that ends in a slash.
@@ -90,7 +94,8 @@ class _Router:
                 return await self._relay.connect(request)
         response: web.StreamResponse
         if MEDIA_TYPE in ",".join(request.headers.getall("Accept", ())).lower():
-            response = web.Response(body=self._information, content_type=MEDIA_TYPE)
+            information = msgspec.json.encode(relay_information(self._settings, self._operator))
+            response = web.Response(body=information, content_type=MEDIA_TYPE)
         else:
             response = await self._landing(request)
         response.headers.add("Vary", "Accept")

@@ -21,6 +21,7 @@ def relay_information(settings: Settings, operator: Pubkey) -> dict[str, object]
         "GRASP-06": settings.contributor_repos,
         "GRASP-08": settings.private,
     }
+    optional = [86, 98] if settings.admins else [98] if settings.private else []
     domain = settings.domain or settings.listen
     event_bytes = min(settings.max_event_bytes, settings.max_message_bytes)
     document: dict[str, object] = {
@@ -29,7 +30,7 @@ def relay_information(settings: Settings, operator: Pubkey) -> dict[str, object]
         "software": f"http{tls_suffix(domain)}://{domain}/",
         "version": version("purgatorio"),
         "pubkey": operator,
-        "supported_nips": [1, 9, 11, 34, 40, 42, 45, 62, 70, 77, *[98] * bool(settings.private)],
+        "supported_nips": [1, 9, 11, 34, 40, 42, 45, 62, 70, 77, *optional],
         "supported_grasps": [name for name, enabled in grasps.items() if enabled],
         "repo_acceptance_criteria": _criteria(settings),
         "limitation": {

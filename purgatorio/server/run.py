@@ -6,13 +6,17 @@ import os
 import resource
 import signal
 import socket
+from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
+from functools import partial
 
 from purgatorio.actors.system import System, start
 from purgatorio.admin.bans import follow_settings
 from purgatorio.admin.changes import on_policy_change
+from purgatorio.admin.domains import warn_of_other_domains
 from purgatorio.admin.purge import finish_purges
+from purgatorio.admin.reload import Reloader
 from purgatorio.clients.traffic import Traffic
 from purgatorio.git.directory import DataDirectory
 from purgatorio.nostr.keys import Signer
@@ -39,8 +43,10 @@ log = logging.getLogger("purgatorio.server")
 _MOST_FILES = 1 << 16
 
 
-def run(settings: Settings) -> None:
+def run(settings: Settings, read_again: Callable[[], Settings]) -> None:
     """Serve until SIGTERM or SIGINT. Raises `Stopped` if an actor dies."""
+    first = settings
+    signal.signal(signal.SIGHUP, lambda *_: log.warning("too early to reload; send SIGHUP again"))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     check_servable(settings)
     _raise_file_limit()
@@ -53,10 +59,17 @@ def run(settings: Settings) -> None:
             operator = operator_key(DataDirectory(settings.data))
             if fetcher:
                 fetcher.key = operator
-            asyncio.run(_serve(system, operator, listener))
+            asyncio.run(
+                _serve(system, operator, listener, partial(Reloader, system, first, read_again))
+            )
 
 
-async def _serve(system: System, operator: Signer, listener: socket.socket) -> None:
+async def _serve(
+    system: System,
+    operator: Signer,
+    listener: socket.socket,
+    make_reloader: Callable[..., Reloader],
+) -> None:
     settings, traffic = system.settings, Traffic()
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -72,13 +85,24 @@ async def _serve(system: System, operator: Signer, listener: socket.socket) -> N
     _warn_of_unwritable(data)
     await asyncio.to_thread(follow_settings, system)
     await asyncio.to_thread(finish_purges, system)
+    await asyncio.to_thread(warn_of_other_domains, system)
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(logging_departures(system))
         if settings.private:
             await stack.enter_async_context(Roster(system, members))
         hooks = await stack.enter_async_context(Webhooks(system))
         peers = await stack.enter_async_context(PeerSync(system, operator))
-        await stack.enter_async_context(control_socket(system, peers.statuses, hooks.statuses))
+
+        async def prepare(new: Settings) -> None:
+            check_servable(new)
+            await hooks.use(new)
+            members.replace(new.members)
+
+        reloader = make_reloader(prepare)
+        loop.add_signal_handler(signal.SIGHUP, reloader.hang_up)
+        await stack.enter_async_context(
+            control_socket(system, peers.statuses, hooks.statuses, reloader)
+        )
         relay = await stack.enter_async_context(Relay(system, traffic, members))
         git = await stack.enter_async_context(GitService(system, traffic))
         site = await stack.enter_async_context(

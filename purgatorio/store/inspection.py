@@ -1,9 +1,13 @@
 """Single facts that operators' commands look up."""
 
+import json
 import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
+from purgatorio.errors import Refused
 from purgatorio.nip34.address import RepoAddress
-from purgatorio.nip34.announcement import Announcement
+from purgatorio.nip34.announcement import Announcement, Hosting
 from purgatorio.nip34.bans import key_target
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, Pubkey, is_hex32
@@ -56,8 +60,7 @@ def private_announcements(database: sqlite3.Connection) -> list[Announcement]:
         " AND NOT EXISTS (SELECT 1 FROM events WHERE coordinate = hidden.coordinate)"
         " AND coordinate NOT IN (SELECT coordinate FROM held WHERE coordinate IS NOT NULL)",
     )
-    found = (Announcement.parse(Event.from_json(row["json"])) for row in rows)
-    return [one for one in found if one.is_private]
+    return [one for one in _announcements(rows) if one.is_private]
 
 
 def ids_starting_with(database: sqlite3.Connection, digits: str, limit: int) -> list[EventId]:
@@ -81,3 +84,25 @@ def ids_starting_with(database: sqlite3.Connection, digits: str, limit: int) -> 
 
 def dirty_repositories(database: sqlite3.Connection) -> frozenset[RepoAddress]:
     return frozenset(map(address, select(database, "SELECT * FROM dirty")))
+
+
+def announcements_not_listing(
+    database: sqlite3.Connection, domains: tuple[str, ...]
+) -> list[Announcement]:
+    """Of the served repositories that are here because they listed this server."""
+    rows = select(
+        database,
+        "SELECT events.json FROM repositories CROSS JOIN events"
+        f" ON coordinate = '{kinds.ANNOUNCEMENT}:' || owner || ':' || repositories.identifier"
+        f" WHERE hosting = '{Hosting.LISTED}'"
+        " AND NOT EXISTS (SELECT 1 FROM json_each(:domains) AS our"
+        " WHERE instr(CAST(events.json AS TEXT), '://' || our.value || '/npub1'))",
+        domains=json.dumps(domains),
+    )
+    return [one for one in _announcements(rows) if not one.lists(*domains)]
+
+
+def _announcements(rows: Iterable[sqlite3.Row]) -> Iterator[Announcement]:
+    for row in rows:
+        with suppress(Refused):  # A damaged row is for `verify`, and must not stop a start.
+            yield Announcement.parse(Event.from_json(row["json"]))

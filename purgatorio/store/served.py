@@ -11,6 +11,7 @@ from purgatorio.nip34.policy import Origin, ProfileTerms
 from purgatorio.nostr import kinds
 from purgatorio.nostr.erasure import Erasure, erasure_of
 from purgatorio.nostr.event import MAX_TIME, Event, EventId, Pubkey, is_hex32
+from purgatorio.settings import Settings
 from purgatorio.store.feed import DropReason
 from purgatorio.store.feed_writer import FeedWriter
 from purgatorio.store.profiles import MAX_STRANGER_BYTES, Profiles
@@ -42,12 +43,12 @@ class Finding(Enum):
 class ServedEvents:
     """Works inside the caller's transaction."""
 
-    def __init__(self, database: sqlite3.Connection, domain: str | None, feed: FeedWriter) -> None:
+    def __init__(self, database: sqlite3.Connection, settings: Settings, feed: FeedWriter) -> None:
         self._database = database
         self._feed = feed
         self._execute = database.execute
         self._execute_many = database.executemany
-        self._domain = domain
+        self._settings = settings
         self.profiles = Profiles(database, partial(self.delete_where, DropReason.EXPIRED))
         self.unsettled: set[str] = set()
         """Identifiers under which the writes so far have left something to take note of."""
@@ -75,7 +76,7 @@ class ServedEvents:
 
     def carry_out(self, event: Event) -> None:
         """Do what it asks, if it is a deletion or a request to vanish."""
-        if event.kind in kinds.ERASERS and (erasure := erasure_of(event, self._domain)):
+        if event.kind in kinds.ERASERS and (erasure := erasure_of(event, *self._settings.domains)):
             self._erase(erasure)
 
     def insert(self, event: Event, waited: float | None = None) -> None:

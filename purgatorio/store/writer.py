@@ -33,7 +33,7 @@ class Writer:
     def __init__(self, database: sqlite3.Connection, settings: Settings) -> None:
         self.database = database
         self.feed = FeedWriter(database)
-        self._served = ServedEvents(database, settings.domain, self.feed)
+        self._served = ServedEvents(database, settings, self.feed)
         self._hiding = Hiding(database, self._served, DataDirectory(settings.data))
         self._settings = settings
         self._departures = 0

@@ -42,7 +42,7 @@ class _Repository:
 class Catalogue:
     def __init__(self, settings: Settings) -> None:
         self.bootstrap = parse_url(settings.bootstrap_relay or "", WEBSOCKET)
-        if self.bootstrap and self.bootstrap.is_at(settings.domain):
+        if self.bootstrap and self.bootstrap.is_at(*settings.domains):
             self.bootstrap = None
         self.interests: defaultdict[Url, Interest] = defaultdict(Interest)
         if self.bootstrap:
@@ -78,6 +78,9 @@ class Catalogue:
         if infos:
             self._families[identifier] = set(infos)
         return fresh
+
+    def identifiers(self) -> set[str]:
+        return set(self._families)
 
     def follow_cut_off(self, ids: list[EventId]) -> list[Topic]:
         """Nothing tells whose these are, so all relays of served repositories are asked."""
@@ -139,8 +142,8 @@ class Catalogue:
         return sorted((url for url in ranked if url in since), key=since.__getitem__)
 
     def _summary(self, info: RepositoryInfo) -> _Repository:
-        announcement, domain = info.announcement, self._settings.domain
-        relays = tuple(url for url in announcement.relay_urls if not url.is_at(domain))
+        announcement, domains = info.announcement, self._settings.domains
+        relays = tuple(url for url in announcement.relay_urls if not url.is_at(*domains))
         is_served = info.status is RepoStatus.SERVED
         return _Repository(announcement.event.id, info.maintainers, relays, is_served, info.since)
 

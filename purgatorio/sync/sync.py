@@ -10,7 +10,7 @@ from typing import Self
 from purgatorio.actors.system import System
 from purgatorio.errors import Stopped
 from purgatorio.git.directory import DataDirectory
-from purgatorio.messages.notices import AnnouncementsChanged, Notice, Released
+from purgatorio.messages.notices import AnnouncementsChanged, Notice, PolicyChanged, Released
 from purgatorio.messages.reports import RepositoryInfo
 from purgatorio.messages.requests import GetRepositories
 from purgatorio.nostr import kinds
@@ -40,6 +40,7 @@ class PeerSync:
         self._operator = operator
         self._catalogue = Catalogue(system.settings)
         self._peers: dict[Url, tuple[Peer, asyncio.Task[None]]] = {}
+        self._domains = system.settings.domains
         self._resources = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
@@ -94,7 +95,7 @@ class PeerSync:
             await self._follow_engine(tasks)
 
     async def _follow_engine(self, tasks: asyncio.TaskGroup) -> None:
-        with self._system.subscribe(AnnouncementsChanged, Released) as notices:
+        with self._system.subscribe(AnnouncementsChanged, PolicyChanged, Released) as notices:
             families: defaultdict[str, list[RepositoryInfo]] = defaultdict(list)
             for info in await self._system.ask_async(GetRepositories(), None):
                 families[info.address.identifier].append(info)
@@ -111,6 +112,9 @@ class PeerSync:
 
     async def _hear(self, notices: list[Notice]) -> None:
         changed = {n.identifier for n in notices if isinstance(n, AnnouncementsChanged)}
+        if self._domains != self._system.settings.domains:  # An alias is never a peer.
+            self._domains = self._system.settings.domains
+            changed |= self._catalogue.identifiers()
         ask = self._system.ask_later
         answers = await asyncio.gather(
             *(asyncio.wrap_future(ask(GetRepositories(name))) for name in changed)

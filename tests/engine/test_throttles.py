@@ -1,5 +1,7 @@
 """Limits per domain, as the host sees them."""
 
+from dataclasses import replace
+
 import pytest
 
 from purgatorio import (
@@ -12,6 +14,7 @@ from purgatorio import (
     ListDomains,
     RemoveFromQueue,
 )
+from purgatorio.messages.requests import Reconfigure
 
 OTHER = "https://other.example/repo"
 
@@ -32,6 +35,16 @@ def occupy(engine, owner, name="busy"):
     engine.fetcher.block(url(name))
     engine.want(owner, name, url(name), offered=True)
     engine.advance(0.5)
+
+
+def test_a_reload_that_raises_the_limit_starts_those_who_wait(start, alice):
+    engine = start(max_concurrent=1)
+    occupy(engine, alice)
+    occupy(engine, alice, "second")
+    assert engine.urls() == [url("busy")]
+    engine.ask(Reconfigure(replace(engine.settings, max_concurrent=2)))
+    engine.advance(0)
+    assert engine.urls() == [url("busy"), url("second")]
 
 
 def test_a_busy_host_is_queued_for_and_served_when_its_slot_frees(start, alice):

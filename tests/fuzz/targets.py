@@ -129,7 +129,7 @@ def client_frames(data):
     async def converse():
         outbox, live = _Outbox(), FilterIndex()
         engine = SimpleNamespace(submit=submit)
-        allowance = Allowance(EventRates(SETTINGS.events_per_minute), "127.0.0.1", 0)
+        allowance = Allowance(EventRates(lambda: SETTINGS.events_per_minute), "127.0.0.1", 0)
         connection = Connection(SETTINGS, engine, live, read, outbox, Traffic(), allowance)
         for frame in data.split(b"\n"):
             outbox.frames.clear()

@@ -39,7 +39,7 @@ class Stalled:
 
     def connect(self, events_per_minute=300):
         outbox = SimpleNamespace(send=lambda *_: None)
-        allowance = Allowance(EventRates(events_per_minute), "127.0.0.1", time.monotonic())
+        allowance = Allowance(EventRates(lambda: events_per_minute), "127.0.0.1", time.monotonic())
         publishing = Publishing(Settings(), self._submissions, outbox, Traffic(), allowance)
         return lambda event: asyncio.create_task(publishing.publish(msgspec.Raw(event.to_json())))
 

@@ -114,7 +114,7 @@ def test_rates_are_per_connection(server, alice, noun, allowed, answer):
 
 
 def test_a_bucket_refills_evenly_up_to_its_size():
-    bucket = Bucket("events", 60, now=0)
+    bucket = Bucket("events", lambda: 60, now=0)
 
     def taken(now):
         count = 0

@@ -27,7 +27,7 @@ def test_an_author_pays_for_new_events_over_all_connections(tmp_path):
 
 def test_an_address_is_limited_unless_it_is_local():
     def flood(address):
-        shared = rates.EventRates(1)
+        shared = rates.EventRates(lambda: 1)
         for _ in range(11):
             rates.Allowance(shared, address, 0).take(0)
 
@@ -39,14 +39,14 @@ def test_an_address_is_limited_unless_it_is_local():
 
 
 def test_an_ephemeral_event_costs_its_author_nothing():
-    shared, event = rates.EventRates(1), Author().event(20001)
+    shared, event = rates.EventRates(lambda: 1), Author().event(20001)
     rates.Allowance(shared, "::/64", 0).stored(event, 0, 100)
     assert shared.authors.wait(event.pubkey, 0) == 0
 
 
 def test_allowances_take_bounded_memory(monkeypatch):
     monkeypatch.setattr(rates, "MAX_BUCKETS", 3)
-    buckets = rates.Buckets("events", 1, 0, "")
+    buckets = rates.Buckets("events", lambda: 1, 0, "")
     for key in "abcde":
         buckets.charge(key, 0, 1)
     assert list(buckets._buckets) == list("cde")

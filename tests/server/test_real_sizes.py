@@ -13,7 +13,7 @@ from tests.support.server import Server, wait_for
 
 
 def test_a_sender_waits_for_its_turn_unless_that_is_too_far_off():
-    bucket = Bucket("events", 60, now=0, patience=5)
+    bucket = Bucket("events", lambda: 60, now=0, patience=5)
     assert {bucket.take(0) for _ in range(60)} == {0}
     assert [bucket.take(now) for now in (0, 1, 2.5)] == [1, 1, 0.5]
     assert bucket.take(3) == 1

@@ -111,7 +111,7 @@ class Turns:
         for identifier in identifiers(self._world.database):
             family = Family(identifier, load_family(self._world.database, identifier))
             excused = identifier in core.hunts.queue.hunts or self._unqueued & {identifier, None}
-            if not excused and wants_of(family, self._world.settings.domain):
+            if not excused and wants_of(family, self._world.settings.domains):
                 raise Violation("no hunt", f"{identifier} misses objects, but is not queued")
 
     def check_end(self):

@@ -85,6 +85,8 @@ def _admit_announcement(facts: Facts, new: Announcement, origin: Origin) -> Iter
         return
     if host.hosting in (Hosting.MIRRORED, Hosting.ARCHIVED):
         hosting = host.hosting
+    if old and host.hosting and not hosting and facts.policy.is_misdirected(old, new):
+        raise Refused(facts.policy.why_not_hosted(new))
     replaces_served = old is not None and family.status(owner) is RepoStatus.SERVED
     if hosting and not old:
         facts.occupancy.check_room(event)

@@ -52,6 +52,8 @@ def dashboard(status: Status) -> Group:
 def _parts(status: Status) -> Iterator[RenderableType]:
     held = status.held
     yield Text("Running", "green") if status.running else Text("Stopped", "yellow")
+    if status.other_domain:
+        yield Text(str(status.other_domain), "red")
     for repo in status.damaged:
         yield Text(f"Damaged, or lacks signed objects: {printable(repo, 400)}", "red")
     yield _heading(f"Held: {count_of(held.events, 'event')}, {size(held.bytes)}")

@@ -14,7 +14,16 @@ from purgatorio.actors.system import System
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory, DirectoryInUse
-from purgatorio.ops.control.commands import Command, DoPurge, Repair, Reply, Retry, carry_out, user
+from purgatorio.ops.control.commands import (
+    Command,
+    DoPurge,
+    DoReload,
+    Repair,
+    Reply,
+    Retry,
+    carry_out,
+    user,
+)
 from purgatorio.ops.control.listener import socket_address
 from purgatorio.settings import Settings
 from purgatorio.store.database import reading
@@ -66,7 +75,7 @@ def ask(settings: Settings, command: Command, answer: type[R]) -> R:
         return msgspec.convert(value, answer)
 
 
-def ask_server(data: DataDirectory, command: Command, answer: type[R]) -> R:
+def ask_server(data: DataDirectory, command: Command | DoReload, answer: type[R]) -> R:
     with explained(data), socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(None if isinstance(command, Repair | DoPurge) else _QUESTION_SECONDS)
         try:

@@ -56,6 +56,10 @@ class DoPurge(msgspec.Struct, tag=True):
     really: bool
 
 
+class DoReload(msgspec.Struct, tag=True):
+    """For a server alone, so it is no `Command`."""
+
+
 Command = AskStatus | AskWhy | AskHistory | Retry | Repair | DoBan | DoUnban | DoPurge
 
 

@@ -14,10 +14,12 @@ from pathlib import Path
 import msgspec
 
 from purgatorio.actors.system import System
+from purgatorio.admin.reload import Reloader
 from purgatorio.cancel import Cancel
 from purgatorio.errors import cause_of
-from purgatorio.ops.control.commands import Command, Reply, carry_out, user
+from purgatorio.ops.control.commands import Command, DoReload, Reply, carry_out, user
 from purgatorio.ops.webhooks.status import WebhookStatus
+from purgatorio.settings import SettingsError
 from purgatorio.sync.status import PeerStatus
 
 SOCKET = "control.sock"
@@ -33,20 +35,25 @@ async def control_socket(
     system: System,
     peers: Callable[[], Sequence[PeerStatus]],
     webhooks: Callable[[], Sequence[WebhookStatus]],
+    reloader: Reloader,
 ) -> AsyncIterator[None]:
     """Take commands for the length of the block, from the directory's owner alone."""
     directory, stopping = system.settings.data, Cancel()
 
     async def answer(line: bytes, who: str) -> Reply:
         try:
-            command = msgspec.json.decode(line, type=Command)
+            command = msgspec.json.decode(line, type=Command | DoReload)
         except ValueError as error:
             return Reply(error=f"the server runs another release, or the command is wrong: {error}")
         try:
+            if isinstance(command, DoReload):
+                return Reply(await reloader.reload(who))
             work = partial(carry_out, command, system, peers(), stopping, who, webhooks())
             return Reply(await asyncio.to_thread(work))
         except TimeoutError:
             return Reply(error="the server's engine does not answer; see its log")
+        except SettingsError as error:  # Its lines are ours.
+            return Reply(error=str(error))
         except Exception as error:
             return Reply(error=cause_of(error))
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from purgatorio.actors.system import System
+from purgatorio.admin.domains import OtherDomain, other_domain
 from purgatorio.messages.reports import DomainState, HeldCount, QueueEntry
 from purgatorio.messages.requests import (
     CountHeld,
@@ -43,6 +44,7 @@ class Status:
     peers: list[PeerStatus]
     damaged: list[str] = field(default_factory=list)
     webhooks: list[WebhookStatus] = field(default_factory=list)
+    other_domain: OtherDomain | None = None
 
 
 def status(
@@ -61,6 +63,7 @@ def status(
         system.ask(GetQueue(ROWS)),
         [answer.result(_ANSWER_SECONDS) for answer in domains],
         list(peers),
+        other_domain=other_domain(system) if running else None,
         damaged=list(map(str, system.ask(ListDamaged(ROWS)))),
         webhooks=list(webhooks),
     )

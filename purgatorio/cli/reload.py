@@ -1,0 +1,16 @@
+import typer
+
+from purgatorio.cli.options import with_settings
+from purgatorio.settings import Settings
+
+
+@with_settings()
+def reload(settings: Settings) -> None:
+    """Have the server read its settings file again. Exits with 1 if a change needs a restart."""
+    from purgatorio.admin.reload import Reloaded
+    from purgatorio.ops.control.client import ask_server, existing
+    from purgatorio.ops.control.commands import DoReload
+
+    reloaded = ask_server(existing(settings), DoReload(), Reloaded)
+    print(reloaded)
+    raise typer.Exit(1 if reloaded.need_restart else 0)
