@@ -1,10 +1,21 @@
 """Showing text that strangers wrote."""
 
+import re
+
+# Controls, line breaks, stray bytes, and what sets the direction of the text that follows it.
+# Joiners and direction marks are spelling in many scripts, and reorder no more than a letter does.
+_COMMANDS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
 
 def printable(text: str, limit: int = 300) -> str:
     """Return one bounded line in which control characters are spelled out, not obeyed."""
-    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:limit])
+    shown = spelled_out(text[:limit])
     return shown + "…" if len(text) > limit else shown
+
+
+def spelled_out(text: str, but: str = "") -> str:
+    """Spell out every control character that is not in `but`."""
+    return _COMMANDS.sub(lambda c: c[0] if c[0] in but else ascii(c[0])[1:-1], text)
 
 
 def size(count: int) -> str:

@@ -60,6 +60,7 @@ class _Router:
         self._sockets = Gate(settings)
         self._transfers = Gate(settings)
         self._pages = {"/": self._root, "/metrics": site.metrics, "/healthz": site.healthz}
+        self._pages["/robots.txt"] = site.robots
 
     async def route(self, request: web.Request) -> web.StreamResponse:
         path = request.rel_url.raw_path
@@ -73,8 +74,8 @@ class _Router:
         repo, rest = self._hosted_at("/".join(parts[:depth])), "/".join(filter(None, parts[depth:]))
         if repo is None:
             return await self._site.not_found(request)
-        if request.method in _READING and not rest and not repo.contributor:
-            return await self._site.repository(request, repo)
+        if request.method in _READING and not rest.startswith("info/") and not repo.contributor:
+            return await self._site.repository(request, repo, rest)
         service = request.query.get("service")
         if request.method in _READING and rest == "info/refs" and service in SERVICES:
             with self._transfers.admitting(request):

@@ -2,8 +2,10 @@
 
 import asyncio
 from dataclasses import dataclass
+from itertools import chain, islice
 
 from purgatorio.actors.system import System
+from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.reports import (
     DomainState,
     Explanation,
@@ -21,10 +23,15 @@ from purgatorio.messages.requests import (
     ListDomains,
 )
 from purgatorio.nip34.address import RepoAddress
-from purgatorio.nip34.policy import Policy
+from purgatorio.nip34.announcement import MAX_NAMED_KEYS
+from purgatorio.nostr import kinds
+from purgatorio.nostr.event import EventId, Pubkey, is_hex32
+from purgatorio.store.database import reading
+from purgatorio.store.own_held import held_by
 
 MAX_DOMAINS_ASKED = 256
 MAX_DOMAINS_SHOWN = 12
+MAX_OWN_SHOWN = 6
 MAX_HELD_SHOWN = 20
 
 
@@ -38,27 +45,9 @@ class Workload:
 @dataclass(frozen=True, slots=True)
 class Hosted:
     info: RepositoryInfo
-    held: tuple[Explanation, ...]
-    more_held: bool
+    moderators: frozenset[Pubkey]
     published_urls: frozenset[str]
     """The clone URLs that served announcements give."""
-
-
-async def catalogue(system: System) -> list[RepositoryInfo]:
-    """The served repositories, the latest change first."""
-    known = await system.ask_async(GetRepositories())
-    return await asyncio.to_thread(_listed, known, system.policy)
-
-
-def _listed(known: tuple[RepositoryInfo, ...], policy: Policy) -> list[RepositoryInfo]:
-    served = (info for info in known if info.hosted and info.status is RepoStatus.SERVED)
-    # The engine keeps what was hosted before it was denied.
-    allowed = (info for info in served if not policy.denies(info.address))
-    return sorted(allowed, key=lambda info: (-changed_at(info), info.announcement.event.id))
-
-
-def changed_at(info: RepositoryInfo) -> int:
-    return max(info.announcement.event.created_at, info.state.event.created_at if info.state else 0)
 
 
 async def workload(system: System) -> Workload:
@@ -85,14 +74,32 @@ async def hosted(system: System, repo: RepoAddress) -> Hosted | None:
     info = next((one for one in siblings if one.address == repo and one.hosted), None)
     if info is None:
         return None
-    held = await system.ask_async(Explain(repo.identifier, MAX_HELD_SHOWN + 1, repo))
-    served = (
+    team = [
         one.announcement
         for one in siblings
         if one.status is RepoStatus.SERVED and one.address.owner in info.maintainers
-    )
-    urls = frozenset(str(url) for announcement in served for url in announcement.clone_urls)
-    return Hosted(info, held[:MAX_HELD_SHOWN], len(held) > MAX_HELD_SHOWN, urls)
+    ]
+    roles = (role for one in team for role in islice(one.event.named("o"), MAX_NAMED_KEYS))
+    # After the key come the times at which the role started and ended, in turn.
+    moderators = (role[0] for role in roles if len(role) == 1 or (role and len(role) % 2 == 0))
+    urls = (str(url) for one in team for url in one.clone_urls)
+    return Hosted(info, frozenset(filter(is_hex32, moderators)), frozenset(urls))
+
+
+async def held(
+    system: System, repo: RepoAddress, maintainers: frozenset[Pubkey]
+) -> tuple[Explanation, ...]:
+    """The maintainers' newest states and announcements, then the oldest pull requests."""
+
+    def own_ids() -> list[EventId]:
+        with reading(DataDirectory(system.settings.data).database) as database:
+            return held_by(database, repo.identifier, maintainers | {repo.owner}, MAX_OWN_SHOWN)
+
+    asked = [Explain(event_id, 1, repo) for event_id in await asyncio.to_thread(own_ids)]
+    oldest = Explain(repo.identifier, MAX_OWN_SHOWN + MAX_HELD_SHOWN, repo)
+    *own, others = await asyncio.gather(*map(system.ask_async, (*asked, oldest)))
+    requests = [one for one in others if one.kind in kinds.PULL_REQUESTS]
+    return (*chain.from_iterable(own), *requests[:MAX_HELD_SHOWN])
 
 
 async def vitals(system: System) -> list[Vitals]:

@@ -1,30 +1,29 @@
 """The handlers for pages, metrics and the health check."""
 
 import asyncio
-import math
-import re
-import shlex
-import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Self
+from urllib.parse import unquote
 
 from aiohttp import web
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
 from purgatorio.actors.system import System
-from purgatorio.clients.proxies import public_urls
 from purgatorio.clients.traffic import Traffic
 from purgatorio.errors import Stopped
+from purgatorio.messages.reports import Explanation
 from purgatorio.nip34.address import RepoAddress
 from purgatorio.ops.webhooks.status import WebhookStatus
 from purgatorio.sync.status import PeerStatus
 from purgatorio.web import questions
+from purgatorio.web.builder import Builder, Order
+from purgatorio.web.catalogue import PAGE_SIZE, catalogue, page_from, search
+from purgatorio.web.links import PublicUrls
 from purgatorio.web.metrics import Metrics, take_reading
 from purgatorio.web.pacing import Busy, Pacer
-from purgatorio.web.render import Renderer
-from purgatorio.web.view import RepositoryView, relay_hint
-
-PAGE_SIZE = 30
+from purgatorio.web.paging import NotFound, page_of
+from purgatorio.web.render import Renderer, clip
 
 _NO_ANSWER = (Busy, Stopped, TimeoutError)
 _NO_STORE = {"Cache-Control": "no-store"}
@@ -44,6 +43,7 @@ class Site:
         self._peers = peers
         self._renderer = Renderer(system.settings)
         self._metrics = Metrics(system, peers, webhooks, traffic)
+        self._builder = Builder(system.settings)
         # One each, so that a crowd on one route does not starve the others.
         self._pacers = Pacer(), Pacer(), Pacer(), Pacer()
         self._for_landing, self._for_repositories, self._for_metrics, self._for_health = (
@@ -57,62 +57,73 @@ class Site:
     async def __aexit__(self, *_: object) -> None:
         self._counting.cancel()
         await asyncio.wait([self._counting])
-        await asyncio.gather(*(pacer.close() for pacer in self._pacers))
+        await asyncio.gather(*(pacer.close() for pacer in self._pacers), self._builder.close())
 
     async def landing(self, request: web.Request) -> web.Response:
         try:
-            repositories = await self._for_landing.get(questions.catalogue, self._system)
+            listed = await self._for_landing.get(catalogue, self._system)
             work, busiest = await self._for_landing.get(questions.throttles, self._system)
         except _NO_ANSWER:
-            return self._unavailable()
-        pages = max(1, math.ceil(len(repositories) / PAGE_SIZE))
-        asked = request.query.get("page", "1")
-        if not re.fullmatch(r"[1-9][0-9]{0,8}", asked) or (page := int(asked)) > pages:
-            text = f"The list of repositories ends at page {pages}."
-            return self._renderer.page("notice.html", 404, heading="No such page", text=text)
-        _, relay = public_urls(request)
+            return self._renderer.busy().response()
+        query = request.query
+        text, by_name = clip(query.get("q", ""), 200), query.get("order") == "name"
+        found = search(listed.by_name if by_name else listed.by_change, text)
+        link = partial(self._renderer.link, q=text)
+        try:
+            if by_name:
+                page = page_from(found, query.get("start", ""), partial(link, order="name"))
+            else:
+                page = page_of(found, PAGE_SIZE, query.get("page", "1"), link)
+        except NotFound as error:
+            return self._renderer.not_found(error, text).response()
         return self._renderer.page(
             "landing.html",
-            repositories=repositories[(page - 1) * PAGE_SIZE : page * PAGE_SIZE],
-            changed_at=questions.changed_at,
-            total=len(repositories),
             page=page,
-            pages=pages,
+            text=text,
+            by_name=by_name,
+            found=len(found),
+            total=len(listed.by_name),
             work=work,
             busiest=busiest,
             peers=len(self._peers()),
-            relay=relay,
-            init_command=shlex.join(["ngit", "init", "--grasp-server", relay_hint(relay)]),
+            public=PublicUrls.of(request),
         )
 
-    async def repository(self, request: web.Request, repo: RepoAddress) -> web.Response:
+    async def repository(
+        self, request: web.Request, repo: RepoAddress, rest: str
+    ) -> web.StreamResponse:
+        """`rest` is the path below the repository, still percent-encoded."""
+        section, _, path = unquote(rest, errors="surrogateescape").partition("/")
+        ask = self._for_repositories.get
         try:
-            page = await self._for_repositories.get(self._render, repo, *public_urls(request))
+            hosted = await ask(questions.hosted, self._system, repo)
+            if hosted is None:
+                return await self.not_found(request)
+            held: tuple[Explanation, ...] = ()
+            if not section:
+                held = await ask(questions.held, self._system, repo, hosted.info.maintainers)
+            order = Order(hosted, held, PublicUrls.of(request), section, path, dict(request.query))
+            return await self._builder.answer(request, order)
         except _NO_ANSWER:
-            return self._unavailable()
-        if page is None:
-            return await self.not_found(request)
-        return web.Response(body=page.body, headers=page.headers)
-
-    async def _render(self, repo: RepoAddress, http_base: str, ws_base: str) -> web.Response | None:
-        """Paced as a whole, since a page with thousands of refs takes a while."""
-        hosted = await questions.hosted(self._system, repo)
-        if hosted is None:
-            return None
-        return self._renderer.page(
-            "repository.html",
-            view=RepositoryView(hosted, http_base, ws_base),
-            held=hosted.held,
-            more_held=hosted.more_held,
-            now=time.time(),
-        )
+            return self._renderer.busy().response()
 
     async def not_found(self, request: web.Request) -> web.Response:
-        text = (
+        """It depends on the address alone, so what is banned looks like what never was."""
+        path = request.rel_url.raw_path.removeprefix(self._renderer.link.root)
+        owner, _, below = path.removeprefix("/").partition("/")
+        name = clip(unquote(below.partition("/")[0] or owner).removesuffix(".git"), 100)
+        why = (
             "Nothing is hosted at this address. A repository is here only if its"
             " announcement was accepted, and its commits came in time."
         )
-        return self._renderer.page("notice.html", 404, heading="Not found", text=text)
+        return self._renderer.not_found(NotFound(why, unquote(path)), name).response()
+
+    async def robots(self, request: web.Request) -> web.Response:
+        """History has no end of pages, and each search is another."""
+        home = self._renderer.link()
+        closed = ("*?", *(f"*/*/{section}/" for section in ("tree", "raw", "log", "commit")))
+        rules = "".join(f"Disallow: {home}{pattern}\n" for pattern in closed)
+        return web.Response(text=f"User-agent: *\nAllow: {home}?page=\n{rules}Crawl-delay: 2\n")
 
     async def metrics(self, request: web.Request) -> web.Response:
         try:
@@ -128,12 +139,6 @@ class Site:
         except _NO_ANSWER as error:
             return self._failing(error)
         return web.Response(text="ok\n", headers=_NO_STORE)
-
-    def _unavailable(self) -> web.Response:
-        text = "The server has too much to do just now. Try again in a few seconds."
-        response = self._renderer.page("notice.html", 503, heading="Busy", text=text)
-        response.headers["Retry-After"] = "5"
-        return response
 
     def _failing(self, error: Exception) -> web.Response:
         # What an actor died of may name a repository.

@@ -12,6 +12,7 @@ from tests.support.cli import purgatorio
 from tests.support.events import Author
 from tests.support.git import Work
 from tests.support.server import UNHURRIED, Server, wait_for
+from tests.web.project import commit_the_project, discuss_the_project
 
 ABSENT = "5" * 40
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
@@ -24,6 +25,15 @@ def text_of(response):
     """What a reader sees, roughly."""
     body = response.data.decode().partition("<body>")[2]
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", body)).split())
+
+
+def commands_on(response):
+    found = re.findall(r'<code tabindex="0">(.*?)</code>', response.data.decode())
+    return [html.unescape(command) for command in found]
+
+
+def links_on(response):
+    return [html.unescape(url) for url in re.findall(r'href="(/.*?)"', response.data.decode())]
 
 
 def page_with(server, path, words):
@@ -80,8 +90,8 @@ def site(tmp_path_factory, failing_host):
     folder = tmp_path_factory.mktemp("site")
     owner, partner, stranger = Author(), Author(), Author()
     work = Work(folder / "work")
-    tip = work.commit("Hello")
-    for ref in ("heads/a-topic", "tags/v1.9", "tags/v1.10"):
+    tip = commit_the_project(work)
+    for ref in ("heads/a/topic", "tags/v1.9", "tags/v1.10", "tags/v1.10-rc1"):
         work.git("update-ref", f"refs/{ref}", tip)
     settings = {"sync_delay": 0, "sync": False, "domain_limits": "127.0.0.2=3/500", **UNHURRIED}
     with Server(folder / "data", "--allow-private-hosts", name="Test <Git>", **settings) as server:
@@ -92,12 +102,13 @@ def site(tmp_path_factory, failing_host):
         server.publish(
             server.announcement(owner, "stars", source, tags=about, maintainers=[partner])
         )
-        held_state = owner.state("stars", {"refs/heads/secret-branch": ABSENT})
+        talk = discuss_the_project(server, work, owner, stranger)
+        held_state = owner.state("stars", {"refs/heads/main": tip, "refs/heads/lost": ABSENT})
         subject = [("subject", "secret-subject")]
         request = stranger.pull_request(
             owner, "stars", ABSENT, f"{failing_host}/secret-path.git", tags=subject
         )
-        server.publish(held_state, request)
+        server.publish(request, held_state)
 
         secrets = [("name", "secret-name"), ("description", "secret-description")]
         url, ssh = f"{failing_host}/secret-path.git", "git@127.0.0.2:secret-path.git"
@@ -128,4 +139,5 @@ def site(tmp_path_factory, failing_host):
             source=source,
             held_state=held_state,
             request=request,
+            talk=talk,
         )

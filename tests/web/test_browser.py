@@ -1,11 +1,13 @@
 """The pages in real Chromium."""
 
+import re
 import shutil
 
 import pytest
 from playwright.sync_api import sync_playwright
 
 from tests.web.conftest import MARKUP, SPELLED_OUT, landing_after_a_fetch
+from tests.web.project import PERSIAN
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 FLAGS = [
@@ -52,7 +54,9 @@ def test_every_page_is_self_contained_readable_and_fits_a_phone(page, site):
     requested, complaints = [], []
     page.on("request", lambda request: requested.append(request.url))
     page.on("console", lambda message: "404" in message.text or complaints.append(message.text))
-    paths = ["/", *vars(site.paths).values(), "/nothing"]
+    below = ("tree/main/src/sky.py", "tree/main/hostile.md", f"pulls/{site.talk.request.id}")
+    paths = ["/", "/nothing", *vars(site.paths).values()]
+    paths += [f"{site.paths.served}/{rest}" for rest in (*below, "issues", "releases")]
     for path in paths:
         page.goto(path)
         backgrounds = set()
@@ -63,7 +67,9 @@ def test_every_page_is_self_contained_readable_and_fits_a_phone(page, site):
             assert page.evaluate(LEAST_CONTRAST) >= 4.5, (path, scheme)
             backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
         assert len(backgrounds) == 2
-    assert requested == [site.server.url + path for path in paths]
+        assert page.title().endswith("Test <Git>"), "a script has run"
+    besides = set(requested) - {site.server.url + path for path in paths}
+    assert all(re.match(f"{site.server.url}/npub[^/]+/[^/]+/raw/", url) for url in besides)
     assert complaints == []
 
 
@@ -76,19 +82,47 @@ def test_a_gauge_is_filled_as_far_as_its_figures_say(page, site):
     assert fill / track == pytest.approx(used / limit, rel=0.1)
 
 
-def test_a_visitor_goes_from_the_list_to_a_clone_command_and_selects_it_with_a_click(page, site):
-    page.goto("/")
-    page.get_by_role("link", name="Astrolabe").click()
-    page.get_by_text("git clone http://").click()
-    selected = page.evaluate("getSelection().toString()").strip()
-    assert selected == f"git clone {site.server.url}{site.paths.served}"
+def test_without_scripts_a_visitor_goes_from_a_search_to_a_line_of_code(browser, site):
+    with browser.new_context(base_url=site.server.url, java_script_enabled=False) as context:
+        page = context.new_page()
+        page.goto("/")
+        page.get_by_role("searchbox").fill("charts")
+        page.keyboard.press("Enter")
+        page.wait_for_url("/?q=charts")
+        page.get_by_role("link", name="Astrolabe").click()
+        page.wait_for_url(site.paths.served)
+        assert page.get_by_alt_text("A chart").evaluate("image => image.naturalWidth") == 7
+        assert page.get_by_role("button", name="Copy").count() == 0
+        page.get_by_role("link", name="the sky").click()
+        assert "def brightest" in page.locator(":target").inner_text()
+
+
+def test_a_command_is_copied_by_keyboard(page, site):
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.goto(site.paths.served)
+    page.get_by_role("group", name="With git alone").get_by_role("button").press("Enter")
+    page.get_by_text("Copied").wait_for()
+    copied = page.evaluate("navigator.clipboard.readText()")
+    assert copied == f"git clone {site.server.url}{site.paths.served}"
+
+
+def test_an_svg_that_is_opened_by_itself_runs_nothing(page, site):
+    page.goto(f"{site.paths.served}/raw/main/docs/chart.svg")
+    assert page.locator("svg").get_attribute("width") == "7"
+
+
+def test_right_to_left_text_is_kept_and_reorders_nothing_around_it(page, site):
+    page.goto(f"{site.paths.served}/issues")
+    row = page.get_by_role("listitem").filter(has_text=PERSIAN)
+    title, label = (row.locator("bdi").nth(n).bounding_box()["x"] for n in (0, 1))
+    assert title < label
 
 
 def test_markup_stays_text_and_the_policy_would_stop_a_script_anyway(page, site):
     page.goto(site.paths.odd)
-    assert page.locator("h1").inner_text() == MARKUP + SPELLED_OUT
-    assert page.title() == f"{MARKUP}{SPELLED_OUT} · Test <Git>"
-    assert page.locator("main img, main b, main i").count() == 0
+    assert page.locator(".project h1").inner_text() == MARKUP + SPELLED_OUT
+    assert page.title() == f"\u2068{MARKUP}{SPELLED_OUT}\u2069 · Test <Git>"
+    assert page.locator(".project :is(img, b, i)").count() == 0
     ran = page.evaluate("""() => {
       const script = document.createElement("script");
       script.textContent = "window.ran = true";

@@ -1,0 +1,70 @@
+"""Every address that a page gives."""
+
+import shlex
+from dataclasses import dataclass
+from functools import reduce
+from typing import Self
+from urllib.parse import quote, urlencode, urlsplit
+
+from aiohttp import web
+
+from purgatorio.clients.proxies import SETTINGS, public_urls
+from purgatorio.nip34.address import RepoAddress
+from purgatorio.settings import Settings
+from purgatorio.urls import tls_suffix
+
+
+@dataclass(frozen=True, slots=True)
+class Links:
+    """Addresses on this server."""
+
+    root: str
+    """The path that the server answers under, without a trailing slash."""
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        return cls(urlsplit(f"//{settings.domain}").path)
+
+    def __call__(self, repo: RepoAddress | None = None, *path: str, **query: object) -> str:
+        """The front page, or one of `repo`. Empty parts and parameters are left out."""
+        parameters = urlencode({name: value for name, value in query.items() if value})
+        page = reduce(self.below, filter(None, path), repo.url_path) if repo else "/"
+        return f"{self.root}{page}?{parameters}".removesuffix("?")
+
+    @staticmethod
+    def below(directory: str, name: str) -> str:
+        """From the address of a directory, that of a name in it."""
+        return f"{directory}/{quote(name, errors='surrogateescape')}"
+
+
+@dataclass(frozen=True, slots=True)
+class PublicUrls:
+    """The server as git and Nostr clients must be told of it."""
+
+    http: str
+    relay: str
+
+    @classmethod
+    def of(cls, request: web.Request) -> Self:
+        domain = request.app[SETTINGS].domain
+        if domain and tls_suffix(domain):  # Even if the proxy does not say so.
+            return cls(f"https://{domain}", f"wss://{domain}")
+        return cls(*public_urls(request))
+
+    def clone_url(self, repo: RepoAddress) -> str:
+        return self.http + repo.url_path
+
+    def nostr_url(self, repo: RepoAddress) -> str:
+        return f"nostr://{self._nostr_path(repo)}"
+
+    def workshop_url(self, repo: RepoAddress) -> str:
+        return f"https://gitworkshop.dev/{self._nostr_path(repo)}"
+
+    @property
+    def init_command(self) -> str:
+        return shlex.join(["ngit", "init", "--defaults", "--grasp-server", self.relay])
+
+    def _nostr_path(self, repo: RepoAddress) -> str:
+        """For ngit, wss:// goes without saying, and ws:// does not."""
+        parts = (repo.npub, self.relay.removeprefix("wss://"), repo.identifier)
+        return "/".join(quote(part, safe="") for part in parts)

@@ -1,0 +1,1 @@
+"""The pages of one repository. All of this runs in the process that `web.builder` starts."""

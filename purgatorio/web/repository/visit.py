@@ -1,0 +1,111 @@
+"""What every page of a repository knows."""
+
+import sqlite3
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+from purgatorio.git.directory import DataDirectory
+from purgatorio.git.packs import Damaged
+from purgatorio.messages.reports import RepoStatus
+from purgatorio.nip34.address import Oid, RepoAddress
+from purgatorio.nostr import kinds
+from purgatorio.web.builder import Order
+from purgatorio.web.catalogue import about
+from purgatorio.web.events import Events
+from purgatorio.web.paging import NotFound
+from purgatorio.web.render import Answer, Renderer
+from purgatorio.web.repository.markdown import Base
+from purgatorio.web.repository.objects import Objects
+
+BRANCHES, TAGS = "refs/heads/", "refs/tags/"
+
+_PREFIXES = (BRANCHES, TAGS, "")
+
+
+@dataclass(frozen=True, slots=True)
+class Revision:
+    name: str
+    """As in addresses: a branch, a tag or a commit's id."""
+    commit: Oid
+    signed: bool = True
+    """Whether a branch or tag has it. Otherwise only a pull request does."""
+
+    @property
+    def label(self) -> str:
+        return self.name[:10] if self.name == self.commit else self.name
+
+
+class Visit:
+    def __init__(
+        self, order: Order, renderer: Renderer, data: DataDirectory, database: sqlite3.Connection
+    ) -> None:
+        self.order, self.database, self._renderer = order, database, renderer
+        self.info = info = order.hosted.info
+        self.repo = repo = info.address
+        self.served = info.status is RepoStatus.SERVED
+        self.name, self.description = about(info)
+        self.link = partial(renderer.link, repo)
+        self.page_asked = order.query.get("page", "1")
+
+        self.events = events = Events(database)
+        self.name_of = cache(lambda key: events.names([key])[key])
+        team = info.maintainers if self.served else [repo.owner]
+        self.maintainers = sorted(team, key=lambda key: (key != repo.owner, key))
+        self.coordinates = [RepoAddress(k, repo.identifier).coordinate for k in {repo.owner, *team}]
+
+        repository = data.repository(repo)
+        self.objects = Objects(repository.path)
+        self.refs: dict[str, Oid] = {}
+        self.head = ""
+        try:
+            self.refs, self.head = repository.branches_and_tags(), repository.head()
+        except FileNotFoundError:  # It was withdrawn a moment ago.
+            self.served = False
+        except Damaged:
+            self.info = replace(info, damaged=True)
+
+    def page(self, template: str, status: int = 200, **values: object) -> Answer:
+        return self._renderer.answer(f"repository/{template}.html", status, visit=self, **values)
+
+    def base(self, revision: str | None = None, directory: str = "") -> Base:
+        """Where relative links start, by default the top of the default branch."""
+        revision = revision or self.short(self.head)
+        return Base(self._renderer.link, self.repo, revision, directory)
+
+    def refs_under(self, prefix: str) -> list[str]:
+        return [name for name in self.refs if name.startswith(prefix)]
+
+    def short(self, ref: str) -> str:
+        """A tag keeps its full name if the short one could lead to a branch."""
+        name = ref.split("/", 2)[-1]
+        return name if self._ref_at(name) == (ref, name) else ref
+
+    def default(self) -> Revision | None:
+        commit = self.objects.as_commit(self.refs.get(self.head, ""))
+        return Revision(self.short(self.head), commit) if commit else None
+
+    def locate(self) -> tuple[Revision, str]:
+        """Split the address into a revision, and a path in it."""
+        asked = self.order.path
+        if not asked and (default := self.default()):
+            return default, ""
+        ref, name = self._ref_at(asked)
+        commit = self.objects.as_commit(self.refs.get(ref, name))
+        signed = bool(commit and (ref or self.is_signed(commit)))
+        # Anybody can push under refs/nostr/. That is shown only once a pull request answers for it.
+        if not commit or not (signed or self._is_proposed(commit)):
+            raise NotFound("This repository has no such branch, tag or commit.", asked)
+        return Revision(name, commit, signed), asked[len(name) + 1 :]
+
+    def is_signed(self, commit: Oid) -> bool:
+        return self.objects.is_under(commit, self.refs.values())
+
+    def _is_proposed(self, commit: Oid) -> bool:
+        return bool(self.events.with_ids(self.objects.proposing(commit), kinds.PULL_REQUESTS))
+
+    def _ref_at(self, path: str) -> tuple[str, str]:
+        """The ref that `path` starts with, if any, and that start. Names may have slashes."""
+        parts = path.split("/")
+        starts = ["/".join(parts[:end]) for end in range(1, len(parts) + 1)]
+        named = ((prefix + start, start) for prefix in _PREFIXES for start in starts)
+        return next((pair for pair in named if pair[0] in self.refs), ("", parts[0]))
