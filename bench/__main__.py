@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from bench import growth, held, mirror, pages, relay, slot, sync, transfers
+from bench import growth, held, mirror, pages, relay, slot, strangers, sync, transfers
 from bench.harness import Bench, BenchError
 from bench.namespace import has_only_loopback, namespace_command
 from bench.report import Figure
@@ -26,6 +26,9 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     "crowded-hold": growth.crowded_hold,
     "crowded-push": growth.crowded_push,
     "selective": growth.selective,
+    "followers": strangers.followers,
+    "siblings": strangers.siblings,
+    "abuse": strangers.abuse,
     "ingest": relay.ingest,
     "query": relay.query,
     "clone": transfers.clone,

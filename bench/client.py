@@ -1,7 +1,7 @@
 """A blocking relay client that does as little as it can, since it shares the processors."""
 
 import socket
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import msgspec
@@ -18,9 +18,9 @@ def frame(*parts: object) -> bytes:
 
 
 class Client:
-    def __init__(self, domain: str) -> None:
+    def __init__(self, domain: str, source: str = "") -> None:
         host, port = domain.split(":")
-        self._socket = socket.create_connection((host, int(port)), _PATIENCE_SECONDS)
+        self._socket = socket.create_connection((host, int(port)), _PATIENCE_SECONDS, (source, 0))
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._reader = self._socket.makefile("rb", 1 << 18)
         self.send(
@@ -67,6 +67,14 @@ class Client:
         for event in events:
             self.send(frame("EVENT", event))
             messages.append(self.await_acceptance())
+        return messages
+
+    def offer(self, events: Iterable[Event]) -> list[str]:
+        """The same for events that may be refused."""
+        messages = []
+        for event in events:
+            self.send(frame("EVENT", event))
+            messages.append(str(msgspec.json.decode(self.receive())[3]))
         return messages
 
     def count(self, wanted: dict[str, Any]) -> int:

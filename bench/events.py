@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from bench.git import MAIN
 from purgatorio.nip34.address import RepoAddress
@@ -37,8 +37,8 @@ def withdrawn_state(identifier: str, tip: str) -> Event:
 class Project:
     """A repository with an owner of its own."""
 
-    def __init__(self, identifier: str) -> None:
-        self.owner = signer(identifier)
+    def __init__(self, identifier: str, owner: str = "") -> None:
+        self.owner = signer(owner or identifier)
         self.address = RepoAddress(self.owner.pubkey, identifier)
 
     def url_at(self, domain: str) -> str:
@@ -47,11 +47,14 @@ class Project:
     def announcement(self, clone: Sequence[str], relays: Sequence[str] = ()) -> Event:
         return self._sign(kinds.ANNOUNCEMENT, ("clone", *clone), ("relays", *relays))
 
-    def announcement_listing(self, *domains: str) -> Event:
-        return self.announcement([self.url_at(d) for d in domains], [f"ws://{d}" for d in domains])
+    def announcement_listing(self, *domains: str, maintainers: Sequence["Project"] = ()) -> Event:
+        tags = [("clone", *map(self.url_at, domains)), ("relays", *(f"ws://{d}" for d in domains))]
+        if maintainers:
+            tags.append(("maintainers", *(one.owner.pubkey for one in maintainers)))
+        return self._sign(kinds.ANNOUNCEMENT, *tags)
 
-    def state(self, tip: str) -> Event:
-        return self._sign(kinds.STATE, (MAIN, tip), ("HEAD", f"ref: {MAIN}"))
+    def state(self, tip: str, others: Mapping[str, str] = {}) -> Event:
+        return self._sign(kinds.STATE, (MAIN, tip), *others.items(), ("HEAD", f"ref: {MAIN}"))
 
     def issue(self, author: Signer) -> Event:
         tags = [("a", self.address.coordinate), ("p", self.owner.pubkey), ("subject", "It fails")]

@@ -78,8 +78,8 @@ class Server:
     def connect(self) -> Client:
         return Client(self.domain)
 
-    def push(self, project: Project, repository: Path, commit: str) -> None:
-        git(repository, "push", "--quiet", project.url_at(self.domain), f"{commit}:{MAIN}")
+    def push(self, project: Project, repository: Path, commit: str, ref: str = MAIN) -> None:
+        git(repository, "push", "--quiet", project.url_at(self.domain), f"{commit}:{ref}")
 
     def host(self, project: Project, repository: Path, commit: str | None = None) -> None:
         """Announce the project and push `commit`, by default the tip."""
