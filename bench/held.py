@@ -27,7 +27,7 @@ _IDLE_SECONDS = 3
 _IN_FLIGHT = 256
 _PROBES = 200
 _MESSAGES_PER_PROBE = 5
-_LATER = 1500.0
+_LATER = 36_000.0
 """A hunt delay that outlasts the benchmark."""
 
 
@@ -78,7 +78,10 @@ def _engine(bench: Bench, stream: Stream, size: int) -> Iterator[Callable[[Measu
 
 def _hold_and_serve(bench: Bench, stream: Stream, size: int, parent: Connection) -> None:
     settings = purgatorio.Settings(
-        data=bench.scratch(), max_held_events=UNLIMITED, max_per_minute=UNLIMITED
+        data=bench.scratch(),
+        hold_seconds=2 * _LATER,
+        max_held_events=UNLIMITED,
+        max_per_minute=UNLIMITED,
     )
     with purgatorio.start(settings, fetcher=_EmptyHanded()) as system:
         # Parsed afresh, since events from a peer share none of their strings.
