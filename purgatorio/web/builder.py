@@ -11,6 +11,7 @@ import struct
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass
 from subprocess import PIPE
 
@@ -52,6 +53,7 @@ class Builder:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self._told = copy(settings)
         self._process: asyncio.subprocess.Process | None = None
         self._turn = asyncio.Lock()
         self._places = Shares(1)
@@ -85,6 +87,9 @@ class Builder:
             building.exception()  # Marks it as seen, in case the visitor has left.
 
     async def _build(self, order: Order) -> Answer:
+        if self._told != self._settings:  # They have been reloaded.
+            self._told = copy(self._settings)
+            await self._stop()
         try:
             if self._process is None or self._process.returncode is not None:
                 self._process = await self._start()
