@@ -22,7 +22,7 @@ def welcome(settings: Settings) -> str:
     elif settings.private:
         lines.append(f"This server is private, with {count_of(len(settings.members), 'member')}.")
         lines += ["Next, as a member, in a git repository:"]
-        lines += [f"  git config --global nostr.relay-default-set {relay}"]
+        lines += [f"  export NGIT_RELAY_DEFAULT_SET={relay}"]
         lines += [f"  ngit init --private --defaults --grasp-server {relay}"]
     elif settings.read_only:
         lines.append(f"This is a read-only archive. See what it holds at {web}/")

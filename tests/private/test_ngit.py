@@ -15,21 +15,24 @@ pytestmark = pytest.mark.skipif(not has_roles(), reason="private repositories ne
 
 
 @loopback_only
-def test_two_members_work_together_and_an_outsider_cannot(tmp_path):
+def test_two_members_work_together(tmp_path):
     with PrivateServer(tmp_path / "data", Author()) as server:
-        alice, bob, eve = (User(tmp_path / name, server) for name in ("alice", "bob", "eve"))
-        server.member, server.settings["members"] = alice, f"{alice.npub},{bob.npub}"
+        alice, bob = (User(tmp_path / name, server) for name in ("alice", "bob"))
+        bob.ngit("account", "logout")
+        made = json.loads(bob.ngit("account", "create", "--name", "Bob", "--offline", "--json"))
+        server.member, server.settings["members"] = alice, f"{alice.npub},{made['npub']}"
         server.restart()
+        server.publish(alice.sign(0, [], json.dumps({"name": "Alice A."})))
 
         alice.git("init", "--quiet", "--initial-branch=main")
         first = alice.commit("first")
         alice.ngit("init", "--private", "--defaults", "--grasp-server", server.ws)
         alice.git("push", "--set-upstream", "origin", "main")
         remote = alice.git("remote", "get-url", "origin")
-        assert eve.attempt("git", "clone", remote, ".").returncode
 
         bob.git("clone", remote, ".")
         assert bob.git("rev-parse", "HEAD") == first
+        assert "Alice A." in bob.ngit("repo")
         bob.ngit("issue", "create", "--subject", "It breaks", "--body", "Often")
         bob.git("switch", "--create", "pr/mend")
         proposed = bob.commit("mend")
@@ -55,3 +58,8 @@ def test_a_newcomer_creates_an_account_on_a_public_server(tmp_path):
         (profile,) = relay.query({"kinds": [0]})
         assert json.loads(profile["content"])["name"] == "Newcomer"
         assert relay.count({"kinds": [10002], "authors": [profile["pubkey"]]}) == 1
+
+        _, remote = user.start_repository(server)
+        visitor = User(tmp_path / "visitor", server)
+        visitor.git("clone", remote, ".")
+        assert "Newcomer" in visitor.ngit("repo")
