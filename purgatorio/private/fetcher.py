@@ -36,12 +36,16 @@ class _Memo:
 
 
 class DiscreetFetcher:
-    """All workers share it. Until `key` is set, nothing is signed."""
+    """All workers share it. Without a key, nothing is signed."""
 
     def __init__(self, settings: Settings, key: Signer | None = None) -> None:
-        self.key = key
+        self._key = key
         self._settings = settings
         self._guard = Guard(settings)
+
+    def join(self, settings: Settings, key: Signer) -> None:
+        """Take the running engine's own settings, which a reload changes, and the server's key."""
+        self._settings, self._key = settings, key
 
     def fetch(self, request: FetchRequest, transfer: Transfer) -> FetchOutcome:
         memo = request.memo if isinstance(request.memo, _Memo) else _Memo(request.url)
@@ -71,8 +75,8 @@ class DiscreetFetcher:
         beside = sorted((relay for relay in relays if relay.endpoint == url.endpoint), key=str)
         for relay in beside[:MAX_PEERS_PER_HOST]:
             with suppress(Unreachable):
-                if self.key and _is_private(self._guard, relay, minute):
-                    return authorization(self.key, url, "GET")
+                if self._key and _is_private(self._guard, relay, minute):
+                    return authorization(self._key, url, "GET")
         return None
 
 

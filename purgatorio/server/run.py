@@ -58,7 +58,7 @@ def run(settings: Settings, read_again: Callable[[], Settings]) -> None:
             remember_privacy(system.settings)
             operator = operator_key(DataDirectory(settings.data))
             if fetcher:
-                fetcher.key = operator
+                fetcher.join(system.settings, operator)
             asyncio.run(
                 _serve(system, operator, listener, partial(Reloader, system, first, read_again))
             )

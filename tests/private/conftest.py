@@ -64,7 +64,8 @@ class PrivateServer(Server):
 def team(tmp_path_factory):
     """A private server with the members `member` and `colleague`, and the repository `secret`."""
     home, colleague = tmp_path_factory.mktemp("private"), Author()
-    with PrivateServer(home / "data", Author(), colleague, sync_delay=0) as server:
+    (config := home / "settings.toml").touch()
+    with PrivateServer(home / "data", Author(), colleague, sync_delay=0, config=config) as server:
         server.colleague, server.work = colleague, Work(home / "work")
         server.commit = server.work.commit("the plans")
         server.events = server.host_repository(server.member, "secret", server.work)

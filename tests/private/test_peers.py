@@ -1,6 +1,7 @@
 """What crosses between servers, and what must not."""
 
 import json
+import signal
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
@@ -8,7 +9,7 @@ import pytest
 from aiohttp import web
 
 from purgatorio.nostr.bech32 import encode
-from tests.private.conftest import PrivateServer
+from tests.private.conftest import PrivateServer, credential
 from tests.support.cli import purgatorio
 from tests.support.events import Author
 from tests.support.git import Work, refs_of
@@ -152,3 +153,17 @@ def test_git_hosts_hear_only_what_concerns_them(team, host):
     told = "".join(body for _, _, body in fork.heard)
     assert told.count("want ") == told.count(f"want {proposed}") > 0 and "have" not in told
     assert not sibling.heard
+
+
+def test_a_reload_reaches_the_fetcher(team, host):
+    owner, alias = team.member, host()
+    source = host(moved_to=alias.url)
+    team.settings["config"].write_text(f'aliases = ["127.0.0.1:{alias.server_port}"]')
+    team.process.send_signal(signal.SIGHUP)
+    wait_for(lambda: "Applied aliases" in team.log)
+    team.publish(
+        team.announcement(owner, "moved", f"{source.url}/x.git"), owner.state("moved", "1" * 40)
+    )
+    page = {"Authorization": credential(owner, team.clone_url(owner, "moved"))}
+    wait_for(lambda: alias.heard or b"redirect" in team.get(team.path(owner, "moved"), page).data)
+    assert source.heard and not alias.heard
