@@ -15,6 +15,7 @@ from purgatorio.messages.purgatory import FetchFinished, FetchProgressed
 from purgatorio.messages.repository import PublishFetch
 from purgatorio.messages.throttle import CapacityFreed, HostContacted
 from purgatorio.nip34.address import Oid
+from purgatorio.store.usage import discussed_under_quota
 from purgatorio.text import printable
 
 DEFAULT_PAUSE = 60.0
@@ -64,7 +65,11 @@ class _Transfer:
 
     def __init__(self, wiring: Wiring, fetch: Fetch) -> None:
         self._job = job = fetch.job
-        self.quarantine = Quarantine.open(wiring.settings, job.request.repo, guest=not job.trusted)
+        settings, repo = wiring.settings, job.request.repo
+        discussed = None if job.trusted else discussed_under_quota(settings, repo)
+        self.quarantine = Quarantine.open(
+            settings, repo, guest=not job.trusted, discussed=discussed
+        )
         self.cancel = job.cancel
         self.received = 0
         self.worth_keeping = False

@@ -34,7 +34,10 @@ SERVED_ALREADY = (Standing.SERVED, "duplicate: already have this event", Reason.
 OUTRANKED = (Standing.SUPERSEDED, "duplicate: a newer version is known", Reason.OUTRANKED)
 DROPPED = (Standing.REFUSED, "error: it was cleared or deleted as it arrived", Reason.ERROR)
 UNRELATED = "blocked: the event refers to no repository or event that is served here"
+_FULL = "blocked: {} has used up its quota for discussion and pull requests ({})"
 _REFUSALS = {
+    Finding.OVER_REPO_QUOTA: (_FULL.format("the repository", "max-repo-bytes"), Reason.BLOCKED),
+    Finding.OVER_OWNER_QUOTA: (_FULL.format("the owner's key", "max-owner-bytes"), Reason.BLOCKED),
     Finding.BANNED: ("blocked: the operator does not accept this here", Reason.BLOCKED),
     Finding.DELETED: ("blocked: its author has deleted this event", Reason.DELETED),
     Finding.EXPIRED_BEFORE: ("blocked: the event has expired here before", Reason.EXPIRED_BEFORE),
@@ -140,8 +143,9 @@ class Intake:
         return Receipt(event.id, *SERVED)
 
     def _needs_no_relation(self, subject: GitEvent | None, origin: Origin) -> bool:
+        is_open = not self._policy.settings.allow_repos
         return isinstance(subject, PullRequest) and (
-            origin is Origin.EMBEDDER or bool(self._policy.contributor_repos(subject))
+            origin is Origin.EMBEDDER or (is_open and bool(self._policy.contributor_repos(subject)))
         )
 
     async def _unrelated(self, event: Event, origin: Origin, subject: GitEvent | None) -> Receipt:

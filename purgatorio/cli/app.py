@@ -16,6 +16,7 @@ from purgatorio.cli.history import history
 from purgatorio.cli.mirror import mirror
 from purgatorio.cli.purge import purge
 from purgatorio.cli.reload import reload
+from purgatorio.cli.repos import repos
 from purgatorio.cli.retry import retry
 from purgatorio.cli.serve import serve
 from purgatorio.cli.status import status
@@ -27,7 +28,7 @@ from purgatorio.text import printable
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in (serve, mirror, demo, status, why, retry, history, changes, verify, backup):
     app.command()(command)
-for command in (ban, unban, bans, purge, reload):
+for command in (repos, ban, unban, bans, purge, reload):
     app.command()(command)
 
 

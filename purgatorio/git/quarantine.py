@@ -21,7 +21,7 @@ from purgatorio.git.directory import DataDirectory
 from purgatorio.git.files import sync_directory
 from purgatorio.git.journal import change_packs, link_pack
 from purgatorio.git.packs import objects_present, packs_in
-from purgatorio.git.quotas import room_left
+from purgatorio.git.quotas import Discussed, room_left
 from purgatorio.git.repository import GUEST_MARK, NO_EPOCH, Repository
 from purgatorio.nip34.address import Oid, RepoAddress
 from purgatorio.settings import Settings
@@ -50,6 +50,7 @@ class Quarantine:
     limit_setting: str
     guest: bool
     """No maintainer has signed for the data, so it counts against the guests' allowance."""
+    discussed: Discussed
 
     @classmethod
     def open(
@@ -58,11 +59,11 @@ class Quarantine:
         repo: RepoAddress,
         limit_setting: str = "max_pack_bytes",
         guest: bool = False,
+        discussed: Discussed | None = None,
     ) -> Self:
         data, guest = DataDirectory(settings.data), guest or repo.contributor
-        quarantine = cls(
-            settings, repo, data.scratch(), data.repository(repo).epoch(), limit_setting, guest
-        )
+        epoch, discussed = data.repository(repo).epoch(), discussed or Discussed()
+        quarantine = cls(settings, repo, data.scratch(), epoch, limit_setting, guest, discussed)
         (quarantine.path / "pack").mkdir()
         return quarantine
 
@@ -183,7 +184,7 @@ class Quarantine:
         return min(per_pack, self._disk_room(), *self._quotas())
 
     def _quotas(self) -> list[tuple[int, str]]:
-        quotas = room_left(self.settings, self.repo, self.guest)
+        quotas = room_left(self.settings, self.repo, self.guest, self.discussed)
         return [(left - self._size(), reason) for left, reason in quotas]
 
     def _disk_room(self) -> tuple[int, str]:

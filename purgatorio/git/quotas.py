@@ -1,6 +1,7 @@
 """Each quota is two allowances: one for what maintainers sign, and one for everybody else."""
 
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.repository import Repository
@@ -9,14 +10,23 @@ from purgatorio.settings import Settings
 from purgatorio.text import size
 
 
-def room_left(settings: Settings, repo: RepoAddress, guest: bool) -> Iterator[tuple[int, str]]:
+class Discussed(NamedTuple):
+    """The bytes of events, which count against the guests' allowance too."""
+
+    in_repository: int = 0
+    with_owner: int = 0
+
+
+def room_left(
+    settings: Settings, repo: RepoAddress, guest: bool, discussed: Discussed
+) -> Iterator[tuple[int, str]]:
     """The bytes that each quota still allows, and what to say when more come."""
     data = DataDirectory(settings.data)
     if quota := settings.max_repo_bytes:
-        left = _left(quota, [data.repository(repo)], guest)
+        left = _left(quota, [data.repository(repo)], guest) - guest * discussed.in_repository
         yield left, _passing("the repository", "its", quota, "max-repo-bytes", guest)
     if quota := settings.max_owner_bytes:
-        left = _left(quota, data.owned_by(repo), guest)
+        left = _left(quota, data.owned_by(repo), guest) - guest * discussed.with_owner
         yield left, _passing("the owner", "their", quota, "max-owner-bytes", guest)
 
 

@@ -19,6 +19,7 @@ from purgatorio.admin.purge import finish_purges
 from purgatorio.admin.reload import Reloader
 from purgatorio.clients.traffic import Traffic
 from purgatorio.git.directory import DataDirectory
+from purgatorio.nip34.repo_list import parse_entry
 from purgatorio.nostr.keys import Signer
 from purgatorio.ops.control.listener import control_socket
 from purgatorio.ops.webhooks.service import Webhooks
@@ -83,6 +84,7 @@ async def _serve(
     data = DataDirectory(settings.data)
     members = Members(settings.members)
     _warn_of_unwritable(data)
+    _warn_of_open_entries(settings)
     await asyncio.to_thread(follow_settings, system)
     await asyncio.to_thread(finish_purges, system)
     await asyncio.to_thread(warn_of_other_domains, system)
@@ -125,6 +127,12 @@ def _warn_of_unwritable(data: DataDirectory) -> None:
     for path in (data.database, data.journal, *homes):
         if path.exists() and not os.access(path, os.W_OK):
             log.warning("cannot write to %s; give all of %s to this user", path, data.root)
+
+
+def _warn_of_open_entries(settings: Settings) -> None:
+    for entry in settings.allow_repos:
+        if parse_entry(entry)[0] is None:
+            log.warning("allow-repos: %r names no npub, so any key may host it here", entry)
 
 
 def _raise_file_limit() -> None:

@@ -20,6 +20,7 @@ from purgatorio.smart_http.commands import Commands
 from purgatorio.smart_http.pktline import FLUSH, PROGRESS, banded
 from purgatorio.smart_http.slots import Slots
 from purgatorio.smart_http.transfer import Transfer
+from purgatorio.store.usage import discussed_under_quota
 from purgatorio.text import count_of, printable
 
 log = logging.getLogger("purgatorio.git")
@@ -83,7 +84,9 @@ class ReceivePack:
                     chunk = reading.result()
 
         def fill() -> Quarantine:
-            quarantine = Quarantine.open(self._system.settings, repo, permit.limit_setting, guest)
+            settings = self._system.settings
+            discussed = discussed_under_quota(settings, repo)
+            quarantine = Quarantine.open(settings, repo, permit.limit_setting, guest, discussed)
             try:
                 if start:
                     quarantine.receive(pack(), cancel)

@@ -126,9 +126,9 @@ class Hiding:
         if is_current and event.kind in kinds.GIT:
             self._execute("UPDATE hidden SET is_returning = TRUE WHERE id = ?", _key(event))
             return
-        self._execute("DELETE FROM hidden WHERE id = ?", _key(event))
+        ((under,),) = self._execute("DELETE FROM hidden WHERE id = ? RETURNING under", _key(event))
         if is_current:
-            self._served.insert(event)
+            self._served.insert(event, home=under)
 
     def _load(self, event_id: str) -> Event:
         row = self._execute("SELECT json FROM hidden WHERE id = ?", (bytes.fromhex(event_id),))

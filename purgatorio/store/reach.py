@@ -49,6 +49,8 @@ def reach_of(database: sqlite3.Connection, bans: Bans) -> dict[EventId, tuple[Ev
     for identifier in identifiers:
         stored.add_held_requests(identifier)
         fallen, states = family(identifier).fallen, family(identifier).lost_states
+        if not fallen:
+            continue
         named |= {state.id: state for state in states}
         roots = [*fallen, *(name for state in states for name in state.names)]
         below |= (found := _walk(roots, stored.naming, lambda event: event.names))

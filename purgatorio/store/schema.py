@@ -220,6 +220,27 @@ CREATE INDEX hidden_by_identifier ON hidden (identifier, is_returning) WHERE ide
 -- Destroyed events, which are refused for as long as that target is banned.
 CREATE TABLE purged (id BLOB PRIMARY KEY, target TEXT NOT NULL) WITHOUT ROWID;
 
+-- The repository, by coordinate, whose quota a served piece of discussion counts against.
+CREATE TABLE homes (seq INTEGER PRIMARY KEY, repo TEXT NOT NULL, bytes INTEGER NOT NULL);
+
+-- The sums of `homes`.
+CREATE TABLE usage (
+    repo TEXT PRIMARY KEY,
+    events INTEGER NOT NULL,
+    bytes INTEGER NOT NULL
+) WITHOUT ROWID;
+CREATE TRIGGER charge AFTER INSERT ON homes BEGIN
+    INSERT INTO usage VALUES (new.repo, 1, new.bytes)
+        ON CONFLICT DO UPDATE SET events = events + 1, bytes = bytes + new.bytes;
+END;
+CREATE TRIGGER refund AFTER DELETE ON homes BEGIN
+    UPDATE usage SET events = events - 1, bytes = bytes - old.bytes WHERE repo = old.repo;
+    DELETE FROM usage WHERE repo = old.repo AND events = 0;
+END;
+CREATE TRIGGER leave_home AFTER DELETE ON events BEGIN
+    DELETE FROM homes WHERE seq = old.seq;
+END;
+
 -- One row: the running time so far, the domain last served under, and what tells this
 -- database and its backups from any other.
 CREATE TABLE server (uptime REAL NOT NULL, domain TEXT, identity TEXT NOT NULL);

@@ -5,6 +5,8 @@ from enum import Enum, auto
 from functools import partial
 
 from purgatorio.errors import Refused
+from purgatorio.git.quotas import room_left
+from purgatorio.nip34.address import RepoAddress
 from purgatorio.nip34.announcement import Announcement
 from purgatorio.nip34.git_event import identifier_of
 from purgatorio.nip34.policy import Origin, ProfileTerms
@@ -15,6 +17,7 @@ from purgatorio.settings import Settings
 from purgatorio.store.feed import DropReason
 from purgatorio.store.feed_writer import FeedWriter
 from purgatorio.store.profiles import MAX_STRANGER_BYTES, Profiles
+from purgatorio.store.usage import discussed, home_of
 
 ERASED = 0
 """The expiration of a git event that is deleted or banned, but whose refs may still be there."""
@@ -36,6 +39,8 @@ class Finding(Enum):
     LARGE_FOR_A_STRANGER = auto()
     EXPIRED_BEFORE = auto()
     BANNED = auto()
+    OVER_REPO_QUOTA = auto()
+    OVER_OWNER_QUOTA = auto()
     FOR_PURGATORY = auto()
     """A git event with nothing against it here."""
 
@@ -67,6 +72,10 @@ class ServedEvents:
             return self._admit_profile(event, origin, terms)
         if event.kind not in kinds.NEED_NO_RELATION and not self._is_related(event):
             return Finding.UNRELATED
+        if self._is_closed_to(origin) and not self._is_allowed(event):
+            return Finding.UNRELATED
+        if finding := self._quota_passed(event):
+            return finding
         if event.kind in kinds.GIT:
             return Finding.FOR_PURGATORY
         if not kinds.is_ephemeral(event.kind):
@@ -74,22 +83,52 @@ class ServedEvents:
         self.carry_out(event)
         return Finding.STORED
 
+    def _is_closed_to(self, origin: Origin) -> bool:
+        return bool(self._settings.allow_repos) and origin in (Origin.CLIENT, Origin.PEER)
+
+    def _is_allowed(self, event: Event) -> bool:
+        """Under an allow list, being related to just anything is not enough."""
+        if event.kind in kinds.ERASERS:
+            key = bytes.fromhex(event.pubkey)
+            return any(
+                self._any(f"{t} WHERE pubkey = ?", key) for t in ("events", "held", "hidden")
+            )
+        is_asset = event.kind == kinds.ASSET
+        return event.kind in kinds.REPOSITORY or bool(home_of(self._database, event, is_asset))
+
+    def _quota_passed(self, event: Event) -> Finding | None:
+        settings = self._settings
+        if not (settings.max_repo_bytes or settings.max_owner_bytes):
+            return None
+        if repo := RepoAddress.from_coordinate(home_of(self._database, event) or ""):
+            rooms = room_left(settings, repo, True, discussed(self._database, repo))
+            for number, (room, _) in enumerate(rooms):
+                if room < len(event.to_json()):
+                    is_first = number == 0 and settings.max_repo_bytes
+                    return Finding.OVER_REPO_QUOTA if is_first else Finding.OVER_OWNER_QUOTA
+        return None
+
     def carry_out(self, event: Event) -> None:
         """Do what it asks, if it is a deletion or a request to vanish."""
         if event.kind in kinds.ERASERS and (erasure := erasure_of(event, *self._settings.domains)):
             self._erase(erasure)
 
-    def insert(self, event: Event, waited: float | None = None) -> None:
+    def insert(self, event: Event, waited: float | None = None, home: str | None = None) -> None:
+        home, json = home or home_of(self._database, event), event.to_json()
         if coordinate := event.coordinate:
             self.delete_where(DropReason.SUPERSEDED, "coordinate = ?", coordinate)
         inserted = self._execute(
             "INSERT OR IGNORE INTO events VALUES (NULL, :id, :pubkey, :kind, :created_at,"
             " :coordinate, :expiration, :identifier, :json)",
-            {**columns_of(event), "json": event.to_json()},
+            {**columns_of(event), "json": json},
         )
         if inserted.rowcount:
             rows = tag_rows(event, inserted.lastrowid)
             self._execute_many("INSERT INTO tags VALUES (?, ?, ?, ?)", rows)
+            if home:
+                self._execute(
+                    "INSERT INTO homes VALUES (?, ?, ?)", (inserted.lastrowid, home, len(json))
+                )
             self._feed.released(event, waited)
 
     def delete_where(self, reason: DropReason, condition: str, *values: object) -> None:
@@ -110,6 +149,8 @@ class ServedEvents:
     def _admit_profile(self, event: Event, origin: Origin, terms: ProfileTerms) -> Finding:
         if self.profiles.is_known(event.pubkey, terms.listed):
             self.profiles.forget_stranger(event.pubkey)
+        elif self._is_closed_to(origin):
+            return Finding.STRANGER
         elif self._is_related(event) or (event.kind == kinds.SERVER_LIST and terms.any_server_list):
             pass
         elif not terms.strangers:

@@ -188,6 +188,23 @@ CREATE TABLE hidden (
 CREATE INDEX hidden_by_author ON hidden (pubkey);
 CREATE INDEX hidden_by_identifier ON hidden (identifier, is_returning) WHERE identifier IS NOT NULL;
 CREATE TABLE purged (id BLOB PRIMARY KEY, target TEXT NOT NULL) WITHOUT ROWID;
+CREATE TABLE homes (seq INTEGER PRIMARY KEY, repo TEXT NOT NULL, bytes INTEGER NOT NULL);
+CREATE TABLE usage (
+    repo TEXT PRIMARY KEY,
+    events INTEGER NOT NULL,
+    bytes INTEGER NOT NULL
+) WITHOUT ROWID;
+CREATE TRIGGER charge AFTER INSERT ON homes BEGIN
+    INSERT INTO usage VALUES (new.repo, 1, new.bytes)
+        ON CONFLICT DO UPDATE SET events = events + 1, bytes = bytes + new.bytes;
+END;
+CREATE TRIGGER refund AFTER DELETE ON homes BEGIN
+    UPDATE usage SET events = events - 1, bytes = bytes - old.bytes WHERE repo = old.repo;
+    DELETE FROM usage WHERE repo = old.repo AND events = 0;
+END;
+CREATE TRIGGER leave_home AFTER DELETE ON events BEGIN
+    DELETE FROM homes WHERE seq = old.seq;
+END;
 CREATE TABLE told_refs (
     repo TEXT NOT NULL,
     name TEXT NOT NULL,

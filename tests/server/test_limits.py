@@ -86,7 +86,7 @@ def test_limits_on_subscriptions(server, client, alice):
         client.send("REQ", *frame)
         return client.expect("CLOSED", frame[0])[2]
 
-    server.publish(*(alice.event(5) for _ in range(3)))
+    server.publish(server.announcement(alice, "demo"), *(alice.event(5) for _ in range(3)))
     assert len(client.subscribe("a", {"limit": 3})) == len(client.subscribe("b", {})) == 2
     assert "max-subscriptions" in refusal("c", {})
     client.subscribe("b", NOTHING)

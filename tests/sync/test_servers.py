@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.ops.conftest import run
 from tests.support.cli import purgatorio
 from tests.support.events import Author
 from tests.support.git import Work, git, try_git
@@ -161,3 +162,18 @@ def test_an_archive_keeps_what_does_not_list_it_and_is_read_only(trio, tmp_path,
             with archive.connect() as client:
                 accepted, message = client.publish(archive.announcement(other, "lists it"))
             assert not accepted and "read-only archive" in message
+
+
+def test_sync_brings_back_nothing_that_is_purged_until_it_is_unbanned(trio, tmp_path):
+    first, second, _ = trio
+    owner, _ = shared(trio[:2], tmp_path, "takedown")
+    visitor = Author()
+    first.publish(before := visitor.issue(owner, "takedown"))
+    wait_for(lambda: second.serves(before))
+    run(second.data, "purge", visitor.npub, "--yes")
+    second.restart()
+    first.publish(after := visitor.issue(owner, "takedown"), last := owner.issue(owner, "takedown"))
+    wait_for(lambda: second.serves(last))
+    assert not (second.serves(before) or second.serves(after))
+    run(second.data, "unban", visitor.npub)
+    wait_for(lambda: second.serves(before) and second.serves(after))

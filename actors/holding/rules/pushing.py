@@ -22,7 +22,8 @@ def authorise(facts: Facts, push: BeginPush) -> State | None:
     repo, settings = push.repo, facts.policy.settings
     if settings.read_only:
         raise PushRefused("this server is a read-only archive")
-    hosted = settings.contributor_repos if repo.contributor else repo in facts.family.layouts()
+    takes_guests = settings.contributor_repos and (facts.family.hosts or not settings.allow_repos)
+    hosted = takes_guests if repo.contributor else repo in facts.family.layouts()
     if not hosted or facts.policy.denies(repo):
         raise PushRefused("this server does not host the repository; announce it first")
     check_names(push.updates, repo.contributor)

@@ -4,9 +4,22 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from purgatorio.admin.bans import PRIVATE
+from purgatorio.admin.inventory import Listed
 from purgatorio.admin.purge import Purged
 from purgatorio.nip34.bans import BY_SETTINGS, Ban
-from purgatorio.text import count_of
+from purgatorio.text import count_of, size
+
+
+def list_repositories(repos: list[Listed]) -> Iterator[str]:
+    row = "{:>10}  {:>7}  {:9}  {:16}  {}".format
+    yield (
+        row("Size", "Events", "Status", "Last push (UTC)", "Repository")
+        if repos
+        else "There are no repositories."
+    )
+    for one in repos:
+        pushed = _time(one.last_push) if one.last_push else "never"
+        yield row(size(one.bytes), one.events, one.status, pushed, f"{one.owner}/{one.identifier}")
 
 
 def list_bans(bans: list[Ban]) -> Iterator[str]:

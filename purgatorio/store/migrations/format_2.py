@@ -155,6 +155,25 @@ CREATE TABLE purged (id BLOB PRIMARY KEY, target TEXT NOT NULL) WITHOUT ROWID;
 
 CREATE TABLE strangers (pubkey TEXT PRIMARY KEY, at REAL NOT NULL);
 
+CREATE TABLE homes (seq INTEGER PRIMARY KEY, repo TEXT NOT NULL, bytes INTEGER NOT NULL);
+
+CREATE TABLE usage (
+    repo TEXT PRIMARY KEY,
+    events INTEGER NOT NULL,
+    bytes INTEGER NOT NULL
+) WITHOUT ROWID;
+CREATE TRIGGER charge AFTER INSERT ON homes BEGIN
+    INSERT INTO usage VALUES (new.repo, 1, new.bytes)
+        ON CONFLICT DO UPDATE SET events = events + 1, bytes = bytes + new.bytes;
+END;
+CREATE TRIGGER refund AFTER DELETE ON homes BEGIN
+    UPDATE usage SET events = events - 1, bytes = bytes - old.bytes WHERE repo = old.repo;
+    DELETE FROM usage WHERE repo = old.repo AND events = 0;
+END;
+CREATE TRIGGER leave_home AFTER DELETE ON events BEGIN
+    DELETE FROM homes WHERE seq = old.seq;
+END;
+
 INSERT INTO pull_refs
     SELECT id, identifier, owner, contributor, oid, arrived, expires, 0 FROM pins;
 DROP TABLE pins;
@@ -165,6 +184,7 @@ _GIT, _PULL_REQUESTS = "(1618, 1619, 30617, 30618)", "(1618, 1619)"
 
 def finish(database: sqlite3.Connection, data: DataDirectory) -> None:
     _move_events(database)
+    _find_homes(database)
     _move_held(database)
     _move_repositories(database)
     _adopt_pull_refs(database, data)
@@ -181,6 +201,21 @@ def _move_events(database: sqlite3.Connection) -> None:
         f" iif(kind IN {_GIT}, identifier_of(CAST(json AS BLOB)), NULL), json FROM old_events"
     )
     database.execute("DROP TABLE old_events")
+
+
+def _find_homes(database: sqlite3.Connection) -> None:
+    """Announcements are followed down through all that refers to them."""
+    database.execute(
+        "WITH RECURSIVE walk (seq, repo) AS ("
+        " SELECT seq, coordinate FROM events WHERE kind = 30617 AND coordinate IS NOT NULL"
+        " UNION SELECT below.seq, repo FROM walk CROSS JOIN events AS above ON above.seq = walk.seq"
+        " CROSS JOIN tags ON name IN ('a', 'A', 'e', 'E', 'q')"
+        "  AND value IN (lower(hex(above.id)), above.coordinate)"
+        " CROSS JOIN events AS below ON below.seq = tags.seq"
+        " WHERE below.kind NOT IN (0, 5, 62, 10002, 10317, 10318, 30617, 30618))"
+        " INSERT OR IGNORE INTO homes SELECT seq, repo, length(CAST(json AS BLOB))"
+        " FROM walk CROSS JOIN events USING (seq) WHERE kind != 30617"
+    )
 
 
 def _move_held(database: sqlite3.Connection) -> None:

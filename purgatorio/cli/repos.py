@@ -1,0 +1,19 @@
+from purgatorio.cli.options import AsJson, with_settings
+from purgatorio.settings import Settings
+
+
+@with_settings()
+def repos(settings: Settings, as_json: AsJson = False) -> None:
+    """List the repositories and what each uses, the largest first."""
+    from purgatorio.admin.inventory import inventory
+    from purgatorio.cli.display.admin import list_repositories
+    from purgatorio.cli.display.terminal import show, show_json
+    from purgatorio.ops.control.client import existing, explained
+
+    data = existing(settings)
+    with explained(data):
+        found = inventory(data)
+    if as_json:
+        show_json({"repos": found})
+    else:
+        show(list_repositories(found))
