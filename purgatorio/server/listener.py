@@ -1,12 +1,14 @@
 """The socket, and HTTP below the routes."""
 
 import asyncio
+import errno
 import logging
 import os
+import resource
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, cast
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -21,6 +23,8 @@ from purgatorio.urls import parse_authority
 log = logging.getLogger("purgatorio.server")
 
 _BACKLOG = 1024
+_ACCEPTS_AT_ONCE = 8
+_WARNING_SECONDS = 60.0
 # Longer than nginx keeps an idle connection to us, so that it never picks a closed one.
 _REQUEST_SECONDS = 75.0
 # aiohttp waits this long for requests to end, and as long again after cutting off their bodies.
@@ -50,7 +54,11 @@ async def listening(app: web.Application, listener: socket.socket) -> AsyncItera
     loop = asyncio.get_running_loop()
     runner = web.AppRunner(app, shutdown_timeout=_DRAIN_SECONDS)
     await runner.setup()
-    sockets, buffer = Sockets(app[SETTINGS]), memoryview(bytearray(_READ_BYTES))
+    settings, descriptors = app[SETTINGS], resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    sockets, buffer = Sockets(settings, descriptors), memoryview(bytearray(_READ_BYTES))
+    if sockets.most < settings.max_connections:
+        log.info("ulimit -n is %d, which leaves room for %d connections", descriptors, sockets.most)
+    loop.set_exception_handler(_Shortage().report)
 
     def connection() -> _Http:
         assert runner.server is not None
@@ -58,12 +66,32 @@ async def listening(app: web.Application, listener: socket.socket) -> AsyncItera
         handler.sockets, handler.buffer = sockets, buffer
         return handler
 
-    server = await loop.create_server(connection, sock=listener, backlog=_BACKLOG)
+    server = await loop.create_server(connection, sock=listener, backlog=_ACCEPTS_AT_ONCE)
+    # asyncio accepts a whole backlog before any of it is counted, so only the kernel's is long.
+    listener.listen(_BACKLOG)
     try:
         yield
     finally:
         server.close()
         await runner.cleanup()
+
+
+def _lacks_descriptors(error: object) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE)
+
+
+class _Shortage:
+    """asyncio tries to accept again by itself, but would log a traceback for each try."""
+
+    def __init__(self) -> None:
+        self._quiet_until = 0.0
+
+    def report(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        if not _lacks_descriptors(context.get("exception")):
+            loop.default_exception_handler(context)
+        elif loop.time() >= self._quiet_until:
+            self._quiet_until = loop.time() + _WARNING_SECONDS
+            log.warning("out of file descriptors, so clients have to wait; raise ulimit -n")
 
 
 class _Http(web.RequestHandler, asyncio.BufferedProtocol):
@@ -82,15 +110,23 @@ class _Http(web.RequestHandler, asyncio.BufferedProtocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         self._address = (transport.get_extra_info("peername") or [""])[0]
-        if not self.sockets.opened(self._address):
-            transport.close()
+        self._socket = cast(asyncio.Transport, transport)
+        self.sockets.opened(self._address, self._socket)
 
     def connection_lost(self, exc: BaseException | None) -> None:
-        self.sockets.closed(self._address)
+        self.sockets.closed(self._address, self._socket)
         super().connection_lost(exc)
 
-    def handle_error(self, *arguments: Any, **options: Any) -> web.StreamResponse:
-        response = super().handle_error(*arguments, **options)
+    def handle_error(
+        self,
+        request: web.BaseRequest,
+        status: int = 500,
+        exc: BaseException | None = None,
+        message: str | None = None,
+    ) -> web.StreamResponse:
+        if _lacks_descriptors(exc):
+            status, message = 503, "the server is out of file descriptors; try again later\n"
+        response = super().handle_error(request, status, exc, message)
         response.headers.update(CORS)
         return response
 
@@ -98,5 +134,7 @@ class _Http(web.RequestHandler, asyncio.BufferedProtocol):
         error = options.get("exc_info")
         if isinstance(error, HttpProcessingError | web.RequestPayloadError | ConnectionError):
             log.debug("a request was malformed or cut short: %s", error)
+        elif _lacks_descriptors(error):
+            asyncio.get_running_loop().call_exception_handler({"exception": error})
         else:
             super().log_exception(*arguments, **options)

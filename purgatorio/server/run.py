@@ -6,6 +6,7 @@ import os
 import resource
 import signal
 import socket
+import threading
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
@@ -40,6 +41,8 @@ from purgatorio.urls import format_authority, parse_authority
 from purgatorio.web import Site
 
 log = logging.getLogger("purgatorio.server")
+
+STOP_SECONDS = 7.0
 
 _MOST_FILES = 1 << 16
 
@@ -119,6 +122,19 @@ async def _serve(
         print(welcome(settings), flush=True)
         await stopping.wait()
         log.info("stopping")
+        _exit_by_the_deadline(status=2 if system.stopped.done() else 0)
+
+
+def _exit_by_the_deadline(status: int) -> None:
+    """That is no worse than a kill, which loses nothing."""
+
+    def leave() -> None:
+        log.warning("some work did not end in time; the next start clears up after it")
+        os._exit(status)
+
+    timer = threading.Timer(STOP_SECONDS, leave)
+    timer.daemon = True
+    timer.start()
 
 
 def _warn_of_unwritable(data: DataDirectory) -> None:

@@ -72,7 +72,8 @@ class ReceivePack:
         loop, cancel = asyncio.get_running_loop(), Cancel()
         # Waited for here, so that a client that sends no pack holds no slot.
         start = b"" if all(change.deletes for change in permit.changes) else await transfer.read()
-        guest = not repo.contributor and all(change.event_id for change in permit.changes)
+        signed = not all(change.event_id for change in permit.changes)
+        guest = not (signed or repo.contributor)
 
         def pack() -> Iterator[bytes]:
             chunk = start
@@ -98,7 +99,7 @@ class ReceivePack:
             return quarantine
 
         try:
-            async with self._slots.taken(transfer.address):
+            async with self._slots.taken(transfer.address, transfer, signed):
                 quarantine = await loop.run_in_executor(self._threads, fill)
         finally:
             cancel.cancel()

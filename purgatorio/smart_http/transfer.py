@@ -1,7 +1,7 @@
 """One git request and its response, with a limit on how long the client may dawdle."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from aiohttp import web
@@ -14,6 +14,8 @@ from purgatorio.settings import KIB, MIB
 T = TypeVar("T")
 
 MIN_BYTES_PER_SECOND = KIB
+DAWDLING = 5.0, 16 * KIB
+"""The patience, in seconds and bytes a second, with a client whose slot others want."""
 
 _CHUNK_BYTES = 256 * KIB
 _MOST_INFLATED_IN_VAIN = 32 * MIB
@@ -26,11 +28,12 @@ class BadRequest(PurgatorioError):
 class Patience:
     """Waiting for the client uses it up, and bytes earn it back: a trickle ends like a stall."""
 
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, seconds: float, rate: int = MIN_BYTES_PER_SECOND) -> None:
         self.left = self._most = seconds
+        self._rate = rate
 
     def record(self, waited: float, transferred: int) -> None:
-        self.left = min(self._most, self.left - waited + transferred / MIN_BYTES_PER_SECOND)
+        self.left = min(self._most, self.left - waited + transferred / self._rate)
 
 
 class Transfer:
@@ -42,7 +45,10 @@ class Transfer:
         self.response = web.StreamResponse(
             headers={"Content-Type": content_type, "Cache-Control": "no-cache"}
         )
+        self.is_dawdling = False
+        self.when_dawdling: set[Callable[[], None]] = set()
         self._patience = Patience(idle_seconds)
+        self._haste = Patience(*DAWDLING)
         self._credited = 0
         self._unread = memoryview(b"")
 
@@ -58,7 +64,7 @@ class Transfer:
             except (web.RequestPayloadError, HttpProcessingError):
                 raise BadRequest("the request's body is cut short or wrongly encoded") from None
             on_the_wire = self.request.content.total_raw_bytes if chunk else self._credited
-            self._patience.record(0, on_the_wire - self._credited)
+            self._record(0, on_the_wire - self._credited)
             self._credited = on_the_wire
             self._unread = memoryview(chunk)
             await asyncio.sleep(0)  # A compressed body can yield much without ever waiting.
@@ -87,7 +93,7 @@ class Transfer:
         await self.response.prepare(self.request)
         if self.request.method != "HEAD":
             await self._wait(self.response.write(data))
-            self._patience.record(0, len(data))
+            self._record(0, len(data))
 
     async def finish(self, data: bytes = b"") -> None:
         if not self.response.prepared:
@@ -95,16 +101,31 @@ class Transfer:
             await self.response.prepare(self.request)
         await self._wait(self.response.write_eof(b"" if self.request.method == "HEAD" else data))
 
+    def drop(self) -> None:
+        if self.request.transport:
+            self.request.transport.abort()
+
     async def _wait(self, step: Awaitable[T]) -> T:
-        clock = asyncio.get_running_loop().time
-        began = clock()
+        loop = asyncio.get_running_loop()
+        began, timer = loop.time(), loop.call_later(self._haste.left, self._dawdle)
         try:
             async with asyncio.timeout(self._patience.left):
                 return await step
         except OSError as error:
-            if self.request.transport:
-                self.request.transport.abort()
+            self.drop()
             # Always this class: the quarantine would take a broken pipe for git's.
             raise ConnectionResetError(str(error) or "stalled (client-idle-seconds)") from None
         finally:
-            self._patience.record(clock() - began, 0)
+            timer.cancel()
+            self.is_dawdling = False
+            self._record(loop.time() - began, 0)
+
+    def _dawdle(self) -> None:
+        self.is_dawdling = True
+        for notify in self.when_dawdling:
+            notify()
+
+    def _record(self, waited: float, transferred: int) -> None:
+        self._patience.record(waited, transferred)
+        self._haste.record(waited, transferred)
+        self._haste.left = max(0, self._haste.left)  # A stall that is over is forgiven.

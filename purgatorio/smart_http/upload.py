@@ -66,7 +66,8 @@ class UploadPack:
             request = bytearray()
             while chunk := await transfer.read():
                 if len(request) <= _SMALL_REQUEST_BYTES < len(request) + len(chunk):
-                    await held.enter_async_context(self._large_requests.taken(transfer.address))
+                    slot = self._large_requests.taken(transfer.address, transfer)
+                    await held.enter_async_context(slot)
                 request += chunk
                 if len(request) > MAX_REQUEST_BYTES:
                     raise BadRequest(f"the request is larger than {size(MAX_REQUEST_BYTES)}")
@@ -90,7 +91,7 @@ class UploadPack:
     async def _run(
         self, transfer: Transfer, repository: Repository, request: bytes | bytearray, *options: str
     ) -> AsyncGenerator[bytes, None]:
-        async with self._slots.taken(transfer.address):
+        async with self._slots.taken(transfer.address, transfer):
             git = await asyncio.create_subprocess_exec(
                 *(git_program(), *_COMMAND, *options, "."),
                 cwd=repository.path,
