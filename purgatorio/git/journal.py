@@ -15,7 +15,7 @@ import msgspec
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.files import move, sync_directory, write_file
 from purgatorio.git.packs import packs_in
-from purgatorio.git.repository import PACK_SUFFIXES
+from purgatorio.git.repository import PACK_SUFFIXES, Repository
 from purgatorio.nip34.address import RepoAddress
 
 
@@ -51,6 +51,27 @@ def replay_journal(data: DataDirectory) -> None:
     for directory in data.journal.glob("tmp????????"):
         with suppress(OSError):  # It was undone, and a full disk must not stop start-up.
             _carry_out(data, directory)
+
+
+def pending_changes(data: DataDirectory) -> dict[Path, _Entry]:
+    """Those under way, or left by a kill, by their directories."""
+    found = {}
+    for plan in data.journal.glob("tmp????????/entry.json"):
+        with suppress(FileNotFoundError):
+            found[plan.parent] = msgspec.json.decode(plan.read_bytes(), type=_Entry)
+    return found
+
+
+def packs_once_done(
+    data: DataDirectory, repo: RepoAddress, repository: Repository
+) -> dict[str, Path]:
+    """Where each pack lies that the repository has after its pending change. It only reads."""
+    packs = dict.fromkeys(repository.packs(), repository.pack_directory)
+    for directory, entry in pending_changes(data).items():
+        if entry.repo == repo:
+            kept = {name: place for name, place in packs.items() if name not in entry.drop}
+            packs = dict.fromkeys(entry.add, directory) | kept
+    return packs
 
 
 def link_pack(source: Path, name: str, target: Path) -> None:

@@ -1,6 +1,7 @@
 """Opening the database, in whatever released format it is."""
 
 import logging
+import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -46,7 +47,10 @@ def open_for_writing(path: Path) -> sqlite3.Connection:
 
 def open_for_reading(path: Path) -> sqlite3.Connection:
     """A reader changes nothing, so it sees an older format through a temporary, upgraded copy."""
-    with _opening(path, f"{path.absolute().as_uri()}?mode=ro", uri=True) as database:
+    how = _how_to_read(path)
+    with _opening(path, f"{path.absolute().as_uri()}?mode=ro{how}", uri=True) as database:
+        if how:
+            database.execute("PRAGMA locking_mode = EXCLUSIVE")  # The log's index stays in memory.
         version = _format_of(database, path)
     if version is None or version == FORMAT_VERSION:
         return database
@@ -68,6 +72,13 @@ def open_for_following(path: Path) -> sqlite3.Connection:
 
 def reading(path: Path) -> "closing[sqlite3.Connection]":
     return closing(open_for_reading(path))
+
+
+def _how_to_read(path: Path) -> str:
+    """Readers share the `-shm` file with a writer. If it is absent, nobody is writing."""
+    if Path(f"{path}-shm").exists() or all(os.access(p, os.W_OK) for p in (path, path.parent)):
+        return ""
+    return "&vfs=unix-none" if Path(f"{path}-wal").exists() else "&immutable=1"
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import shutil
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from purgatorio.git.align import Layout, apply_layout
 from purgatorio.git.command import GitError, lines, run_git
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.files import sync_directory
-from purgatorio.git.journal import link_pack
+from purgatorio.git.journal import link_pack, packs_once_done
 from purgatorio.git.repository import PACK_SUFFIXES, Repository
 from purgatorio.git.salvage import readable_refs, unreadable
 from purgatorio.nip34.address import Oid, RepoAddress
@@ -41,6 +40,9 @@ class Wanted:
         hosted, withdrawn = self.data.repository(self.repo), self.data.withdrawn(self.repo)
         is_withdrawn = not hosted.exists() and withdrawn.exists()
         return withdrawn if is_withdrawn else hosted
+
+    def packs(self) -> dict[str, Path]:
+        return packs_once_done(self.data, self.repo, self.source)
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +92,8 @@ class Copier:
         else:
             draft.mark_served()
             with suppress(FileNotFoundError):
-                shutil.copystat(wanted.source.path, draft.path)  # It says when it was withdrawn.
+                withdrawn_at = wanted.source.path.stat().st_mtime_ns
+                os.utime(draft.path, ns=(withdrawn_at, withdrawn_at))
         return Draft(draft, is_whole)
 
     def _is_current(self, old: Repository, wanted: Wanted) -> bool:
@@ -108,14 +111,13 @@ class Copier:
     def _copy_packs(self, wanted: Wanted, draft: Repository) -> bool:
         """Return whether each was sound."""
         for _ in range(_TRIES):
-            source = wanted.source
-            packs = source.packs()
             # Half-way through a change, a pack may be there without the one that it builds on.
-            if any(wanted.data.journal.glob("*/entry.json")) or packs != wanted.source.packs():
+            packs = wanted.packs()
+            if packs != wanted.packs():
                 time.sleep(0.02)
                 continue
             try:
-                sound = [name for name in packs if self._fetch(source.pack_directory, name)]
+                sound = [name for name in packs if self._fetch(packs[name], name)]
             except FileNotFoundError:  # It was repacked or moved meanwhile.
                 continue
             for name in sound:

@@ -1,5 +1,6 @@
 """Making sure that a backup overwrites nothing but an older backup of the same directory."""
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -34,7 +35,7 @@ def claimed(target: DataDirectory, source: DataDirectory) -> Iterator[None]:
     is_new = not there.exists() or all(file.name == "lost+found" for file in there.iterdir())
     if not is_new and not (there / _LABEL).exists():
         raise PurgatorioError(f"{target.root} is not empty, and is no backup; name a new directory")
-    there.mkdir(here.stat().st_mode & 0o777, parents=True, exist_ok=True)
+    there.mkdir(here.stat().st_mode & 0o777 | 0o700, parents=True, exist_ok=True)
     if is_new:
         _write_label(target, _Label(_name(source)))
     with ExitStack() as stack:
@@ -62,7 +63,8 @@ def _check_label(target: DataDirectory, source: DataDirectory) -> None:
     except ValueError:
         raise PurgatorioError(f"{target.root} is no backup; name a new directory") from None
     key = _read(target.operator_key)
-    if not (key == _read(source.operator_key) if key else found.source == _name(source)):
+    by_key = key and (os.access(source.operator_key, os.R_OK) or not source.operator_key.exists())
+    if not (key == _read(source.operator_key) if by_key else found.source == _name(source)):
         raise PurgatorioError(
             f"{target.root} is the backup of another server; name a new directory"
         )

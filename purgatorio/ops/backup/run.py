@@ -4,6 +4,7 @@ The database is copied first, as of one moment. Objects are on disk before the e
 them, so packs copied afterwards hold all that the copy needs, and refs are set from the copy.
 """
 
+import logging
 import os
 import shutil
 from contextlib import closing
@@ -30,6 +31,8 @@ from purgatorio.store.copies import Progress, copy_database, progress
 from purgatorio.store.database import open_for_writing
 from purgatorio.store.records import former_objects
 from purgatorio.store.writer import Writer
+
+log = logging.getLogger("purgatorio.backup")
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +105,11 @@ def _copy_database(source: DataDirectory, path: Path) -> tuple[Progress, dict[Pa
 
 def _copy_key(source: DataDirectory, target: DataDirectory) -> None:
     key, copy = source.operator_key, target.operator_key
-    if key.exists() and not copy.exists():
+    if copy.exists() or not key.exists():
+        return
+    if not os.access(key, os.R_OK):
+        log.warning("the backup lacks the server's key, since this user cannot read %s", key)
+    else:
         draft = Path(shutil.copy(key, target.scratch()))
         with draft.open("rb") as file:
             os.fsync(file.fileno())

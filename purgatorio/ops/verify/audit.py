@@ -1,5 +1,6 @@
 """Checking a data directory against the signatures in it. It works beside a running server."""
 
+import logging
 import os
 import sqlite3
 from collections.abc import Iterable
@@ -10,6 +11,7 @@ from dataclasses import dataclass, field
 from purgatorio.actors.system import System
 from purgatorio.git.align import Layout
 from purgatorio.git.directory import DataDirectory, DirectoryInUse
+from purgatorio.git.journal import pending_changes
 from purgatorio.git.salvage import unreadable
 from purgatorio.nip34.address import RepoAddress
 from purgatorio.nip34.state import State
@@ -27,6 +29,9 @@ from purgatorio.settings import Settings
 from purgatorio.store.audit import BadRow, check_rows, damage_to, rows_serving
 from purgatorio.store.database import reading
 from purgatorio.store.inspection import dirty_repositories
+from purgatorio.text import printable
+
+log = logging.getLogger("purgatorio.verify")
 
 _Subject = RepoAddress | str
 """A hosted repository, or the path of a stray one."""
@@ -65,15 +70,21 @@ def audit(data: DataDirectory) -> Audit:
         for _ in range(LOOKS - 1):
             if suspects := {subject for subject, _ in found.findings}:
                 found.findings &= _compare(data, Snapshot.take(database, found.forged), suspects)
-    found.findings |= _read_packs(data, list(found.layouts))
+    changing = {entry.repo for entry in pending_changes(data).values()}
+    for repo in changing:  # Half of a change would pass for damage.
+        log.warning("did not check %s, whose packs are being changed", printable(str(repo)))
+    found.findings = {finding for finding in found.findings if finding[0] not in changing}
+    found.findings |= _read_packs(data, [repo for repo in found.layouts if repo not in changing])
     return found
 
 
 def finish_interrupted_work(data: DataDirectory) -> None:
     """Do what the next start would do after a kill, unless a process is at work there.
 
-    Else half-done work would pass for damage.
+    Only the directory's owner does: anybody else would leave files that a server cannot change.
     """
+    if data.root.stat().st_uid != os.geteuid() or not os.access(data.root, os.W_OK):
+        return
     with reading(data.database) as database:
         if not (dirty_repositories(database) or any(data.journal.glob("*"))):
             return
