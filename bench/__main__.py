@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from bench import growth, held, mirror, pages, relay, slot, strangers, sync, transfers
+from bench import feed, growth, held, mirror, pages, relay, slot, strangers, sync, transfers
 from bench.harness import Bench, BenchError
 from bench.namespace import has_only_loopback, namespace_command
 from bench.report import Figure
@@ -30,6 +30,7 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     "siblings": strangers.siblings,
     "abuse": strangers.abuse,
     "ingest": relay.ingest,
+    "feed": feed.feed,
     "query": relay.query,
     "clone": transfers.clone,
     "push": transfers.push,

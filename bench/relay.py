@@ -17,23 +17,23 @@ from purgatorio.nostr.event import Event
 
 _CONNECTIONS = 20
 _EVENTS_PER_CONNECTION = 50  # The rival's allowance is fixed at 60 a minute.
-_WAVE = _CONNECTIONS * _EVENTS_PER_CONNECTION
+WAVE = _CONNECTIONS * _EVENTS_PER_CONNECTION
 _LIMIT = 500
 
-_PROJECTS = [Project(f"discussed-{number}") for number in range(100)]
+PROJECTS = [Project(f"discussed-{number}") for number in range(100)]
 
 
 def ingest(bench: Bench) -> Iterator[Figure]:
     """Durable event ingest over 20 connections"""
-    projects, waves = _PROJECTS[: bench.scaled(100)], bench.scaled(5)
+    projects, waves = PROJECTS[: bench.scaled(100)], bench.scaled(5)
 
     def events_per_second(server: Server) -> float:
-        seconds = sum(_send_wave(server, _issues(projects, _WAVE)) for _ in range(waves))
-        return waves * _WAVE / seconds
+        seconds = sum(send_wave(server, issues(projects, WAVE)) for _ in range(waves))
+        return waves * WAVE / seconds
 
     with running(bench) as servers:
         for server in servers:
-            _host(bench, server, projects)
+            host(bench, server, projects)
             server.await_quiet()
         samples = alternate(bench.runs(5), *(partial(events_per_second, s) for s in servers))
     yield from against_rival("acknowledged", samples, "/s", at_least(2))
@@ -41,7 +41,7 @@ def ingest(bench: Bench) -> Iterator[Figure]:
 
 def query(bench: Bench) -> Iterator[Figure]:
     """The newest 500 events that tag one repository"""
-    projects = _PROJECTS[: bench.scaled(100)]
+    projects = PROJECTS[: bench.scaled(100)]
     few, many = bench.scaled(100_000), bench.scaled(1_000_000)
     # The rival has the smaller store alone, because it takes events ever more slowly as it fills.
     servers: list[Server] = [Ours(_store(bench, Ours, projects, many, 1), 1)]
@@ -69,7 +69,7 @@ def _query_all(server: Server, projects: Sequence[Project]) -> float:
         return (time.perf_counter() - started) * 1000 / len(projects)
 
 
-def _send_wave(server: Server, events: Sequence[Event]) -> float:
+def send_wave(server: Server, events: Sequence[Event]) -> float:
     """Seconds until all are acknowledged, sent without waiting over fresh connections."""
     frames = [frame("EVENT", event) for event in events]
     with ExitStack() as connected:
@@ -83,11 +83,11 @@ def _send_wave(server: Server, events: Sequence[Event]) -> float:
     return watch.seconds
 
 
-def _issues(projects: Sequence[Project], count: int) -> list[Event]:
+def issues(projects: Sequence[Project], count: int) -> list[Event]:
     return [projects[n % len(projects)].issue(AUTHORS[n % len(AUTHORS)]) for n in range(count)]
 
 
-def _host(bench: Bench, server: Server, projects: Sequence[Project]) -> None:
+def host(bench: Bench, server: Server, projects: Sequence[Project]) -> None:
     repository, _ = small_repositories(bench, 1)[0]
     for project in projects:
         server.host(project, repository)
@@ -100,17 +100,17 @@ def _store(
 
     def send(data: Path) -> None:
         with kind(data, number) as server:
-            _host(bench, server, projects)
-            for _ in range(size // _WAVE):
-                _send_wave(server, _issues(projects, _WAVE))
+            host(bench, server, projects)
+            for _ in range(size // WAVE):
+                send_wave(server, issues(projects, WAVE))
 
     def write(data: Path) -> None:
         repository, _ = small_repositories(bench, 1)[0]
         with filling(data, kind(data, number).domain) as store:
             for project in projects:
                 store.host(project, repository)
-            for _ in range(size // _WAVE):
-                store.serve(_issues(projects, _WAVE))
+            for _ in range(size // WAVE):
+                store.serve(issues(projects, WAVE))
 
     name = f"store-{kind.name}-{number}-{len(projects)}-{size}"
     return bench.cached(name, write if kind is Ours else send)
