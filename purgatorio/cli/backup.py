@@ -4,7 +4,6 @@ from typing import Annotated
 import typer
 
 from purgatorio.cli.options import with_settings
-from purgatorio.git.directory import DataDirectory
 from purgatorio.settings import Settings
 
 
@@ -18,6 +17,7 @@ def backup(
     """Make a consistent copy that can be served as it is. A repeat copies only new packs."""
     from purgatorio.cli.display.sentences import describe_backup
     from purgatorio.cli.display.terminal import show
+    from purgatorio.git.directory import DataDirectory
     from purgatorio.ops.backup.run import back_up
     from purgatorio.ops.control.client import existing, explained
 

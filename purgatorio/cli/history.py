@@ -16,7 +16,7 @@ def history(settings: Settings, text: TargetText) -> None:
     from purgatorio.ops.explain.target import Target
 
     target = Target.parse(text)
-    found = ask(settings, AskHistory(target), list[History])
+    found = ask(settings, AskHistory(text), list[History])
     if not found:
         show([f"No repository here goes by {target}."])
         raise typer.Exit(1)

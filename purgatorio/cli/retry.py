@@ -16,7 +16,7 @@ def retry(settings: Settings, text: TargetText) -> None:
     from purgatorio.ops.explain.target import Target
 
     target = Target.parse(text)
-    retried = ask(settings, Retry(target), Retried)
+    retried = ask(settings, Retry(text), Retried)
     if retried.revivals or retried.hunted:
         show(describe_retry(retried))
     else:

@@ -21,7 +21,7 @@ def why(settings: Settings, text: TargetText, as_json: AsJson = False) -> None:
     from purgatorio.ops.explain.why import Why
 
     target = Target.parse(text)
-    answer = ask(settings, AskWhy(target), Why)
+    answer = ask(settings, AskWhy(text), Why)
     if as_json:
         show_json(answer)
     elif answer.is_empty:

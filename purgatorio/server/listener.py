@@ -18,6 +18,7 @@ from purgatorio.errors import PurgatorioError
 from purgatorio.server.app import CORS
 from purgatorio.server.gate import Sockets
 from purgatorio.settings import KIB
+from purgatorio.store.database import StoreError
 from purgatorio.urls import parse_authority
 
 log = logging.getLogger("purgatorio.server")
@@ -77,6 +78,11 @@ async def listening(app: web.Application, listener: socket.socket) -> AsyncItera
 
 
 def _lacks_descriptors(error: object) -> bool:
+    if isinstance(error, StoreError):  # SQLite keeps the cause to itself.
+        try:
+            os.close(os.open(os.devnull, os.O_RDONLY))
+        except OSError as cause:
+            error = cause
     return isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE)
 
 

@@ -36,7 +36,7 @@ from purgatorio.server.operator import operator_key
 from purgatorio.server.welcome import welcome
 from purgatorio.settings import Settings
 from purgatorio.smart_http.service import GitService
-from purgatorio.sync import PeerSync
+from purgatorio.sync.sync import PeerSync
 from purgatorio.urls import format_authority, parse_authority
 from purgatorio.web import Site
 

@@ -1,5 +1,1 @@
 """Pulls events from the other relays that repositories name (GRASP-02)."""
-
-from purgatorio.sync.sync import PeerSync
-
-__all__ = ["PeerSync"]

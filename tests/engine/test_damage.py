@@ -4,7 +4,7 @@ import pytest
 
 from purgatorio import RepoAddress
 from purgatorio.messages.requests import GetRepositories, ListDamaged, RunUpkeep
-from purgatorio.ops.explain.status import status
+from purgatorio.ops.explain.overview import status
 from tests.engine.conftest import listing_us
 from tests.support.git import git
 

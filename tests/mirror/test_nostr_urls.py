@@ -53,9 +53,8 @@ def test_a_protocol_is_told_from_a_name_and_an_identifier():
 def test_the_operators_commands_take_an_naddr_but_look_no_name_up():
     assert Target.parse(naddr(ALICE, "x")) == Target("x", ALICE.pubkey)
     assert Target.parse("naddr1") == Target("naddr1")
-    for text in ("nostr://alice@a.example/x", f"nostr://{NPUB}"):
-        with pytest.raises(PurgatorioError, match="the owner's npub and the identifier"):
-            Target.parse(text)
+    with pytest.raises(PurgatorioError, match="the owner's npub and the identifier"):
+        Target.parse("nostr://alice@a.example/x")
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from purgatorio.actors.system import start
-from purgatorio.ops.control.listener import socket_address
+from purgatorio.ops.control.commands import socket_address
 from purgatorio.settings import Settings
 from tests.ops.conftest import run, serving
 from tests.support.cli import COMMAND, purgatorio

@@ -9,7 +9,7 @@ import pytest
 from aiohttp import web
 
 from purgatorio.nostr.bech32 import encode
-from tests.private.conftest import PrivateServer, credential
+from tests.private.conftest import PrivateServer
 from tests.support.cli import purgatorio
 from tests.support.events import Author
 from tests.support.git import Work, refs_of
@@ -164,6 +164,6 @@ def test_a_reload_reaches_the_fetcher(team, host):
     team.publish(
         team.announcement(owner, "moved", f"{source.url}/x.git"), owner.state("moved", "1" * 40)
     )
-    page = {"Authorization": credential(owner, team.clone_url(owner, "moved"))}
-    wait_for(lambda: alias.heard or b"redirect" in team.get(team.path(owner, "moved"), page).data)
+    why = ("why", "moved", "--data", team.data)
+    wait_for(lambda: alias.heard or "redirect" in purgatorio(*why).stdout)
     assert source.heard and not alias.heard

@@ -13,6 +13,7 @@ from purgatorio.nostr.filter import Filter
 from purgatorio.nostr.filter_index import FilterIndex
 from purgatorio.store import queries
 from purgatorio.store.database import open_for_writing
+from purgatorio.store.feed import DropReason
 from purgatorio.store.feed_writer import FeedWriter
 from purgatorio.store.served import ServedEvents
 
@@ -157,7 +158,7 @@ def test_an_event_that_takes_over_a_deleted_row_is_not_sent_in_its_place():
     first, second = (Event(event_id, AUTHORS[0], 0, 1, (), "", "") for event_id in IDS[:2])
     with stored([first]) as database:
         matches = queries.find(database, [Filter()], NOW, 10)
-        ServedEvents(database, None, FeedWriter(database)).delete_where("TRUE")
+        ServedEvents(database, None, FeedWriter(database)).delete_where(DropReason.DELETED, "TRUE")
         ServedEvents(database, None, FeedWriter(database)).insert(second)
         assert queries.load(database, matches) == []
 

@@ -17,7 +17,7 @@ def test_a_sender_waits_for_its_turn_unless_that_is_too_far_off():
     assert {bucket.take(0) for _ in range(60)} == {0}
     assert [bucket.take(now) for now in (0, 1, 2.5)] == [1, 1, 0.5]
     assert bucket.take(3) == 1
-    bucket.charge(7)
+    bucket.charge(3, 7)
     with pytest.raises(Refused, match="events-per-minute"):
         bucket.take(6)
     assert bucket.take(7) == 5

@@ -11,7 +11,7 @@ from purgatorio.nip34.policy import Origin
 from purgatorio.settings import Settings
 from purgatorio.store.database import reading
 from purgatorio.store.records import departures, is_served
-from purgatorio.sync import PeerSync
+from purgatorio.sync.sync import PeerSync
 from tests.support.events import Author
 from tests.support.server import wait_for
 from tests.sync.relay import OddRelay

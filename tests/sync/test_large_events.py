@@ -51,7 +51,9 @@ def test_a_mirror_stops_at_its_limit_while_it_reads_what_it_has_stored(us, monke
     relay = us.relay([us.announcement, *issues], negentropy=True)
     monkeypatch.setattr(network, "MAX_BYTES", 5000)
     monkeypatch.setattr(Reader, "served", lambda self, ids: loaded.extend(ids) or served(self, ids))
-    gatherer = network._Gatherer(us.system, parse_sources([relay.ws], []), False, SimpleQueue())
+    gatherer = network._Gatherer(
+        us.system, parse_sources([relay.ws], []), False, None, SimpleQueue()
+    )
     with pytest.raises(ExceptionGroup) as raised:
         asyncio.run(gatherer.run())
     assert raised.group_contains(PurgatorioError, match="mirror less")

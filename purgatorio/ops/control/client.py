@@ -1,33 +1,24 @@
 """Getting a command to the engine: the running server's, or one that is started for it."""
 
-import os
 import socket
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import TypeVar
 
 import msgspec
 
-from purgatorio.actors.system import System
-from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError
-from purgatorio.git.directory import DataDirectory, DirectoryInUse
+from purgatorio.git.directory import DataDirectory
 from purgatorio.ops.control.commands import (
     Command,
     DoPurge,
     DoReload,
     Repair,
     Reply,
-    Retry,
-    carry_out,
-    user,
+    socket_address,
 )
-from purgatorio.ops.control.listener import socket_address
 from purgatorio.settings import Settings
-from purgatorio.store.database import reading
-from purgatorio.store.records import last_domain
 
 R = TypeVar("R")
 
@@ -70,9 +61,10 @@ def ask(settings: Settings, command: Command, answer: type[R]) -> R:
         return ask_server(data, command, answer)
     except NoServer:
         pass
-    with explained(data), _engine(settings, isinstance(command, Retry | Repair)) as system:
-        value = carry_out(command, system, None, Cancel(), user(os.getuid()))
-        return msgspec.convert(value, answer)
+    from purgatorio.ops.control.execution import carry_out_alone
+
+    with explained(data):
+        return msgspec.convert(carry_out_alone(command, settings), answer)
 
 
 def ask_server(data: DataDirectory, command: Command | DoReload, answer: type[R]) -> R:
@@ -95,23 +87,3 @@ def ask_server(data: DataDirectory, command: Command | DoReload, answer: type[R]
         return msgspec.convert(reply.value, answer)
     except msgspec.DecodeError as error:
         raise PurgatorioError(f"the server runs another release; restart it: {error}") from None
-
-
-def _engine(settings: Settings, hunting: bool) -> System:
-    data = DataDirectory(settings.data)
-    with reading(data.database) as database:
-        settings = replace(settings, domain=last_domain(database))
-    fetcher = None
-    if hunting and data.is_private:
-        from purgatorio.private.directory import read_member_key
-        from purgatorio.private.fetcher import DiscreetFetcher
-
-        key = read_member_key(data.operator_key) if data.operator_key.exists() else None
-        fetcher = DiscreetFetcher(settings, key)
-    try:
-        return System(settings, fetcher, hunting)
-    except DirectoryInUse:
-        raise DirectoryInUse(
-            f"{data.root} is in use by a process that takes no commands: a `mirror`, another"
-            " command, or a server that is starting or stopping; try again when it is done"
-        ) from None

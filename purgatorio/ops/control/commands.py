@@ -1,24 +1,26 @@
-"""The commands that need the engine, carried out alike in a server and on a stopped directory."""
+"""What passes over the control socket. A client imports this, and not the engine."""
 
-import pwd
-from collections.abc import Sequence
-from typing import assert_never
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
 
 import msgspec
 
-from purgatorio.actors.system import System
-from purgatorio.admin.bans import ban, unban
-from purgatorio.admin.purge import purge
-from purgatorio.cancel import Cancel
-from purgatorio.nip34.bans import BY_COMMAND
-from purgatorio.ops.control.realign import Damaged, repair
-from purgatorio.ops.control.retry import retry
-from purgatorio.ops.explain.history import history
-from purgatorio.ops.explain.status import status
-from purgatorio.ops.explain.target import Target
-from purgatorio.ops.explain.why import why
-from purgatorio.ops.webhooks.status import WebhookStatus
-from purgatorio.sync.status import PeerStatus
+from purgatorio.nip34.address import Oid, RepoAddress
+
+SOCKET = "control.sock"
+
+_LONGEST_ADDRESS = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Damaged:
+    repo: RepoAddress
+    tips: frozenset[Oid]
+    """What events name there, now or formerly."""
 
 
 class AskStatus(msgspec.Struct, tag=True):
@@ -26,15 +28,15 @@ class AskStatus(msgspec.Struct, tag=True):
 
 
 class AskWhy(msgspec.Struct, tag=True):
-    target: Target
+    target: str
 
 
 class AskHistory(msgspec.Struct, tag=True):
-    target: Target
+    target: str
 
 
 class Retry(msgspec.Struct, tag=True):
-    target: Target
+    target: str
 
 
 class Repair(msgspec.Struct, tag=True):
@@ -63,46 +65,17 @@ class DoReload(msgspec.Struct, tag=True):
 Command = AskStatus | AskWhy | AskHistory | Retry | Repair | DoBan | DoUnban | DoPurge
 
 
-def user(uid: int) -> str:
-    """Who has given a command, for the log."""
-    try:
-        return f"the user {pwd.getpwuid(uid).pw_name}"
-    except KeyError:
-        return f"the user with id {uid}"
-
-
 class Reply(msgspec.Struct):
     value: object = None
     error: str | None = None
 
 
-def carry_out(
-    command: Command,
-    system: System,
-    peers: Sequence[PeerStatus] | None,
-    cancel: Cancel,
-    who: str,
-    webhooks: Sequence[WebhookStatus] = (),
-) -> object:
-    """Blocks until it is done. `peers` is None where no server runs."""
-    running = peers is not None
-    match command:
-        case AskStatus():
-            return status(system, running, peers or (), webhooks)
-        case AskWhy(target):
-            return why(system, running, target.completed(system))
-        case AskHistory(target):
-            return history(system, running, target.completed(system))
-        case Retry(target):
-            return retry(system, running, target.completed(system))
-        case Repair(damaged):
-            repair(system, running, damaged, cancel)
-            return None
-        case DoBan(text, reason):
-            return ban(system, text, reason, BY_COMMAND, who)
-        case DoUnban(text):
-            return unban(system, text, who)
-        case DoPurge(text, unreachable, really):
-            return purge(system, text, unreachable, really, who)
-        case _:
-            assert_never(command)
+@contextmanager
+def socket_address(directory: Path) -> Iterator[str]:
+    """A path to the socket that fits in a socket address, however deep the directory lies."""
+    if len(os.fsencode(directory / SOCKET)) <= _LONGEST_ADDRESS:
+        yield str(directory / SOCKET)
+        return
+    with tempfile.TemporaryDirectory(dir="/tmp") as short:
+        os.symlink(directory, f"{short}/data")
+        yield f"{short}/data/{SOCKET}"

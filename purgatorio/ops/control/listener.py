@@ -5,9 +5,8 @@ import logging
 import os
 import socket
 import struct
-import tempfile
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, closing, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -17,14 +16,12 @@ from purgatorio.actors.system import System
 from purgatorio.admin.reload import Reloader
 from purgatorio.cancel import Cancel
 from purgatorio.errors import cause_of
-from purgatorio.ops.control.commands import Command, DoReload, Reply, carry_out, user
+from purgatorio.ops.control.commands import SOCKET, Command, DoReload, Reply, socket_address
+from purgatorio.ops.control.execution import carry_out, user
 from purgatorio.ops.webhooks.status import WebhookStatus
 from purgatorio.settings import SettingsError
 from purgatorio.sync.status import PeerStatus
 
-SOCKET = "control.sock"
-
-_LONGEST_ADDRESS = 100
 _LONGEST_COMMAND = 16 << 20
 
 log = logging.getLogger("purgatorio.control")
@@ -80,17 +77,6 @@ async def control_socket(
         server.close()
         stopping.cancel()
         (directory / SOCKET).unlink(missing_ok=True)
-
-
-@contextmanager
-def socket_address(directory: Path) -> Iterator[str]:
-    """A path to the socket that fits in a socket address, however deep the directory lies."""
-    if len(os.fsencode(directory / SOCKET)) <= _LONGEST_ADDRESS:
-        yield str(directory / SOCKET)
-        return
-    with tempfile.TemporaryDirectory(dir="/tmp") as short:
-        os.symlink(directory, f"{short}/data")
-        yield f"{short}/data/{SOCKET}"
 
 
 def _caller(connection: socket.socket) -> str:

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 
 from purgatorio.actors.system import System
 from purgatorio.cancel import Cancel
@@ -11,17 +10,10 @@ from purgatorio.git.directory import DataDirectory
 from purgatorio.git.salvage import Salvaged, salvage
 from purgatorio.messages.notices import HuntEnded
 from purgatorio.messages.requests import AwaitIdle, HuntNow, Realign
-from purgatorio.nip34.address import Oid, RepoAddress
+from purgatorio.ops.control.commands import Damaged
 
 PATIENCE_SECONDS = 600.0
 """How long a running server's hunts are waited for. They go on afterwards."""
-
-
-@dataclass(frozen=True, slots=True)
-class Damaged:
-    repo: RepoAddress
-    tips: frozenset[Oid]
-    """What events name there, now or formerly."""
 
 
 def repair(

@@ -8,8 +8,7 @@ from purgatorio.git.salvage import set_aside
 from purgatorio.nip34.address import Oid, RepoAddress
 from purgatorio.nostr import kinds
 from purgatorio.ops.control.client import ask
-from purgatorio.ops.control.commands import Repair
-from purgatorio.ops.control.realign import Damaged
+from purgatorio.ops.control.commands import Damaged, Repair
 from purgatorio.ops.verify.audit import Audit, audit, audit_events, hosted_on_disk
 from purgatorio.ops.verify.differences import (
     Check,
