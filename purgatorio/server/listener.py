@@ -106,6 +106,7 @@ class _Http(web.RequestHandler, asyncio.BufferedProtocol):
     sockets: Sockets
     buffer: memoryview
     """Shared by all connections. Without it, asyncio allocates 256 KiB for every read."""
+    _is_stopping = False
 
     def get_buffer(self, sizehint: int) -> memoryview:
         return self.buffer
@@ -122,6 +123,10 @@ class _Http(web.RequestHandler, asyncio.BufferedProtocol):
     def connection_lost(self, exc: BaseException | None) -> None:
         self.sockets.closed(self._address, self._socket)
         super().connection_lost(exc)
+
+    async def shutdown(self, timeout: float | None = 15.0) -> None:
+        self._is_stopping = True
+        await super().shutdown(timeout)
 
     def handle_error(
         self,
@@ -140,6 +145,8 @@ class _Http(web.RequestHandler, asyncio.BufferedProtocol):
         error = options.get("exc_info")
         if isinstance(error, HttpProcessingError | web.RequestPayloadError | ConnectionError):
             log.debug("a request was malformed or cut short: %s", error)
+        elif self._is_stopping and isinstance(error, asyncio.InvalidStateError):
+            pass  # aiohttp trips over a request that ends just as its wait for it times out.
         elif _lacks_descriptors(error):
             asyncio.get_running_loop().call_exception_handler({"exception": error})
         else:
