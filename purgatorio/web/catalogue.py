@@ -26,6 +26,8 @@ class Entry:
     name: str
     description: str
     owner_name: str
+    npub: str
+    """Kept, since encoding it for each search would hold up the event loop."""
     hosting: str
     changed_at: int
     searched: str
@@ -71,6 +73,7 @@ def _entry(info: RepositoryInfo, owner_name: str) -> Entry:
         name,
         description,
         owner_name,
+        repo.npub,
         str(info.hosting),
         changed_at=max(one.event.created_at for one in dated),
         searched=_folded(f"{name} {repo.identifier} {description} {owner_name}"),
@@ -81,13 +84,13 @@ def _entry(info: RepositoryInfo, owner_name: str) -> Entry:
 def search(entries: list[Entry], text: str) -> list[Entry]:
     """Those that have every word."""
     for word in _folded(text).split()[:MAX_WORDS]:
-        entries = [one for one in entries if word in one.searched or _is_owner(word, one.repo)]
+        entries = [one for one in entries if word in one.searched or _is_owner(word, one)]
     return entries
 
 
-def _is_owner(word: str, repo: RepoAddress) -> bool:
+def _is_owner(word: str, entry: Entry) -> bool:
     """Only from its start, since any short word occurs somewhere in many keys."""
-    return word == repo.owner or (word.startswith("npub1") and repo.npub.startswith(word))
+    return word == entry.repo.owner or (word.startswith("npub1") and entry.npub.startswith(word))
 
 
 def _folded(text: str) -> str:

@@ -6,10 +6,19 @@ from http.client import HTTPConnection
 
 import pytest
 
-from purgatorio import Origin, Settings, SubmitEvent
+from purgatorio import Origin, RepoAddress, Settings, SubmitEvent
+from purgatorio.git.directory import DataDirectory
+from purgatorio.messages.requests import Explain, GetRepositories
+from purgatorio.nostr.bech32 import encode_npub
+from purgatorio.store.database import reading
 from purgatorio.testing import FrozenSystem, ScriptedFetcher
-from purgatorio.web.catalogue import PAGE_SIZE
-from purgatorio.web.questions import MAX_HELD_SHOWN, MAX_OWN_SHOWN
+from purgatorio.web.builder import Order
+from purgatorio.web.catalogue import PAGE_SIZE, Entry, search
+from purgatorio.web.links import PublicUrls
+from purgatorio.web.questions import MAX_HELD_SHOWN, MAX_OWN_SHOWN, Hosted
+from purgatorio.web.render import Renderer
+from purgatorio.web.repository.overview import overview
+from purgatorio.web.repository.visit import Visit
 from tests.server.test_ngit import User
 from tests.support.cli import purgatorio, write_events
 from tests.support.events import Author
@@ -71,6 +80,13 @@ def test_the_search_takes_names_identifiers_descriptions_and_owners(site):
         assert repositories_on(site.server.get(f"/?q={words}")) == found, words
 
 
+def test_a_search_by_npub_encodes_no_key():
+    repo = RepoAddress("a" * 64, "x")
+    entries, before = [Entry(repo, "", "", "", repo.npub, "", 0, "", "")], encode_npub.cache_info()
+    assert search(entries, "npub1") == entries
+    assert encode_npub.cache_info() == before
+
+
 def test_a_repository_page_has_its_maintainers_and_clone_commands(site):
     response = site.server.get(site.paths.served)
     assert f"Maintainers Ada <b> Owner {site.owner.npub} {site.partner.npub}" in text_of(response)
@@ -122,8 +138,27 @@ def test_an_expired_state_is_told_of_until_a_newer_one_is_served(tmp_path):
         assert "its git data never came. Left behind lost" in text_of(response)
         # A public name stands behind TLS, even if the proxy does not say so.
         assert f"git clone https://git.example.org{path}" in commands_on(response)
+        assert purgatorio("ban", lost.id, "--data", server.data).returncode == 0
+        assert "lost" not in text_of(server.get(path))
+        assert purgatorio("unban", lost.id, "--data", server.data).returncode == 0
+        assert "lost" in text_of(server.get(path))
         server.publish(owner.state("x", tip))
         assert "never came" not in text_of(page_with(server, path, "Served"))
+
+
+def test_an_old_answer_does_not_show_what_is_no_longer_held(tmp_path):
+    owner, fetcher, url = Author(), ScriptedFetcher(), "https://a.example/x.git"
+    with FrozenSystem(settings := Settings(data=tmp_path / "data"), fetcher) as kit:
+        kit.ask(SubmitEvent(owner.announce("x", url), Origin.FILE))
+        old = kit.ask(Explain("x"))
+        fetcher.offer(url, tip := fetcher.commit("Hello"))
+        kit.ask(SubmitEvent(owner.state("x", tip), Origin.FILE))
+        kit.advance(600)
+        (info,) = kit.ask(GetRepositories())
+    order = Order(Hosted(info, frozenset(), frozenset()), old, PublicUrls("", ""), "", "", {})
+    with reading((data := DataDirectory(settings.data)).database) as database:
+        page = overview(Visit(order, Renderer(settings), data, database)).body
+    assert old and b"Served" in page and b"In purgatory" not in page
 
 
 def test_a_held_repository_has_a_page_that_names_only_its_owner(site):
@@ -267,6 +302,24 @@ def test_a_repository_that_is_denied_later_leaves_the_list(tmp_path, work):
         assert repositories_on(server.get("/")) == [server.path(owner, "unwanted")]
         server.settings["deny_repos"] = "unwanted"
         assert "No repositories yet" in text_of(server.restart().get("/"))
+
+
+def test_a_strangers_words_cannot_break_or_inflate_a_page(server, work):
+    owner, stranger, long = Author(), Author(), "a" * 5000
+    server.host_repository(owner, "talk", work)
+    here = ("a", owner.coordinate("talk"))
+    patch = stranger.event(1617, here, ("t", "root"), content="Subject: =?é?q?a?=\n\nHello")
+    comments = (
+        "<http://xn--ib9b.example>",  # Decodes to half a character.
+        f'<p><b title="{long}">' + "<p>x" * 300,
+        f"[a]: http://{long}\n\n" + "[a] " * 300,
+        "Still **readable**",
+    )
+    server.publish(patch, *(stranger.reply(patch, text) for text in comments))
+    path = f"{server.path(owner, 'talk')}/pulls"
+    assert "=?é?q?a?=" in text_of(server.get(path))
+    thread = server.get(f"{path}/{patch.id}")
+    assert "Still readable" in text_of(thread) and len(thread.data) < 100_000
 
 
 def test_a_ban_takes_a_strangers_pull_request_and_its_commit_off_the_pages(server, work):

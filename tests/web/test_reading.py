@@ -83,10 +83,12 @@ def test_markdown_brings_no_script_style_or_outside_request(site, get):
     assert addresses == [f"{site.paths.served}/{part}/main/metrics" for part in ("tree", "raw")]
 
 
-def test_markdown_that_costs_too_much_is_shown_as_it_was_written(monkeypatch):
-    monkeypatch.setattr(markdown, "STYLING_SECONDS", 0.001)
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+@pytest.mark.parametrize("part", ["<b>[", "<div>"], ids=["to parse", "to sanitise"])
+def test_markdown_that_costs_too_much_is_shown_as_it_was_written(monkeypatch, part):
+    monkeypatch.setattr(markdown, "STYLING_SECONDS", 0.1)
     base = markdown.Base(Links(""), RepoAddress("a" * 64, "x"), "main", "")
-    assert markdown.markdown("<b>[" * 50_000, base).startswith("<pre>&lt;b&gt;[")
+    assert markdown.markdown(part * 50_000, base).startswith("<pre>&lt;")
 
 
 def test_a_strangers_commit_shows_only_under_a_pull_request_and_is_marked(site, get):

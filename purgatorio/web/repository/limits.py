@@ -1,6 +1,7 @@
 """Keeps a page's work short, and from being done twice."""
 
 import hashlib
+import os
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -23,7 +24,7 @@ class TooSlow(BaseException):
 
 
 class TooCostly(TooSlow):
-    """One part has used up its processor time. The rest of the page can go on."""
+    """One part has used up its allowance. The rest of the page can go on."""
 
 
 def remembered(function: Callable[P, T]) -> Callable[P, T]:
@@ -49,3 +50,34 @@ def within(seconds: float, *, of_processor: bool = False) -> Iterator[None]:
         yield
     finally:
         signal.setitimer(timer, 0)
+
+
+def apart(work: Callable[[], str], seconds: float, limit: int) -> str:
+    """Have a copy of this process do `work`, since only death stops native code.
+
+    Raises `TooCostly` if it fails, or needs more processor time or more bytes than these.
+    """
+    reading, writing = os.pipe()
+    with open(reading, "rb") as source, open(writing, "wb") as sink:
+        if (child := os.fork()) == 0:
+            try:
+                source.close()
+                signal.signal(signal.SIGPROF, signal.SIG_DFL)
+                signal.setitimer(signal.ITIMER_PROF, seconds)
+                if len(made := work().encode()) <= limit:
+                    sink.write(made)
+                    sink.flush()
+                    os._exit(0)
+            finally:
+                os._exit(1)
+        sink.close()
+        try:
+            made = source.read()
+        except BaseException:
+            os.kill(child, signal.SIGKILL)
+            raise
+        finally:
+            _, status = os.waitpid(child, 0)
+    if status:
+        raise TooCostly
+    return made.decode()

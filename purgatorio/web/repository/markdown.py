@@ -16,9 +16,12 @@ from markupsafe import Markup
 from pygments.token import STANDARD_TYPES
 
 from purgatorio.nip34.address import RepoAddress
+from purgatorio.settings import MIB
 from purgatorio.web.links import Links
 from purgatorio.web.repository.highlight import MAX_STYLED_BYTES, STYLING_SECONDS, plain, snippet
-from purgatorio.web.repository.limits import TooCostly, remembered, within
+from purgatorio.web.repository.limits import TooCostly, apart, remembered, within
+
+MAX_HTML_BYTES = MIB
 
 _OWN_IDS = "md-"
 """Keeps a document's ids apart from the page's."""
@@ -71,10 +74,13 @@ def markdown(text: str, base: Base, *, breaks: bool = False) -> Markup:
     """What is too long or costly is shown as it was written. `breaks` keeps each line's end."""
     if len(text) <= MAX_STYLED_BYTES:
         parser = _PARSERS[breaks]
-        with suppress(TooCostly, RecursionError), within(STYLING_SECONDS, of_processor=True):
-            tokens = parser.parse(text)
-            _prepare(tokens)
-            return _cleaned(parser.renderer.render(tokens, parser.options, {}), base)
+        with suppress(TooCostly, RecursionError, MemoryError):
+            with within(STYLING_SECONDS, of_processor=True):
+                tokens = parser.parse(text)
+                _prepare(tokens)
+                html = parser.renderer.render(tokens, parser.options, {})
+            # A tag that is left open is repeated in every paragraph, and deep nesting is slow.
+            return Markup(apart(partial(_cleaned, html, base), STYLING_SECONDS, MAX_HTML_BYTES))
     return Markup("<pre>{}</pre>").format(plain(text))
 
 
@@ -119,18 +125,16 @@ def _linking_to_outside_images(tokens: list[Token]) -> list[Token]:
     return linked
 
 
-def _cleaned(html: str, base: Base) -> Markup:
-    return Markup(
-        nh3.clean(
-            html,
-            tags=_TAGS,
-            attributes=_ATTRIBUTES,
-            attribute_filter=partial(_attribute, base),
-            set_tag_attribute_values=_FORCED,
-            allowed_classes=_CLASSES,
-            url_schemes={"http", "https", "mailto", "nostr"},
-            link_rel="nofollow ugc noreferrer",
-        )
+def _cleaned(html: str, base: Base) -> str:
+    return nh3.clean(
+        html,
+        tags=_TAGS,
+        attributes=_ATTRIBUTES,
+        attribute_filter=partial(_attribute, base),
+        set_tag_attribute_values=_FORCED,
+        allowed_classes=_CLASSES,
+        url_schemes={"http", "https", "mailto", "nostr"},
+        link_rel="nofollow ugc noreferrer",
     )
 
 

@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from purgatorio.git.command import GitError
 from purgatorio.nostr import kinds
+from purgatorio.store.lookups import held_events
 from purgatorio.text import spelled_out
 from purgatorio.web.questions import MAX_HELD_SHOWN
 from purgatorio.web.render import Answer
@@ -19,7 +20,10 @@ _LONGEST_DIRECTORY = 60
 
 
 def overview(visit: Visit) -> Answer:
-    public, repo, held = visit.order.public, visit.repo, visit.order.held
+    public, repo = visit.order.public, visit.repo
+    # The engine's answer may be seconds old, and a push or a ban may have come since.
+    still = {one.id for one in held_events(visit.database, [one.id for one in visit.order.held])}
+    held = [one for one in visit.order.held if one.id in still]
     target = _directory_for(repo.identifier)
     states = stuck.held_states(visit)
     requests = [one for one in held if one.kind in kinds.PULL_REQUESTS]

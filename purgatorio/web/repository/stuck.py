@@ -8,6 +8,7 @@ from purgatorio.nip34.address import is_oid
 from purgatorio.nip34.state import State
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import newest_first
+from purgatorio.store.bans import load_bans
 from purgatorio.store.changes import Departure
 from purgatorio.store.lookups import held_events
 from purgatorio.store.records import departures
@@ -70,6 +71,8 @@ def expired_state(visit: Visit, held: list[HeldState]) -> ExpiredState | None:
     for gone in departures(visit.database, visit.repo.identifier, _DEPARTURES_READ):
         is_ours = gone.kind == kinds.STATE and gone.author in visit.info.maintainers
         if is_ours and gone.expired and gone.event and all(map(gone.event.outranks, known)):
+            if gone.event in load_bans(visit.database):
+                continue
             signed = State.parse(gone.event).refs
             return ExpiredState(gone, [name for name, oid in signed if visit.refs.get(name) != oid])
     return None

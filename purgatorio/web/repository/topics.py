@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from email.errors import HeaderParseError
+from email.errors import MessageError
 from email.header import decode_header, make_header
 
 from purgatorio.nostr import kinds
@@ -80,7 +80,7 @@ def title_of(event: Event) -> str:
     title = event.value("subject") or event.content.strip().partition("\n")[0]
     if event.kind == kinds.PATCH and (subject := _SUBJECT.search(event.content[:4096])):
         title = subject[1]
-        with suppress(HeaderParseError, LookupError, ValueError):
+        with suppress(MessageError, LookupError, ValueError):
             title = str(make_header(decode_header(title)))
     return clip(title, 160) or "Untitled"
 
