@@ -15,6 +15,7 @@ from purgatorio.text import printable
 
 _FORMS = "expected an npub, a note, an nevent, an naddr, 64 hex digits or <npub>/<identifier>"
 _SITE = re.compile(r"(?i)https?://.*?/(?=(npub|nprofile|note|nevent|naddr)1)")
+_EVENT = re.compile(r"(?i)(note|nevent)1[a-z0-9]+|[0-9a-f]{64}")
 
 
 class BadTarget(PurgatorioError):
@@ -80,13 +81,22 @@ def _parse(text: str) -> str:
             else key_target(url.owner)
         )
     if site := _SITE.match(text):  # A clone URL, or a link to a web client.
-        text = unquote(re.split("[?#]", text[site.end() :])[0], errors="strict")
+        fragment = text.partition("#")[2]
+        text = unquote(re.split("[?#]", text[site.end() :])[0], errors="strict").rstrip("/")
+        # A page of a thread also names the repository, and must never be taken for that.
+        for part in (fragment, *text.split("/")[2:][-1:]):
+            if _EVENT.fullmatch(part):
+                return _parse(part)
+        if site[0].endswith("/prs/") and text.lower().startswith("npub1"):
+            raise ValueError("a contributor's repository goes with its npub, or its pull requests")
     code, _, path = re.sub(r"(?i)^nostr:(//)?", "", text).rstrip("/").partition("/")
     match code.lower().partition("1")[0]:
         case "npub" if path:
             if not is_identifier(path):
                 raise ValueError(f"{path!r} cannot be a repository's identifier")
             return repositories_target(bech32.decode_npub(code), path)
+        case _ if path:
+            raise ValueError(f"cannot tell what {path!r} is; give the code alone")
         case "npub":
             return key_target(bech32.decode_npub(code))
         case "nprofile":
