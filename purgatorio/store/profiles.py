@@ -23,7 +23,8 @@ class Profiles:
     def is_known(self, key: Pubkey, listed: Set[Pubkey]) -> bool:
         """Listed by the operator, or the author of something that belongs to a repository."""
         anybodys = tuple(kinds.PROFILES | kinds.ERASERS)
-        own = f"SELECT 1 FROM events WHERE pubkey = ? AND +kind NOT IN {anybodys} LIMIT 1"
+        theirs = f"WHERE pubkey = ?1 AND +kind NOT IN {anybodys}"
+        own = f"SELECT 1 FROM events {theirs} UNION ALL SELECT 1 FROM hidden {theirs} LIMIT 1"
         return key in listed or bool(self._execute(own, [bytes.fromhex(key)]).fetchone())
 
     def note_stranger(self, key: Pubkey, terms: ProfileTerms) -> None:

@@ -1,5 +1,6 @@
 """How far bans reach: what they name, and all that belongs to banned repositories alone."""
 
+import json
 import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -38,12 +39,14 @@ def reach_of(database: sqlite3.Connection, bans: Bans) -> dict[EventId, tuple[Ev
     named = {one.id: one for target in bans.targets for one in stored.named_by(target)}
     named |= {one.id: one for one in stored.hidden if one in bans}
     listed = defaultdict(list)
-    for repo in filter(None, map(RepoAddress.from_coordinate, bans.targets)):
-        listed[repo.identifier].append(repo)
+    for repo in filter(None, map(RepoAddress.from_coordinate, bans.targets | stored.discussed())):
+        if repo in bans:
+            listed[repo.identifier].append(repo)
     family = cache(lambda name: _family(stored, bans, name, listed.get(name, [])))
 
     identifiers = set(listed)
     identifiers |= {identifier_of(e) or "" for e in named.values() if e.kind in kinds.REPOSITORY}
+    homes = stored.add_homes([name for one in identifiers for name in family(one).fallen])
     below: Events = {}
     under: dict[EventId, str] = {}
     for identifier in identifiers:
@@ -54,7 +57,7 @@ def reach_of(database: sqlite3.Connection, bans: Bans) -> dict[EventId, tuple[Ev
         named |= {state.id: state for state in states}
         roots = [*fallen, *(name for state in states for name in state.names)]
         below |= (found := _walk(roots, stored.naming, lambda event: event.names))
-        under |= dict.fromkeys(found, fallen[0])
+        under |= {key: homes[key] if homes.get(key) in fallen else fallen[0] for key in found}
 
     # Those that also lead up to a repository in view stay.
     starts = (name for event in below.values() for name in event.references)
@@ -74,7 +77,7 @@ def reach_of(database: sqlite3.Connection, bans: Bans) -> dict[EventId, tuple[Ev
 
 
 def _family(stored: "_Stored", bans: Bans, identifier: str, listed: list[RepoAddress]) -> _Family:
-    """`listed` repositories are banned by name, and need not be announced any more."""
+    """`listed` repositories are banned, and need not be announced any more."""
     events = stored.announcements_and_states(identifier)
     announced = [Announcement.parse(e) for e in events if e.kind == kinds.ANNOUNCEMENT]
     states = [event for event in events if event.kind == kinds.STATE]
@@ -132,9 +135,30 @@ class _Stored:
         self.hidden = list(self._events("hidden"))
         self._called = _by_names(self.hidden, lambda event: event.names)
         self._naming = _by_names(self.hidden, lambda event: event.references)
-        remembered = "SELECT under, lower(hex(id)) FROM hidden WHERE under IS NOT NULL"
-        for repository, event_id in self._execute(remembered):
+        remembered = "SELECT lower(hex(id)), under FROM hidden WHERE under IS NOT NULL"
+        self._homes: dict[EventId, str] = dict(self._execute(remembered))
+        for event_id, repository in self._homes.items():
             self._naming[repository] += self._called[event_id]
+
+    def discussed(self) -> set[str]:
+        """The coordinates of the repositories that have discussion, announced or not."""
+        return {*self._homes.values(), *(one for (one,) in self._execute("SELECT repo FROM usage"))}
+
+    def add_homes(self, repositories: list[str]) -> dict[EventId, str]:
+        """A reply belongs to its repository even when its issue is deleted. Return whose each is.
+
+        An event that refers to nothing is only named, perhaps by other repositories too.
+        """
+        rows = self._execute(
+            "SELECT repo, lower(hex(id)) FROM homes CROSS JOIN events USING (seq)"
+            " WHERE repo IN (SELECT value FROM json_each(?)) AND expiration IS NOT 0",
+            (json.dumps(repositories),),
+        )
+        for repository, event_id in rows.fetchall():
+            self._homes[event_id] = repository
+            own = self._events("events WHERE id = ?", bytes.fromhex(event_id))
+            self._naming[repository] += (event for event in own if any(event.references))
+        return self._homes
 
     def named_by(self, target: str) -> Iterator[Event]:
         """The served and held events that a ban names."""
@@ -181,9 +205,9 @@ class _Stored:
         return found | dict(self._execute(hosted, (identifier,)))
 
     def _events(self, rows: str, *values: object) -> Iterator[Event]:
-        for (json,) in self._execute(f"SELECT json FROM {rows}", values).fetchall():
+        for (text,) in self._execute(f"SELECT json FROM {rows}", values).fetchall():
             with suppress(Refused):  # A damaged row is for `verify`, and must not stop a ban.
-                yield Event.from_json(json)
+                yield Event.from_json(text)
 
 
 def condition_for(target: str) -> tuple[str, tuple[object, ...]]:
