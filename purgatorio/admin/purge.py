@@ -6,6 +6,7 @@ The work is written down first, and every step can be repeated, so a start can f
 import hashlib
 import sqlite3
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from purgatorio.admin.targets import resolve_target, shown
 from purgatorio.errors import PurgatorioError, cause_of
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.files import replace_file
+from purgatorio.git.packs import Damaged
 from purgatorio.git.scrub import refs_reaching, scrub
 from purgatorio.messages.requests import Administer, Compact, GetRepositories, WithRepositories
 from purgatorio.nip34.address import Oid, RepoAddress
@@ -44,7 +46,7 @@ class Purge:
     unreachable: bool
     events: frozenset[EventId] = frozenset()
     tips: frozenset[Oid] = frozenset()
-    """What those events name."""
+    """What those events name, and the branches and tags of what is deleted."""
     deleted: frozenset[RepoAddress] = frozenset()
     repacked: frozenset[RepoAddress] = frozenset()
     teams: dict[str, frozenset[Pubkey]] = field(default_factory=dict)
@@ -84,7 +86,7 @@ def purge(system: System, text: str, unreachable: bool, really: bool, who: str) 
     reached = (
         f"{repo} {name}" + " (a commit that no branch or tag has)" * is_stray
         for repo in sorted(work.repacked)
-        if unreachable and data.repository(repo).exists()
+        if (unreachable or really) and data.repository(repo).exists()
         for name, is_stray in refs_reaching(data.repository(repo), work.tips).items()
     )
     deleted, repacked = (sorted(map(str, repos)) for repos in (work.deleted, work.repacked))
@@ -129,34 +131,38 @@ def _carry_out(system: System, work: Purge, who: str) -> Purge:
 
 def _widened(system: System, work: Purge) -> Purge:
     """With all that the directory holds now."""
-    bans, on_disk = Bans([work.target]), DataDirectory(system.settings.data).everywhere()
+    data = DataDirectory(system.settings.data)
+    bans, on_disk = Bans([work.target]), data.everywhere()
     own = {repo for repo in on_disk if repo in bans}
     with records(system) as database:
         if work.unreachable:
             teams = _teams(system, (repo for repo in own if not repo.contributor))
-            former = [row for name in teams for row in history_of_team(database, name, teams[name])]
-            ours = (
-                r
-                for r in on_disk
-                if r.owner in teams.get(r.identifier, ())
-                or (r.contributor and r.identifier in teams)
-            )
-            events, repacked = [state for _, state in former], {*ours, *(r for r, _ in former)}
-            work, own = replace(work, teams=work.teams | teams), set()
+            events = [
+                one for name in teams for _, one in history_of_team(database, name, teams[name])
+            ]
+            work, own, names = replace(work, teams=work.teams | teams), set(), set(teams)
         else:
             events = [event for event, _ in reach_of(database, bans).values()]
             events += former_states(database, work.target)
             names = {*_identifiers(events), *identifiers_with_ref(database, work.target)}
             names |= {repo.identifier for repo in own}
-            repacked = {repo for repo in on_disk if repo.identifier in names}
+    # Anybody who names an owner as a maintainer is given that owner's packs, whole.
+    repacked = {repo for repo in on_disk if repo.identifier in names}
     subjects = (one for one in map(parse_git_event, events) if isinstance(one, State | PullRequest))
     return replace(
         work,
         events=work.events.union(event.id for event in events),
-        tips=work.tips.union(*(subject.oids for subject in subjects)),
+        tips=work.tips.union(*(one.oids for one in subjects), *(_tips_of(data, r) for r in own)),
         deleted=work.deleted | own,
         repacked=(work.repacked | repacked) - own,
     )
+
+
+def _tips_of(data: DataDirectory, repo: RepoAddress) -> Iterable[Oid]:
+    """Its state is not among the events that go, if another repository follows that too."""
+    for repository in (data.repository(repo), data.withdrawn(repo)):
+        with suppress(Damaged, FileNotFoundError):
+            yield from repository.branches_and_tags().values()
 
 
 def _teams(system: System, repos: Iterable[RepoAddress]) -> dict[str, frozenset[Pubkey]]:

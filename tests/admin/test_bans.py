@@ -18,6 +18,7 @@ from tests.support.git import Work, refs_of, try_git
 KEY = Author()
 ID = "ab" * 32
 REPO = KEY.coordinate("a b")
+NADDR = encode_naddr(30617, KEY.pubkey, "a b")
 
 
 @pytest.mark.parametrize(
@@ -31,10 +32,14 @@ REPO = KEY.coordinate("a b")
         (f"{KEY.npub}/a b", REPO),
         (f"https://git.example/{KEY.npub}/a%20b/", REPO),
         (f"nostr://{KEY.npub}/git.example/a%20b", REPO),
-        (encode_naddr(30617, KEY.pubkey, "a b"), REPO),
+        (NADDR, REPO),
+        (f"https://a.example/{NADDR}/issues/{encode('note', bytes.fromhex(ID))}", ID),
+        (f"https://git.example/{KEY.npub}/x.git/issues/{ID}?page=2", ID),
+        (f"https://git.example/{KEY.npub}/x.git/pulls/{'cd' * 32}#{ID}", ID),
+        (f"https://git.example/{KEY.npub}/{ID}", KEY.coordinate(ID)),
         (encode_naddr(30023, KEY.pubkey, "x:y"), f"30023:{KEY.pubkey}:x:y"),
     ],
-    ids=range(10),
+    ids=range(14),
 )
 def test_a_target_is_read_as_people_paste_it(text, target):
     assert parse_target(text) == parse_target(spelled(target)) == target
@@ -42,8 +47,12 @@ def test_a_target_is_read_as_people_paste_it(text, target):
 
 @pytest.mark.parametrize(
     "text",
-    ["", "demo", KEY.npub[:-1], f"{KEY.npub}/..", encode_naddr(1, KEY.pubkey, ""), "note1"],
-    ids=range(6),
+    [
+        *("", "demo", KEY.npub[:-1], f"{KEY.npub}/..", encode_naddr(1, KEY.pubkey, ""), "note1"),
+        f"https://a.example/{NADDR}/issues/7",
+        f"https://git.example/prs/{KEY.npub}/x.git",
+    ],
+    ids=range(8),
 )
 def test_anything_else_is_no_target(text):
     with pytest.raises(BadTarget):
@@ -183,3 +192,11 @@ def test_a_private_announcement_that_was_served_is_hidden_at_the_start(tmp_path)
         assert not hosted.served(private) and hosted.answers() == {404}
         assert "is private, so this public server hides it" in server.log
         assert refusal(server, hosted.announcement).startswith("blocked: ")
+
+
+def test_discussion_stays_with_its_own_repository_among_banned_namesakes(hosted, server, tmp_path):
+    both = hosted, Hosted(server, Work(tmp_path / "other"), hosted.name)
+    for one in both:
+        one.run("ban", one.target)
+    counts = {one["owner"]: one["events"] for one in hosted.run("repos", "--json").json["repos"]}
+    assert [counts[one.owner.npub] for one in both] == [3, 3]

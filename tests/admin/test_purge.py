@@ -6,7 +6,8 @@ from purgatorio.nip34.address import RepoAddress
 from tests.admin.conftest import Hosted, refusal
 from tests.ops.conftest import problems, run
 from tests.support.events import Author
-from tests.support.git import Work, try_git
+from tests.support.git import Work, refs_of, try_git
+from tests.support.server import wait_for
 from tests.test_released_directory import ALICE, COMMITS, EVENTS, data, serve  # noqa: F401
 
 
@@ -87,3 +88,32 @@ def test_a_purge_that_is_cut_short_is_finished_at_the_next_start(data, monkeypat
         purging.finish_purges(system)
     assert not [*data.glob(f"*/{ALICE.npub}/*"), *data.glob("purge-*")]
     assert not holders(data, *(e.sig for e in EVENTS.values() if e.pubkey == ALICE.pubkey))
+
+
+def test_discussion_is_purged_although_what_linked_it_was_deleted(hosted, server):
+    owner = hosted.owner
+    server.publish(
+        hosted.guest.delete(hosted.issue), owner.delete(hosted.announcement, hosted.state)
+    )
+    hosted.run("ban", owner.npub)
+    assert not hosted.served()
+    hosted.run("unban", owner.npub)
+    assert hosted.reply in hosted.served()
+    hosted.run("purge", owner.npub, "--yes")
+    assert holders(server.data, *(event.sig for event in hosted.events)) == []
+
+
+def test_a_follower_loses_the_secret_too_and_is_named_for_what_it_keeps(hosted, server):
+    work, name, follower = hosted.work, hosted.name, Author()
+    secret = work.commit("a secret", "KEY")
+    server.push(hosted.owner, name, work)
+    work.git("reset", "--quiet", "--hard", hosted.tip)
+    server.push(hosted.owner, name, work)
+    server.publish(server.announcement(follower, name, maintainers=[hosted.owner]))
+    wait_for(lambda: refs_of(server.repository(follower, name)))
+    assert holders(server.repository(follower, name), secret)
+
+    hosted.run("purge", hosted.target, "--unreachable", "--yes")
+    assert holders(server.data, secret) == []
+    said = hosted.run("purge", hosted.target, "--yes").out
+    assert f"{follower.npub}/{name} refs/heads/main\n" in said

@@ -1,6 +1,7 @@
 import pytest
 
 from purgatorio import Origin, Settings
+from purgatorio.admin.bans import ban
 from purgatorio.store.changes import Tidy
 from purgatorio.store.database import open_for_writing
 from purgatorio.store.writer import Writer
@@ -36,6 +37,15 @@ def test_a_strangers_profile_goes_after_thirty_days(engine, alice, days, kept):
     Writer(database, Settings(allow_repos=(added.npub,))).apply(Tidy(1893456000 + days * 86400))
     database.close()
     assert list(map(engine.is_served, profiles)) == [kept, True, True]
+
+
+def test_a_key_stays_known_while_a_ban_hides_its_events(start, alice):
+    engine, guest = start(max_stranger_profiles=1), Author()
+    engine.host(alice, "repo")
+    engine.publish(profile := guest.event(0), guest.issue(alice, "repo"))
+    ban(engine.system, alice.npub, "", "command", "a test")
+    engine.publish(Author().event(0))
+    assert engine.is_served(profile)
 
 
 def test_a_profile_makes_nothing_related(engine, alice):

@@ -49,7 +49,7 @@ def describe_purge(purged: Purged, unreachable: bool, is_done: bool) -> Iterator
     yield from (f"  all that nothing else needs in {repo}" for repo in purged.repacked)
     yield "  every trace of them in the database's files"
     if purged.still_reached:
-        yield "These refs still reach a commit of those states, so it stays:"
+        yield "These refs still reach some of its commits, so those stay:"
         yield from (f"  {ref}" for ref in purged.still_reached)
     yield "Backups, peers and clones are out of this server's reach."
     if not is_done:
