@@ -42,7 +42,7 @@ def commit_the_project(work):
 def discuss_the_project(server, work, owner, stranger):
     here, url = ("a", owner.coordinate("stars")), server.clone_url(owner, "stars")
     issue = stranger.event(1621, here, ("subject", PERSIAN), ("t", "באג"), content="It **breaks**")
-    reply = owner.reply(issue, "Does it?")
+    reply = owner.reply(issue, "Does it?\n\nאת `run()`")
     nested = stranger.event(1111, ("e", reply.id), content="It does.")
     fixed = owner.issue(owner, "stars", "Too dim")
     statuses = (

@@ -4,7 +4,7 @@ import re
 import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from tests.web.conftest import MARKUP, SPELLED_OUT, landing_after_a_fetch
 from tests.web.project import PERSIAN
@@ -91,6 +91,7 @@ def test_without_scripts_a_visitor_goes_from_a_search_to_a_line_of_code(browser,
         page.wait_for_url("/?q=charts")
         page.get_by_role("link", name="Astrolabe").click()
         page.wait_for_url(site.paths.served)
+        assert "Ada <b> Owner" in page.locator("#maintainers").inner_text()
         assert page.get_by_alt_text("A chart").evaluate("image => image.naturalWidth") == 7
         assert page.get_by_role("button", name="Copy").count() == 0
         page.get_by_role("link", name="the sky").click()
@@ -116,6 +117,8 @@ def test_right_to_left_text_is_kept_and_reorders_nothing_around_it(page, site):
     row = page.get_by_role("listitem").filter(has_text=PERSIAN)
     title, label = (row.locator("bdi").nth(n).bounding_box()["x"] for n in (0, 1))
     assert title < label
+    row.get_by_role("link", name=PERSIAN).click()
+    expect(page.get_by_text("run()")).to_have_css("direction", "ltr")
 
 
 def test_markup_stays_text_and_the_policy_would_stop_a_script_anyway(page, site):

@@ -13,6 +13,9 @@ from purgatorio.web.repository import markdown
 from tests.web.conftest import links_on, page_with, text_of
 from tests.web.project import FILES, ODD_NAMES, PERSIAN
 
+BASE = markdown.Base(Links(""), RepoAddress("a" * 64, "x"), "main", "")
+FORKS = pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+
 
 @pytest.fixture
 def get(site):
@@ -83,12 +86,19 @@ def test_markdown_brings_no_script_style_or_outside_request(site, get):
     assert addresses == [f"{site.paths.served}/{part}/main/metrics" for part in ("tree", "raw")]
 
 
-@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+@FORKS
+def test_a_badge_is_a_link_and_not_a_broken_image():
+    html = markdown.markdown(
+        "[![CI](https://a.example)](https://b.example) ![](https://c.example)", BASE
+    )
+    assert re.findall(r'href="https://(.).*?>(.*?)</a>', html) == [("b", "CI"), ("c", "image")]
+
+
+@FORKS
 @pytest.mark.parametrize("part", ["<b>[", "<div>"], ids=["to parse", "to sanitise"])
 def test_markdown_that_costs_too_much_is_shown_as_it_was_written(monkeypatch, part):
     monkeypatch.setattr(markdown, "STYLING_SECONDS", 0.1)
-    base = markdown.Base(Links(""), RepoAddress("a" * 64, "x"), "main", "")
-    assert markdown.markdown(part * 50_000, base).startswith("<pre>&lt;")
+    assert markdown.markdown(part * 50_000, BASE).startswith("<pre>&lt;")
 
 
 def test_a_strangers_commit_shows_only_under_a_pull_request_and_is_marked(site, get):

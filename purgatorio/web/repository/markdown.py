@@ -111,15 +111,16 @@ def _prepare(tokens: Sequence[Token]) -> None:
 
 
 def _linking_to_outside_images(tokens: list[Token]) -> list[Token]:
+    """They are not loaded, so each gives way to its description."""
     linked: list[Token] = []
     depth = 0
     for token in tokens:
         depth += token.nesting if token.tag == "a" else 0
         source = str(token.attrGet("src"))
-        if token.type == "image" and not depth and source.startswith(("http://", "https://")):
-            token.children = token.children or [Token("text", "", 0, content="image")]
+        if token.type == "image" and source.startswith(("http://", "https://")):
+            words = Token("text", "", 0, content=token.content or "image")
             start, end = Token("link_open", "a", 1, {"href": source}), Token("link_close", "a", -1)
-            linked += (start, token, end)
+            linked += [words] if depth else [start, words, end]
         else:
             linked.append(token)
     return linked
