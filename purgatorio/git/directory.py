@@ -163,10 +163,10 @@ class DataDirectory:
             raise
 
     def delete(self, path: Path) -> None:
-        # Moved first, so that a kill never leaves half a repository in place.
+        # Moved first, so that a kill or a power cut never leaves half a repository in place.
         if path.exists():
             grave = self.scratch()
-            path.replace(grave)
+            move(path, grave)
             shutil.rmtree(grave, ignore_errors=True)
 
 

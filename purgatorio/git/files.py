@@ -12,6 +12,17 @@ def sync_directory(path: Path) -> None:
         os.close(descriptor)
 
 
+def sync_way_to(path: Path, known: Path) -> None:
+    """Sync the directories above `path`, up to the first that `known` lies in too.
+
+    Even those that were there already: another thread may have made one a moment ago.
+    """
+    for directory in path.parents:
+        sync_directory(directory)
+        if known.is_relative_to(directory):
+            break
+
+
 def write_file(path: Path, content: bytes) -> None:
     with path.open("wb") as file:
         file.write(content)
@@ -33,8 +44,6 @@ def replace_file(path: Path, content: bytes) -> None:
 
 def move(source: Path, target: Path) -> None:
     """Rename, making the target's directory if need be."""
-    if not target.parent.is_dir():
-        target.parent.mkdir(parents=True, exist_ok=True)
-        sync_directory(target.parent.parent)
+    target.parent.mkdir(parents=True, exist_ok=True)
     source.rename(target)
-    sync_directory(target.parent)
+    sync_way_to(target, source)

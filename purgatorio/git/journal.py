@@ -109,4 +109,5 @@ def _unlink_packs(packs: Path, names: Collection[str]) -> None:
 
 def _strike_out(directory: Path) -> None:
     (directory / "entry.json").unlink(missing_ok=True)
+    sync_directory(directory)  # Done again after a power cut, it would undo later changes.
     shutil.rmtree(directory)

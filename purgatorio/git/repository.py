@@ -10,7 +10,7 @@ from dulwich.refs import DiskRefsContainer
 
 from purgatorio.cancel import Cancel
 from purgatorio.git.command import lines, run_git
-from purgatorio.git.files import replace_file, sync_directory, write_file
+from purgatorio.git.files import replace_file, sync_directory, sync_way_to, write_file
 from purgatorio.git.packs import (
     Damaged,
     check_packs,
@@ -48,7 +48,7 @@ class Repository:
             (self.path / name).mkdir(exist_ok=True)
         write_file(self.path / "config", _CONFIG)
         write_file(self.path / "HEAD", _UNBORN_HEAD)
-        sync_directory(self.path)
+        sync_way_to(self.pack_directory, self.path)
 
     def packs(self) -> frozenset[str]:
         return packs_in(self.pack_directory)
@@ -152,7 +152,9 @@ class Repository:
         return (self.path / "git-daemon-export-ok").exists()
 
     def mark_served(self) -> None:
-        (self.path / "git-daemon-export-ok").touch()
+        if not self.was_served():
+            write_file(self.path / "git-daemon-export-ok", b"")
+            sync_directory(self.path)
 
     def epoch(self) -> tuple[int, int]:
         """Changes whenever objects go away: by pruning, or with the whole repository."""

@@ -11,7 +11,7 @@ from pathlib import Path
 from purgatorio.cancel import Cancel
 from purgatorio.git.command import GitError, lines, run_git
 from purgatorio.git.directory import DataDirectory
-from purgatorio.git.files import sync_directory
+from purgatorio.git.files import sync_directory, sync_way_to
 from purgatorio.git.fsck import links_only
 from purgatorio.git.journal import change_packs, link_pack
 from purgatorio.git.packs import Damaged
@@ -122,6 +122,7 @@ def set_aside(data: DataDirectory, repo: RepoAddress) -> None:
     for name in _pack_files(repository):
         link_pack(repository.pack_directory, name, aside)
     sync_directory(aside)
+    sync_way_to(aside, data.root)
 
 
 def _pack_files(repository: Repository) -> frozenset[str]:

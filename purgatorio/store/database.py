@@ -4,11 +4,12 @@ import logging
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
+from purgatorio.git.files import sync_directory
 from purgatorio.store.migrations import MIGRATIONS
 from purgatorio.store.schema import TABLES
 
@@ -34,6 +35,9 @@ def open_for_writing(path: Path) -> sqlite3.Connection:
         database.execute("PRAGMA journal_size_limit = 67108864")
         database.execute("PRAGMA cache_size = -4096")
         if version is None:
+            for directory in path.absolute().parents:  # They may be as new.
+                with suppress(OSError):  # One that cannot be synced is none of our making.
+                    sync_directory(directory)
             database.executescript(
                 f"BEGIN; {TABLES} PRAGMA application_id = {_APPLICATION_ID};"
                 f" PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
