@@ -61,6 +61,7 @@ def run_mirror(
             with progress, run.supply:
                 for entries in files:
                     run.add(entries)
+                run.mend()
                 _work(system, sources, run, feed, follow, key)
         except (KeyboardInterrupt, OutOfTime) as stop:
             if cut_short := not (follow and feed.verdict):
@@ -74,6 +75,8 @@ def run_mirror(
         print(json.dumps(outcome.to_json() | (outcome.details() if wishes.details else {})))
     elif run.entries or not errors:
         print_outcome(outcome, settings)
+    for repo in outcome.damaged:
+        _say(f"Damaged: {repo} lacks objects that no source gave; name a clone with --from")
     if errors:
         raise PurgatorioError("\n".join(errors))
     for gap in gaps:

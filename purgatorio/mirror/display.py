@@ -115,7 +115,7 @@ def print_outcome(outcome: Outcome, settings: Settings) -> None:
         console.print(f"To see why: {own_command(settings, 'why', stuck)}")
         again = own_command(settings, "retry", stuck, groups=(FETCHING, STORAGE))
         console.print(f"To fetch again: {again}")
-    if cloneable := [info.address for info in outcome.repositories if info.state]:
+    if cloneable := [one.address for one in outcome.repositories if one.state and not one.damaged]:
         path = DataDirectory(settings.data).repository(cloneable[0]).path
         console.print(f"Try: {shell_line('git', 'clone', path)}")
 
@@ -126,6 +126,8 @@ def _repositories(repositories: list[RepositoryInfo]) -> Table:
     for info in sorted(repositories, key=lambda info: info.address.identifier):
         if info.status is not RepoStatus.SERVED:
             result = Text("held", "yellow")
+        elif info.damaged:
+            result = Text("damaged", "red")
         elif info.state is None:
             result = Text("released, empty: no valid state", "green")
         else:

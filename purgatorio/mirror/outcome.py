@@ -68,8 +68,12 @@ class Outcome:
     """Events that the run was stopped before reaching."""
 
     @property
+    def damaged(self) -> list[RepoAddress]:
+        return [info.address for info in self.repositories if info.damaged]
+
+    @property
     def is_clean(self) -> bool:
-        return not (self.held or self.rejected or self.unsubmitted)
+        return not (self.held or self.rejected or self.unsubmitted or self.damaged)
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -16,10 +16,12 @@ from purgatorio.messages.requests import (
     MAX_PARKED_BYTES,
     MAX_PARKED_EVENTS,
     AwaitIdle,
+    Realign,
     ServeStateless,
     SkipDelays,
     SubmitEvent,
 )
+from purgatorio.mirror.damage import damaged_identifiers
 from purgatorio.mirror.files import Entry
 from purgatorio.mirror.supply import Supply
 from purgatorio.nip34.git_event import admission_stage
@@ -66,6 +68,14 @@ class MirrorRun:
         """For want of room, which releases will make."""
         self._outranked: defaultdict[Pubkey, list[Event]] = defaultdict(list)
         """By author, who may turn out to have deleted the newer version."""
+
+    def mend(self) -> None:
+        """Comes first: what is fetched on top of damage is refused, as if its source were bad."""
+        damaged = damaged_identifiers(DataDirectory(self._system.settings.data))
+        for identifier in damaged:
+            self._wait(self._system.ask_later(Realign(identifier)))
+        if damaged:
+            self._wait(self._system.ask_later(AwaitIdle()))
 
     def add(self, entries: Iterable[Entry]) -> None:
         for entry in entries:

@@ -1,11 +1,11 @@
-"""Brings what held events miss from the lenders. It enters by quarantine, as any pack does."""
+"""Brings what is missing from the lenders. It enters by quarantine, as any pack does."""
 
 import logging
 import tempfile
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Generator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import closing, suppress
 from pathlib import Path
@@ -21,7 +21,7 @@ from purgatorio.git.directory import DataDirectory
 from purgatorio.git.repository import Repository
 from purgatorio.library.packs import receive_pack
 from purgatorio.messages.reports import Explanation
-from purgatorio.messages.requests import Explain
+from purgatorio.messages.requests import Explain, GetRepositories, ListDamaged
 from purgatorio.mirror.lenders import Lender
 from purgatorio.nip34.address import Oid, RepoAddress, is_oid
 from purgatorio.nostr import kinds
@@ -31,6 +31,7 @@ log = logging.getLogger("purgatorio.mirror")
 
 AGAIN_SECONDS = 60.0
 _STOP_SECONDS = 2.0
+_MOST_DAMAGED = 1000
 
 
 class Supply:
@@ -81,26 +82,29 @@ class Supply:
         asked: set[EventId] = set()
         for lender in self._lenders:
             self._cancel.check()
-            held = [
-                one
-                for one in self._system.ask(Explain())
-                if one.kind != kinds.ANNOUNCEMENT and one.repositories and one.id not in self._tried
-            ]
-            if held:
-                self._ask(lender, held)
-            asked.update(one.id for one in held)
+            if new := [want for want in self._wants() if want[0] not in self._tried]:
+                self._ask(lender, [(repo, missing) for _, repo, missing in new])
+            asked.update(event_id for event_id, _, _ in new)
         self._tried |= asked
 
-    def _ask(self, lender: Lender, held: list[Explanation]) -> None:
-        # States first: pull requests mostly build on their history.
-        held.sort(key=lambda one: one.kind != kinds.STATE)
-        wants = [(repo, one.missing) for one in held for repo in _destinations(one)]
+    def _wants(self) -> Iterator[tuple[EventId, RepoAddress, Collection[Oid]]]:
+        """States first, served ones before held: the rest mostly builds on their history."""
+        ask = self._system.ask
+        for name in {repo.identifier for repo in ask(ListDamaged(_MOST_DAMAGED))}:
+            for info in ask(GetRepositories(name)):
+                if info.damaged and info.state:
+                    yield info.state.event.id, info.address, info.state.oids
+        for held in sorted(ask(Explain()), key=lambda one: one.kind != kinds.STATE):
+            if held.kind != kinds.ANNOUNCEMENT:
+                yield from ((held.id, repo, held.missing) for repo in _destinations(held))
+
+    def _ask(self, lender: Lender, wants: list[tuple[RepoAddress, Collection[Oid]]]) -> None:
         try:
             lent = lender.lend(list(dict.fromkeys(repo for repo, _ in wants)), self._cancel)
         except (PurgatorioError, OSError) as error:
             answer = self._failure(lender, error)
-            for one in held:
-                self.answers[one.identifier][lender.name] = answer
+            for repo, _ in wants:
+                self.answers[repo.identifier][lender.name] = answer
             return
         for repo, missing in wants:
             self._cancel.check()
@@ -112,7 +116,7 @@ class Supply:
             except (PurgatorioError, OSError) as error:
                 self.answers[repo.identifier][lender.name] = self._failure(lender, error)
 
-    def _copy(self, objects: Path, repo: RepoAddress, missing: Sequence[Oid]) -> FetchResult:
+    def _copy(self, objects: Path, repo: RepoAddress, missing: Collection[Oid]) -> FetchResult:
         repository = DataDirectory(self._system.settings.data).repository(repo)
         wanted = set(filter(is_oid, missing))
         wanted -= repository.present(wanted)
