@@ -1,4 +1,4 @@
-"""What unpacking may cost. A few hundred bytes of deltas can describe gigabytes."""
+"""What unpacking and repacking may cost. A few hundred bytes of deltas can describe gigabytes."""
 
 import mmap
 import resource
@@ -15,6 +15,8 @@ from dulwich.objects import RawObjectID
 from dulwich.pack import OFS_DELTA, REF_DELTA, PackIndex, load_pack_index
 
 from purgatorio.settings import KIB, MIB
+
+REPACK_SECONDS = 5
 
 _MOST_CPU_SECONDS = 1800
 _CPU_SECONDS_PER_MIB = 60
@@ -59,10 +61,21 @@ def incoming(pack: Iterable[bytes], max_object_bytes: int, scratch: Path) -> Ite
 
 def limit_time(pid: int, pack_bytes: int) -> None:
     """Beyond what a pack of this size may take, the process gets SIGXCPU."""
-    seconds = min(_MOST_CPU_SECONDS, _CPU_SECONDS_PER_MIB * (1 + pack_bytes // MIB))
+    _limit(pid, _CPU_SECONDS_PER_MIB * (1 + pack_bytes // MIB))
+
+
+def limit_repack(pid: int, stored_bytes: int) -> None:
+    """Beyond the share of a repository of this size, the process gets SIGXCPU or SIGXFSZ."""
+    _limit(pid, REPACK_SECONDS + stored_bytes // MIB, stored_bytes * 3 // 2 + MIB)
+
+
+def _limit(pid: int, seconds: int, file_bytes: int | None = None) -> None:
+    seconds = min(seconds, _MOST_CPU_SECONDS)
     with suppress(AttributeError, ProcessLookupError, PermissionError):  # Only Linux can do this.
         resource.prlimit(pid, resource.RLIMIT_CORE, (0, 0))
         resource.prlimit(pid, resource.RLIMIT_CPU, (seconds, _MOST_CPU_SECONDS + 1))
+        if file_bytes:
+            resource.prlimit(pid, resource.RLIMIT_FSIZE, (file_bytes, file_bytes))
 
 
 def is_deeper_than(limit: int, pack: Path) -> bool:

@@ -1,10 +1,13 @@
 """Merging a repository's packs, and dropping what nothing needs."""
 
 import hashlib
+import logging
 import shutil
+import signal
 from collections.abc import Iterable
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from dulwich.object_format import SHA1
@@ -12,7 +15,8 @@ from dulwich.pack import load_pack_index
 
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError
-from purgatorio.git.command import lines, run_git
+from purgatorio.git.bounds import limit_repack
+from purgatorio.git.command import failure_of, lines, run_git, spawn_git
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.files import replace_file
 from purgatorio.git.journal import change_packs, link_pack
@@ -21,9 +25,16 @@ from purgatorio.git.repository import GUEST_MARK, Repository
 from purgatorio.nip34.address import Oid, RepoAddress
 from purgatorio.nip34.state import is_branch_or_tag
 from purgatorio.settings import Settings
+from purgatorio.text import printable
+
+log = logging.getLogger("purgatorio.repository")
 
 _PACK_OBJECTS = ("pack-objects", "-q", "--non-empty", "--delta-base-offset", "--window-memory=64m")
 _STAMP = "repacked"
+
+
+class _TooCostly(Exception):
+    """Git was stopped, since other repositories wait for their turn and share the disk."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +60,8 @@ def repack(
     """Build new packs beside the repository. Return None if nothing changed since last time.
 
     What branches, tags and `signed` reach makes one pack, and the rest a guests' pack. The packs
-    of `lender` are shared, and what they hold is not stored again.
+    of `lender` are shared, and what they hold is not stored again. Packs that cost too much to
+    rebuild are joined as they are.
     """
     data = DataDirectory(settings.data)
     repository, partner = data.repository(repo), data.repository(lender or repo)
@@ -75,13 +87,23 @@ def repack(
         if not borrowed <= view.packs():
             raise PurgatorioError("its partner's packs changed meanwhile")
         view.check_packs()
+        pack = partial(_pack, view, view.size(), cancel)
         # Git writes a bitmap only for --all, which adds the refs to the roots given.
         options = ("--all",) if borrowed else ("--all", "--write-bitmap-index")
-        own = _pack(view, roots.intersection(signed), options, borrowed, cancel)
-        guests = _pack(view, roots, ("--revs",), borrowed | own, cancel) if roots else frozenset()
+        try:
+            own = pack(roots.intersection(signed), options, borrowed)
+            guests = pack(roots, ("--revs",), borrowed | own) if roots else frozenset()
+        except _TooCostly:
+            log.warning("%s costs too much to repack; joining its packs", printable(str(repo)))
+            foreign = (old - borrowed) & repository.guest_packs()
+            own = _join(data, view, old - borrowed - foreign, cancel)
+            guests = _join(data, view, foreign, cancel)
         needed = borrowed | own | guests
         rest = [oid.decode() for oid in _objects(view, old) - _objects(view, needed)]
-        spare = _pack(view, rest, (), (), cancel) if rest else frozenset()
+        try:
+            spare = pack(rest, (), ()) if rest else frozenset()
+        except _TooCostly:
+            spare = _join(data, view, old, cancel)
         for name in guests | spare:
             (view.pack_directory / f"{name}{GUEST_MARK}").touch()
     except BaseException:
@@ -132,15 +154,41 @@ def _frozen_view(
 
 def _pack(
     view: Repository,
+    stored_bytes: int,
+    cancel: Cancel,
     oids: Iterable[Oid],
     options: tuple[str, ...],
     without: Iterable[str],
-    cancel: Cancel,
 ) -> frozenset[str]:
     """The new pack's name, unless the packs `without` leave nothing for it."""
     options += (*(f"--keep-pack={name}.pack" for name in without), "objects/pack/pack")
-    names = run_git(view.path, *_PACK_OBJECTS, *options, stdin=lines(sorted(oids)), cancel=cancel)
-    return frozenset(f"pack-{name}" for name in names.decode().split())
+    with spawn_git(view.path, (*_PACK_OBJECTS, *options), cancel) as git:
+        limit_repack(git.pid, stored_bytes)
+        names, complaint = git.communicate(lines(sorted(oids)))
+    cancel.check()
+    if -git.returncode in (signal.SIGXCPU, signal.SIGXFSZ):
+        raise _TooCostly
+    if git.returncode != 0:
+        raise failure_of(git.returncode, complaint)
+    return _named(names)
+
+
+def _join(
+    data: DataDirectory, view: Repository, packs: frozenset[str], cancel: Cancel
+) -> frozenset[str]:
+    """One pack with all that these hold. Every delta keeps its base, so git only copies."""
+    apart = data.scratch()
+    try:
+        oids = sorted(oid.decode() for oid in _objects(view, packs))
+        joining = (*_PACK_OBJECTS, "--window=0", "--depth=4095", str(view.pack_directory / "pack"))
+        source = _frozen_view(view, packs, {}, apart)
+        return _named(run_git(source.path, *joining, stdin=lines(oids), cancel=cancel))
+    finally:
+        shutil.rmtree(apart, ignore_errors=True)
+
+
+def _named(output: bytes) -> frozenset[str]:
+    return frozenset(f"pack-{name}" for name in output.decode().split())
 
 
 def _objects(view: Repository, packs: Iterable[str]) -> set[bytes]:
