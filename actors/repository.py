@@ -80,8 +80,8 @@ class RepositoryActor(Actor[asked.RepositoryMessage]):
             if not repository.exists():
                 repository = self._data.withdrawn(repo)
             try:
+                repository.check_packs()
                 if found := repository.present(oids):
-                    repository.check_packs()
                     not_commits |= repository.not_commits(found & survey.branch_tips)
                     present[repo] = found
             except Damaged:

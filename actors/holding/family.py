@@ -1,6 +1,8 @@
 """What is known under one identifier, and what follows from it."""
 
+from collections import defaultdict
 from collections.abc import Iterable
+from itertools import chain
 
 from purgatorio.actors.holding.teams import Teams
 from purgatorio.git.align import Layout
@@ -48,8 +50,7 @@ class Family:
         """Grows when an announcement comes, goes or changes its status."""
         self._passing: set[EventId] = set()
         self._teams: Teams | None = None
-        self._repos_of: dict[Pubkey, list[RepoAddress]] = {}
-        self._layouts: dict[RepoAddress, Layout] | None = None
+        self._cache: _Derived | None = None
         for change in changes:
             self.apply(change)
 
@@ -67,7 +68,7 @@ class Family:
             case Host(repo, hosting):
                 if hosting != self.host(repo.owner).hosting:
                     self._announcements_changed()
-                self.hosts[repo.owner], self._layouts = change, None
+                self.hosts[repo.owner], self._cache = change, None
                 known = self.announcements.get(repo.owner)
                 if hosting is None:
                     del self.hosts[repo.owner]
@@ -113,7 +114,7 @@ class Family:
             case State():
                 if older := self.served_states.get(event.pubkey):
                     del self.events[older.event.id]
-                self.served_states[event.pubkey], self._layouts = subject, None
+                self.served_states[event.pubkey], self._cache = subject, None
             case PullRequest():
                 self.requests[event.id] = subject
                 self._passing.add(event.id)
@@ -128,11 +129,11 @@ class Family:
                 self._announcements_changed()
             case State(event) if not self.held_states.pop(event_id, None):
                 del self.served_states[event.pubkey]
-                self._layouts = None
+                self._cache = None
 
     def _announcements_changed(self) -> None:
         self.version += 1
-        self._teams = self._layouts = None
+        self._teams = self._cache = None
 
     def host(self, owner: Pubkey) -> Host:
         return self.hosts.get(owner) or Host(RepoAddress(owner, self.identifier))
@@ -144,7 +145,7 @@ class Family:
         return RepoStatus.DORMANT if hold.dormant else RepoStatus.HELD
 
     def hosted(self, status: RepoStatus) -> list[RepoAddress]:
-        return [repo for repo in self.layouts() if self.status(repo.owner) is status]
+        return self._derived().hosted[status]
 
     def teams(self) -> Teams:
         self._teams = self._teams or Teams(self.announcements, self.hosts.values())
@@ -159,11 +160,11 @@ class Family:
 
     def repos_of(self, author: Pubkey) -> list[RepoAddress]:
         """The hosted repositories that `author` maintains."""
-        layouts, owners = self.layouts(), self.maintained_by(author)
-        if owners and author not in self._repos_of:
+        cache, owners = self._derived(), self.maintained_by(author)
+        if owners and author not in cache.repos_of:
             repos = (self.hosts[owner].repo for owner in owners if owner in self.hosts)
-            self._repos_of[author] = [repo for repo in repos if repo in layouts]
-        return self._repos_of.get(author, [])
+            cache.repos_of[author] = [repo for repo in repos if repo in cache.layouts]
+        return cache.repos_of.get(author, [])
 
     def current_state(self, owner: Pubkey) -> State | None:
         states = map(self.served_states.get, self.served_states.keys() & self.maintainers(owner))
@@ -192,7 +193,8 @@ class Family:
         return [subject.address]
 
     def is_missing_objects(self) -> bool:
-        return bool(self.lacking) or any(hold.missing for hold in self.holds.values())
+        holds = (self.holds.get(one) for one in chain(self.held_states, self.requests))
+        return bool(self.lacking) or any(hold and hold.missing for hold in holds)
 
     def placeholders(self) -> list[PullRef]:
         refs = (ref for refs in self.pull_refs.values() for ref in refs.values())
@@ -200,17 +202,33 @@ class Family:
 
     def layouts(self) -> dict[RepoAddress, Layout]:
         """The hosted repositories, and what each should show apart from its pull refs."""
-        if self._layouts is None:
-            self._repos_of = {}
-            owners = sorted(self.hosts.keys() & self.announcements.keys())
-            self._layouts = {
-                host.repo: Layout(
-                    self.current_state(owner),
-                    served=host.was_served or status is RepoStatus.SERVED,
-                    keeps_refs=host.keeps_refs,
-                )
-                for owner in owners
-                for host, status in [(self.hosts[owner], self.status(owner))]
-                if status is not RepoStatus.DORMANT
-            }
-        return self._layouts
+        return self._derived().layouts
+
+    def current_states(self) -> dict[RepoAddress, State]:
+        return self._derived().states
+
+    def _derived(self) -> "_Derived":
+        if self._cache is None:
+            self._cache = cache = _Derived()
+            for owner in sorted(self.hosts.keys() & self.announcements.keys()):
+                host, status = self.hosts[owner], self.status(owner)
+                if status is RepoStatus.DORMANT:
+                    continue
+                if state := self.current_state(owner):
+                    cache.states[host.repo] = state
+                served = host.was_served or status is RepoStatus.SERVED
+                cache.layouts[host.repo] = Layout(state, served=served, keeps_refs=host.keeps_refs)
+                cache.hosted[status].append(host.repo)
+        return self._cache
+
+
+class _Derived:
+    """Kept until a repository changes, so that other rounds need not go over every sibling."""
+
+    __slots__ = ("hosted", "layouts", "repos_of", "states")
+
+    def __init__(self) -> None:
+        self.layouts: dict[RepoAddress, Layout] = {}
+        self.states: dict[RepoAddress, State] = {}
+        self.hosted: defaultdict[RepoStatus, list[RepoAddress]] = defaultdict(list)
+        self.repos_of: dict[Pubkey, list[RepoAddress]] = {}

@@ -48,9 +48,9 @@ class Holding:
     def is_idle(self) -> bool:
         return not (self.rounds.busy or self.repairs.running or self._flows.awaits_store())
 
-    async def look(self, identifier: str) -> None:
+    async def look(self, identifier: str, briefly: bool = False) -> None:
         async with self.rounds.visit(identifier, patient=True) as round:
-            round.look()
+            round.look(briefly)
 
     def _round_ended(self, round: Round) -> None:
         flows, identifier, aligned = self._flows, round.family.identifier, round.aligned
@@ -68,7 +68,7 @@ class Holding:
         if round.newly_lacking:
             flows.set_alarm(flows.after(self._settings.hold_seconds), self._give_up, identifier)
         if aligned.shared and round.family.holds:  # A sibling's objects may complete another.
-            flows.start(self.look(identifier))
+            flows.start(self.look(identifier, briefly=True))
 
     def _tell_fetching(self, round: Round) -> None:
         family, identifier = round.family, round.family.identifier

@@ -58,7 +58,7 @@ class Pushes:
         repo, ids = push.repo, _event_ids(push)
         async with self._rounds.visit(repo.identifier, ids) as round:
             state = pushing.authorise_again(round.facts(), push)
-            round.look()
+            round.look(briefly=True)
             round.dirty.add(repo)
             if repo.contributor:  # Publishing creates it, and a kill must not leave it astray.
                 await self._flows.ask(Write((Mark(repo, dirty=True),)))

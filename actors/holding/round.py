@@ -8,6 +8,7 @@ An event is served only once its refs are in place. A kill in between leaves the
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Protocol
 
 from purgatorio.actors.holding.family import Family
@@ -30,6 +31,8 @@ from purgatorio.store import families
 from purgatorio.store.changes import Change, Departure, DropPullRef, Hold, PullRef, Remove, Serve
 from purgatorio.store.feed import DropReason
 
+BRIEF_LOOK_REQUESTS = 128
+
 
 class Insist(Protocol):
     async def __call__(self, request: Request[R_co], /) -> R_co:
@@ -51,11 +54,11 @@ class Round:
         self.dirty: set[RepoAddress] = set()
         """To be aligned even if nothing about them is decided."""
         self.aligned = Aligned({}, (), (), False, {})
-        self.looks = self.recovering = self.newly_lacking = False
+        self.looks = self.recovering = self.newly_lacking = self._judges_all = False
         self.was_missing_objects = family.is_missing_objects()
         self._insist = insist
         self._version = family.version
-        self._before = family.layouts()
+        self._before, self._states = family.layouts(), family.current_states()
         self._audiences = self._served_audiences()
         self._to_serve: dict[EventId, Serve] = {}
         self._refs: defaultdict[RepoAddress, dict[EventId, PullRef | None]] = defaultdict(dict)
@@ -67,9 +70,13 @@ class Round:
             self.facts().occupancy.count(change, self.family)
             self.family.apply(change)
 
-    def look(self) -> None:
-        """Objects may have arrived, so judge every held event and not only the new ones."""
+    def look(self, briefly: bool = False) -> None:
+        """Objects may have arrived, so judge the held events and not only the new ones.
+
+        A brief look leaves a crowd of pull requests to their hunt, which looks at all.
+        """
         self.looks = True
+        self._judges_all |= not briefly
         self.dirty.update(self.family.lacking)
 
     @property
@@ -133,12 +140,11 @@ class Round:
     async def _release(self) -> None:
         family, holds = self.family, self.family.holds
         removed = self._removed()
-        states = {repo: old.state for repo, old in self._before.items() if old.state}
-        deleted = {repo: removed.get(state.event.id) for repo, state in states.items()}
+        deleted = {repo: removed.get(state.event.id) for repo, state in self._states.items()}
         judged_at = None
         while judged_at != family.version:  # A released announcement is a new target.
             judged_at = family.version
-            ids = list(holds if self.looks or self.announcements_changed else self.arrivals)
+            ids = self._to_judge()
             self.apply(release.drop_unwelcome(self.facts(), [holds[i] for i in ids if i in holds]))
             subjects = [holds[i].subject for i in ids if i in holds]
             survey = release.survey_for(family, subjects)
@@ -149,6 +155,16 @@ class Round:
             self.apply(release.release_announcements(self.facts(), here))
             self.apply(release.release_requests(self.facts(), subjects, here))
         self.apply(removal.drop_unused(family, bool(self.released)))
+
+    def _to_judge(self) -> list[EventId]:
+        family, ids = self.family, list(self.arrivals)
+        if self.announcements_changed:
+            self._judges_all |= self._served_audiences() != self._audiences
+            ids += (one for one in family.holds if one not in family.requests)
+        if self.looks:
+            ids += [*family.held_states, *islice(reversed(family.requests), BRIEF_LOOK_REQUESTS)]
+            ids += (one for refs in self._refs.values() for one in refs)
+        return list(family.holds if self._judges_all else dict.fromkeys(ids))
 
     async def _follow_authority(self) -> None:
         family, before = self.family, {} if self.recovering else self._audiences
@@ -170,7 +186,8 @@ class Round:
 
     def _to_align(self) -> list[RepoAddress]:
         before, after = self._before, self.family.layouts()
-        changed = (repo for repo in {*before, *after} if before.get(repo) != after.get(repo))
+        repos = () if before is after else before.keys() | after.keys()
+        changed = (repo for repo in repos if before.get(repo) != after.get(repo))
         with_refs = (repo for repo in self._refs if repo.contributor or repo in after)
         return sorted({*self.dirty, *changed, *with_refs})
 
@@ -230,10 +247,9 @@ class Round:
 
     def _superseded(self) -> Iterator[Change]:
         after, removed = self.family.layouts(), self._removed()
-        for repo, old in self._before.items():
-            has_moved_on = repo in after and after[repo].state is not old.state
-            if has_moved_on and old.state and old.state.event.id not in removed:
-                yield stored.Superseded(repo, old.state.event, self.facts().wall)
+        for repo, old in self._states.items():
+            if repo in after and after[repo].state is not old and old.event.id not in removed:
+                yield stored.Superseded(repo, old.event, self.facts().wall)
 
     def _removed(self) -> dict[EventId, DropReason]:
         return {change.id: change.reason for change in self.changes if isinstance(change, Remove)}

@@ -47,6 +47,7 @@ class Announcement:
     """The author's own role tags show no open maintainer role for the author."""
     has_left: bool
     """Resigned in so many words, not through a faulty record."""
+    is_private: bool
 
     @classmethod
     def parse(cls, event: Event) -> Self:
@@ -61,6 +62,7 @@ class Announcement:
         # Like ngit, we know the author's own records only by the key as the event spells it.
         own = [role for role in roles if role[1:2] == (event.pubkey,)]
         resigned = bool(own) and not _is_willing(own)
+        is_channel = any(tag[:1] == ("buzz-channel",) for tag in event.tags)
         return cls(
             event,
             address,
@@ -70,6 +72,7 @@ class Announcement:
             has_roles=bool(roles),
             resigned=resigned,
             has_left=resigned and any(map(_is_readable, own)) and not any(map(_is_deferred, own)),
+            is_private=is_channel or "true" in event.values("private"),
         )
 
     @classmethod
@@ -85,11 +88,6 @@ class Announcement:
     @property
     def identifier(self) -> str:
         return self.address.identifier
-
-    @property
-    def is_private(self) -> bool:
-        is_channel = any(tag[:1] == ("buzz-channel",) for tag in self.event.tags)
-        return is_channel or "true" in self.event.values("private")
 
     @property
     def relay_urls(self) -> tuple[Url, ...]:

@@ -54,3 +54,10 @@ def test_a_lost_pack_comes_back_from_a_sibling(engine, alice, bob):
     engine.publish(alice.state("repo", commit))
     assert engine.refs(alice, "repo") == {MAIN: commit} and engine.fetcher.calls == []
     git(engine.repository(alice, "repo").path, "fsck", "--full")
+
+
+def test_a_state_that_wants_new_objects_finds_the_damage_too(engine, alice):
+    engine.host(alice, "repo")
+    cut_short(engine.repository(alice, "repo"), "objects/pack/*.pack")
+    engine.publish(alice.state("repo", "1" * 40))
+    assert engine.ask(ListDamaged(9)) == [RepoAddress(alice.pubkey, "repo")]

@@ -133,3 +133,21 @@ def test_siblings_that_never_push_give_way_and_seniors_can_always_invite(
     assert engine.publish(listing_us(Author(), "repo")).reason is Reason.BLOCKED
     engine.publish(listing_us(bob, "repo", maintainers=[alice]))
     assert engine.refs(bob, "repo") == {MAIN: commit}
+
+
+def test_a_push_leaves_a_crowd_of_pull_requests_to_their_hunt(engine, alice, bob, monkeypatch):
+    monkeypatch.setattr("purgatorio.actors.holding.round.BRIEF_LOOK_REQUESTS", 1)
+    engine.host(alice, "repo")
+    proposed, merged = engine.fetcher.commit("proposed"), engine.fetcher.commit("merged")
+    named, old, new = (
+        bob.pull_request(alice, "repo", tip, tags=[("subject", str(number))])
+        for number, tip in enumerate((proposed, merged, merged))
+    )
+    engine.publish(named, old, new, alice.state("repo", merged))
+    engine.push(alice, "repo", {MAIN: merged})
+    assert engine.is_served(new) and engine.is_held(old)
+    engine.publish(bob.pull_request(alice, "repo", "1" * 40))
+    engine.push(alice, "repo", {f"refs/nostr/{named.id}": proposed})
+    assert engine.is_served(named) and engine.is_held(old)
+    engine.advance(engine.settings.sync_delay)
+    assert engine.is_served(old)

@@ -38,8 +38,7 @@ def survey_for(family: Family, subjects: Iterable[GitEvent]) -> Survey:
     """What must be known to judge these, and the held announcements."""
     wanted: defaultdict[RepoAddress, set[Oid]] = defaultdict(set)
     branch_tips: set[Oid] = set()
-    current = (family.layouts()[repo].state for repo in family.hosted(RepoStatus.HELD))
-    for subject in (*subjects, *current):
+    for subject in (*subjects, *_states_of_held(family).values()):
         if isinstance(subject, State | PullRequest):
             oids = subject.oids
             for repo in family.concerned(subject) if oids else ():
@@ -77,8 +76,9 @@ def mind_lost_states(
     One that is left without a state keeps its refs, unless it was a deletion or a ban.
     """
     family = facts.family
-    for repo, layout in family.layouts().items():
-        host = family.hosts[repo.owner]
+    layouts = family.layouts()
+    for repo in sorted(layouts.keys() & {*deleted, *family.current_states()}):
+        layout, host = layouts[repo], family.hosts[repo.owner]
         keeps_refs = not layout.state and (
             not deleted[repo] if repo in deleted else host.keeps_refs
         )
@@ -93,10 +93,10 @@ def mind_lost_states(
 
 
 def release_announcements(facts: Facts, here: Surveyed) -> Iterator[Change]:
-    layouts = facts.family.layouts()
-    for announcement in _welcome_announcements(facts):
-        state = layouts[announcement.address].state
-        if state and state.refs and _found(facts.family, state, here) == state.oids:
+    states = _states_of_held(facts.family)
+    for announcement in _welcome_announcements(facts, states):
+        state = states[announcement.address]
+        if state.refs and _found(facts.family, state, here) == state.oids:
             yield Serve(announcement)
 
 
@@ -110,7 +110,7 @@ def release_requests(facts: Facts, subjects: list[GitEvent], here: Surveyed) -> 
 def release_stateless(facts: Facts) -> Iterator[Change]:
     """Mirrored announcements need not wait for a state that nobody has signed."""
     family = facts.family
-    for announcement in _welcome_announcements(facts):
+    for announcement in _welcome_announcements(facts, family.hosted(RepoStatus.HELD)):
         repo = announcement.address
         waits = family.held_states_for(repo.owner) or repo in family.lacking
         is_mirrored = family.hosts[repo.owner].hosting is Hosting.MIRRORED
@@ -118,10 +118,15 @@ def release_stateless(facts: Facts) -> Iterator[Change]:
             yield Serve(announcement)
 
 
-def _welcome_announcements(facts: Facts) -> Iterator[Announcement]:
-    """Those that are held, and may be served. A round does not judge them all again."""
+def _states_of_held(family: Family) -> dict[RepoAddress, State]:
+    states = family.current_states().items()
+    return {repo: one for repo, one in states if family.status(repo.owner) is RepoStatus.HELD}
+
+
+def _welcome_announcements(facts: Facts, repos: Iterable[RepoAddress]) -> Iterator[Announcement]:
+    """Those of these held ones that may be served. A round does not judge them all again."""
     family = facts.family
-    held = (family.announcements[repo.owner] for repo in family.hosted(RepoStatus.HELD))
+    held = (family.announcements[repo.owner] for repo in repos)
     return (one for one in held if not _objection(facts, family.holds[one.event.id]))
 
 
