@@ -15,6 +15,7 @@ from purgatorio.ops.verify.audit import audit
 from purgatorio.store.database import reading
 from tests.crash.consumers import Follower, check_consumers
 from tests.support.arguments import parser_for, positive, run_check
+from tests.support.cli import COMMAND
 from tests.support.git import git
 from tests.support.project import Declined, Project
 from tests.support.receiver import Receiver
@@ -152,7 +153,7 @@ def run(root, kills, seed=0, progress=lambda _: None):
     with (
         GitHost("127.0.0.2") as host,
         Receiver() as receiver,
-        Server(root / "data", webhooks=receiver.url, **BUSY) as server,
+        Server(root / "data", command=COMMAND, webhooks=receiver.url, **BUSY) as server,
         Follower(server.data, root / "followed") as follower,
     ):
         ordeal = Ordeal(root, server, host, follower, seed)

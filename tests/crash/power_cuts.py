@@ -21,6 +21,7 @@ from purgatorio.store.database import reading
 from purgatorio.store.inspection import dirty_repositories
 from tests.crash.disk import Disk, Recorder
 from tests.support.arguments import parser_for, positive, run_check
+from tests.support.cli import COMMAND
 from tests.support.events import Author
 from tests.support.git import refs_of, try_git
 from tests.support.project import MAIN, Project
@@ -31,7 +32,7 @@ _CUTS_PER_RECORDING = 125
 
 class RecordedServer(Server):
     def __init__(self, recorder):
-        super().__init__(recorder.root / "data", "--no-sync", **BUSY)
+        super().__init__(recorder.root / "data", "--no-sync", command=COMMAND, **BUSY)
         self._recorder = recorder
 
     def start(self):

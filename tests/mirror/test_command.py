@@ -264,5 +264,5 @@ def test_an_ascii_locale_keeps_other_names_in_utf_8(tmp_path, work, host):
     file = write_events(tmp_path / "events.jsonl", events)
     ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     for command in (["mirror", file, "--allow-private-hosts"], ["verify"], ["why", events[1].id]):
-        assert purgatorio(*command, "--data", data, env=ascii_only, timeout=60).returncode == 0
+        subprocess.run([*COMMAND, *command, "--data", data], env=ascii_only, check=True)
     assert refs_of(data / f"git/{alice.npub}/ré.git") == {"refs/heads/ü": commit}

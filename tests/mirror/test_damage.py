@@ -15,7 +15,7 @@ def test_damage_is_named_until_a_clone_or_a_listed_host_mends_it(tmp_path):
 
     def mirror(*flags):
         file = write_events(tmp_path / "events", events)
-        return purgatorio("mirror", file, *flags, cwd=tmp_path, timeout=60)
+        return purgatorio("mirror", file, *flags, cwd=tmp_path)
 
     def cut_short():
         (pack,) = copy.glob("objects/pack/*.pack")

@@ -12,7 +12,6 @@ import pytest
 from purgatorio.clients.traffic import Traffic
 from purgatorio.smart_http.slots import Busy, Slots
 from tests.server.wire import commands, pack, pkt
-from tests.support import server as support
 from tests.support.cli import ROOT
 from tests.support.git import git
 from tests.support.server import Server, wait_for
@@ -59,12 +58,11 @@ def test_a_crowd_leaves_slots_for_newcomers_and_for_signed_pushes():
 
 
 @linux
-def test_silent_clients_make_way_and_do_not_delay_a_stop(alice, work, tmp_path, monkeypatch):
+def test_silent_clients_make_way_and_do_not_delay_a_stop(alice, work, tmp_path):
     hurried = "from purgatorio.smart_http import transfer; transfer.DAWDLING = 0.5, 1 << 14"
-    monkeypatch.setattr(support, "COMMAND", patched(hurried))
     work.git("config", "core.compression", "0")
     tip = work.commit(os.urandom(8 << 20))
-    settings = {"max_git_processes": 4, "client_idle_seconds": 600}
+    settings = {"max_git_processes": 4, "client_idle_seconds": 600, "command": patched(hurried)}
     with Server(tmp_path / "data", "--no-sync", **settings) as server, ExitStack() as crowd:
         server.host_repository(alice, "demo", work)
         path, new = server.path(alice, "demo"), work.commit(os.urandom(4000))
@@ -90,10 +88,12 @@ def test_silent_clients_make_way_and_do_not_delay_a_stop(alice, work, tmp_path, 
 
 
 @linux
-def test_idle_connections_leave_descriptors_for_others(alice, work, tmp_path, monkeypatch):
+def test_idle_connections_leave_descriptors_for_others(alice, work, tmp_path):
     scarce = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))"
-    monkeypatch.setattr(support, "COMMAND", patched(scarce))
-    with Server(tmp_path / "data", "--no-sync") as server, ExitStack() as crowd:
+    with (
+        Server(tmp_path / "data", "--no-sync", command=patched(scarce)) as server,
+        ExitStack() as crowd,
+    ):
         for number in range(400):
             crowd.enter_context(connect(server, f"127.0.0.{10 + number % 8}"))
         server.host_repository(alice, "demo", work)
@@ -119,12 +119,11 @@ def test_idle_connections_leave_descriptors_for_others(alice, work, tmp_path, mo
         assert server.serves(server.push(alice, "demo", work))
 
 
-def test_a_stop_does_not_wait_for_work_that_never_ends(tmp_path, monkeypatch):
+def test_a_stop_does_not_wait_for_work_that_never_ends(tmp_path):
     stuck = (
         "import threading; threading.Thread(target=threading.Event().wait).start();"
         "from purgatorio.server import run; run.STOP_SECONDS = 0.5"
     )
-    monkeypatch.setattr(support, "COMMAND", patched(stuck))
-    with Server(tmp_path / "data", "--no-sync") as server:
+    with Server(tmp_path / "data", "--no-sync", command=patched(stuck)) as server:
         assert server.stop() == 0
         assert "did not end" in server.log

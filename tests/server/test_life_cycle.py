@@ -70,7 +70,7 @@ def test_a_mirror_can_be_served_as_it_is(alice, work, url, tmp_path):
 
 def test_what_stops_start_up_is_named(server, tmp_path):
     def complaint(data, listen):
-        done = purgatorio("serve", "--data", data, "--listen", listen, timeout=60)
+        done = purgatorio("serve", "--data", data, "--listen", listen)
         assert (done.returncode, done.stdout) == (2, "")
         return done.stderr
 

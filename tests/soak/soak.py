@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from purgatorio.demo.host import GitHost
 from tests.soak.traffic import Traffic
+from tests.support.cli import COMMAND
 from tests.support.server import BUSY, Server
 
 RELAY_ACTIONS_PER_SECOND = 40
@@ -46,7 +47,7 @@ def run(root, seconds, connections, git_pause=1.0, on_sample=lambda _: None):
     settings = BUSY | {"hold_seconds": 60, "max_connections_per_address": connections + 50}
     with (
         GitHost("127.0.0.2") as host,
-        Server(root / "data", **settings) as server,
+        Server(root / "data", command=COMMAND, **settings) as server,
         Server(root / "peer", host="127.0.0.3", **BUSY) as peer,
         closing(Traffic(root, server, host, peer, connections)) as traffic,
     ):

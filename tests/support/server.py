@@ -7,7 +7,8 @@ import time
 from pathlib import Path
 from urllib.parse import quote
 
-from tests.support.cli import COMMAND, purgatorio
+from tests.support.cli import purgatorio
+from tests.support.forked import Forked
 from tests.support.relay import RelayClient
 
 UNHURRIED = {
@@ -37,15 +38,16 @@ def wait_for(condition, seconds=30):
 class Server:
     """`with Server(tmp_path / "data", "--contributor-repos", sync_delay=1) as server: ...`
 
-    Keywords are settings. The port is a free one, and stays the same over restarts.
+    Keywords are settings. The port is a free one, and stays the same over restarts. `command`
+    starts it afresh, in place of a fork.
     """
 
-    def __init__(self, data, *flags, host="127.0.0.1", port=0, **settings):
+    def __init__(self, data, *flags, host="127.0.0.1", port=0, command=None, **settings):
         self.data = Path(data)
         self.flags = list(map(str, flags))
         self.settings = settings
         self.host, self.port = host, port
-        self.process = None
+        self.process, self._command = None, command
         self._log = self.data.with_name(f"{self.data.name}.log")
 
     def __enter__(self):
@@ -79,12 +81,16 @@ class Server:
     def start(self):
         environment = {k: v for k, v in os.environ.items() if not k.startswith("PURGATORIO_")}
         environment |= {f"PURGATORIO_{k.upper()}": str(v) for k, v in self.settings.items()}
-        command = [*COMMAND, "serve", "--data", self.data, "--listen", self.address, *self.flags]
+        arguments = ["serve", "--data", self.data, "--listen", self.address, *self.flags]
         self._log.parent.mkdir(parents=True, exist_ok=True)
         with self._log.open("a") as log:
-            self.process = subprocess.Popen(
-                command, env=environment, stdout=subprocess.PIPE, stderr=log, text=True
-            )
+            if self._command:
+                streams = {"stdout": subprocess.PIPE, "stderr": log, "text": True}
+                self.process = subprocess.Popen(
+                    [*self._command, *arguments], env=environment, **streams
+                )
+            else:
+                self.process = Forked(arguments, environment, self._log)
         try:
             self.output = self.process.stdout.readline()
             assert self.output.startswith("Listening on "), self.log
