@@ -13,7 +13,7 @@ import purgatorio
 from bench.git import git, heavy_repository, large_repository, small_repositories, tip
 from bench.harness import Bench, alternate, require, timed
 from bench.hosts import Remote, hosted
-from bench.processes import ENVIRONMENT, PURGATORIO, UNTHROTTLED, peak_mib
+from bench.processes import ENVIRONMENT, PURGATORIO, UNTHROTTLED, children_mib, peak_mib
 from bench.report import Figure, at_least, at_most, measured, ratio
 from purgatorio.nostr.event import Event
 from purgatorio.settings import Settings
@@ -71,19 +71,21 @@ def heavy(bench: Bench) -> Iterator[Figure]:
     """Mirror of a 500 MB repository"""
     repository = heavy_repository(bench, bench.scaled(500))
     with hosted([(repository, tip(repository))], hosts=1) as remotes:
-        run = mirror(bench, _events(remotes), bench.scratch())
+        run = mirror(bench, _events(remotes), bench.scratch(), with_git=True)
     yield measured("time", [run.seconds], "s")
-    yield measured("peak memory", [run.peak_mib], "MiB", at_most(150))
+    yield measured("peak memory, with git's", [run.peak_mib], "MiB", at_most(150))
 
 
-def mirror(bench: Bench, events: Sequence[Event], data: Path, *flags: str) -> Run:
+def mirror(
+    bench: Bench, events: Sequence[Event], data: Path, *flags: str, with_git: bool = False
+) -> Run:
     """The whole command, from start to exit. Every event must be released."""
     scratch = bench.scratch()
     source, result = scratch / "events.jsonl", scratch / "result.json"
     source.write_bytes(b"\n".join(event.to_json() for event in events))
     command = [*PURGATORIO, "mirror", str(source), f"--data={data}", "--json"]
     command += ["--allow-private-hosts", "--log-level=warning", *flags]
-    peak = 0.0
+    peak = in_git = 0.0
     with (
         result.open("wb") as output,
         timed() as watch,
@@ -91,11 +93,13 @@ def mirror(bench: Bench, events: Sequence[Event], data: Path, *flags: str) -> Ru
     ):
         while process.poll() is None:
             peak = max(peak, peak_mib(process.pid))
+            if with_git:  # Looking costs time.
+                in_git = max(in_git, children_mib(process.pid))
             time.sleep(0.01)
     require(process.returncode == 0, f"mirror exited with status {process.returncode}")
     released = json.loads(result.read_bytes())["released"]
     require(len(released) == len(events), f"mirror released {len(released)} of {len(events)}")
-    return Run(watch.seconds, peak)
+    return Run(watch.seconds, peak + in_git)
 
 
 def _fetch_with_command(bench: Bench, remotes: Sequence[Remote]) -> float:

@@ -35,15 +35,29 @@ def own_cpu_seconds(pid: int) -> float:
 
 def cpu_seconds(pid: int) -> float:
     """The processor time used so far, by the process and by all that it has started."""
-    ticks: dict[int, int] = {}
+    ticks = sum(int(field) for fields in _family(pid).values() for field in fields[11:15])
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
+def children_mib(pid: int) -> float:
+    """What its descendants have allocated right now. Packs that git has mapped are only cache."""
+    kib = 0
+    for child in _family(pid).keys() - {pid}:
+        with suppress(FileNotFoundError, ProcessLookupError):
+            found = re.search(r"RssAnon:\s*(\d+) kB", Path(f"/proc/{child}/status").read_text())
+            kib += int(found[1]) if found else 0
+    return kib / 1024
+
+
+def _family(pid: int) -> dict[int, list[str]]:
+    """The process and its descendants, each with the fields of its `stat` file."""
+    fields: dict[int, list[str]] = {}
     children: defaultdict[int, list[int]] = defaultdict(list)
     for process in map(int, filter(str.isdigit, os.listdir("/proc"))):
         with suppress(FileNotFoundError, ProcessLookupError):
-            fields = Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()
-            ticks[process] = sum(map(int, fields[11:15]))
-            children[int(fields[1])].append(process)
-
-    def total(process: int) -> int:
-        return ticks.get(process, 0) + sum(map(total, children[process]))
-
-    return total(pid) / os.sysconf("SC_CLK_TCK")
+            fields[process] = Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()
+            children[int(fields[process][1])].append(process)
+    family = [pid]
+    for process in family:
+        family += children[process]
+    return {process: fields[process] for process in family if process in fields}

@@ -16,7 +16,7 @@ from bench.git import (
     tip,
 )
 from bench.harness import Bench, alternate, require, timed
-from bench.processes import peak_mib
+from bench.processes import children_mib, peak_mib
 from bench.report import Figure, against_rival, at_most, measured
 from bench.servers import Ours, Server, running
 from purgatorio.nostr import kinds
@@ -75,14 +75,16 @@ def heavy(bench: Bench) -> Iterator[Figure]:
         return [measured("push", [watch.seconds], "s"), measured("clone", [cloned], "s")]
 
     with Ours(bench.scratch()) as server, server.connect() as client, ThreadPoolExecutor() as pool:
-        job, answers = pool.submit(transfer, server), []
+        job, answers, in_git = pool.submit(transfer, server), [], 0.0
         while not wait([job], 0.05).done:
             started = time.perf_counter()
             client.subscribe({"kinds": [kinds.ISSUE]})
             answers.append((time.perf_counter() - started) * 1000)
+            in_git = max(in_git, children_mib(server.process.pid))
         yield from job.result()
         yield measured("a query meanwhile", answers, "ms")
-        yield measured("peak memory", [peak_mib(server.process.pid)], "MiB", at_most(200))
+        peak = peak_mib(server.process.pid) + in_git
+        yield measured("peak memory, with git's", [peak], "MiB", at_most(200))
 
 
 def _clone(bench: Bench, server: Server, project: Project, original: Path) -> float:
