@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from purgatorio.errors import PurgatorioError
 from purgatorio.nip34.repo_list import parse_entry
 from purgatorio.nostr.bech32 import decode_npub
-from purgatorio.urls import WEBSOCKET, format_authority, parse_authority, parse_url
+from purgatorio.urls import WEBSOCKET, format_authority, normal_domain, parse_authority, parse_url
 
 T = TypeVar("T")
 
@@ -142,14 +142,14 @@ class Settings:
     domain: str | None = _setting(
         SERVER,
         None,
-        "HOST[:PORT] that announcements must list; by default the listening address.",
-        each=parse_authority,
+        "HOST[:PORT][/PATH] that announcements must list; by default the listening address.",
+        each=normal_domain,
     )
     aliases: tuple[str, ...] = _setting(
         SERVER,
         (),
-        "Other HOST[:PORT] that count as the domain, such as a former one.",
-        each=parse_authority,
+        "Other HOST[:PORT][/PATH] that count as the domain, such as a former one.",
+        each=normal_domain,
     )
     name: str = _setting(SERVER, "Purgatorio", "The server's name, for pages and clients.")
     description: str = _setting(SERVER, "Git hosting over Nostr.", "A line about the server.")
@@ -234,12 +234,12 @@ class Settings:
         problems = [*self._wrong_values(), *self._conflicts()]
         if problems:
             raise SettingsError("\n".join(problems))
-        for name in ("archive_services", "aliases"):
-            hosts = tuple(format_authority(*parse_authority(one)) for one in getattr(self, name))
-            object.__setattr__(self, name, hosts)
+        hosts = tuple(format_authority(*parse_authority(one)) for one in self.archive_services)
+        object.__setattr__(self, "archive_services", hosts)
+        object.__setattr__(self, "aliases", tuple(map(normal_domain, self.aliases)))
         object.__setattr__(self, "data", Path(self.data))
         if self.domain is not None:
-            object.__setattr__(self, "domain", format_authority(*parse_authority(self.domain)))
+            object.__setattr__(self, "domain", normal_domain(self.domain))
 
     def _adopt(self, new: "Settings") -> None:
         """A reload, for the engine alone to call. All who share this object see it at once."""

@@ -3,6 +3,7 @@
 import ipaddress
 import re
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from urllib.parse import urlsplit
@@ -13,6 +14,7 @@ WEBSOCKET = ("ws", "wss")
 
 _DEFAULT_PORTS = {"http": 80, "ws": 80, "https": 443, "wss": 443}
 _HOSTNAME = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*")
+_DOMAIN_PATH = re.compile(r"(/(?!\.\.?(/|$))[A-Za-z0-9._~-]+)*")
 _INSTEAD = "list the repository's public https:// URL too"
 _UNFETCHABLE = (
     (r"https?://[^/?#@]*:[^/?#]*@", "it has a password, and none is ever sent; list it without"),
@@ -46,8 +48,23 @@ class Url:
         return self.authority if self.port else f"{self.authority}:{_DEFAULT_PORTS[self.scheme]}"
 
     def is_at(self, *domains: str | None) -> bool:
-        """Whether it points at one of `domains`, each a HOST or HOST:PORT in lowercase."""
-        return self.authority in domains or self.endpoint in domains
+        """Whether this relay or clone URL points at one of `domains`.
+
+        A domain without a path has the whole host. With one, its relay is at the path and
+        its repositories are below it.
+        """
+        roots = self._roots(domains)
+        if not roots or "" in roots:
+            return bool(roots)
+        return self.path in roots if self.scheme in WEBSOCKET else bool(below(roots, self.path))
+
+    def route(self, *domains: str | None) -> str | None:
+        """Its path as the server of `domains` sees it, or None if it leads elsewhere."""
+        return below(self._roots(domains), self.path)
+
+    def _roots(self, domains: Iterable[str | None]) -> list[str]:
+        names = (self.authority, self.endpoint)
+        return [path_of(one) for one in domains if one and one.partition("/")[0] in names]
 
     def __str__(self) -> str:
         return f"{self.scheme}://{self.authority}{self.path}"
@@ -84,9 +101,42 @@ def format_authority(host: str, port: int | None) -> str:
     return host if port is None else f"{host}:{port}"
 
 
+def normal_domain(text: str) -> str:
+    """Check HOST[:PORT][/PATH], and give it the form that all else here expects of a domain."""
+    if "://" in text:
+        raise ValueError("expected HOST[:PORT][/PATH], without a scheme")
+    path = path_of(text).removesuffix("/")
+    if not _DOMAIN_PATH.fullmatch(path):
+        raise ValueError(
+            "a path takes letters, digits and - . _ ~ between its slashes, and no part of it"
+            " may be empty, . or .."
+        )
+    if "npub1" in path:
+        raise ValueError("a path must not contain npub1, where ngit cuts a URL")
+    try:
+        return format_authority(*authority_of(text)) + path
+    except ValueError:
+        raise ValueError("expected HOST[:PORT][/PATH]") from None
+
+
+def authority_of(domain: str) -> tuple[str, int | None]:
+    return parse_authority(domain.partition("/")[0])
+
+
+def path_of(domain: str | None) -> str:
+    """With its leading slash, or empty."""
+    return "".join((domain or "").partition("/")[1:])
+
+
+def below(roots: Iterable[str], path: str) -> str | None:
+    """What follows the longest of `roots` that `path` is at or under. None if there is none."""
+    rests = (path.removeprefix(root) for root in roots if f"{path}/".startswith(f"{root}/"))
+    return min(rests, key=len, default=None)
+
+
 def tls_suffix(domain: str) -> str:
     """A bare public name means that a TLS proxy stands in front."""
-    host, port = parse_authority(domain)
+    host, port = authority_of(domain)
     return "s" if port in (None, 443) and host != "localhost" and not is_address(host) else ""
 
 

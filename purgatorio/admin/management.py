@@ -72,7 +72,7 @@ class Management:
     def _credential(self, request: web.Request) -> Event:
         settings, header = self._system.settings, request.headers.get("Authorization", "")
         credential = read_credential(header, "POST", time.time(), HTTP + WEBSOCKET)
-        if credential.url.path or not credential.url.is_at(*settings.domains):
+        if credential.url.route(*settings.domains) != "":
             raise Refused("invalid: the u tag must be this relay's URL")
         if credential.event.pubkey not in map(decode_npub, settings.admins):
             raise Refused("restricted: that key is not an admin here")

@@ -95,9 +95,10 @@ class Announcement:
 
     @property
     def listed_hosts(self) -> list[str]:
-        return [
-            host for host in dict.fromkeys(u.authority for u in self.relay_urls) if self.lists(host)
-        ]
+        """The domains that it lists, each with its path if the clone URL has that too."""
+        readings = dict.fromkeys((u.authority + u.path, u.authority) for u in self.relay_urls)
+        found = (next(filter(self.lists, domains), None) for domains in readings)
+        return list(dict.fromkeys(filter(None, found)))
 
     def lists(self, *domains: str | None) -> bool:
         """Whether both a clone URL and a relay point at one of `domains`."""

@@ -151,7 +151,7 @@ class Policy:
 
     def contributor_repos(self, request: PullRequest) -> list[RepoAddress]:
         """Those of its author's here that its clone URLs name."""
-        ours = (url for url in request.clone_urls if url.is_at(*self.settings.domains))
+        ours = filter(None, (url.route(*self.settings.domains) for url in request.clone_urls))
         homes = request.homes(ours) if self.settings.contributor_repos else []
         return [repo for repo in homes if not self.denies(repo)]
 

@@ -45,9 +45,9 @@ class PullRequest:
         is_own = repo.contributor and repo.owner == self.event.pubkey
         return is_own and any(repo.identifier == named.identifier for named in self.repositories)
 
-    def homes(self, urls: Iterable[Url]) -> list[RepoAddress]:
-        """Those of these URLs' repositories that it may live in."""
-        named = filter(None, (RepoAddress.from_url_path(url.path) for url in urls))
+    def homes(self, routes: Iterable[str]) -> list[RepoAddress]:
+        """Those of the repositories at these paths that it may live in."""
+        named = filter(None, map(RepoAddress.from_url_path, routes))
         return [repo for repo in named if self.may_live_in(repo)]
 
     @property
@@ -55,7 +55,9 @@ class PullRequest:
         """Those under another identifier than its own."""
         if all(repo.identifier == self.identifier for repo in self.repositories):
             return []
-        return [repo for repo in self.homes(self.clone_urls) if repo.identifier != self.identifier]
+        # Whatever stands before /prs/<npub>/<identifier>.git is the path of some domain.
+        routes = ("/".join(["", *url.path.split("/")[-3:]]) for url in self.clone_urls)
+        return [repo for repo in self.homes(routes) if repo.identifier != self.identifier]
 
 
 def repositories_named(event: Event) -> Iterator[RepoAddress]:

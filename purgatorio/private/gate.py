@@ -7,6 +7,7 @@ from aiohttp.typedefs import Handler, Middleware
 
 from purgatorio.clients.networks import is_local
 from purgatorio.clients.proxies import SETTINGS, client_address
+from purgatorio.clients.routes import ROUTE
 from purgatorio.errors import Refused
 from purgatorio.nip34.address import RepoAddress
 from purgatorio.nostr.event import Pubkey
@@ -22,7 +23,7 @@ _FROM_PROXIES = ("X-Forwarded-For", "Forwarded", "X-Real-IP")
 def members_only(members: Members) -> Middleware:
     @web.middleware
     async def gate(request: web.Request, handler: Handler) -> web.StreamResponse:
-        path = request.rel_url.raw_path
+        path = request[ROUTE]
         if path in OPEN_PATHS:
             return await handler(request)
         if path == "/metrics":
@@ -46,8 +47,7 @@ def _signer(request: web.Request) -> Pubkey | None:
         credential = read_credential(request.headers.get("Authorization", ""), "GET", time.time())
     except Refused:
         return None
-    start = "/".join(request.rel_url.raw_path.split("/")[:3])
+    start = "/".join(request[ROUTE].split("/")[:3])
     asked = {RepoAddress.from_url_path(path) for path in (start, f"{start}.git")} - {None}
-    url, domains = credential.url, request.app[SETTINGS].domains
-    is_for_this = url.is_at(*domains) and RepoAddress.from_url_path(url.path) in asked
-    return credential.event.pubkey if is_for_this else None
+    signed_for = credential.url.route(*request.app[SETTINGS].domains) or ""
+    return credential.event.pubkey if RepoAddress.from_url_path(signed_for) in asked else None

@@ -6,7 +6,7 @@ from purgatorio.errors import Refused
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, Pubkey
 from purgatorio.settings import Settings
-from purgatorio.urls import HTTP, WEBSOCKET, parse_authority, parse_url
+from purgatorio.urls import HTTP, WEBSOCKET, Url, authority_of, parse_url, path_of
 
 MAX_KEYS = 64
 
@@ -28,10 +28,15 @@ class Authentication:
             raise Refused("invalid: the challenge is not this connection's")
         relay = parse_url(event.value("relay") or "", WEBSOCKET + HTTP)
         domains = self._settings.domains or (self._settings.listen,)
-        if relay is None or relay.host not in (parse_authority(one)[0] for one in domains):
+        if relay is None or not any(_names(relay, one) for one in domains):
             raise Refused(f"invalid: the relay tag must name {domains[0]}")
         if abs(event.created_at - wall) > _LEEWAY_SECONDS:
             raise Refused("invalid: created_at must be within 10 minutes of now")
         if len(self.keys | {event.pubkey}) > MAX_KEYS:
             raise Refused(f"restricted: at most {MAX_KEYS} keys may authenticate on a connection")
         self.keys.add(event.pubkey)
+
+
+def _names(relay: Url, domain: str) -> bool:
+    """The port is not compared: a proxy may offer the relay on several."""
+    return relay.host == authority_of(domain)[0] and path_of(domain) in ("", relay.path)

@@ -7,6 +7,7 @@ from aiohttp.typedefs import Handler
 from purgatorio.actors.system import System
 from purgatorio.admin.management import Management
 from purgatorio.clients.proxies import SETTINGS
+from purgatorio.clients.routes import ROUTE, under_our_path
 from purgatorio.git.directory import DataDirectory
 from purgatorio.nip34.address import RepoAddress
 from purgatorio.nostr.event import Pubkey
@@ -34,7 +35,7 @@ _READING = ("GET", "HEAD")
 def make_app(
     system: System, operator: Pubkey, relay: Relay, git: GitService, site: Site, members: Members
 ) -> web.Application:
-    app = web.Application(middlewares=[_preflight])
+    app = web.Application(middlewares=[_preflight, under_our_path])
     if system.settings.private:
         app.middlewares.append(members_only(members))
     app[SETTINGS] = system.settings
@@ -63,7 +64,7 @@ class _Router:
         self._pages["/robots.txt"] = site.robots
 
     async def route(self, request: web.Request) -> web.StreamResponse:
-        path = request.rel_url.raw_path
+        path = request[ROUTE]
         if request.method in _READING and path in self._pages:
             return await self._pages[path](request)
         if path == "/" and self._management.takes(request):

@@ -4,12 +4,12 @@ from ipaddress import ip_address
 
 from purgatorio.settings import Settings
 from purgatorio.text import count_of, printable
-from purgatorio.urls import is_address, parse_authority, tls_suffix
+from purgatorio.urls import authority_of, is_address, tls_suffix
 
 
 def welcome(settings: Settings) -> str:
     domain = settings.domain or settings.listen
-    host, secure = parse_authority(domain)[0], tls_suffix(domain)
+    host, secure = authority_of(domain)[0], tls_suffix(domain)
     relay, web = f"ws{secure}://{domain}", f"http{secure}://{domain}"
     lines = [
         f"Listening on {settings.listen}",

@@ -4,14 +4,14 @@ import shlex
 from dataclasses import dataclass
 from functools import reduce
 from typing import Self
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import quote, urlencode
 
 from aiohttp import web
 
 from purgatorio.clients.proxies import SETTINGS, public_urls
 from purgatorio.nip34.address import RepoAddress
 from purgatorio.settings import Settings
-from purgatorio.urls import tls_suffix
+from purgatorio.urls import path_of, tls_suffix
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +23,7 @@ class Links:
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
-        return cls(urlsplit(f"//{settings.domain}").path)
+        return cls(path_of(settings.domain))
 
     def __call__(self, repo: RepoAddress | None = None, *path: str, **query: object) -> str:
         """The front page, or one of `repo`. Empty parts and parameters are left out."""

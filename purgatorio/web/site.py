@@ -10,6 +10,7 @@ from aiohttp import web
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
 from purgatorio.actors.system import System
+from purgatorio.clients.routes import ROUTE
 from purgatorio.clients.traffic import Traffic
 from purgatorio.errors import Stopped
 from purgatorio.messages.reports import Explanation
@@ -109,7 +110,7 @@ class Site:
 
     async def not_found(self, request: web.Request) -> web.Response:
         """It depends on the address alone, so what is banned looks like what never was."""
-        path = request.rel_url.raw_path.removeprefix(self._renderer.link.root)
+        path = request[ROUTE]
         owner, _, below = path.removeprefix("/").partition("/")
         name = clip(unquote(below.partition("/")[0] or owner).removesuffix(".git"), 100)
         why = (

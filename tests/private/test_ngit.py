@@ -14,9 +14,11 @@ from tests.support.server import Server
 pytestmark = pytest.mark.skipif(not has_roles(), reason="private repositories need ngit 3")
 
 
+@pytest.mark.parametrize("root", ["", "/git"], ids=["root", "path"])
 @loopback_only
-def test_two_members_work_together(tmp_path):
-    with PrivateServer(tmp_path / "data", Author()) as server:
+def test_two_members_work_together(tmp_path, root):
+    place = {"port": 7334, "domain": f"127.0.0.1:7334{root}"}
+    with PrivateServer(tmp_path / "data", Author(), **place) as server:
         alice, bob = (User(tmp_path / name, server) for name in ("alice", "bob"))
         bob.ngit("account", "logout")
         made = json.loads(bob.ngit("account", "create", "--name", "Bob", "--offline", "--json"))

@@ -14,6 +14,7 @@ from aiohttp.test_utils import make_mocked_request
 
 from purgatorio import start
 from purgatorio.clients.proxies import SETTINGS
+from purgatorio.clients.routes import ROUTE
 from purgatorio.clients.traffic import Traffic
 from purgatorio.errors import Stopped
 from purgatorio.private import door
@@ -95,6 +96,7 @@ def test_metrics_are_for_the_local_network(team):
     app = web.Application()
     app[SETTINGS] = Settings()
     request = make_mocked_request("GET", "/metrics", app=app, transport=Transport())
+    request[ROUTE] = "/metrics"
     assert asyncio.run(members_only(Members([]))(request, None)).status == 404
 
 

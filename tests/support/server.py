@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 from urllib.parse import quote
 
+from purgatorio.urls import path_of
 from tests.support.cli import purgatorio
 from tests.support.forked import Forked
 from tests.support.relay import RelayClient
@@ -67,12 +68,16 @@ class Server:
         return self.settings.get("domain", self.address)
 
     @property
+    def root(self):
+        return path_of(self.domain)
+
+    @property
     def url(self):
-        return f"http://{self.address}"
+        return f"http://{self.address}{self.root}"
 
     @property
     def ws(self):
-        return f"ws://{self.address}"
+        return f"ws://{self.address}{self.root}"
 
     @property
     def log(self):

@@ -7,16 +7,20 @@ import socket
 import ssl
 import subprocess
 import sys
+from contextlib import contextmanager
 from types import SimpleNamespace
 from unittest.mock import patch
+from urllib.parse import quote
 
 import pytest
 import requests
 
 from purgatorio.nip34.address import RepoAddress
+from tests.server.test_ngit import User
 from tests.support.cli import ROOT
 from tests.support.events import Author
-from tests.support.git import git
+from tests.support.git import git, refs_of
+from tests.support.netns import loopback_only
 from tests.support.relay import Rejected, RelayClient
 from tests.support.server import Server, wait_for
 from tests.web.conftest import ODD_IDENTIFIER
@@ -39,14 +43,17 @@ def require(*programs):
             pytest.skip(f"{program} is not on the PATH")
 
 
-def write_nginx_config(folder, address, upstream):
+@contextmanager
+def nginx_before(upstream, root, folder, listen):
+    moves = dict(re.findall(r"\| `(location .*)` \| `(.*)` \|", PAGE)) if root else {}
     site = block(
         "nginx",
         {
             "    listen [::]:443 ssl;\n": "",
-            "listen 443": f"listen {address}",
+            "listen 443 ssl": f"listen {listen}",
             "/etc/letsencrypt/live/git.example.org": folder,
             "127.0.0.1:7334": upstream,
+            **moves,
         },
     )
     kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
@@ -55,42 +62,44 @@ def write_nginx_config(folder, address, upstream):
         f"daemon off; master_process off; pid {folder}/nginx.pid; events {{}}"
         f" http {{ access_log off; {scratch}\n{site} }}"
     )
-
-
-@pytest.fixture(scope="module")
-def public(tmp_path_factory):
-    require("nginx", "openssl")
-    folder = tmp_path_factory.mktemp("deployment")
     make_certificate = (
         "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=t"
         f" -addext subjectAltName=IP:{HOST} -keyout privkey.pem -out fullchain.pem"
     )
     subprocess.run(make_certificate.split(), cwd=folder, check=True, capture_output=True)
+    with subprocess.Popen(["nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"]) as nginx:
+        try:
+            wait_for(lambda: nginx.poll() is not None or (folder / "nginx.pid").exists())
+            assert nginx.poll() is None
+            yield
+        finally:
+            nginx.terminate()
+
+
+@pytest.fixture(scope="module", params=["", "/git"], ids=["at the root", "under a path"])
+def public(tmp_path_factory, request):
+    require("nginx", "openssl")
+    folder = tmp_path_factory.mktemp("deployment")
     # Bound but not listening, this keeps the port for nginx, which also sets SO_REUSEADDR.
     with socket.socket() as reserved:
         reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         reserved.bind((HOST, 0))
         address = f"{HOST}:{reserved.getsockname()[1]}"
-        config = folder / "purgatorio.toml"
-        config.write_text(block("toml", {"git.example.org": address}))
+        config, domain = folder / "purgatorio.toml", address + request.param
+        config.write_text(block("toml", {"git.example.org": domain}))
         settings = {"sync": False, "min_free_bytes": 0, "max_connections_per_address": 2}
-        with Server(folder / "data", "--config", config, **settings) as server:
-            write_nginx_config(folder, address, server.address)
-            command = ["nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
-            with subprocess.Popen(command) as nginx:
-                try:
-                    wait_for(lambda: nginx.poll() is not None or (folder / "nginx.pid").exists())
-                    assert nginx.poll() is None
-                    certificate = str(folder / "fullchain.pem")
-                    yield SimpleNamespace(address=address, certificate=certificate)
-                finally:
-                    nginx.terminate()
+        with (
+            Server(folder / "data", "--config", config, **settings) as server,
+            nginx_before(server.address, request.param, folder, f"{address} ssl"),
+        ):
+            certificate = str(folder / "fullchain.pem")
+            yield SimpleNamespace(address=address, domain=domain, certificate=certificate)
 
 
 def get(public, path, **headers):
     with requests.Session() as session:
         session.trust_env = False
-        url = f"https://{public.address}{path}"
+        url = f"https://{public.domain}{path}"
         return session.get(url, headers=headers, verify=public.certificate)
 
 
@@ -101,13 +110,13 @@ def connect(public, source, headers=()):
     context = ssl.create_default_context(cafile=public.certificate)
     secured = context.wrap_socket(plain, server_hostname=host)
     with patch("socket.create_connection", return_value=secured):
-        return RelayClient(f"wss://{public.address}", headers)
+        return RelayClient(f"wss://{public.domain}", headers)
 
 
 def test_publish_push_subscribe_and_clone_through_tls(public, work, tmp_path):
     owner = Author()
     path = RepoAddress(owner.pubkey, ODD_IDENTIFIER).url_path
-    url, relay = f"https://{public.address}{path}", f"wss://{public.address}"
+    url, relay = f"https://{public.domain}{path}", f"wss://{public.domain}"
     trust = ("-c", f"http.sslCAInfo={public.certificate}")
     # More than nginx takes by default, and enough for git to send it chunked.
     tip = work.commit(random.Random(0).randbytes(3 << 20), "large")
@@ -123,7 +132,7 @@ def test_publish_push_subscribe_and_clone_through_tls(public, work, tmp_path):
     assert git(tmp_path / "copy", "rev-parse", "HEAD") == tip
     page = get(public, path).text
     assert f"git clone {url}" in page
-    assert f"nostr://{owner.npub}/{public.address.replace(':', '%3A')}/" in page
+    assert f"nostr://{owner.npub}/{quote(public.domain, safe='')}/" in page
 
 
 def test_connection_limits_count_each_client_and_not_the_proxy(public):
@@ -140,6 +149,27 @@ def test_health_and_relay_information_are_public_but_metrics_are_not(public):
     assert information.json()["name"] == "Example Git"
     assert information.headers["Access-Control-Allow-Origin"] == "*"
     assert get(public, "/metrics").status_code == 404
+
+
+@pytest.mark.skipif(
+    not all(map(shutil.which, ("ngit", "nginx", "openssl"))), reason="needs ngit, nginx and openssl"
+)
+@loopback_only
+def test_ngit_works_through_nginx_under_a_path(tmp_path):
+    front = SimpleNamespace(ws=f"ws://{HOST}:8080/git")
+    with (
+        Server(tmp_path / "data", domain=f"{HOST}:8080/git") as server,
+        nginx_before(server.address, server.root, tmp_path, f"{HOST}:8080"),
+    ):
+        alice, bob = (User(tmp_path / name, front) for name in ("alice", "bob"))
+        first, _ = alice.start_repository(front)
+        page = server.get(f"/git{server.path(alice, 'demo')}").data.decode()
+        bob.git("clone", re.search(r"git clone (nostr://[^<]*)", page)[1], ".")
+        assert bob.git("rev-parse", "HEAD") == first
+        bob.git("switch", "--create", "pr/mend")
+        proposed = bob.commit("mend")
+        bob.git("push", "--set-upstream", "origin", "pr/mend")
+        assert set(refs_of(server.repository(alice, "demo")).values()) == {first, proposed}
 
 
 def test_systemd_finds_nothing_wrong_with_the_unit(tmp_path):

@@ -68,10 +68,9 @@ def _of_event(system: System, database: sqlite3.Connection, event_id: str) -> li
 
 
 def _url_here(info: RepositoryInfo, domain: str | None) -> str | None:
-    ours = (url for url in info.announcement.clone_urls if url.is_at(domain))
-    listed = next((u for u in ours if RepoAddress.from_url_path(u.path) == info.address), None)
-    if listed:
-        return str(listed)
+    for url in info.announcement.clone_urls:
+        if RepoAddress.from_url_path(url.route(domain) or "") == info.address:
+            return str(url)
     return domain and f"http{tls_suffix(domain)}://{domain}{info.address.url_path}"
 
 
