@@ -9,7 +9,19 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from bench import feed, growth, held, mirror, pages, relay, slot, strangers, sync, transfers
+from bench import (
+    feed,
+    growth,
+    held,
+    importing,
+    mirror,
+    pages,
+    relay,
+    slot,
+    strangers,
+    sync,
+    transfers,
+)
 from bench.harness import Bench, BenchError
 from bench.namespace import has_only_loopback, namespace_command
 from bench.report import Figure
@@ -17,6 +29,7 @@ from bench.servers import Rival
 
 BENCHMARKS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     "mirror": mirror.many,
+    "import": importing.many,
     "archive": sync.archive,
     "large": mirror.large,
     "throttle": mirror.throttled,

@@ -12,6 +12,7 @@ from purgatorio.cli.bans import ban, bans, unban
 from purgatorio.cli.changes import changes
 from purgatorio.cli.demo import demo
 from purgatorio.cli.history import history
+from purgatorio.cli.import_ import import_
 from purgatorio.cli.mirror import mirror
 from purgatorio.cli.purge import purge
 from purgatorio.cli.reload import reload
@@ -29,6 +30,7 @@ for command in (serve, mirror, demo, status, why, retry, history, changes, verif
     app.command()(command)
 for command in (repos, ban, unban, bans, purge, reload):
     app.command()(command)
+app.command("import")(import_)
 
 
 def _print_version(asked: bool) -> None:

@@ -3,15 +3,16 @@
 import json
 import signal
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from purgatorio.actors.system import System, start
+from purgatorio.actors.system import System
 from purgatorio.cli import tuning
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
 from purgatorio.mirror.changes import changes_since, served_refs
 from purgatorio.mirror.display import Progress, print_outcome
+from purgatorio.mirror.engine import start_engine
 from purgatorio.mirror.feed import Feed
 from purgatorio.mirror.files import read_file
 from purgatorio.mirror.lenders import lender_at
@@ -50,7 +51,7 @@ def run_mirror(
     else:  # In a long run, the choice of processor would outlive its reason.
         tuning.stay_on_one_processor()
     key = read_member_key(wishes.auth_key_file) if wishes.auth_key_file else None
-    with _start(settings, key) as system:
+    with start_engine(settings, key) as system:
         remember_privacy(system.settings)
         progress = Progress(system)
         refresh = (lambda: progress.refresh(feed.reading)) if progress.is_shown else None
@@ -82,15 +83,6 @@ def run_mirror(
     for gap in gaps:
         _say(f"Incomplete: {gap}")
     return 0 if outcome.is_clean and not cut_short and not gaps else 1
-
-
-def _start(settings: Settings, key: Signer | None) -> System:
-    if not (key or settings.private or DataDirectory(settings.data).is_private):
-        return start(settings)
-    from purgatorio.private.fetcher import DiscreetFetcher
-
-    settings = replace(settings, private=True)
-    return start(settings, fetcher=DiscreetFetcher(settings, key))
 
 
 def _work(

@@ -17,6 +17,9 @@ from purgatorio.nip34.address import RepoAddress
 from purgatorio.settings import Settings
 from purgatorio.text import printable
 
+Lent = Mapping[RepoAddress, Sequence[Path]]
+"""The `objects` directories to look in for each repository, if any."""
+
 _URL = re.compile(r"[^/]+:")
 """As git tells one from a path."""
 _MOST_COMPARED = 32
@@ -29,8 +32,8 @@ _FETCH = (
 class Lender(Protocol):
     name: str
 
-    def lend(self, repos: Sequence[RepoAddress], cancel: Cancel) -> Mapping[RepoAddress, Path]:
-        """The `objects` directory to look in for each, if any. Raises `PurgatorioError`."""
+    def lend(self, repos: Sequence[RepoAddress], cancel: Cancel) -> Lent:
+        """Raises `PurgatorioError`."""
 
     def close(self) -> None: ...
 
@@ -60,8 +63,8 @@ class LocalRepository:
             raise PurgatorioError(f"cannot use --from {printable(text)}: {cause}") from None
         self._objects = path / os.fsdecode(found.removesuffix(b"\n"))
 
-    def lend(self, repos: Sequence[RepoAddress], cancel: Cancel) -> Mapping[RepoAddress, Path]:
-        return dict.fromkeys(repos, self._objects)
+    def lend(self, repos: Sequence[RepoAddress], cancel: Cancel) -> Lent:
+        return dict.fromkeys(repos, (self._objects,))
 
     def close(self) -> None:
         pass
@@ -77,7 +80,7 @@ class Remote:
         self._scratch: Path | None = None
         self._compared: dict[Path, None] = {}
 
-    def lend(self, repos: Sequence[RepoAddress], cancel: Cancel) -> Mapping[RepoAddress, Path]:
+    def lend(self, repos: Sequence[RepoAddress], cancel: Cancel) -> Lent:
         if self._scratch is None:
             self._scratch = self._data.scratch()
             Repository(self._scratch).create()
@@ -88,7 +91,7 @@ class Remote:
         except BaseException:
             self.close()
             raise
-        return dict.fromkeys(repos, objects)
+        return dict.fromkeys(repos, (objects,))
 
     def close(self) -> None:
         if self._scratch:

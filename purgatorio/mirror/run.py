@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent import futures
 from concurrent.futures import Future
 from typing import TypeVar
@@ -23,7 +23,7 @@ from purgatorio.messages.requests import (
 )
 from purgatorio.mirror.damage import damaged_identifiers
 from purgatorio.mirror.files import Entry
-from purgatorio.mirror.supply import Supply
+from purgatorio.mirror.supply import Supply, Want
 from purgatorio.nip34.git_event import admission_stage
 from purgatorio.nip34.policy import Origin
 from purgatorio.nostr import kinds
@@ -99,6 +99,10 @@ class MirrorRun:
         for author in {event.pubkey for event in fresh if event.kind in kinds.ERASERS}:
             fresh += self._outranked.pop(author, ())
         self._submit(sorted(fresh, key=_order))
+
+    def borrow(self, wants: Sequence[Want]) -> None:
+        """Ask the lenders ahead of the events, so that no hunt begins for what they have."""
+        self._wait(self.supply.ask_later(wants))
 
     def finish(self, input_is_whole: bool = True) -> None:
         """See the events through. If some may be missing, no repository passes for stateless."""

@@ -1,13 +1,15 @@
 """Brings what is missing from the lenders. It enters by quarantine, as any pack does."""
 
 import logging
+import os
 import tempfile
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Collection, Generator, Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Self
@@ -22,7 +24,7 @@ from purgatorio.git.repository import Repository
 from purgatorio.library.packs import receive_pack
 from purgatorio.messages.reports import Explanation
 from purgatorio.messages.requests import Explain, GetRepositories, ListDamaged
-from purgatorio.mirror.lenders import Lender
+from purgatorio.mirror.lenders import Lender, Lent
 from purgatorio.nip34.address import Oid, RepoAddress, is_oid
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import EventId
@@ -32,6 +34,9 @@ log = logging.getLogger("purgatorio.mirror")
 AGAIN_SECONDS = 60.0
 _STOP_SECONDS = 2.0
 _MOST_DAMAGED = 1000
+_COPIES_AT_ONCE = 8
+
+Want = tuple[RepoAddress, Collection[Oid]]
 
 
 class Supply:
@@ -44,7 +49,7 @@ class Supply:
         self._tried: set[EventId] = set()
         self._warned: set[tuple[str, str]] = set()
         self._cancel = Cancel()
-        self._asked: SimpleQueue[Future[None]] = SimpleQueue()
+        self._asked: SimpleQueue[tuple[Future[None], Sequence[Want]]] = SimpleQueue()
         self._thread = threading.Thread(target=self._work, daemon=True)
 
     def __enter__(self) -> Self:
@@ -56,21 +61,25 @@ class Supply:
         self.ask_later()
         self._thread.join(_STOP_SECONDS)
 
-    def ask_later(self) -> "Future[None]":
-        """Done when the lenders have been asked about everything that is newly held."""
-        self._asked.put(done := Future[None]())
+    def ask_later(self, ahead: Sequence[Want] = ()) -> "Future[None]":
+        """Done when the lenders have been asked about everything that is newly held.
+
+        `ahead` is what events will need that have not been submitted yet.
+        """
+        self._asked.put((done := Future[None](), ahead))
         return done
 
     def _work(self) -> None:
         again_at = time.monotonic() + AGAIN_SECONDS
         while not self._cancel.cancelled:
             done = Future[None]()
+            ahead: Sequence[Want] = ()
             with suppress(Empty):
-                done = self._asked.get(timeout=max(0.0, again_at - time.monotonic()))
+                done, ahead = self._asked.get(timeout=max(0.0, again_at - time.monotonic()))
             if is_due := time.monotonic() >= again_at:  # A state often comes before its push.
                 self._tried.clear()
             try:
-                self._ask_all()
+                self._ask_all(ahead)
                 done.set_result(None)
             except Exception as error:
                 done.set_exception(error)
@@ -78,10 +87,12 @@ class Supply:
         for lender in self._lenders:
             lender.close()
 
-    def _ask_all(self) -> None:
+    def _ask_all(self, ahead: Sequence[Want]) -> None:
         asked: set[EventId] = set()
         for lender in self._lenders:
             self._cancel.check()
+            if ahead:
+                self._ask(lender, ahead)
             if new := [want for want in self._wants() if want[0] not in self._tried]:
                 self._ask(lender, [(repo, missing) for _, repo, missing in new])
             asked.update(event_id for event_id, _, _ in new)
@@ -98,7 +109,7 @@ class Supply:
             if held.kind != kinds.ANNOUNCEMENT:
                 yield from ((held.id, repo, held.missing) for repo in _destinations(held))
 
-    def _ask(self, lender: Lender, wants: list[tuple[RepoAddress, Collection[Oid]]]) -> None:
+    def _ask(self, lender: Lender, wants: Sequence[Want]) -> None:
         try:
             lent = lender.lend(list(dict.fromkeys(repo for repo, _ in wants)), self._cancel)
         except (PurgatorioError, OSError) as error:
@@ -106,6 +117,14 @@ class Supply:
             for repo, _ in wants:
                 self.answers[repo.identifier][lender.name] = answer
             return
+        # One after the other under an identifier, where each copy may spare the next one work.
+        families: defaultdict[str, list[Want]] = defaultdict(list)
+        for want in wants:
+            families[want[0].identifier].append(want)
+        with ThreadPoolExecutor(_COPIES_AT_ONCE, thread_name_prefix="supply") as pool:
+            list(pool.map(partial(self._borrow, lender, lent), families.values()))
+
+    def _borrow(self, lender: Lender, lent: Lent, wants: Sequence[Want]) -> None:
         for repo, missing in wants:
             self._cancel.check()
             try:
@@ -116,13 +135,23 @@ class Supply:
             except (PurgatorioError, OSError) as error:
                 self.answers[repo.identifier][lender.name] = self._failure(lender, error)
 
-    def _copy(self, objects: Path, repo: RepoAddress, missing: Collection[Oid]) -> FetchResult:
-        repository = DataDirectory(self._system.settings.data).repository(repo)
+    def _copy(
+        self, objects: Sequence[Path], repo: RepoAddress, missing: Collection[Oid]
+    ) -> FetchResult:
+        data = DataDirectory(self._system.settings.data)
+        repository = data.repository(repo)
+        if not repository.exists():  # A contributor's is made by its first pack.
+            repository = data.empty_repository
         wanted = set(filter(is_oid, missing))
         wanted -= repository.present(wanted)
+        if not wanted:
+            return FetchResult.FETCHED
         # Git runs in our repository and only reads the lender's objects, so that none of the
         # lender's settings, hooks or grafts apply.
-        env = {"GIT_OBJECT_DIRECTORY": str(objects), "GIT_ALTERNATE_OBJECT_DIRECTORIES": "objects"}
+        env = {
+            "GIT_OBJECT_DIRECTORY": str(objects[0]),
+            "GIT_ALTERNATE_OBJECT_DIRECTORIES": ":".join([*map(_quoted, objects[1:]), "objects"]),
+        }
         check = ("cat-file", "--batch-check=%(objectname)")
         listing = run_git(repository.path, *check, stdin=lines(sorted(wanted)), env=env)
         if found := sorted(wanted.intersection(listing.decode().splitlines())):
@@ -146,6 +175,11 @@ class Supply:
 def _destinations(held: Explanation) -> Sequence[RepoAddress]:
     """The author's own is enough: the engine copies from there to the others."""
     return [repo for repo in held.repositories if repo.owner == held.author] or held.repositories
+
+
+def _quoted(path: Path) -> str:
+    """For a list of git's, which a colon in an identifier would split."""
+    return '"' + "".join(f"\\{byte:03o}" for byte in os.fsencode(path)) + '"'
 
 
 def _pack(

@@ -1,0 +1,18 @@
+"""Starts the engine for a command that copies."""
+
+from dataclasses import replace
+
+from purgatorio.actors.system import System, start
+from purgatorio.git.directory import DataDirectory
+from purgatorio.nostr.keys import Signer
+from purgatorio.settings import Settings
+
+
+def start_engine(settings: Settings, member_key: Signer | None) -> System:
+    """What is read with a member's key stays private."""
+    if not (member_key or settings.private or DataDirectory(settings.data).is_private):
+        return start(settings)
+    from purgatorio.private.fetcher import DiscreetFetcher
+
+    settings = replace(settings, private=True)
+    return start(settings, fetcher=DiscreetFetcher(settings, member_key))
