@@ -30,19 +30,24 @@ class Pacer:
     def __init__(self) -> None:
         self._answers: dict[Hashable, asyncio.Task[Any]] = {}
         self._turn = asyncio.Lock()
+        self._era = 0
 
     async def get(self, question: Callable[..., Awaitable[T]], *arguments: Hashable) -> T:
         """Raises `Busy`, `TimeoutError` or what `question` raised."""
-        key = (question, arguments)
+        key = (self._era, question, arguments)
         if key not in self._answers:
             if len(self._answers) >= MAX_QUESTIONS:
                 raise Busy("too many requests are waiting")
-            self._answers[key] = asyncio.create_task(self._ask(question, arguments))
+            self._answers[key] = asyncio.create_task(self._ask(key, question, arguments))
             # Marks a failure as seen, in case every visitor has left by then.
             self._answers[key].add_done_callback(lambda task: task.cancelled() or task.exception())
         # A visitor who hangs up must not free the turn: the question is in an inbox already.
         answer: T = await asyncio.shield(self._answers[key])
         return answer
+
+    def forget(self) -> None:
+        """Whoever asks from now on shares no earlier answer, not even one still on its way."""
+        self._era += 1
 
     async def close(self) -> None:
         for task in self._answers.values():
@@ -50,7 +55,7 @@ class Pacer:
         await asyncio.gather(*self._answers.values(), return_exceptions=True)
 
     async def _ask(
-        self, question: Callable[..., Awaitable[T]], arguments: tuple[Hashable, ...]
+        self, key: Hashable, question: Callable[..., Awaitable[T]], arguments: tuple[Hashable, ...]
     ) -> T:
         loop, reuse = asyncio.get_running_loop(), 0.0
         try:
@@ -65,4 +70,4 @@ class Pacer:
             reuse = min(took * _REUSE, _LONGEST_REUSE)
             return answer
         finally:
-            loop.call_later(reuse, self._answers.pop, (question, arguments))
+            loop.call_later(reuse, self._answers.pop, key)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
 from functools import partial
 from typing import Self
 from urllib.parse import unquote
@@ -10,6 +11,7 @@ from aiohttp import web
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
 from purgatorio.actors.system import System
+from purgatorio.admin.changes import on_policy_change
 from purgatorio.clients.routes import ROUTE
 from purgatorio.clients.traffic import Traffic
 from purgatorio.errors import Stopped
@@ -52,10 +54,16 @@ class Site:
         )
 
     async def __aenter__(self) -> Self:
+        self._following = AsyncExitStack()
+        # What is banned must not be shown from an earlier answer.
+        await self._following.enter_async_context(
+            on_policy_change(self._system, self._for_landing.forget, self._for_repositories.forget)
+        )
         self._counting = asyncio.create_task(self._metrics.count_notices())
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        await self._following.aclose()
         self._counting.cancel()
         await asyncio.wait([self._counting])
         await asyncio.gather(*(pacer.close() for pacer in self._pacers), self._builder.close())

@@ -47,6 +47,19 @@ def test_a_crowd_shares_one_answer_until_it_is_old():
     run(main())
 
 
+def test_an_answer_on_its_way_is_not_shared_with_those_who_ask_after_forgetting():
+    async def main():
+        pacer, engine = Pacer(), Engine(0.1)
+        early = asyncio.create_task(pacer.get(engine.answer))
+        await asyncio.sleep(0.05)
+        pacer.forget()
+        assert (await pacer.get(engine.answer), await early) == (2, 1)
+        await asyncio.sleep(1.8)  # The first answer's time is up, and the second's is not.
+        assert await pacer.get(engine.answer) == 2
+
+    run(main())
+
+
 def test_different_questions_take_a_quarter_of_the_time_even_if_their_askers_leave():
     async def main():
         pacer, engine = Pacer(), Engine(0.1)

@@ -1,0 +1,37 @@
+import asyncio
+
+from aiohttp import web
+from aiohttp.test_utils import make_mocked_request
+
+from purgatorio import Origin, Settings, SubmitEvent, start
+from purgatorio.admin.bans import ban
+from purgatorio.clients.proxies import SETTINGS
+from purgatorio.clients.traffic import Traffic
+from purgatorio.testing import FrozenSystem, ScriptedFetcher
+from purgatorio.web import Site, pacing
+from tests.support.events import Author
+
+
+def test_a_ban_clears_the_landing_pages_list_at_once(tmp_path, monkeypatch):
+    # As on a large server, an answer outlasts the test.
+    monkeypatch.setattr(pacing, "_REUSE", 10**9)
+    monkeypatch.setattr(pacing, "_LONGEST_REUSE", 10**9)
+    owner, fetcher, url = Author(), ScriptedFetcher(), "https://a.example/x.git"
+    fetcher.offer(url, tip := fetcher.commit("Hello"))
+    app = web.Application()
+    app[SETTINGS] = settings = Settings(data=tmp_path / "data", domain="git.example")
+    with FrozenSystem(settings, fetcher) as kit:
+        for event in (owner.announce("astrolabe", url), owner.state("astrolabe", tip)):
+            kit.ask(SubmitEvent(event, Origin.FILE))
+        kit.advance(1)
+
+    async def main(system):
+        request = make_mocked_request("GET", "/", app=app)
+        async with Site(system, list, list, Traffic()) as site:
+            assert b"astrolabe" in (await site.landing(request)).body
+            await asyncio.to_thread(ban, system, f"{owner.npub}/astrolabe", "", "command", "me")
+            response = await site.landing(request)
+            assert response.status == 200 and b"astrolabe" not in response.body
+
+    with start(settings, fetcher=fetcher) as system:
+        asyncio.run(main(system))
