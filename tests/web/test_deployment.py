@@ -172,6 +172,19 @@ def test_ngit_works_through_nginx_under_a_path(tmp_path):
         assert set(refs_of(server.repository(alice, "demo")).values()) == {first, proposed}
 
 
+def test_the_containers_health_check_finds_the_server_by_its_settings(tmp_path):
+    def check(domain):
+        settings = {"PURGATORIO_LISTEN": f"0.0.0.0:{server.port}", "PURGATORIO_DOMAIN": domain}
+        command = [sys.executable, ROOT / "container/health.py"]
+        done = subprocess.run(command, env=settings, capture_output=True, text=True)
+        assert "Traceback" not in done.stderr
+        return done.returncode
+
+    with Server(tmp_path / "data", domain="example.org/git", sync=False) as server:
+        assert (check(server.domain), check("example.org")) == (0, 1)
+    assert check(server.domain) == 1
+
+
 def test_systemd_finds_nothing_wrong_with_the_unit(tmp_path):
     require("systemd-analyze")
     unit = tmp_path / "purgatorio.service"
