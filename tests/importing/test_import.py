@@ -126,6 +126,16 @@ def test_every_difference_is_named(tmp_path, disk, work, data):
     assert said.endswith("Compared 4 events and 1 repository: 7 differences\n")
 
 
+def test_a_repeat_counts_what_is_here_but_not_a_forgery_under_its_id(tmp_path, disk, data):
+    events = [alice.announce("demo"), issue := bob.issue(alice, "demo", "Genuine")]
+    source = write_events(tmp_path / "events", events)
+    run_import(source, disk.path, data)
+    source.write_bytes(issue.to_json().replace(b"Genuine", b"Forged") + b"\n" + source.read_bytes())
+    report = run_import(source, disk.path, data, status=1)
+    assert [(one["id"], one["line"]) for one in report["left_behind"]] == [(issue.id, 1)]
+    assert {"kind": 1621, "old": 1, "here": 1} in report["events"]
+
+
 def test_only_what_the_disk_lacks_is_hunted_and_an_interruption_costs_nothing(
     tmp_path, disk, work, data
 ):
