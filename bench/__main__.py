@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from bench import (
+    commands,
     feed,
     growth,
     held,
@@ -30,6 +31,9 @@ from bench.servers import Rival
 BENCHMARKS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     "mirror": mirror.many,
     "import": importing.many,
+    "distant": mirror.distant,
+    "again": mirror.again,
+    "commands": commands.commands,
     "archive": sync.archive,
     "large": mirror.large,
     "throttle": mirror.throttled,

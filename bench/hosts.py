@@ -1,6 +1,7 @@
 """Git hosts in a process of their own, the same for every side."""
 
 import multiprocessing
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -23,11 +24,14 @@ class Remote:
 
 
 @contextmanager
-def hosted(repositories: Sequence[tuple[Path, str]], hosts: int) -> Iterator[list[Remote]]:
+def hosted(
+    repositories: Sequence[tuple[Path, str]], hosts: int, latency: float = 0
+) -> Iterator[list[Remote]]:
     """Deal repositories, each given with its tip, out to that many loopback addresses."""
     context = multiprocessing.get_context("spawn")
     here, there = context.Pipe()
-    process = context.Process(target=_serve, args=([p for p, _ in repositories], hosts, there))
+    paths = [path for path, _ in repositories]
+    process = context.Process(target=_serve, args=(paths, hosts, latency, there))
     process.start()
     there.close()
     try:
@@ -38,8 +42,9 @@ def hosted(repositories: Sequence[tuple[Path, str]], hosts: int) -> Iterator[lis
         process.join()
 
 
-def _serve(paths: Sequence[Path], count: int, parent: Connection) -> None:
+def _serve(paths: Sequence[Path], count: int, latency: float, parent: Connection) -> None:
+    delay = (lambda _: time.sleep(latency)) if latency else None
     with ExitStack() as running:
-        hosts = [running.enter_context(GitHost(f"127.0.3.{n + 1}")) for n in range(count)]
+        hosts = [running.enter_context(GitHost(f"127.0.3.{n + 1}", delay)) for n in range(count)]
         parent.send([hosts[n % count].add(f"r{n}.git", path) for n, path in enumerate(paths)])
         parent.poll(None)

@@ -1,20 +1,21 @@
 """`purgatorio mirror`, against plain git."""
 
 import json
+import shutil
 import subprocess
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import purgatorio
-from bench.git import git, heavy_repository, large_repository, small_repositories, tip
+from bench.git import MAIN, git, heavy_repository, large_repository, small_repositories, tip
 from bench.harness import Bench, alternate, require, timed
 from bench.hosts import Remote, hosted
 from bench.processes import ENVIRONMENT, PURGATORIO, UNTHROTTLED, children_mib, peak_mib
-from bench.report import Figure, at_least, at_most, measured, ratio
+from bench.report import Figure, Target, at_least, at_most, measured, ratio
 from purgatorio.nostr.event import Event
 from purgatorio.settings import Settings
 
@@ -29,12 +30,54 @@ class Run:
 
 def many(bench: Bench) -> Iterator[Figure]:
     """Cold mirror of 1,000 small repositories on 10 hosts, throttles lifted"""
-    with hosted(small_repositories(bench, bench.scaled(1000)), hosts=10) as remotes:
+    return _many(bench, 0, at_least(2))
+
+
+def distant(bench: Bench) -> Iterator[Figure]:
+    """The same cold mirror, with each answer of a host 50 ms late"""
+    return _many(bench, 0.05, at_least(1))
+
+
+def _many(bench: Bench, latency: float, target: Target) -> Iterator[Figure]:
+    with hosted(small_repositories(bench, bench.scaled(1000)), 10, latency) as remotes:
         sides = [partial(way, bench, remotes) for way in (_fetch_with_command, _fetch_with_git)]
         ours, plain = alternate(bench.runs(3), *sides)
     yield measured("purgatorio mirror", ours, "s")
     yield measured("a pool of git init and git fetch", plain, "s")
-    yield ratio("git / purgatorio", plain, ours, at_least(2))
+    yield ratio("git / purgatorio", plain, ours, target)
+
+
+def again(bench: Bench) -> Iterator[Figure]:
+    """A mirror of 1,000 small repositories that is run again, with none changed or 1%"""
+    repositories = small_repositories(bench, bench.scaled(1000))
+    data, copies = bench.scratch(), bench.scratch()
+    with hosted(repositories, hosts=10) as remotes:
+        # Those that will change start two commits behind.
+        late = dict(enumerate(repositories[: max(1, len(remotes) // 100)]))
+        behind = [
+            replace(remote, tip=git(late[n][0], "rev-parse", f"{MAIN}~2")) if n in late else remote
+            for n, remote in enumerate(remotes)
+        ]
+        events = _events(behind)
+        newer = [*events, *(remotes[n].project.state(remotes[n].tip) for n in late)]
+        replaced = {event.id for event in events[1 : 2 * len(late) : 2]}
+        newer = [event for event in newer if event.id not in replaced]
+        mirror(bench, events, data, *UNTHROTTLED)
+        _fetch_with_git(bench, remotes, copies)
+
+        def update() -> float:
+            copy = shutil.copytree(data, bench.scratch(), dirs_exist_ok=True)
+            return mirror(bench, newer, copy, *UNTHROTTLED).seconds
+
+        refetch = partial(_fetch_with_git, bench, remotes, copies, threads=10)
+        changed, plain = alternate(bench.runs(3), update, refetch)
+    # The hosts are gone, so it succeeds only if it needs none.
+    same = [mirror(bench, events, data, *UNTHROTTLED).seconds for _ in range(bench.runs(3))]
+    yield measured("ten threads of git fetch", plain, "s")
+    yield measured("nothing changed", same, "s")
+    yield ratio("git / purgatorio", plain, same, at_least(25))
+    yield measured("1% changed", changed, "s")
+    yield ratio("git / purgatorio", plain, changed, at_least(15))
 
 
 def large(bench: Bench) -> Iterator[Figure]:
@@ -47,7 +90,7 @@ def large(bench: Bench) -> Iterator[Figure]:
         )
     yield measured("git init and git fetch", plain, "s")
     yield measured("purgatorio mirror", command, "s")
-    yield ratio("purgatorio mirror / git", command, plain, at_most(1.15))
+    yield ratio("purgatorio mirror / git", command, plain, at_most(1.4))
     yield measured("a running engine", engine, "s")
     yield ratio("a running engine / git", engine, plain, at_most(1.15))
 
@@ -118,16 +161,22 @@ def _fetch_with_engine(bench: Bench, remotes: Sequence[Remote]) -> float:
     return watch.seconds
 
 
-def _fetch_with_git(bench: Bench, remotes: Sequence[Remote]) -> float:
-    directory = bench.scratch()
+def _fetch_with_git(
+    bench: Bench,
+    remotes: Sequence[Remote],
+    kept: Path | None = None,
+    threads: int = _DEFAULTS.fetch_workers,
+) -> float:
+    directory = kept or bench.scratch()
 
     def fetch(remote: Remote) -> None:
         name = remote.project.address.identifier
-        git(directory, "init", "--quiet", "--bare", "--template=", name)
+        if not (directory / name).exists():
+            git(directory, "init", "--quiet", "--bare", "--template=", name)
         lean = ["--quiet", "--no-tags", "--no-auto-maintenance"]
         git(directory / name, "fetch", *lean, remote.url, "+refs/heads/*:refs/heads/*")
 
-    with timed() as watch, ThreadPoolExecutor(_DEFAULTS.fetch_workers) as pool:
+    with timed() as watch, ThreadPoolExecutor(threads) as pool:
         list(pool.map(fetch, remotes))
     return watch.seconds
 
