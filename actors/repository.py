@@ -13,7 +13,7 @@ from purgatorio.git.align import Copy, apply_layout, copy_objects, gather
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.packs import Damaged
 from purgatorio.git.quarantine import Quarantine
-from purgatorio.git.repack import repack, swap
+from purgatorio.git.repack import is_due, repack, swap
 from purgatorio.git.salvage import install, salvage
 from purgatorio.messages import repository as asked
 from purgatorio.messages.base import Call, Done, Failure
@@ -118,12 +118,12 @@ class RepositoryActor(Actor[asked.RepositoryMessage]):
                 shown.append(Shown(repo, refs, None if layout.afresh else tuple(layout.pull_refs)))
             except Damaged as damage:
                 lacking[repo], damaged[repo] = layout.oids, str(damage)
-        packs = {repo: repository.packs() for repo, repository in repositories.items()}
+        packs = [repository.packs() for repository in repositories.values()]
         return asked.Aligned(
             lacking,
             tuple(shown),
-            tuple(repo for repo in packs if len(packs[repo]) >= self.wiring.settings.max_packs),
-            align.copied is not None or packs_before != list(packs.values()),
+            tuple(repo for repo in kept if is_due(repositories[repo], self.wiring.settings)),
+            align.copied is not None or packs_before != packs,
             damaged,
         )
 

@@ -36,7 +36,7 @@ def ingest(bench: Bench) -> Iterator[Figure]:
             host(bench, server, projects)
             server.await_quiet()
         samples = alternate(bench.runs(5), *(partial(events_per_second, s) for s in servers))
-    yield from against_rival("acknowledged", samples, "/s", at_least(2))
+    yield from against_rival("acknowledged", samples, "/s", at_least(3))
 
 
 def query(bench: Bench) -> Iterator[Figure]:

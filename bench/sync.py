@@ -54,8 +54,10 @@ def archive(bench: Bench) -> Iterator[Figure]:
     with hosted(small_repositories(bench, bench.scaled(1000)), _ARCHIVED_HOSTS) as remotes:
         events = [event for remote in remotes for event in remote.events(relay)]
         with Peers({relay: events}):
-            samples = alternate(1, *(partial(seconds_to_archive, k) for k in contenders(bench)))
-    yield from against_rival("until all is served", samples, "s", at_most(1))
+            samples = alternate(
+                bench.runs(3), *(partial(seconds_to_archive, k) for k in contenders(bench))
+            )
+    yield from against_rival("until all is served", samples, "s", at_most(1 / 8))
     yield from busy
 
 

@@ -26,17 +26,19 @@ def clone(bench: Bench) -> Iterator[Figure]:
     """Clone of a repository that was pushed before"""
     objects = bench.scaled(50_000)
     cases = {
-        "three commits": (small_repositories(bench, 1)[0][0], 31),
-        f"{objects:,} objects": (large_repository(bench, objects), 7),
+        "three commits": (small_repositories(bench, 1)[0][0], 31, 1.0),
+        f"{objects:,} objects": (large_repository(bench, objects), 7, 0.8),
     }
     with running(bench) as servers:
-        for number, (label, (repository, runs)) in enumerate(cases.items()):
+        for number, (label, (repository, runs, bound)) in enumerate(cases.items()):
             project = Project(f"cloned-{number}")
             for server in servers:
                 server.host(project, repository)
                 server.await_quiet()
             sides = [partial(_clone, bench, server, project, repository) for server in servers]
-            yield from against_rival(label, alternate(bench.runs(runs), *sides), "ms", at_most(1))
+            yield from against_rival(
+                label, alternate(bench.runs(runs), *sides), "ms", at_most(bound)
+            )
 
 
 def push(bench: Bench) -> Iterator[Figure]:

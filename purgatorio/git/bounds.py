@@ -1,19 +1,16 @@
 """What unpacking and repacking may cost. A few hundred bytes of deltas can describe gigabytes."""
 
-import mmap
 import resource
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 
-from dulwich.object_format import SHA1
-from dulwich.objects import RawObjectID
-from dulwich.pack import OFS_DELTA, REF_DELTA, PackIndex, load_pack_index
-
+from purgatorio.git.pack_index import PackIndex, mapped
+from purgatorio.git.packs import base_of
 from purgatorio.settings import KIB, MIB
 
 REPACK_SECONDS = 5
@@ -80,35 +77,16 @@ def _limit(pid: int, seconds: int, file_bytes: int | None = None) -> None:
 
 def is_deeper_than(limit: int, pack: Path) -> bool:
     """Whether a chain of deltas is longer. It needs the index: a delta may name its base by id."""
-    with (
-        closing(load_pack_index(pack.with_suffix(".idx"), SHA1)) as index,
-        pack.open("rb") as file,
-        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
-    ):
+    with PackIndex(pack.with_suffix(".idx")) as index, mapped(pack) as data:
         depths: dict[int, int] = {}
-        for _, start, _ in index.iterentries():
+        for start in map(index.offset_at, range(len(index))):
             offset: int | None = start
             above: list[int] = []
             while offset is not None and offset not in depths and len(above) <= limit + 1:
                 above.append(offset)
-                offset = _base_of(offset, data, index)
+                offset = base_of(offset, data, index)
             depth = -1 if offset is None else depths.get(offset, 0)
             if depth + len(above) > limit:
                 return True
             depths.update((one, n) for n, one in enumerate(reversed(above), depth + 1))
     return False
-
-
-def _base_of(offset: int, data: mmap.mmap, index: PackIndex) -> int | None:
-    kind, at = data[offset] >> 4 & 7, offset
-    while data[at] & 0x80:  # The size.
-        at += 1
-    if kind == REF_DELTA:
-        return index.object_offset(RawObjectID(data[at + 1 : at + 21]))
-    if kind != OFS_DELTA:
-        return None
-    distance, byte = -1, 0x80
-    while byte & 0x80:
-        byte = data[at := at + 1]
-        distance = (distance + 1) << 7 | byte & 0x7F
-    return offset - distance

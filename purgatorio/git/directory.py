@@ -8,6 +8,7 @@ import time
 from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from purgatorio.errors import PurgatorioError
@@ -61,7 +62,7 @@ class DataDirectory:
         return Repository(self.root / "tmp/empty.git")
 
     def repository(self, repo: RepoAddress) -> Repository:
-        return Repository(self.root / f"git/{_place_of(repo)}")
+        return _hosted(self.root, repo)
 
     def withdrawn(self, repo: RepoAddress) -> Repository:
         return Repository(self.root / f"withdrawn/{_place_of(repo)}")
@@ -174,6 +175,12 @@ def identifier_at(path: Path) -> str:
     name = path.name.removesuffix(".git")
     as_utf_8 = os.fsencode(name).decode(errors="surrogateescape")
     return name if _locale_spells(as_utf_8) else as_utf_8
+
+
+@lru_cache(maxsize=2048)
+def _hosted(root: Path, repo: RepoAddress) -> Repository:
+    """Building its paths would cost more than most of what is then done with them."""
+    return Repository(root / f"git/{_place_of(repo)}")
 
 
 def _place_of(repo: RepoAddress) -> str:

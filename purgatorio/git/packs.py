@@ -1,19 +1,18 @@
 """What a directory of packs holds, read without a git process and without inflating anything."""
 
+import mmap
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from dulwich.object_format import SHA1
-from dulwich.objects import Commit, ObjectID, RawObjectID
-from dulwich.pack import OFS_DELTA, REF_DELTA, PackIndex, load_pack_index, take_msb_bytes
-
 from purgatorio.errors import PurgatorioError
+from purgatorio.git.pack_index import PackIndex, mapped
 from purgatorio.nip34.address import Oid, is_oid
 from purgatorio.text import printable
 
+_COMMIT, _OFS_DELTA, _REF_DELTA = 1, 6, 7
 _ENTRIES_PER_LOOKUP = 8
 """Reading this many entries of an index takes as long as searching it once."""
 
@@ -28,7 +27,7 @@ def naming_damage(what: str) -> Iterator[None]:
         yield
     except (OSError, MemoryError, PurgatorioError):
         raise
-    except Exception as error:  # Dulwich has no one error for a damaged file.
+    except Exception as error:  # There is no one error for a damaged file.
         raise Damaged(f"{what} cannot be read: {printable(str(error))}") from None
 
 
@@ -37,8 +36,8 @@ def check_packs(directory: Path) -> None:
     for name in packs_in(directory):
         with (
             suppress(FileNotFoundError),  # A repack has put another in its place.
-            (directory / f"{name}.idx").open("rb") as index,
-            (directory / f"{name}.pack").open("rb") as pack,
+            open(f"{directory}/{name}.idx", "rb") as index,
+            open(f"{directory}/{name}.pack", "rb") as pack,
         ):
             # An index ends with its pack's checksum, and then its own.
             if not _ending(index, 40).startswith(_ending(pack, 20).ljust(20)):
@@ -70,11 +69,11 @@ def objects_present(directory: Path, oids: Iterable[str]) -> frozenset[Oid]:
 def not_commits(directory: Path, oids: Iterable[Oid]) -> frozenset[Oid]:
     odd: set[Oid] = set()
     for name, index, found in _search(directory, oids):
-        with (directory / f"{name}.pack").open("rb") as pack:
+        with mapped(directory / f"{name}.pack") as pack:
             types: dict[int, int] = {}
             for oid in found:
-                offset = index.object_offset(ObjectID(oid.encode()))
-                if _type_at(offset, pack, index, types) != Commit.type_num:
+                offset = index.offset_of(bytes.fromhex(oid))
+                if _final_type(offset, pack, index, types) != _COMMIT:
                     odd.add(oid)
     return frozenset(odd)
 
@@ -87,39 +86,46 @@ def _search(directory: Path, oids: Iterable[str]) -> Iterator[tuple[str, PackInd
     while absent and unread:
         read.add(name := unread.pop())
         try:
-            index = load_pack_index(f"{directory}/{name}.idx", SHA1)
+            index = PackIndex(f"{directory}/{name}.idx")
         except FileNotFoundError:  # A repack has put another in its place.
             unread = set(packs_in(directory)) - read
             continue
-        with closing(index):
+        with index:
             if len(index) < _ENTRIES_PER_LOOKUP * (len(absent) - 1):
-                found = absent.intersection(oid.decode() for oid in index)
+                found = absent.intersection(map(bytes.hex, index))
             else:
-                found = {oid for oid in absent if is_oid(oid) and _lists(index, oid)}
+                found = {oid for oid in absent if is_oid(oid) and bytes.fromhex(oid) in index}
             absent -= found
             if found:
                 yield name, index, found
 
 
-def _lists(index: PackIndex, oid: Oid) -> bool:
-    with suppress(KeyError):
-        return bool(index.object_offset(ObjectID(oid.encode())))
-    return False
+def base_of(offset: int, pack: mmap.mmap, index: PackIndex) -> int | None:
+    """Where the base of the delta at `offset` starts, if it is a delta."""
+    kind, at = _type_at(offset, pack), offset
+    while pack[at] & 0x80:  # The size.
+        at += 1
+    if kind == _REF_DELTA:
+        return index.offset_of(pack[at + 1 : at + 21])
+    if kind != _OFS_DELTA:
+        return None
+    distance, byte = -1, 0x80
+    while byte & 0x80:
+        byte = pack[at := at + 1]
+        distance = (distance + 1) << 7 | byte & 0x7F
+    return offset - distance
 
 
-def _type_at(offset: int, pack: BinaryIO, index: PackIndex, types: dict[int, int]) -> int:
+def _final_type(offset: int, pack: mmap.mmap, index: PackIndex, types: dict[int, int]) -> int:
     """A delta has the type of its base. `types` remembers them by offset."""
     chain = []
     while offset not in types:
         chain.append(offset)
-        pack.seek(offset)
-        types[offset] = take_msb_bytes(pack.read)[0][0] >> 4 & 7
-        if types[offset] == REF_DELTA:
-            offset = index.object_offset(RawObjectID(pack.read(20)))
-        elif types[offset] == OFS_DELTA:
-            distance = -1
-            for byte in take_msb_bytes(pack.read)[0]:
-                distance = (distance + 1) << 7 | byte & 0x7F
-            offset -= distance
+        types[offset] = _type_at(offset, pack)
+        offset = base_of(offset, pack, index) or offset
     types.update(dict.fromkeys(chain, types[offset]))
     return types[offset]
+
+
+def _type_at(offset: int, pack: mmap.mmap) -> int:
+    return pack[offset] >> 4 & 7

@@ -5,13 +5,10 @@ import logging
 import shutil
 import signal
 from collections.abc import Iterable
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-
-from dulwich.object_format import SHA1
-from dulwich.pack import load_pack_index
 
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError
@@ -20,6 +17,7 @@ from purgatorio.git.command import failure_of, lines, run_git, spawn_git
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.files import replace_file
 from purgatorio.git.journal import change_packs, link_pack
+from purgatorio.git.pack_index import PackIndex
 from purgatorio.git.quarantine import NoRoom, disk_is_full
 from purgatorio.git.repository import GUEST_MARK, Repository
 from purgatorio.nip34.address import Oid, RepoAddress
@@ -31,6 +29,8 @@ log = logging.getLogger("purgatorio.repository")
 
 _PACK_OBJECTS = ("pack-objects", "-q", "--non-empty", "--delta-base-offset", "--window-memory=64m")
 _STAMP = "repacked"
+_LARGE_INDEX_BYTES = 280_000
+"""About 10,000 objects."""
 
 
 class _TooCostly(Exception):
@@ -47,6 +47,18 @@ class Repacked:
     needed: frozenset[str]
     spare: str | None
     roots: frozenset[Oid]
+
+
+def is_due(repository: Repository, settings: Settings) -> bool:
+    """On a server, a large history gets its first bitmap at once: clones are slow without."""
+    is_crowded = len(repository.packs()) >= settings.max_packs
+    return is_crowded or (bool(settings.domain) and _awaits_bitmap(repository))
+
+
+def _awaits_bitmap(repository: Repository) -> bool:
+    indexes = (repository.pack_directory / f"{name}.idx" for name in repository.packs())
+    is_large = any(index.stat().st_size > _LARGE_INDEX_BYTES for index in indexes)
+    return is_large and not (repository.path / _STAMP).exists()
 
 
 def repack(
@@ -99,7 +111,7 @@ def repack(
             own = _join(data, view, old - borrowed - foreign, cancel)
             guests = _join(data, view, foreign, cancel)
         needed = borrowed | own | guests
-        rest = [oid.decode() for oid in _objects(view, old) - _objects(view, needed)]
+        rest = [oid.hex() for oid in _objects(view, old) - _objects(view, needed)]
         try:
             spare = pack(rest, (), ()) if rest else frozenset()
         except _TooCostly:
@@ -179,7 +191,7 @@ def _join(
     """One pack with all that these hold. Every delta keeps its base, so git only copies."""
     apart = data.scratch()
     try:
-        oids = sorted(oid.decode() for oid in _objects(view, packs))
+        oids = sorted(oid.hex() for oid in _objects(view, packs))
         joining = (*_PACK_OBJECTS, "--window=0", "--depth=4095", str(view.pack_directory / "pack"))
         source = _frozen_view(view, packs, {}, apart)
         return _named(run_git(source.path, *joining, stdin=lines(oids), cancel=cancel))
@@ -194,7 +206,7 @@ def _named(output: bytes) -> frozenset[str]:
 def _objects(view: Repository, packs: Iterable[str]) -> set[bytes]:
     found: set[bytes] = set()
     for name in packs:
-        with closing(load_pack_index(view.pack_directory / f"{name}.idx", SHA1)) as index:
+        with PackIndex(view.pack_directory / f"{name}.idx") as index:
             found.update(index)
     return found
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from dulwich.refs import DiskRefsContainer
@@ -31,11 +32,11 @@ GUEST_MARK = ".keep"
 NO_EPOCH = (0, 0)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Repository:
     path: Path
 
-    @property
+    @cached_property
     def pack_directory(self) -> Path:
         return self.path / "objects/pack"
 

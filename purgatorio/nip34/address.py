@@ -16,6 +16,7 @@ MAX_IDENTIFIER_BYTES = 250
 
 _OID = re.compile(r"[0-9a-f]{40}")
 ZERO_OID = "0" * 40
+_NOT_IN_IDENTIFIERS = re.compile(r"[/\\\0\ud800-\udfff]")
 
 
 def is_oid(text: str) -> bool:
@@ -26,7 +27,7 @@ def is_oid(text: str) -> bool:
 def is_identifier(text: str) -> bool:
     return (
         text not in ("", ".", "..")
-        and not any(c in "/\\\0" or "\ud800" <= c <= "\udfff" for c in text)
+        and not _NOT_IN_IDENTIFIERS.search(text)
         and len(text.encode()) <= MAX_IDENTIFIER_BYTES
     )
 

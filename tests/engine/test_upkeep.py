@@ -123,3 +123,11 @@ def test_upkeep_leaves_a_repository_with_a_lost_index_for_salvage(engine, alice)
     engine.ask(RunUpkeep())
     engine.ask(Realign("repo"))
     assert set(directory.iterdir()) == before
+
+
+@pytest.mark.parametrize(("large", "bitmaps"), [(1000, 1), (2000, 0)])
+def test_a_large_first_push_gets_a_bitmap_at_once(engine, alice, monkeypatch, large, bitmaps):
+    monkeypatch.setattr("purgatorio.git.repack._LARGE_INDEX_BYTES", large)
+    engine.host(alice, "repo")
+    engine.advance(0)
+    assert len(list(engine.repository(alice, "repo").path.rglob("*.bitmap"))) == bitmaps

@@ -208,6 +208,7 @@ class World:
                 watch("expire_placeholders"),
                 patch("purgatorio.git.align.change_packs", disk.change_packs),
                 patch("purgatorio.actors.repository.swap", disk.swap),
+                patch("purgatorio.git.repack._awaits_bitmap", lambda _: False),
                 patch.object(logging.Logger, "handle", _forbid_exceptions),
             ):
                 stack.enter_context(one)
