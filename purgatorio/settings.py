@@ -25,7 +25,7 @@ LIVE = (
     *("max_repo_bytes", "max_owner_bytes", "max_pack_bytes", "min_free_bytes"),
     *("events_per_minute", "queries_per_minute", "messages_per_minute"),
     *("max_concurrent", "max_per_minute", "domain_limits"),
-    *("webhooks", "webhook_secret_file", "name", "description", "log_level"),
+    *("webhooks", "webhook_secret_file", "name", "description", "contact", "icon", "log_level"),
 )
 """A reload changes these in place, so whoever uses one reads it each time, and keeps no copy."""
 
@@ -62,6 +62,11 @@ def _relay_url(text: str) -> None:
 def _webhook_url(text: str) -> None:
     """Unlike a clone URL, it may have a password and a query."""
     if parse_url(re.sub(r"(?<=://)[^/?#]*@|\?[^#\s]*$", "", text)) is None:
+        raise ValueError("expected an http:// or https:// URL")
+
+
+def _picture_url(text: str) -> None:
+    if parse_url(re.sub(r"[?#]\S*$", "", text)) is None:
         raise ValueError("expected an http:// or https:// URL")
 
 
@@ -153,6 +158,12 @@ class Settings:
     )
     name: str = _setting(SERVER, "Purgatorio", "The server's name, for pages and clients.")
     description: str = _setting(SERVER, "Git hosting over Nostr.", "A line about the server.")
+    contact: str | None = _setting(
+        SERVER, None, "How to reach the operator, such as a mailto: URL."
+    )
+    icon: str | None = _setting(
+        SERVER, None, "The URL of a picture that clients show for the server.", each=_picture_url
+    )
     sync_delay: float = _setting(
         SERVER, 180.0, "Seconds to wait for a client's push before fetching elsewhere.", 0
     )

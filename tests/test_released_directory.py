@@ -80,7 +80,8 @@ def test_it_verifies_before_any_server_has_opened_it(data):
 def test_every_event_and_ref_is_served(data, tmp_path):
     with serve(data) as server, server.connect() as client:
         served = {Event.from_json(json.dumps(found)) for found in client.query({})}
-        assert served == set(events_that_are("served"))
+        own = {event for event in served if event.pubkey == CONTENTS["operator"]}
+        assert served - own == set(events_that_are("served"))
         assert client.ids({"#E": [EVENTS["issue"].id]}) == [EVENTS["comment"].id]
         information = json.loads(server.get("/", {"Accept": "application/nostr+json"}).data)
         assert information["pubkey"] == CONTENTS["operator"]

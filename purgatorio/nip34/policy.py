@@ -51,6 +51,8 @@ class ProfileTerms:
     """For how many other keys there is room."""
     any_server_list: bool = True
     wall: float = 0.0
+    operator: Pubkey | None = None
+    """The server's own key, whose events of any kind need no relation."""
 
 
 class Policy:
@@ -60,6 +62,7 @@ class Policy:
         self.settings = settings
         self.bans = Bans()
         """For repositories and refs. The store judges events by them."""
+        self.operator: Pubkey | None = None
         self.read_lists()
 
     def read_lists(self) -> None:
@@ -109,7 +112,7 @@ class Policy:
         settings = self.settings
         is_open = not (self._allowed or settings.private)
         strangers = settings.max_stranger_profiles if is_open and not settings.read_only else 0
-        return ProfileTerms(self._listed_keys, strangers, is_open, wall)
+        return ProfileTerms(self._listed_keys, strangers, is_open, wall, self.operator)
 
     def objection(self, subject: GitEvent) -> str | None:
         """Why an event that was admitted under other settings, or rules, may not be released."""

@@ -1,5 +1,6 @@
 """A data directory remembers that it is private, so that a forgotten flag exposes nothing."""
 
+import codecs
 from pathlib import Path
 
 from purgatorio.errors import PurgatorioError
@@ -36,9 +37,12 @@ def remember_privacy(settings: Settings) -> None:
 
 
 def read_member_key(path: Path) -> Signer:
+    """Editors and shells add line ends and a byte order mark, and PowerShell writes UTF-16."""
     try:
-        with path.open(encoding="ascii") as file:
-            text = file.read(1024).strip()
+        with path.open("rb") as file:
+            raw = file.read(1024)
+        is_wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = raw.decode("utf-16" if is_wide else "utf-8-sig").strip().lower()
         secret = decode("nsec", text) if text.startswith("nsec1") else bytes.fromhex(text)
         if len(secret) != 32:
             raise ValueError

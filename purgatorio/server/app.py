@@ -16,6 +16,7 @@ from purgatorio.private.members import Members
 from purgatorio.relay.relay import Relay
 from purgatorio.server.front import private_front
 from purgatorio.server.gate import Gate
+from purgatorio.server.identity import NIP05_PATH, has_nip05, nip05_names
 from purgatorio.server.information import MEDIA_TYPE, relay_information
 from purgatorio.smart_http.service import SERVICES, GitService
 from purgatorio.smart_http.unsupported import no_dumb_http, no_lfs
@@ -67,6 +68,8 @@ class _Router:
         path = request[ROUTE]
         if request.method in _READING and path in self._pages:
             return await self._pages[path](request)
+        if request.method in _READING and path == NIP05_PATH and has_nip05(self._settings):
+            return nip05_names(self._operator)
         if path == "/" and self._management.takes(request):
             return await self._management.answer(request)
         parts = path.split("/")

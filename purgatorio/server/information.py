@@ -4,6 +4,7 @@ from importlib.metadata import version
 
 from purgatorio.nip34.policy import MAX_INDEXED_TAGS
 from purgatorio.nostr.event import Pubkey
+from purgatorio.server.identity import has_nip05
 from purgatorio.settings import Settings
 from purgatorio.urls import tls_suffix
 
@@ -21,7 +22,12 @@ def relay_information(settings: Settings, operator: Pubkey) -> dict[str, object]
         "GRASP-06": settings.contributor_repos,
         "GRASP-08": settings.private,
     }
-    optional = [86, 98] if settings.admins else [98] if settings.private else []
+    nips = dict.fromkeys([1, 9, 11, 34, 40, 42, 45, 62, 70, 77], True) | {
+        5: has_nip05(settings),
+        86: bool(settings.admins),
+        98: bool(settings.admins or settings.private),
+    }
+    optional = {"contact": settings.contact, "icon": settings.icon}
     domain = settings.domain or settings.listen
     event_bytes = min(settings.max_event_bytes, settings.max_message_bytes)
     document: dict[str, object] = {
@@ -30,7 +36,8 @@ def relay_information(settings: Settings, operator: Pubkey) -> dict[str, object]
         "software": f"http{tls_suffix(domain)}://{domain}/",
         "version": version("purgatorio"),
         "pubkey": operator,
-        "supported_nips": [1, 9, 11, 34, 40, 42, 45, 62, 70, 77, *optional],
+        **{name: value for name, value in optional.items() if value},
+        "supported_nips": sorted(number for number, enabled in nips.items() if enabled),
         "supported_grasps": [name for name, enabled in grasps.items() if enabled],
         "repo_acceptance_criteria": _criteria(settings),
         "limitation": {

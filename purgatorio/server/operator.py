@@ -6,6 +6,7 @@ from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.files import sync_directory
 from purgatorio.nostr.keys import Signer
+from purgatorio.private.directory import read_member_key
 
 
 def operator_key(data: DataDirectory) -> Signer:
@@ -20,13 +21,6 @@ def operator_key(data: DataDirectory) -> Signer:
                 os.fsync(file.fileno())
             draft.replace(path)
             sync_directory(data.root)
-        secret = bytes.fromhex(path.read_text("ascii"))
-        if len(secret) != 32:
-            raise ValueError
-        return Signer(secret)
     except OSError as error:
         raise PurgatorioError(f"cannot use {path}: {error.strerror}") from None
-    except ValueError:
-        raise PurgatorioError(
-            f"{path} must hold a secret key as 64 hex digits; delete it to get a new one"
-        ) from None
+    return read_member_key(path)

@@ -30,6 +30,7 @@ from purgatorio.private.members import Members
 from purgatorio.private.roster import Roster
 from purgatorio.relay.relay import Relay
 from purgatorio.server.app import make_app
+from purgatorio.server.identity import introduce
 from purgatorio.server.listener import bind, listening
 from purgatorio.server.news import logging_departures
 from purgatorio.server.operator import operator_key
@@ -91,6 +92,7 @@ async def _serve(
     await asyncio.to_thread(follow_settings, system)
     await asyncio.to_thread(finish_purges, system)
     await asyncio.to_thread(warn_of_other_domains, system)
+    await asyncio.to_thread(introduce, system, operator)
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(logging_departures(system))
         if settings.private:

@@ -1,8 +1,10 @@
 """What sync and `mirror` look up, to learn what they need not fetch and what to ask about."""
 
 import sqlite3
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 
+from purgatorio.errors import Refused
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, is_hex32
 
@@ -13,6 +15,19 @@ def held_events(database: sqlite3.Connection, ids: Collection[EventId]) -> list[
 
 def served_events(database: sqlite3.Connection, ids: Collection[EventId]) -> list[Event]:
     return _events_in(database, "events", ids)
+
+
+def served_at(database: sqlite3.Connection, coordinate: str) -> Event | None:
+    rows = database.execute("SELECT json FROM events WHERE coordinate = ?", [coordinate])
+    return next(iter(_readable(rows)), None)
+
+
+def _readable(rows: Iterable[tuple[bytes]]) -> list[Event]:
+    events = []
+    for (text,) in rows:
+        with suppress(Refused):  # A damaged row is for `verify`.
+            events.append(Event.from_json(text))
+    return events
 
 
 def events_with_sources(database: sqlite3.Connection, identifier: str) -> list[Event]:

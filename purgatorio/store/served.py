@@ -70,9 +70,10 @@ class ServedEvents:
             return Finding.FOR_PURGATORY
         if event.kind in kinds.PROFILES:
             return self._admit_profile(event, origin, terms)
-        if event.kind not in kinds.NEED_NO_RELATION and not self._is_related(event):
+        is_ours = event.pubkey == terms.operator and event.kind not in kinds.GIT
+        if not (is_ours or event.kind in kinds.NEED_NO_RELATION or self._is_related(event)):
             return Finding.UNRELATED
-        if self._is_closed_to(origin) and not self._is_allowed(event):
+        if self._is_closed_to(origin) and not (is_ours or self._is_allowed(event)):
             return Finding.UNRELATED
         if finding := self._quota_passed(event):
             return finding
@@ -147,7 +148,7 @@ class ServedEvents:
                 self._feed.keep_replaced(event)
 
     def _admit_profile(self, event: Event, origin: Origin, terms: ProfileTerms) -> Finding:
-        if self.profiles.is_known(event.pubkey, terms.listed):
+        if event.pubkey == terms.operator or self.profiles.is_known(event.pubkey, terms.listed):
             self.profiles.forget_stranger(event.pubkey)
         elif self._is_closed_to(origin):
             return Finding.STRANGER

@@ -155,10 +155,11 @@ def test_a_ban_outlasts_upkeep_and_a_backup_and_a_deny_list_is_one(tmp_path):
     run(data, "backup", copy)
     assert "deny-repos" in run(copy, "unban", hosted.target, status=1).out
     run(copy, "unban", hosted.request.id)
-    assert not sql(copy, "SELECT * FROM events") and not problems(copy)
+    theirs = "SELECT * FROM events WHERE kind NOT IN (0, 10002)"
+    assert not sql(copy, theirs) and not problems(copy)
     with start(Settings(data=copy)) as system:
         follow_settings(system)
-    assert len(sql(copy, "SELECT * FROM events")) == len(hosted.events)
+    assert len(sql(copy, theirs)) == len(hosted.events)
     assert refs_of(copy / hosted.path.relative_to(data)) == refs
     assert not problems(copy)
 

@@ -32,8 +32,9 @@ def test_each_commit_is_built_and_told_of_beside_a_server(tmp_path):
     with Server(data) as server, running(*COMMAND, "changes", "--follow", "--data", data) as feed:
         first = work.commit("one")
         server.host_repository(alice, "tool", work)
+        assert [json.loads(next(feed))["event"]["kind"] for _ in range(2)] == [0, 10002]
         assert json.loads(next(feed)) == {
-            "seq": 1,
+            "seq": 3,
             "type": "refs",
             "repo": f"{alice.npub}/tool",
             "updates": [{"ref": "refs/heads/main", "old": None, "new": first}],
@@ -47,9 +48,9 @@ def test_each_commit_is_built_and_told_of_beside_a_server(tmp_path):
         work.git("push", server.clone_url(alice, "tool"), "main")
         with running(*trigger) as builds:
             assert next(builds).split()[:2] == ["passed", second]
-    rest = purgatorio("changes", "--after", "4", "--data", data).stdout
+    rest = purgatorio("changes", "--after", "6", "--data", data).stdout
     assert json.loads(rest) == {
-        "seq": 5,
+        "seq": 7,
         "type": "released",
         "id": state.id,
         "event": state.to_dict(),

@@ -74,19 +74,19 @@ def test_a_server_posts_signed_entries_past_receivers_that_fail_or_hang(tmp_path
         settings = {"webhooks": ",".join(urls), "webhook_secret_file": secret, "sync": False}
         with Server(tmp_path / "data", **settings) as server:
             server.host_repository(alice, "repo", work)
-            wait_for(lambda: good.seqs == [1, 2, 3] and 'failing"} 1' in metrics(server))
-            assert "purgatorio_webhook_backlog 3.0" in metrics(server)
+            wait_for(lambda: good.seqs == [1, 2, 3, 4, 5] and 'failing"} 1' in metrics(server))
+            assert "purgatorio_webhook_backlog 5.0" in metrics(server)
             status = ask(Settings(data=server.data), AskStatus(), Status)
         go_on.set()
 
-    assert {"ref": "refs/heads/main", "old": None, "new": commit} in good.taken[0]["updates"]
+    assert {"ref": "refs/heads/main", "old": None, "new": commit} in good.taken[2]["updates"]
     for path, headers, body in good.requests:
         assert (path, headers["Content-Type"]) == ("/hook?a=b", "application/json")
         assert (
             headers["X-Hub-Signature-256"] == f"sha256={hmac.digest(b'hush', body, 'sha256').hex()}"
         )
     assert dead.requests[0][1]["Authorization"].startswith("Basic ")
-    assert (status.webhooks[1].url, status.webhooks[1].behind) == (dead.url, 3)
+    assert (status.webhooks[1].url, status.webhooks[1].behind) == (dead.url, 5)
     with (console := Console(width=200)).capture() as shown:
         console.print(dashboard(status))
     for text in (shown.get(), server.log):

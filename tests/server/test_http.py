@@ -34,7 +34,7 @@ def test_the_information_document(server):
     assert response.headers["Content-Type"] == "application/nostr+json"
     document = json.loads(response.data)
     assert document["supported_grasps"] == ["GRASP-01", "GRASP-06"]
-    assert document["supported_nips"] == [1, 9, 11, 34, 40, 42, 45, 62, 70, 77]
+    assert document["supported_nips"] == [1, 5, 9, 11, 34, 40, 42, 45, 62, 70, 77]
     assert server.domain in document["repo_acceptance_criteria"]
     assert all(document[key] for key in ("name", "description", "software", "version", "pubkey"))
     assert "curation" not in document

@@ -57,5 +57,5 @@ def test_a_private_repository_leaves_nothing_on_a_public_server(tmp_path):
 
         assert "this server is public" in done.stdout + done.stderr
         assert done.returncode != 0 and pushed.returncode != 0
-        assert relay.query({}) == []
+        assert relay.query({"since": 2}) == []  # Its own profile is older.
         assert not list(server.data.rglob("*.pack")) and not list(server.data.glob("git/npub*"))
