@@ -15,7 +15,7 @@ from tests.support.cli import purgatorio
 from tests.support.events import Author
 from tests.support.git import Work, git
 from tests.support.relay import Rejected, RelayClient
-from tests.support.server import UNHURRIED, Server
+from tests.support.server import BUSY, UNHURRIED, Server, wait_for
 
 DOMAIN = "example.test/code/Git"
 ROOT = "/code/Git"
@@ -177,3 +177,15 @@ def test_a_move_to_another_path_is_noticed_and_an_alias_mends_it(tmp_path):
         server.settings["aliases"] = DOMAIN
         assert server.restart().log.count("add --aliases") == 1
         assert "refs/heads/main" in git(tmp_path, "ls-remote", old)
+
+
+def test_a_peer_follows_a_server_under_a_path(tmp_path):
+    (work := Work(tmp_path / "work")).commit("Hello")
+    with Server(tmp_path / "first", host="127.0.0.2", sync=False) as first:
+        first.settings["domain"] = f"{first.address}/git"
+        first.restart().host_repository(OWNER, "stars", work)
+        first.publish(issue := Author().issue(OWNER, "stars"))
+        settings = {"bootstrap_relay": first.ws, "domain": f"{first.address}/copy", **BUSY}
+        with Server(tmp_path / "second", "--archive-all", **settings) as second:
+            wait_for(lambda: second.serves(issue))
+            assert "refs/heads/main" in git(tmp_path, "ls-remote", second.clone_url(OWNER, "stars"))
