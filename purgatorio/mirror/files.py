@@ -1,6 +1,5 @@
 """Reads events from files, however they were saved."""
 
-import codecs
 import json
 import logging
 import re
@@ -13,12 +12,7 @@ from typing import Any
 from purgatorio.errors import PurgatorioError, Refused
 from purgatorio.nostr.event import Event, EventId, is_hex32
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_FIRST_WINDOW = 4096
 _EVENTLESS_FRAMES = ("EOSE", "OK", "NOTICE", "CLOSED", "CLOSE", "REQ", "COUNT", "AUTH")
 # An array of events needs no more than this: its brackets and commas are only separators.
 _SEPARATORS = re.compile(r"(?:[\s,\]\ufeff\x1a\x1e]+|\[(?!\s*\"))*")
@@ -41,15 +35,6 @@ class Entry:
     problem: str = ""
 
 
-class _Unnumbered(str):
-    """Each JSON error works out its line and column, which would take quadratic time."""
-
-    def count(self, *_: object) -> int:
-        return 0
-
-    rfind = count
-
-
 def read_file(name: str) -> Iterator[Entry]:
     """`-` is standard input. Raises `PurgatorioError` if the source cannot be read at all."""
     try:
@@ -66,11 +51,10 @@ def read_file(name: str) -> Iterator[Entry]:
 def parse_events(source: str, text: str) -> Iterator[Entry]:
     # JSON strings hold no raw line ends, so this changes no event.
     text = text.replace("\r\n", "\n").replace("\r", "\n")
-    text = _Unnumbered(text)
     line, counted, position = 1, 0, 0
     line_end, is_pretty = 0, False
     while (position := _skip_separators(text, position)) < len(text):
-        line += str.count(text, "\n", counted, position)
+        line += text.count("\n", counted, position)
         start = counted = position
         try:
             value, position = _item_at(text, start)
@@ -87,15 +71,12 @@ def parse_events(source: str, text: str) -> Iterator[Entry]:
 
 
 def _decode(source: str, content: bytes) -> str:
-    for bom, encoding in _BOMS:
-        if content.startswith(bom):
-            return content.decode(encoding, errors="replace")
-    if b"\0" in content[:64]:
-        raise PurgatorioError(
-            f"cannot read {source}: it is not text, or is UTF-16 without a byte order mark"
-        )
-    # A bad byte costs only the event that it is in.
-    return content.decode(errors="surrogateescape")
+    encoding = json.detect_encoding(content)
+    # A bad byte costs only the event that it is in. Only UTF-8 can keep it, to be named later.
+    text = content.decode(encoding, "surrogateescape" if "utf-8" in encoding else "replace")
+    if "\0" in text[:64]:
+        raise PurgatorioError(f"cannot read {source}: it is not text")
+    return text
 
 
 def _skip_separators(text: str, position: int) -> int:
@@ -106,11 +87,19 @@ def _skip_separators(text: str, position: int) -> int:
 def _item_at(text: str, start: int) -> tuple[Any, int]:
     if text[start] not in "{[":
         raise Refused("invalid: not an event or a relay frame in JSON")
-    try:
-        return _DECODER.raw_decode(text, start)
-    except (ValueError, RecursionError) as error:
-        cause = getattr(error, "msg", "too deeply nested, or a number too long")
-        raise Refused(f"invalid: not JSON: {cause.removesuffix(' at')}") from None
+    # An error works out its line and column, so on the whole text many would take quadratic time.
+    size = _FIRST_WINDOW
+    while True:
+        try:
+            value, length = _DECODER.raw_decode(text[start : start + size])
+            return value, start + length
+        except json.JSONDecodeError as error:
+            may_be_cut = error.pos > size // 2 or error.msg.startswith("Unterminated")
+            if not (may_be_cut and start + size < len(text)):
+                raise Refused(f"invalid: not JSON: {error.msg.removesuffix(' at')}") from None
+            size *= 4
+        except (ValueError, RecursionError):
+            raise Refused("invalid: not JSON: too deeply nested, or a number too long") from None
 
 
 def _next_item(text: str, broken: int, end: int) -> int:

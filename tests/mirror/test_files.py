@@ -1,6 +1,7 @@
 """Event files, however they were saved."""
 
 import json
+from itertools import product
 
 import pytest
 
@@ -40,10 +41,8 @@ def read(tmp_path, content):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_in_every_encoding_with_every_line_end(tmp_path, form):
-    for bom, encoding in [
-        ("", "utf-8"),
-        *(("\ufeff", e) for e in ("utf-8", "utf-16-le", "utf-16-be")),
-    ]:
+    encodings = ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
+    for bom, encoding in product(("", "\ufeff"), encodings):
         for line_end in ("\n", "\r\n", "\r"):
             content = (bom + FORMS[form].replace("\n", line_end)).encode(encoding)
             assert [entry.event for entry in read(tmp_path, content)] == EVENTS
@@ -83,8 +82,15 @@ def test_a_broken_event_costs_only_itself_in_every_form(tmp_path, form):
 def test_what_cannot_be_read_at_all_is_named(tmp_path):
     with pytest.raises(PurgatorioError, match="No such file"):
         read_file(str(tmp_path / "absent"))
-    with pytest.raises(PurgatorioError, match="byte order mark"):
-        read(tmp_path, LINES[0].encode("utf-16-le"))
+    with pytest.raises(PurgatorioError, match="not text"):
+        read(tmp_path, b"SQLite format 3\0")
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_events_of_any_length_are_read_whole(tmp_path, alice, indent):
+    events = [alice.event(1, *[("t", "é")] * n, content="\n" * 7 * n) for n in range(0, 1500, 97)]
+    content = json.dumps([event.to_dict() for event in events], indent=indent).encode()
+    assert [entry.event for entry in read(tmp_path, content)] == events
 
 
 def test_an_empty_file_is_pointed_out(tmp_path, caplog):
