@@ -21,7 +21,7 @@ except ImportError:
 
 with (
     redirect_stderr(io.StringIO()),  # It names every module.
-    atheris.instrument_imports(include=["grasp", "purgatorio"]),
+    atheris.instrument_imports(include=["purgatorio"]),
 ):
     from tests.fuzz import targets
     from tests.fuzz.samples import SAMPLES, WORDS

@@ -54,6 +54,8 @@ _opening = Initiator(Items([ITEMS[number] for number in range(0, 200, 2)])).open
 _naddr = b"\0\4repo\1\7wss://a\2\x20" + bytes(32) + b"\3\4\0\0\x77\x99"
 _oid = OID.encode()
 
+CREDENTIAL = AUTHOR.event(27235, ("u", f"https://{DOMAIN}/x.git"), ("method", "GET"), at=1)
+
 SAMPLES = {
     "events": _json(*_events),
     "client_frames": [
@@ -95,6 +97,17 @@ SAMPLES = {
         "http://bücher.example./%41".encode(),
         f"/prs/{AUTHOR.npub}/a%20b.git".encode(),
         COORDINATE.encode(),
+    ],
+    "pasted_names": [
+        f"nostr://{AUTHOR.npub}/relay.example/a%20b".encode(),
+        b"nostr://user@alice@host.example/ssh/a",
+        f"https://host.example/{AUTHOR.npub}/a.git/issues/{'a' * 64}?x".encode(),
+        f"nostr:{bech32.encode('naddr', _naddr)}".encode(),
+    ],
+    "credentials": [CREDENTIAL.to_json(), b"Nostr e30="],
+    "diffs": [
+        b'diff --git a/a "b/\\303"\nrename to b\n--- a/a\n+++ b/b\n@@ -1,2 +1 @@ f\n-a\n+b\n c\n',
+        b"Subject\n---\ndiff --git a/a b/a\nnew file mode 100644\nBinary files differ\n-- \n2.39",
     ],
 }
 

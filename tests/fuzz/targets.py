@@ -4,6 +4,7 @@ A target that checks only what was accepted returns True when it got that far.
 """
 
 import asyncio
+import base64
 import functools
 import io
 import json
@@ -18,6 +19,7 @@ from dulwich.errors import GitProtocolError
 from requests import Request
 from urllib3.util import parse_url as parse_as_dialled
 
+from purgatorio.admin.targets import BadTarget, parse_target, spelled
 from purgatorio.clients.traffic import Traffic
 from purgatorio.errors import PurgatorioError, Refused
 from purgatorio.fetch import wire
@@ -27,6 +29,7 @@ from purgatorio.nip34.address import RepoAddress, is_oid
 from purgatorio.nip34.announcement import Announcement
 from purgatorio.nip34.authority import maintainers_by_owner
 from purgatorio.nip34.git_event import parse_git_event
+from purgatorio.nip34.nostr_url import parse_nostr_url
 from purgatorio.nip34.policy import Origin, Policy, ProfileTerms
 from purgatorio.nip34.push import PushRefused, check_names, check_signed
 from purgatorio.nip34.state import State
@@ -34,6 +37,7 @@ from purgatorio.nostr import bech32 as names
 from purgatorio.nostr.event import Event
 from purgatorio.nostr.filter import Filter
 from purgatorio.nostr.filter_index import FilterIndex
+from purgatorio.nostr.http_auth import read_credential
 from purgatorio.nostr.negentropy import Initiator, Items, respond
 from purgatorio.nostr.negentropy_wire import BadMessage, decode
 from purgatorio.relay.connection import Connection
@@ -51,7 +55,8 @@ from purgatorio.sync.dial import Unreachable
 from purgatorio.sync.limits import classify
 from purgatorio.sync.link import Link
 from purgatorio.urls import HTTP, WEBSOCKET, format_authority, parse_authority, parse_url
-from tests.fuzz.samples import AUTHOR, DOMAIN, EVENTS, ITEMS, item
+from purgatorio.web.repository.diffs import parse_diff
+from tests.fuzz.samples import AUTHOR, CREDENTIAL, DOMAIN, EVENTS, ITEMS, item
 
 SETTINGS = Settings(domain=DOMAIN, contributor_repos=True)
 POLICY = Policy(SETTINGS)
@@ -276,3 +281,21 @@ def urls(data):
         return url is not None
     assert parse_authority(format_authority(*authority)) == authority
     return url is not None
+
+
+def pasted_names(data):
+    with suppress(ValueError):
+        parse_nostr_url(_text(data))
+    with suppress(BadTarget):
+        spelled(parse_target(_text(data)))
+
+
+def credentials(data):
+    for header in (_text(data), f"Nostr {base64.b64encode(data).decode()}"):
+        with suppress(Refused):
+            assert read_credential(header, "GET", CREDENTIAL.created_at).event.id == CREDENTIAL.id
+
+
+def diffs(data):
+    for whole in (True, False):
+        parse_diff(data.decode(errors="replace"), whole)

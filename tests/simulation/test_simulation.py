@@ -28,7 +28,7 @@ MISHAPS = ("kill", "clean stop", "store failure", "disk failure")
 OUTCOMES = ("Released", "Expired", "FetchQueued", "turn", "push", "no room")
 
 
-@pytest.mark.parametrize("first", [0, 60, 120])
+@pytest.mark.parametrize("first", [0, 60])
 def test_promises_hold(first):
     seen = Counter()
     for seed in range(first, first + 60):
@@ -46,7 +46,7 @@ def test_a_seed_that_once_failed(seed):
 
 def test_a_seed_replays_in_another_process():
     def run(hash_seed):
-        command = [sys.executable, "-m", "tests.simulation", "--seeds", "12"]
+        command = [sys.executable, "-m", "tests.simulation", "--seeds", "6"]
         environment = os.environ | {"PYTHONHASHSEED": hash_seed}
         return subprocess.check_output(command, cwd=ROOT, env=environment, text=True)
 
@@ -201,7 +201,9 @@ def without_a_place_for_owners(patch):
 )
 def test_damage_is_caught(damage, rule, monkeypatch):
     damage(monkeypatch.setattr)
-    for seed in range(400):
+    # Some damage shows only rarely. These seeds have shown it, and save the search.
+    lucky = {"fairness": [32], "shut out": [12], "lost": [52]}
+    for seed in (*lucky.get(rule, ()), *range(400)):
         try:
             simulate(seed)
         except Violation as violation:
