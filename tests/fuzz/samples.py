@@ -54,7 +54,7 @@ _opening = Initiator(Items([ITEMS[number] for number in range(0, 200, 2)])).open
 _naddr = b"\0\4repo\1\7wss://a\2\x20" + bytes(32) + b"\3\4\0\0\x77\x99"
 _oid = OID.encode()
 
-CREDENTIAL = AUTHOR.event(27235, ("u", f"https://{DOMAIN}/x.git"), ("method", "GET"), at=1)
+CREDENTIAL = AUTHOR.sign(27235, [("u", f"https://{DOMAIN}/x.git"), ("method", "GET")], "", 1)
 
 SAMPLES = {
     "events": _json(*_events),
