@@ -236,6 +236,12 @@ class Settings:
     bootstrap_relay: str | None = _setting(
         SYNC, None, "A relay to look for repositories on from the start.", each=_relay_url
     )
+    inbox_sync: bool = _setting(
+        SYNC, True, "Also pull profiles, and replies from authors' inboxes. Never if private."
+    )
+    index_relays: tuple[str, ...] = _setting(
+        SYNC, (), "Relays to ask for authors' profiles and relay lists.", each=_relay_url
+    )
     max_peers: int = _setting(SYNC, 500, "Relays followed at one time.")
     max_branch_events: int = _setting(
         SYNC, 500, "Events asked about in one chain of replies that name only their parents."
@@ -265,6 +271,11 @@ class Settings:
     @property
     def archives(self) -> bool:
         return self.archive_all or bool(self.archive_repos or self.archive_services)
+
+    @property
+    def syncs_inboxes(self) -> bool:
+        """The questions alone would tell outsiders who writes on a private server, and what."""
+        return self.sync and self.inbox_sync and not self.private
 
     @property
     def read_only(self) -> bool:

@@ -72,7 +72,7 @@ class Policy:
         self._allowed = RepoList(settings.allow_repos)
         self._archived = RepoList(settings.archive_repos)
         self._members = frozenset(map(decode_npub, settings.members))
-        self._listed_keys = self._members.union(
+        self.listed_keys = self._members.union(
             self._allowed.owners, map(decode_npub, settings.admins)
         )
 
@@ -112,7 +112,7 @@ class Policy:
         settings = self.settings
         is_open = not (self._allowed or settings.private)
         strangers = settings.max_stranger_profiles if is_open and not settings.read_only else 0
-        return ProfileTerms(self._listed_keys, strangers, is_open, wall, self.operator)
+        return ProfileTerms(self.listed_keys, strangers, is_open, wall, self.operator)
 
     def objection(self, subject: GitEvent) -> str | None:
         """Why an event that was admitted under other settings, or rules, may not be released."""

@@ -18,6 +18,7 @@ def relay_information(settings: Settings, operator: Pubkey) -> dict[str, object]
     grasps = {
         "GRASP-01": True,
         "GRASP-02": settings.sync,
+        "GRASP-03": settings.syncs_inboxes,
         "GRASP-05": settings.archives,
         "GRASP-06": settings.contributor_repos,
         "GRASP-08": settings.private,

@@ -6,7 +6,9 @@ from contextlib import suppress
 
 from purgatorio.errors import Refused
 from purgatorio.nostr import kinds
-from purgatorio.nostr.event import Event, EventId, is_hex32
+from purgatorio.nostr.event import Event, EventId, Pubkey, is_hex32
+
+_TAKING_PART = f"+kind NOT IN {tuple(kinds.PROFILES | kinds.ERASERS)}"
 
 
 def held_events(database: sqlite3.Connection, ids: Collection[EventId]) -> list[Event]:
@@ -20,6 +22,17 @@ def served_events(database: sqlite3.Connection, ids: Collection[EventId]) -> lis
 def served_at(database: sqlite3.Connection, coordinate: str) -> Event | None:
     rows = database.execute("SELECT json FROM events WHERE coordinate = ?", [coordinate])
     return next(iter(_readable(rows)), None)
+
+
+def authors(database: sqlite3.Connection) -> set[Pubkey]:
+    """Of whatever is served but profiles and deletions, which anybody can send."""
+    rows = database.execute(f"SELECT DISTINCT lower(hex(pubkey)) FROM events WHERE {_TAKING_PART}")
+    return {key for (key,) in rows}
+
+
+def is_author(database: sqlite3.Connection, key: Pubkey) -> bool:
+    own = f"SELECT 1 FROM events WHERE pubkey = ? AND {_TAKING_PART} LIMIT 1"
+    return database.execute(own, [bytes.fromhex(key)]).fetchone() is not None
 
 
 def _readable(rows: Iterable[tuple[bytes]]) -> list[Event]:

@@ -1,1 +1,1 @@
-"""Pulls events from the other relays that repositories name (GRASP-02)."""
+"""Pulls events from the other relays that repositories and authors name (GRASP-02 and -03)."""

@@ -18,9 +18,9 @@ MAX_PEERS_PER_HOST = 4
 
 @dataclass(slots=True)
 class Interest:
-    """In one relay. Each topic counts the repositories that want it."""
+    """In one relay. Each topic counts the repositories and authors that want it."""
 
-    topics: Counter[Topic] = field(default_factory=lambda: Counter([ALL_ANNOUNCEMENTS]))
+    topics: Counter[Topic] = field(default_factory=Counter)
     repositories: int = 0
     served: int = 0
 
@@ -41,12 +41,17 @@ class _Repository:
 
 class Catalogue:
     def __init__(self, settings: Settings) -> None:
-        self.bootstrap = parse_url(settings.bootstrap_relay or "", WEBSOCKET)
-        if self.bootstrap and self.bootstrap.is_at(*settings.domains):
-            self.bootstrap = None
+        def elsewhere(*texts: str) -> list[Url]:
+            urls = (parse_url(text, WEBSOCKET) for text in texts)
+            return [url for url in urls if url and not url.is_at(*settings.domains)]
+
+        first = elsewhere(settings.bootstrap_relay or "")
+        self.bootstrap = first[0] if first else None
+        self.named = {*first, *elsewhere(*settings.index_relays if settings.syncs_inboxes else ())}
+        """By the operator."""
         self.interests: defaultdict[Url, Interest] = defaultdict(Interest)
         if self.bootstrap:
-            self.interests[self.bootstrap] = Interest()
+            self.interests[self.bootstrap].topics[ALL_ANNOUNCEMENTS] = 1
         self.needs_choosing = True
         """Whether `choose` might answer otherwise than it last did."""
         self.knows_cut_off = False
@@ -82,6 +87,18 @@ class Catalogue:
     def identifiers(self) -> set[str]:
         return set(self._families)
 
+    def serves(self, coordinate: str) -> bool:
+        return coordinate in self._repositories and self._repositories[coordinate].is_served
+
+    def ask(self, url: Url, topics: Collection[Topic], step: int) -> None:
+        """One more, or one fewer, wants these topics. A relay is known while it has any."""
+        if topics:
+            self.needs_choosing |= url not in self.interests
+            counts = self.interests[url].topics
+            for topic in topics:
+                adjust(counts, topic, step)
+            self._touched[url].update(topics)
+
     def follow_cut_off(self, ids: list[EventId]) -> list[Topic]:
         """Nothing tells whose these are, so all relays of served repositories are asked."""
         self.knows_cut_off = True
@@ -103,8 +120,9 @@ class Catalogue:
         while self._touched:
             url, touched = self._touched.popitem()
             interest = self.interests[url]
-            if not interest.repositories and url != self.bootstrap:
+            if not interest.topics:
                 del self.interests[url]
+                self.needs_choosing = True
             else:
                 lost = [topic for topic in touched if topic not in interest.topics]
                 yield url, sorted(touched.difference(lost)), lost
@@ -113,11 +131,15 @@ class Catalogue:
         """If there are too many, half the places go to the relays of the oldest repositories.
 
         The rest go by numbers, and held announcements, which cost nothing to make, count least.
+        What no repository names comes last: index relays, then inboxes, then outboxes.
         """
 
-        def rank(url: Url) -> tuple[int, bool, int]:
+        def rank(url: Url) -> tuple[int, ...]:
             interest = self.interests[url]
-            return interest.served, url in followed, interest.repositories
+            if interest.repositories:
+                return True, interest.served, url in followed, interest.repositories
+            is_inbox = any(layer is Layer.THREADS for layer, _ in interest.topics)
+            return False, url in self.named, is_inbox, url in followed, len(interest.topics)
 
         self.needs_choosing = False
         chosen: set[Url] = set()
@@ -153,7 +175,8 @@ class Catalogue:
         return self._repositories[repository].relays
 
     def _count(self, identifier: str, coordinate: str, repo: _Repository, step: int) -> None:
-        topics = [(Layer.STATES, identifier), *self._discussions.topics(coordinate)]
+        topics = [ALL_ANNOUNCEMENTS, (Layer.STATES, identifier)]
+        topics += self._discussions.topics(coordinate)
         for url in repo.relays:
             interest = self.interests[url]
             was_serving = bool(interest.served)
@@ -165,7 +188,8 @@ class Catalogue:
             self.needs_choosing = True
 
     def _adjust(self, url: Url, topics: Collection[Topic], step: int) -> None:
-        counts = self.interests[url].topics
-        for topic in topics:
-            adjust(counts, topic, step)
-        self._touched[url].update(topics)
+        """A repository's relays are also asked for the profiles of its authors."""
+        self.ask(url, topics, step)
+        if self._settings.syncs_inboxes:
+            keys = (value for layer, value in topics if layer is Layer.VANISHINGS)
+            self.ask(url, [(Layer.PROFILES, key) for key in keys], step)

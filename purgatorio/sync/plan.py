@@ -17,6 +17,7 @@ PARKED_SECONDS = 86400.0
 MAX_LOOSE_FILTERS = 70
 
 _RETRY_SECONDS = 60.0
+_PROFILE_RETRY_SECONDS = 300.0
 _HOUR = 3600.0
 _MENDED_BY_LIMITS = (Complaint.TOO_LARGE, Complaint.TOO_MANY_OPEN)
 
@@ -182,12 +183,14 @@ class Plan:
                 self._complete_until.pop((batch.layer, value), None)
             if batch.renew_at == math.inf:
                 batch.problem = ""
-                if self._watching and not batch.slots:
+                if self._is_watched(batch.layer) and not batch.slots:
                     batch.renew_at = now + OVERLAP_SECONDS
         elif declined.complaint not in _MENDED_BY_LIMITS:
             wait = doubled(_RETRY_SECONDS, batch.failures, _HOUR)
             if declined.complaint is Complaint.FORBIDDEN:
                 wait = PARKED_SECONDS
+            elif batch.layer is Layer.PROFILES:
+                wait = _PROFILE_RETRY_SECONDS
             batch.backfill_at, batch.problem = now + wait, str(declined)
             batch.failures += 1
 
@@ -203,11 +206,15 @@ class Plan:
         return all(at > now for at in times)
 
     def problem(self) -> str:
-        usual = (batch for batch in self._batches if batch.layer is not Layer.LONG_ADDRESSES)
-        return next((batch.problem for batch in usual if batch.problem), "")
+        """A relay that will not give profiles is at fault only if it is asked for nothing else."""
+        usual = [batch for batch in self._batches if batch.layer < Layer.LONG_ADDRESSES]
+        return next((batch.problem for batch in usual or self._batches if batch.problem), "")
 
     def refuses_long_addresses(self) -> bool:
         return any(b.problem for b in self._batches if b.layer is Layer.LONG_ADDRESSES)
+
+    def _is_watched(self, layer: Layer) -> bool:
+        return self._watching and layer is not Layer.PROFILES
 
     def _has_room(self) -> bool:
         return len(self._backfilling) + bool(self._refetching) < self.limits.history_slots
@@ -221,7 +228,7 @@ class Plan:
         for layer, unasked in self._unasked.items():
             while unasked and self._due[layer] <= now:
                 slots = math.ceil(filters_per_value(layer) / self.limits.filters)
-                fits = self._watching and self._make_room(layer, slots, now)
+                fits = self._is_watched(layer) and self._make_room(layer, slots, now)
                 batch = Batch(layer, tuple(islice(unasked, self._capacity(layer))))
                 self._batches[batch] = None
                 for value in batch.values:
@@ -289,6 +296,9 @@ class Plan:
 
     def _forget_history(self, now: float) -> None:
         self._reconcile_at = _next_day(now)
+        for batch in list(self._batches):
+            if batch.layer is Layer.PROFILES and batch not in self._backfilling:
+                self._dissolve(batch, now)  # Keys that came one by one share requests from now on.
         self._complete_until.clear()
         self.gaps.clear()
         self.missing.abandoned = 0

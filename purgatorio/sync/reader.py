@@ -39,6 +39,9 @@ class Reader:
         await self._run(self._database.close)
         self._thread.shutdown()
 
+    async def read(self, query: Callable[..., R], *arguments: object) -> R:
+        return await self._run(lambda: query(self._database, *arguments))
+
     async def items(self, wanted: Filter) -> Items:
         def read() -> Items:
             return Items(queries.items(self._database, wanted, int(time.time()), _MAX_ITEMS))

@@ -15,6 +15,7 @@ from purgatorio.messages.reports import RepositoryInfo
 from purgatorio.messages.requests import GetRepositories
 from purgatorio.nostr import kinds
 from purgatorio.nostr.keys import Signer
+from purgatorio.sync.authors import Authors
 from purgatorio.sync.catalogue import Catalogue
 from purgatorio.sync.dial import Guard
 from purgatorio.sync.inbox import Inbox
@@ -51,8 +52,7 @@ class PeerSync:
             self._resources.push_async_callback(lookups.close)
             self._resources.push_async_callback(self._scans.close)
             self._inbox = Inbox(self._system, lookups, self._scans)
-            named = [self._catalogue.bootstrap] if self._catalogue.bootstrap else []
-            guard, key = Guard(settings, named), self._operator
+            guard, key = Guard(settings, self._catalogue.named), self._operator
             member_key = key if settings.private else None
             self._means = Means(settings, guard, key, self._inbox, member_key=member_key)
             self._resources.push_async_callback(_end, asyncio.create_task(self._run()))
@@ -102,15 +102,20 @@ class PeerSync:
             await self._learn(families)
             families.clear()
             self._instruct_peers(tasks)
+            authors = None
+            if self._system.settings.syncs_inboxes:
+                authors = Authors(self._catalogue, self._scans, self._system.policy)
+                await authors.load()
+                self._instruct_peers(tasks)
             async for first in notices:
-                await self._hear([first, *notices.drain()])
+                await self._hear([first, *notices.drain()], authors)
                 began = time.monotonic()
                 self._instruct_peers(tasks)
                 # Strangers can name thousands of relays; ranking those must leave clients time.
                 await asyncio.sleep(_REST_PER_WORK * (time.monotonic() - began))
         raise Stopped("the system has stopped")
 
-    async def _hear(self, notices: list[Notice]) -> None:
+    async def _hear(self, notices: list[Notice], authors: Authors | None) -> None:
         changed = {n.identifier for n in notices if isinstance(n, AnnouncementsChanged)}
         if self._domains != self._system.settings.domains:  # An alias is never a peer.
             self._domains = self._system.settings.domains
@@ -127,6 +132,10 @@ class PeerSync:
         # What refers to an event may have been served before it.
         add = self._catalogue.add
         await self._scans.walk([topic for event in released for topic in add(event)], add)
+        if authors:
+            await authors.hear(released, bool(changed))
+            if any(isinstance(notice, PolicyChanged) for notice in notices):
+                await authors.load()
 
     async def _learn(self, families: dict[str, list[RepositoryInfo]]) -> None:
         catalogue, topics = self._catalogue, []

@@ -41,6 +41,10 @@ class Layer(IntEnum):
     """Requests to vanish, by author."""
     LONG_ADDRESSES = 10
     """Coordinates that some relays refuse, and that so share no request with the others."""
+    PROFILES = 11
+    """Profiles and relay lists, by author. Never live."""
+    ROOTS = 12
+    """Issues, patches and pull requests, by author. Only our own storage is asked."""
 
 
 Topic = tuple[Layer, str]
@@ -60,6 +64,8 @@ _SHAPES: dict[Layer, tuple[RawFilter, tuple[str, ...]]] = {
     Layer.IDS: ({}, ("ids",)),
     Layer.VANISHINGS: ({"kinds": [kinds.VANISH]}, ("authors",)),
     Layer.LONG_ADDRESSES: _BY_COORDINATE,
+    Layer.PROFILES: ({"kinds": [kinds.METADATA, kinds.RELAY_LIST]}, ("authors",)),
+    Layer.ROOTS: ({"kinds": sorted(kinds.ROOTS)}, ("authors",)),
 }
 
 

@@ -44,7 +44,10 @@ def test_the_information_document(server):
 
 @pytest.mark.parametrize(
     ("settings", "grasps"),
-    [({"allow_repos": ("demo",)}, ["01", "02"]), ({"archive_all": True}, ["01", "02", "05"])],
+    [
+        ({"allow_repos": ("demo",)}, ["01", "02", "03"]),
+        ({"archive_all": True}, ["01", "02", "03", "05"]),
+    ],
 )
 def test_a_selective_server_says_so(settings, grasps):
     document = relay_information(Settings(**settings), "0" * 64)

@@ -31,8 +31,11 @@ LONG = "x" * 200
 
 
 def served(data):
+    """All but a server's own profile and relay list, which are dated 1."""
     with reading(DataDirectory(data).database) as database:
-        return {id for _, id, _, _ in queries.find(database, [Filter()], 0, 10**6)}
+        return {
+            id for _, id, _, _ in queries.find(database, [Filter.parse({"since": 2})], 0, 10**6)
+        }
 
 
 def chain(author, parent, length, kind=1111):

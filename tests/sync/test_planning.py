@@ -20,7 +20,7 @@ from purgatorio.sync.limits import Complaint, Declined, Limits, Pace, classify
 from purgatorio.sync.missing import Missing
 from purgatorio.sync.paging import Pager
 from purgatorio.sync.plan import Backfill, Plan, Unwatch, Watch
-from purgatorio.sync.topics import Layer, filters_for
+from purgatorio.sync.topics import ALL_ANNOUNCEMENTS, Layer, filters_for
 from purgatorio.urls import WEBSOCKET, parse_url
 from tests.support.events import Author
 
@@ -259,17 +259,18 @@ def test_a_relay_is_asked_about_the_repositories_that_name_it():
     relays = ("wss://One.example:443/", "wss://one.example", "wss://us.example/")
     catalogue.update("a", known(owner, "a", *relays, status=RepoStatus.HELD))
     catalogue.add(early)
-    assert changes(catalogue) == {"wss://one.example": ({state}, set())}
+    assert changes(catalogue) == {"wss://one.example": ({ALL_ANNOUNCEMENTS, state}, set())}
 
     everything = {*catalogue.update("a", known(owner, "a", *relays)), *catalogue.add(root)}
     assert everything > {state, (Layer.REPOSITORIES, owner.coordinate("a")), *threads(root.id)}
+    everything.add((Layer.PROFILES, owner.pubkey))
     catalogue.update("b", known(Author(), "b", "wss://one.example"))
     assert changes(catalogue)["wss://one.example"][0] > everything
 
     moved = catalogue.update("a", known(owner, "a", "wss://two.example"))
     assert changes(catalogue) == {
-        "wss://one.example": (set(), everything),
-        "wss://two.example": ({*everything, *moved}, set()),
+        "wss://one.example": ({ALL_ANNOUNCEMENTS}, everything),
+        "wss://two.example": ({ALL_ANNOUNCEMENTS, *everything, *moved}, set()),
     }
     catalogue.update("b", [])
     assert catalogue.needs_choosing
