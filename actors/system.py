@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import threading
+import time
 from collections.abc import Callable, Iterable
 from concurrent import futures
 from concurrent.futures import Future
@@ -203,6 +204,8 @@ class System(NoticeSource):
                 database = opened.enter_context(closing(open_for_writing(data.database)))
                 data.reset_scratch()
                 replay_journal(data)
+                writer = Writer(database, self.settings)
+                writer.follow_ignore_deletions(time.time())
                 saved = load(database)
                 self._resources = opened.pop_all()
         except PurgatorioError:
@@ -210,7 +213,7 @@ class System(NoticeSource):
         except Exception as error:
             reason = cause_of(error)
             raise PurgatorioError(f"cannot use the data directory {data.root}: {reason}") from None
-        return Writer(database, self.settings), saved
+        return writer, saved
 
     def _send(self, request: Request[R], reply: "Future[R] | None" = None) -> "Future[R]":
         reply = reply or Future()

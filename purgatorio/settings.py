@@ -203,6 +203,9 @@ class Settings:
     max_stranger_profiles: int = _setting(
         POLICY, 10_000, "Keys with no part in a repository whose profiles are kept for 30 days.", 0
     )
+    ignore_deletions: bool | None = _setting(
+        POLICY, None, "Serve deletion requests without obeying them, until served without this."
+    )
     archive_all: bool = _setting(POLICY, False, "Archive every repository that peers announce.")
     archive_repos: tuple[str, ...] = _setting(
         POLICY, (), "Archive these: NPUB, NPUB/IDENTIFIER or IDENTIFIER.", each=parse_entry

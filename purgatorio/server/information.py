@@ -23,8 +23,10 @@ def relay_information(settings: Settings, operator: Pubkey) -> dict[str, object]
         "GRASP-06": settings.contributor_repos,
         "GRASP-08": settings.private,
     }
-    nips = dict.fromkeys([1, 9, 11, 34, 40, 42, 45, 62, 70, 77], True) | {
+    nips = dict.fromkeys([1, 11, 34, 40, 42, 45, 70, 77], True) | {
         5: has_nip05(settings),
+        9: not settings.ignore_deletions,
+        62: not settings.ignore_deletions,
         86: bool(settings.admins),
         98: bool(settings.admins or settings.private),
     }

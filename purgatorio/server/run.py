@@ -58,6 +58,8 @@ def run(settings: Settings, read_again: Callable[[], Settings]) -> None:
     with suppress(KeyboardInterrupt), bind(settings.listen) as listener:
         address = format_authority(parse_authority(settings.listen)[0], listener.getsockname()[1])
         settings = replace(settings, listen=address, domain=settings.domain or address)
+        # Unset would keep the directory as it is, which is for all other commands.
+        settings = replace(settings, ignore_deletions=bool(settings.ignore_deletions))
         fetcher = DiscreetFetcher(settings) if settings.private else None
         with start(settings, fetcher=fetcher) as system:
             remember_privacy(system.settings)

@@ -42,6 +42,20 @@ CREATE TABLE tombstones (
     PRIMARY KEY (author, target)
 ) WITHOUT ROWID;
 
+-- The tombstones of requests that have matched nothing since they came. A match moves them above.
+CREATE TABLE unmatched (
+    author TEXT NOT NULL,
+    target TEXT NOT NULL,
+    until INTEGER NOT NULL,
+    id BLOB NOT NULL,
+    at REAL NOT NULL,
+    PRIMARY KEY (author, target, id)
+) WITHOUT ROWID;
+CREATE INDEX unmatched_by_request ON unmatched (id);
+
+-- One row while tombstones are only recorded, and have no effect.
+CREATE TABLE ignoring_deletions (since REAL NOT NULL);
+
 -- It begins like `events`. Two columns are JSON lists: `also_named`, a pull request's further
 -- identifiers, and `found`, those of a state's objects that are here.
 CREATE TABLE held (

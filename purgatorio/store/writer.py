@@ -56,6 +56,13 @@ class Writer:
             if self.database.in_transaction:
                 self.database.execute("ROLLBACK")
 
+    def follow_ignore_deletions(self, wall: float) -> None:
+        """Before anything is loaded: git events are only marked, as if a kill had come between."""
+        if (ignore := self._settings.ignore_deletions) is not None:
+            ((uptime,),) = self.database.execute("SELECT uptime FROM server")
+            with self.transaction(uptime, wall):
+                self._served.ignore_deletions(ignore, wall)
+
     def save_clock(self, uptime: float) -> None:
         self.database.execute(
             "UPDATE server SET uptime = ?, domain = coalesce(?, domain)",
@@ -70,7 +77,7 @@ class Writer:
         if self._hiding.refuses(event):
             if event.kind not in kinds.ERASERS:
                 return Finding.BANNED, frozenset()
-            self._served.carry_out(event)  # Its author can still take things back, unseen.
+            self._served.carry_out(event, terms.wall)  # Its author can still take things back.
             return Finding.STORED, frozenset(self._served.unsettled)
         if event.kind in kinds.GIT and self._hiding.is_orphaned(event):
             return Finding.BANNED, frozenset()
@@ -256,6 +263,7 @@ class Writer:
         execute("DELETE FROM attempts WHERE at < ?", (at - DEPARTED_DAYS * DAY,))
         execute("DELETE FROM orphans WHERE id NOT IN (SELECT id FROM events)")
         self._trim_departed()
+        self._served.unmatched.tidy(at)
         self._served.profiles.tidy(Policy(self._settings).profile_terms(at))
         self._served.delete_where(DropReason.EXPIRED, "expiration <= ? AND +identifier IS NULL", at)
         self.feed.forget_before(at - self._settings.feed_days * DAY)

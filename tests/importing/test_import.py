@@ -96,6 +96,15 @@ def test_a_whole_server_moves_and_a_second_run_catches_up(tmp_path, disk, work, 
         new.assert_verifies()
 
 
+@pytest.mark.parametrize("flags", [(), ("--ignore-deletions",)])
+def test_a_deleted_states_objects_are_copied_only_for_an_archive(tmp_path, disk, work, data, flags):
+    state = alice.state("demo", work.commit("one"))
+    disk.add(alice.npub, "demo", work, work.refs())
+    source = write_events(tmp_path / "events", [alice.announce("demo"), state, alice.delete(state)])
+    run_import(source, disk.path, data, *flags, status=0 if flags else 1)
+    assert bool(packs(data)) == bool(flags)
+
+
 def test_every_difference_is_named(tmp_path, disk, work, data):
     signed, unsigned = work.commit("one"), work.commit("two")
     disk.add(alice.npub, "demo", work, {MAIN: unsigned, "refs/heads/stray": signed})

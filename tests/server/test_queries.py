@@ -1,6 +1,7 @@
 """SQL queries and live matching, against a matcher too simple to be wrong."""
 
 from contextlib import closing
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -70,7 +71,7 @@ def newest_first(events):
 
 
 def stored(events):
-    database = open_for_writing(":memory:")
+    database = open_for_writing(Path(":memory:"))
     for event in events:
         ServedEvents(database, None, FeedWriter(database)).insert(event)
     return closing(database)

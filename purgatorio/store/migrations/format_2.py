@@ -153,6 +153,18 @@ CREATE INDEX hidden_by_identifier ON hidden (identifier, is_returning) WHERE ide
 
 CREATE TABLE purged (id BLOB PRIMARY KEY, target TEXT NOT NULL) WITHOUT ROWID;
 
+CREATE TABLE unmatched (
+    author TEXT NOT NULL,
+    target TEXT NOT NULL,
+    until INTEGER NOT NULL,
+    id BLOB NOT NULL,
+    at REAL NOT NULL,
+    PRIMARY KEY (author, target, id)
+) WITHOUT ROWID;
+CREATE INDEX unmatched_by_request ON unmatched (id);
+
+CREATE TABLE ignoring_deletions (since REAL NOT NULL);
+
 CREATE TABLE strangers (pubkey TEXT PRIMARY KEY, at REAL NOT NULL);
 
 CREATE TABLE homes (seq INTEGER PRIMARY KEY, repo TEXT NOT NULL, bytes INTEGER NOT NULL);
