@@ -57,7 +57,7 @@ def test_a_newcomer_creates_an_account_on_a_public_server(tmp_path):
         user = User(tmp_path / "user", server)
         user.ngit("account", "logout")
         user.ngit("account", "create", "--name", "Newcomer")
-        (profile,) = relay.query({"kinds": [0]})
+        (profile,) = relay.query({"kinds": [0], "since": 2})  # Its own profile is older.
         assert json.loads(profile["content"])["name"] == "Newcomer"
         assert relay.count({"kinds": [10002], "authors": [profile["pubkey"]]}) == 1
 
