@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from purgatorio.actors.system import System
+from purgatorio.fetch.contract import FetchResult
 from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.notices import FetchBegan, FetchEnded, Released
 from purgatorio.messages.reports import RepositoryInfo, RepoStatus
@@ -18,6 +19,7 @@ from purgatorio.mirror.changes import Change, Changed
 from purgatorio.mirror.commands import own_command, shell_line
 from purgatorio.mirror.outcome import Outcome, Waiting
 from purgatorio.nip34.address import is_oid
+from purgatorio.nip34.state import is_branch_or_tag
 from purgatorio.nostr import kinds
 from purgatorio.settings import FETCHING, STORAGE, Settings
 from purgatorio.text import count_of, printable, size
@@ -111,13 +113,21 @@ def print_outcome(outcome: Outcome, settings: Settings) -> None:
         + (f", {outcome.unsubmitted} not reached" if outcome.unsubmitted else ""),
         style="bold",
     )
-    if stuck := next((one.event.id for one in outcome.held if one.missing_refs), None):
-        console.print(f"To see why: {own_command(settings, 'why', stuck)}")
-        again = own_command(settings, "retry", stuck, groups=(FETCHING, STORAGE))
-        console.print(f"To fetch again: {again}")
+    if stuck := next((one for one in outcome.held if one.missing_refs), None):
+        console.print(f"To see why: {own_command(settings, 'why', stuck.event.id)}")
+        console.print(_how_to_fetch_again(stuck, settings))
     if cloneable := [one.address for one in outcome.repositories if one.state and not one.damaged]:
         path = DataDirectory(settings.data).repository(cloneable[0]).path
         console.print(f"Try: {shell_line('git', 'clone', path)}")
+
+
+def _how_to_fetch_again(stuck: Waiting, settings: Settings) -> str:
+    """`retry` knows no `--from`, and would be forbidden the same URLs."""
+    answers = [source.last.result for source in stuck.behind.sources if source.last]
+    if stuck.lenders or FetchResult.FORBIDDEN in answers:
+        return "To fetch again, mend the cause and repeat this command."
+    retry = own_command(settings, "retry", stuck.event.id, groups=(FETCHING, STORAGE))
+    return f"To fetch again: {retry}"
 
 
 def _repositories(repositories: list[RepositoryInfo]) -> Table:
@@ -142,7 +152,8 @@ def _describe(changed: Changed) -> Text:
     name = f"{printable(changed.repo.identifier)} of {changed.repo.npub[:16]}…"
     if changed.change is not Change.MOVED:
         word = ("New ", "green") if changed.change is Change.CREATED else ("Withdrawn ", "red")
-        return Text.assemble(word, f"{name}, with {count_of(len(changed.updates), 'ref')}")
+        own = sum(is_branch_or_tag(update.ref) for update in changed.updates)
+        return Text.assemble(word, f"{name}, with {count_of(own, 'ref')}")
     lines = [name]
     # What loses history comes first, so that a crowd of new refs cannot hide it.
     order = (Change.FORCED, Change.DELETED, Change.MOVED, Change.CREATED)

@@ -66,3 +66,13 @@ def test_missing_objects_are_named_and_the_suggested_commands_can_be_pasted(tmp_
             said += subprocess.check_output(pasted, cwd=elsewhere, env=ENV, text=True)
     assert f"Held: state {events[3].id}" in said and f"Released {events[3].id}" in said
     assert [path.read_text() for path in elsewhere.glob("*/README")] == ["one"]
+
+
+def test_retry_is_not_suggested_where_it_would_fail_in_the_same_way(tmp_path, alice, bob):
+    work = Work(tmp_path / "work")
+    commit, absent = work.commit("one"), "1" * 40
+    events = [alice.announce("x"), alice.state("x", commit), bob.pull_request(alice, "x", commit)]
+    file = write_events(tmp_path / "e", [*events, alice.state("x", absent)])
+    report = purgatorio("mirror", file, "--from", work.path, cwd=tmp_path).stdout
+    assert "repeat this command" in report and " retry " not in report
+    assert "released, 1 ref" in report and "with 1 ref" in report

@@ -6,10 +6,10 @@ import sys
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
-from tests.support.forked import Forked
+from tests.support.forked import SCRIPT, Forked
 
 ROOT = Path(__file__).parents[2]
-COMMAND = [sys.executable, str(ROOT / "run.py")]
+COMMAND = [sys.executable, str(SCRIPT)]
 """For what depends on how Python starts. Otherwise a fork is much quicker."""
 
 

@@ -8,6 +8,9 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
+
+SCRIPT = Path(__file__).parents[2] / "run.py"
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
@@ -68,5 +71,5 @@ def _run(arguments, env, cwd, stdin, stdout, stderr):
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
-    sys.argv = ["purgatorio", *arguments]
+    sys.argv = [str(SCRIPT), *arguments]
     main()
