@@ -1,6 +1,7 @@
 """Mending a damaged repository: keep what is whole, and get the rest as if it were new."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
 from purgatorio.actors.flows import Flows, log
 from purgatorio.actors.holding.family import Family
@@ -22,13 +23,15 @@ class Repairs:
         self.running = 0
         self._flows = flows
         self._rounds = rounds
-        self._resting: set[RepoAddress] = set()
+        self._resting: dict[RepoAddress, bool] = {}
+        """With whether it has been found damaged again since."""
 
     async def mend(self, repo: RepoAddress, damage: str, family: Family) -> None:
         if repo in self._resting:
+            self._resting[repo] = True
             return
         log.error("%s is damaged: %s; saving what is whole", printable(str(repo)), damage)
-        self._resting.add(repo)
+        self._resting[repo] = False
         self.running += 1
         try:
             keep = await objects_in_use(self._flows, family)
@@ -38,7 +41,9 @@ class Repairs:
         finally:
             self.running -= 1
         await self._flows.sleep(REST_SECONDS)
-        self._resting.remove(repo)
+        if self._resting.pop(repo):
+            with suppress(Failure):  # Its round goes on trying.
+                await self.realign(repo.identifier, [])
 
     async def install(self, identifier: str, salvaged: Iterable[Salvaged]) -> None:
         for one in salvaged:

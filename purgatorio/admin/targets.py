@@ -15,6 +15,8 @@ from purgatorio.text import printable
 
 _FORMS = "expected an npub, a note, an nevent, an naddr, 64 hex digits or <npub>/<identifier>"
 _SITE = re.compile(r"(?i)https?://.*?/(?=(npub|nprofile|note|nevent|naddr)1)")
+_RELAY_HINT = re.compile(r"/[^/]*[.%][^/]*/(?!(issues|prs)$)(?=[^/]+$)")
+"""Between the npub and the identifier, in the link that ngit prints."""
 _EVENT = re.compile(r"(?i)(note|nevent)1[a-z0-9]+|[0-9a-f]{64}")
 
 
@@ -82,7 +84,10 @@ def _parse(text: str) -> str:
         )
     if site := _SITE.match(text):  # A clone URL, or a link to a web client.
         fragment = text.partition("#")[2]
-        text = unquote(re.split("[?#]", text[site.end() :])[0], errors="strict").rstrip("/")
+        path = re.split("[?#]", text[site.end() :])[0].rstrip("/")
+        if "//gitworkshop.dev/" in site[0]:
+            path = _RELAY_HINT.sub("/", path)
+        text = unquote(path, errors="strict")
         # A page of a thread also names the repository, and must never be taken for that.
         for part in (fragment, *text.split("/")[2:][-1:]):
             if _EVENT.fullmatch(part):

@@ -32,6 +32,8 @@ NADDR = encode_naddr(30617, KEY.pubkey, "a b")
         (f"{KEY.npub}/a b", REPO),
         (f"https://git.example/{KEY.npub}/a%20b/", REPO),
         (f"nostr://{KEY.npub}/git.example/a%20b", REPO),
+        (f"https://gitworkshop.dev/{KEY.npub}/git.example/a%20b", REPO),
+        (f"https://gitworkshop.dev/{KEY.npub}/ws%3A%2F%2Flocalhost%3A7334/a%20b", REPO),
         (NADDR, REPO),
         (f"https://a.example/{NADDR}/issues/{encode('note', bytes.fromhex(ID))}", ID),
         (f"https://git.example/{KEY.npub}/x.git/issues/{ID}?page=2", ID),
@@ -39,7 +41,7 @@ NADDR = encode_naddr(30617, KEY.pubkey, "a b")
         (f"https://git.example/{KEY.npub}/{ID}", KEY.coordinate(ID)),
         (encode_naddr(30023, KEY.pubkey, "x:y"), f"30023:{KEY.pubkey}:x:y"),
     ],
-    ids=range(14),
+    ids=range(16),
 )
 def test_a_target_is_read_as_people_paste_it(text, target):
     assert parse_target(text) == parse_target(spelled(target)) == target
@@ -50,9 +52,10 @@ def test_a_target_is_read_as_people_paste_it(text, target):
     [
         *("", "demo", KEY.npub[:-1], f"{KEY.npub}/..", encode_naddr(1, KEY.pubkey, ""), "note1"),
         f"https://a.example/{NADDR}/issues/7",
+        f"https://gitworkshop.dev/{KEY.npub}/x.js/issues",
         f"https://git.example/prs/{KEY.npub}/x.git",
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_anything_else_is_no_target(text):
     with pytest.raises(BadTarget):

@@ -61,3 +61,14 @@ def test_a_state_that_wants_new_objects_finds_the_damage_too(engine, alice):
     cut_short(engine.repository(alice, "repo"), "objects/pack/*.pack")
     engine.publish(alice.state("repo", "1" * 40))
     assert engine.ask(ListDamaged(9)) == [RepoAddress(alice.pubkey, "repo")]
+
+
+def test_damage_soon_after_a_repair_is_mended_after_a_rest(engine, alice):
+    commit = engine.host(alice, "repo")
+    for _ in range(2):
+        cut_short(engine.repository(alice, "repo"), "objects/pack/*.idx")
+        engine.publish(alice.state("repo", commit))
+    assert engine.ask(ListDamaged(9))
+    engine.advance(601)
+    assert engine.ask(ListDamaged(9)) == []
+    git(engine.repository(alice, "repo").path, "fsck", "--full")
