@@ -20,7 +20,7 @@ from purgatorio.mirror.files import read_file
 from purgatorio.mirror.run import MirrorRun
 from purgatorio.mirror.sources import parse_sources
 from purgatorio.mirror.supply import Supply
-from purgatorio.nostr import kinds
+from purgatorio.nip34.policy import Origin
 from purgatorio.private.directory import read_member_key, remember_privacy
 from purgatorio.settings import Settings
 from purgatorio.text import printable
@@ -52,17 +52,11 @@ def run_import(
             harvest = Harvest(entries)
             for url in sources.whole_relays:
                 read_relay(url, system.settings, member_key, harvest)
-            # The old server had its reasons for keeping a profile, not least its own.
-            events = (entry.event for entry in harvest.entries if entry.event)
-            system.policy.listed_keys |= {
-                one.pubkey for one in events if one.kind in kinds.PROFILES
-            }
-            system.policy.operator = key.pubkey if key else None
             # After the events, so that it has whatever they name.
             old = GitDirectory(git_dir, data)
             progress = Progress(system)
             refresh = (lambda: progress.refresh(())) if progress.is_shown else None
-            run = MirrorRun(system, None, refresh, Supply(system, [old]))
+            run = MirrorRun(system, None, refresh, Supply(system, [old]), Origin.IMPORT)
             with progress, run.supply:
                 run.mend()
                 transfer(system, run, harvest.entries, old)

@@ -43,7 +43,10 @@ class OutOfTime(Exception):
 
 
 class MirrorRun:
-    """`on_wait` is called ten times a second while the engine works."""
+    """`on_wait` is called ten times a second while the engine works.
+
+    `origin` is that of all but git events, which always come as from a file.
+    """
 
     def __init__(
         self,
@@ -51,13 +54,14 @@ class MirrorRun:
         timeout: float | None,
         on_wait: Callable[[], None] | None,
         supply: Supply,
+        origin: Origin = Origin.FILE,
     ) -> None:
         self.entries: dict[EventId, Entry] = {}
         """The genuine events, each with the place where it first stood."""
         self.malformed: list[Entry] = []
         self.receipts: dict[EventId, Receipt] = {}
         self.supply = supply
-        self._system = system
+        self._system, self._origin = system, origin
         self._deadline = None if timeout is None else time.monotonic() + timeout
         self._on_wait = on_wait
         self._refreshed_at = time.monotonic()
@@ -153,7 +157,7 @@ class MirrorRun:
     def _submit(self, events: list[Event]) -> None:
         for start in range(0, len(events), _IN_FLIGHT):
             batch = events[start : start + _IN_FLIGHT]
-            answers = [self._system.ask_later(SubmitEvent(event, Origin.FILE)) for event in batch]
+            answers = [self._system.ask_later(self._request(event)) for event in batch]
             for event, answer in zip(batch, answers, strict=True):
                 receipt = self.receipts[event.id] = self._wait(answer)
                 self._parked.pop(event.id, None)
@@ -166,6 +170,9 @@ class MirrorRun:
                     self._outranked[event.pubkey].append(event)
         if any(event.kind in kinds.GIT for event in events):
             self._wait(self.supply.ask_later())
+
+    def _request(self, event: Event) -> SubmitEvent:
+        return SubmitEvent(event, Origin.FILE if event.kind in kinds.GIT else self._origin)
 
     def _wait(self, answer: "Future[R]") -> R:
         while not answer.done():

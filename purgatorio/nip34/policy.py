@@ -37,6 +37,8 @@ class Origin(StrEnum):
     """Another relay."""
     FILE = "file"
     """The operator, who wants every announced repository mirrored."""
+    IMPORT = "import"
+    """The server that this one replaces. For all but git events, which then need no relation."""
     EMBEDDER = "embedder"
     """A program that has admitted the event itself."""
 
@@ -93,7 +95,7 @@ class Policy:
             raise Refused("invalid: the event has expired")
         if event.kind == kinds.AUTH:
             raise Refused("invalid: send authentication events with AUTH")
-        if event.is_protected and not authenticated and origin is not Origin.FILE:
+        if event.is_protected and not (authenticated or origin in (Origin.FILE, Origin.IMPORT)):
             raise Refused("auth-required: only its author may publish a protected event")
         if _reposts_protected(event):
             raise Refused("blocked: a repost must not embed a protected event")

@@ -74,6 +74,8 @@ class ServedEvents:
             return Finding.OUTRANKED
         if event.kind in kinds.GIT and self._any("held WHERE id = ?", bytes.fromhex(event.id)):
             return Finding.FOR_PURGATORY
+        if origin is Origin.IMPORT and event.kind not in kinds.GIT:
+            return self._quota_passed(event) or self._store(event, terms.wall)
         if event.kind in kinds.PROFILES:
             return self._admit_profile(event, origin, terms)
         is_ours = event.pubkey == terms.operator and event.kind not in kinds.GIT
@@ -83,11 +85,12 @@ class ServedEvents:
             return Finding.UNRELATED
         if finding := self._quota_passed(event):
             return finding
-        if event.kind in kinds.GIT:
-            return Finding.FOR_PURGATORY
+        return Finding.FOR_PURGATORY if event.kind in kinds.GIT else self._store(event, terms.wall)
+
+    def _store(self, event: Event, wall: float) -> Finding:
         if not kinds.is_ephemeral(event.kind):
             self.insert(event)
-        self.carry_out(event, terms.wall)
+        self.carry_out(event, wall)
         return Finding.STORED
 
     def _is_closed_to(self, origin: Origin) -> bool:

@@ -145,6 +145,13 @@ def test_a_repeat_counts_what_is_here_but_not_a_forgery_under_its_id(tmp_path, d
     assert {"kind": 1621, "old": 1, "here": 1} in report["events"]
 
 
+def test_what_the_old_server_served_needs_no_relation(tmp_path, disk, data):
+    orphan, protected = bob.reply(alice.event(1111)), bob.event(1, ("-",))
+    events = [orphan, protected, Author().event(0, content="{}"), Author().event(10002)]
+    report = run_import(write_events(tmp_path / "events", events), disk.path, data)
+    assert sum(one["here"] for one in report["events"]) == 4
+
+
 def test_only_what_the_disk_lacks_is_hunted_and_an_interruption_costs_nothing(
     tmp_path, disk, work, data
 ):
