@@ -35,7 +35,8 @@ R = TypeVar("R")
 
 _IN_FLIGHT = 500
 _REFRESH_SECONDS = 0.1
-_DAY = 86400.0
+_SIGNAL_SECONDS = 1.0
+"""Python acts on a signal that comes just before a wait, or to another thread, only after it."""
 
 
 class OutOfTime(Exception):
@@ -143,7 +144,7 @@ class MirrorRun:
         if self._on_wait and now - self._refreshed_at >= _REFRESH_SECONDS:
             self._refreshed_at = now
             self._on_wait()
-        return min(left, _REFRESH_SECONDS if self._on_wait else _DAY)
+        return min(left, _REFRESH_SECONDS if self._on_wait else _SIGNAL_SECONDS)
 
     def _submit_again(self) -> bool:
         """Purgatory and parking are bounded: retry what they dropped. Return if any got in."""
