@@ -21,9 +21,9 @@ from purgatorio.nip34.state import State
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, newest_first
 from purgatorio.store.database import reading
+from purgatorio.store.erasures import is_erased
 from purgatorio.store.lookups import served_events
 from purgatorio.store.records import is_served
-from purgatorio.store.served import is_erased
 
 _IDENTIFIERS_PER_TURN = 100
 """Few enough that their announcements neither fill purgatory nor expire there."""

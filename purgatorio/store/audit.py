@@ -13,8 +13,9 @@ from purgatorio.errors import Refused
 from purgatorio.nostr.event import Event
 from purgatorio.store.bans import was_banned
 from purgatorio.store.database import open_for_writing
+from purgatorio.store.erasures import is_erased
 from purgatorio.store.reads import one_moment, select
-from purgatorio.store.served import ERASED, columns_of, is_erased, tag_rows
+from purgatorio.store.served import ERASED, columns_of, tag_rows
 
 _TAG_COLUMNS = ("name", "value", "created_at", "seq")
 """In the order of `tag_rows`."""

@@ -118,7 +118,7 @@ class Hiding:
             and subject.is_private
             and event.id in self.bans.targets
         ):
-            self._served.turned_private(event)
+            self._served.erasures.turned_private(event)
 
     def _let_return(self, event: Event, wall: float) -> None:
         has_expired = event.expiration is not None and event.expiration <= wall

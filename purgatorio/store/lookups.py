@@ -7,8 +7,7 @@ from contextlib import suppress
 from purgatorio.errors import Refused
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, Pubkey, is_hex32
-
-_TAKING_PART = f"+kind NOT IN {tuple(kinds.PROFILES | kinds.ERASERS)}"
+from purgatorio.store.profiles import TAKING_PART
 
 
 def held_events(database: sqlite3.Connection, ids: Collection[EventId]) -> list[Event]:
@@ -25,13 +24,12 @@ def served_at(database: sqlite3.Connection, coordinate: str) -> Event | None:
 
 
 def authors(database: sqlite3.Connection) -> set[Pubkey]:
-    """Of whatever is served but profiles and deletions, which anybody can send."""
-    rows = database.execute(f"SELECT DISTINCT lower(hex(pubkey)) FROM events WHERE {_TAKING_PART}")
+    rows = database.execute(f"SELECT DISTINCT lower(hex(pubkey)) FROM events WHERE {TAKING_PART}")
     return {key for (key,) in rows}
 
 
 def is_author(database: sqlite3.Connection, key: Pubkey) -> bool:
-    own = f"SELECT 1 FROM events WHERE pubkey = ? AND {_TAKING_PART} LIMIT 1"
+    own = f"SELECT 1 FROM events WHERE pubkey = ? AND {TAKING_PART} LIMIT 1"
     return database.execute(own, [bytes.fromhex(key)]).fetchone() is not None
 
 

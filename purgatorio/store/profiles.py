@@ -9,6 +9,8 @@ from purgatorio.nostr.event import Pubkey
 
 MAX_STRANGER_BYTES = 16 * 1024
 STRANGER_DAYS = 30
+TAKING_PART = f"+kind NOT IN {tuple(kinds.PROFILES | kinds.ERASERS)}"
+"""Events that make their author known. Profiles and deletions do not: anybody can send those."""
 
 _FROM_STRANGERS = tuple(kinds.PROFILES - {kinds.SERVER_LIST})
 
@@ -22,8 +24,7 @@ class Profiles:
 
     def is_known(self, key: Pubkey, listed: Set[Pubkey]) -> bool:
         """Listed by the operator, or the author of something that belongs to a repository."""
-        anybodys = tuple(kinds.PROFILES | kinds.ERASERS)
-        theirs = f"WHERE pubkey = ?1 AND +kind NOT IN {anybodys}"
+        theirs = f"WHERE pubkey = ?1 AND {TAKING_PART}"
         own = f"SELECT 1 FROM events {theirs} UNION ALL SELECT 1 FROM hidden {theirs} LIMIT 1"
         return key in listed or bool(self._execute(own, [bytes.fromhex(key)]).fetchone())
 

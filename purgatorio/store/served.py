@@ -1,32 +1,25 @@
-"""The rules that depend on what is served: duplicates, deletions and relations."""
+"""The served events, and the rules that depend on them: duplicates, relations and quotas."""
 
 import sqlite3
-from collections.abc import Iterator
 from enum import Enum, auto
 from functools import partial
 
-import msgspec
-
-from purgatorio.errors import Refused
 from purgatorio.git.quotas import room_left
 from purgatorio.nip34.address import RepoAddress
-from purgatorio.nip34.announcement import Announcement
 from purgatorio.nip34.git_event import identifier_of
 from purgatorio.nip34.policy import Origin, ProfileTerms
 from purgatorio.nostr import kinds
-from purgatorio.nostr.erasure import Erasure, erasure_of
-from purgatorio.nostr.event import MAX_TIME, Event, EventId, Pubkey, is_hex32
+from purgatorio.nostr.event import Event, EventId, is_hex32
 from purgatorio.settings import Settings
+from purgatorio.store.erasures import Erasures
 from purgatorio.store.feed import DropReason
 from purgatorio.store.feed_writer import FeedWriter
 from purgatorio.store.profiles import MAX_STRANGER_BYTES, Profiles
-from purgatorio.store.unmatched import COVERING, EVERYTHING, Tombstone, Unmatched
 from purgatorio.store.usage import discussed, home_of
 
 ERASED = 0
 """The expiration of a git event that is deleted or banned, but whose refs may still be there."""
 
-_EVENT_TABLES = ("events", "held", "replaced", "hidden")
 _NO_PROFILE = f"+kind NOT IN {tuple(kinds.PROFILES)}"
 
 
@@ -60,15 +53,16 @@ class ServedEvents:
         self._settings = settings
         expire = partial(self.delete_where, DropReason.EXPIRED)
         self.profiles = Profiles(database, expire)
-        self.unmatched = Unmatched(database, expire)
+        delete = partial(self.take_out, DropReason.DELETED)
+        self.erasures = Erasures(database, settings, delete, expire)
         self.unsettled: set[str] = set()
         """Identifiers under which the writes so far have left something to take note of."""
 
     def admit(self, event: Event, origin: Origin, terms: ProfileTerms) -> Finding:
         """Store an ordinary event if it may be. Git events are only screened."""
-        if self._is_blocked(event):
+        if self.erasures.block(event):
             return Finding.DELETED
-        if self._has(event.id) or (event.kind in kinds.ERASERS and event.id in self.unmatched):
+        if self._has(event.id) or self.erasures.is_unmatched(event):
             return Finding.DUPLICATE
         if event.kind not in kinds.GIT and self.is_outranked(event):
             return Finding.OUTRANKED
@@ -90,7 +84,7 @@ class ServedEvents:
     def _store(self, event: Event, wall: float) -> Finding:
         if not kinds.is_ephemeral(event.kind):
             self.insert(event)
-        self.carry_out(event, wall)
+        self.erasures.carry_out(event, wall)
         return Finding.STORED
 
     def _is_closed_to(self, origin: Origin) -> bool:
@@ -117,49 +111,6 @@ class ServedEvents:
                     is_first = number == 0 and settings.max_repo_bytes
                     return Finding.OVER_REPO_QUOTA if is_first else Finding.OVER_OWNER_QUOTA
         return None
-
-    def carry_out(self, event: Event, wall: float) -> None:
-        """Do what it asks, if it is a deletion or a request to vanish."""
-        if event.kind not in kinds.ERASERS or event.id in self.unmatched:
-            return
-        erasure = erasure_of(event, *self._settings.domains) or Erasure(event.pubkey, 0)
-        tombstones = [tombstone for tombstone, _, _ in _targets(erasure)]
-        if not self._has_match(erasure):
-            self.unmatched.add(event, tombstones, wall)
-            return
-        for tombstone in tombstones:
-            self._bury(event.pubkey, *tombstone)
-        if not self._ignores_deletions():
-            self._erase(erasure)
-
-    def ignore_deletions(self, ignore: bool, wall: float) -> None:
-        """When that ends, all that was asked for meanwhile is carried out."""
-        if ignore == self._ignores_deletions():
-            return
-        if ignore:
-            self._execute("INSERT INTO ignoring_deletions VALUES (?)", (wall,))
-            return
-        self._execute("DELETE FROM ignoring_deletions")
-        rows = self._execute(
-            "SELECT author, until, json_group_array(target) FROM tombstones"
-            " WHERE target NOT LIKE 'public %' GROUP BY author, until"
-        )
-        for author, until, listed in rows.fetchall():
-            targets = msgspec.json.decode(listed, type=frozenset[str])
-            ids = frozenset(filter(is_hex32, targets))
-            coordinates = targets - ids - {EVERYTHING}
-            self._erase(Erasure(author, until, ids, coordinates, EVERYTHING in targets))
-
-    def _ignores_deletions(self) -> bool:
-        return self._any("ignoring_deletions")
-
-    def _is_blocked(self, event: Event) -> bool:
-        """The requests that cover it have now matched, even if they are being ignored."""
-        if event.kind != kinds.VANISH:
-            for request in self.unmatched.covering(_marks(event)):
-                for tombstone in self.unmatched.take(request):
-                    self._bury(event.pubkey, *tombstone)
-        return is_erased(self._database, event)
 
     def insert(self, event: Event, waited: float | None = None, home: str | None = None) -> None:
         home, json = home or home_of(self._database, event), event.to_json()
@@ -237,34 +188,6 @@ class ServedEvents:
             self._any(f"{naming} ('a', 'A', 'q')", event.coordinate)
         )
 
-    def _has_match(self, erasure: Erasure) -> bool:
-        """An event that an earlier request has taken away counts too."""
-        buried = "tombstones WHERE author = ? AND target = ? AND until >= ?"
-        return any(
-            self._any(buried, erasure.author, *tombstone)
-            or any(self._any(f"{table} WHERE {condition}", *values) for table in _EVENT_TABLES)
-            for tombstone, condition, values in _targets(erasure)
-        ) or bool(self._former_states(erasure))
-
-    def _erase(self, erasure: Erasure) -> None:
-        for _, condition, values in _targets(erasure):
-            self._erase_where(condition, *values)
-        self._execute_many("DELETE FROM history WHERE rowid = ?", self._former_states(erasure))
-
-    def _former_states(self, erasure: Erasure) -> list[tuple[int]]:
-        old = self._execute("SELECT rowid, json FROM history WHERE author = ?", (erasure.author,))
-        return [(rowid,) for rowid, json in old if _is_covered(json, erasure)]
-
-    def catch_up_with_erasures(self, event: Event) -> None:
-        """For a git event that was just written: its deletion may have overtaken it."""
-        if self._is_blocked(event):
-            self._erase_where("id = ?", bytes.fromhex(event.id))
-
-    def _erase_where(self, condition: str, *values: object) -> None:
-        self.take_out(DropReason.DELETED, condition, *values)
-        for table in ("replaced", "hidden"):
-            self._execute(f"DELETE FROM {table} WHERE {condition}", values)
-
     def take_out(self, reason: DropReason, condition: str, *values: object) -> None:
         """Git events are only marked, since purgatory must move refs as it removes them."""
         self.delete_where(reason, f"{condition} AND +identifier IS NULL", *values)
@@ -276,17 +199,6 @@ class ServedEvents:
             )
             self.unsettled.update(identifier for (identifier,) in marked)
 
-    def turned_private(self, announcement: Event) -> None:
-        """Its older, public versions count as deleted, or anybody could send one again."""
-        self._bury(announcement.pubkey, _public(announcement), announcement.created_at)
-
-    def _bury(self, author: Pubkey, target: str, until: int) -> None:
-        self._execute(
-            "INSERT INTO tombstones VALUES (?, ?, ?)"
-            " ON CONFLICT DO UPDATE SET until = max(until, excluded.until)",
-            (author, target, until),
-        )
-
     def _any(self, rows: str, *values: object) -> bool:
         return self._execute(f"SELECT 1 FROM {rows} LIMIT 1", values).fetchone() is not None
 
@@ -294,59 +206,6 @@ class ServedEvents:
 def reason_for(expiration: int | None, given: DropReason) -> DropReason:
     is_deleted = expiration == ERASED and given is not DropReason.BANNED
     return DropReason.DELETED if is_deleted else given
-
-
-def is_erased(database: sqlite3.Connection, event: Event) -> bool:
-    if event.kind == kinds.VANISH:
-        return False
-    found = database.execute(
-        f"SELECT 1 FROM (SELECT 1 FROM tombstones WHERE {COVERING}"
-        f" UNION ALL SELECT 1 FROM unmatched WHERE {COVERING})"
-        " WHERE NOT EXISTS (SELECT 1 FROM ignoring_deletions)",
-        _marks(event) * 2,
-    )
-    return found.fetchone() is not None or _has_turned_private(database, event)
-
-
-def _marks(event: Event) -> tuple[object, ...]:
-    event_id = None if event.kind == kinds.DELETION else event.id
-    return event.pubkey, event_id, event.coordinate, EVERYTHING, event.created_at
-
-
-def _has_turned_private(database: sqlite3.Connection, event: Event) -> bool:
-    if event.kind != kinds.ANNOUNCEMENT or Announcement.parse(event).is_private:
-        return False
-    found = database.execute(
-        "SELECT 1 FROM tombstones WHERE author = ? AND target = ? AND until >= ?",
-        (event.pubkey, _public(event), event.created_at),
-    )
-    return found.fetchone() is not None
-
-
-def _targets(erasure: Erasure) -> Iterator[tuple[Tombstone, str, tuple[object, ...]]]:
-    """Each with a condition, and its values, for any table that begins like `events`."""
-    author, until = bytes.fromhex(erasure.author), erasure.until
-    for event_id in erasure.ids:
-        condition = f"id = ? AND pubkey = ? AND kind NOT IN {tuple(kinds.ERASERS)}"
-        yield (event_id, MAX_TIME), condition, (bytes.fromhex(event_id), author)
-    for coordinate in erasure.coordinates:
-        condition = "coordinate = ? AND pubkey = ? AND created_at <= ?"
-        yield (coordinate, until), condition, (coordinate, author, until)
-    if erasure.everything:
-        condition = f"pubkey = ? AND created_at <= ? AND +kind != {kinds.VANISH}"
-        yield (EVERYTHING, until), condition, (author, until)
-
-
-def _public(announcement: Event) -> str:
-    return f"public {announcement.coordinate}"
-
-
-def _is_covered(json: bytes, erasure: Erasure) -> bool:
-    try:
-        state = Event.from_json(json)
-    except Refused:
-        return False  # A damaged row is for `verify`, and must not stop a deletion.
-    return erasure.covers(state.id, state.created_at, state.coordinate)
 
 
 def columns_of(event: Event) -> dict[str, object]:

@@ -61,7 +61,7 @@ class Writer:
         if (ignore := self._settings.ignore_deletions) is not None:
             ((uptime,),) = self.database.execute("SELECT uptime FROM server")
             with self.transaction(uptime, wall):
-                self._served.ignore_deletions(ignore, wall)
+                self._served.erasures.ignore(ignore, wall)
 
     def save_clock(self, uptime: float) -> None:
         self.database.execute(
@@ -77,7 +77,8 @@ class Writer:
         if self._hiding.refuses(event):
             if event.kind not in kinds.ERASERS:
                 return Finding.BANNED, frozenset()
-            self._served.carry_out(event, terms.wall)  # Its author can still take things back.
+            # Its author can still take things back.
+            self._served.erasures.carry_out(event, terms.wall)
             return Finding.STORED, frozenset(self._served.unsettled)
         if event.kind in kinds.GIT and self._hiding.is_orphaned(event):
             return Finding.BANNED, frozenset()
@@ -106,7 +107,7 @@ class Writer:
                 self._delete("held", id=bytes.fromhex(subject.event.id))
                 self._served.insert(subject.event, waited)
                 self._hiding.catch_up(subject.event)
-                self._served.catch_up_with_erasures(subject.event)
+                self._served.erasures.catch_up(subject.event)
             case changes.Remove(event_id, reason):
                 self._end_holding(event_id, reason)
                 self._served.delete_where(reason, "id = ?", bytes.fromhex(event_id))
@@ -147,7 +148,7 @@ class Writer:
             case changes.Tidy(at):
                 self._tidy(at)
             case changes.TurnedPrivate(announcement):
-                self._served.turned_private(announcement)
+                self._served.erasures.turned_private(announcement)
             case changes.SetBans():
                 self._hiding.set_bans(change, self.feed.wall)
             case changes.Destroy():
@@ -181,7 +182,7 @@ class Writer:
             self._served.delete_where(DropReason.DELETED, "id = ?", row["id"])
             self.feed.keep_replaced(event)
         self._hiding.catch_up(event)
-        self._served.catch_up_with_erasures(event)
+        self._served.erasures.catch_up(event)
         if not hold.dormant:
             self._delete("departed", id=event.id)
 
@@ -263,7 +264,7 @@ class Writer:
         execute("DELETE FROM attempts WHERE at < ?", (at - DEPARTED_DAYS * DAY,))
         execute("DELETE FROM orphans WHERE id NOT IN (SELECT id FROM events)")
         self._trim_departed()
-        self._served.unmatched.tidy(at)
+        self._served.erasures.tidy(at)
         self._served.profiles.tidy(Policy(self._settings).profile_terms(at))
         self._served.delete_where(DropReason.EXPIRED, "expiration <= ? AND +identifier IS NULL", at)
         self.feed.forget_before(at - self._settings.feed_days * DAY)

@@ -16,9 +16,9 @@ from purgatorio.actors.throttle import Throttle
 from purgatorio.messages.throttle import CapacityFreed
 from purgatorio.nip34.pull_request import PullRequest
 from purgatorio.nip34.state import State
+from purgatorio.store.erasures import Erasures
 from purgatorio.store.feed import DropReason
 from purgatorio.store.feed_writer import FeedWriter
-from purgatorio.store.served import ServedEvents
 from tests.simulation.__main__ import main
 from tests.simulation.scheduler import Inbox, Violation
 from tests.simulation.world import simulate
@@ -161,8 +161,8 @@ def with_served_events_cleared_too(patch):
 
 
 def with_deletions_that_take_too_much(patch):
-    real = ServedEvents._erase
-    patch(ServedEvents, "_erase", lambda served, one: real(served, replace(one, everything=True)))
+    real = Erasures._erase
+    patch(Erasures, "_erase", lambda self, one: real(self, replace(one, everything=True)))
 
 
 def with_a_feed_that_leaves_out_drops(patch):
