@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from purgatorio.cli import tuning
-from purgatorio.cli.options import AsJson, with_settings
+from purgatorio.cli.options import AsJson, AuthKeyFile, with_settings
 from purgatorio.settings import FETCHING, POLICY, SERVER, STORAGE, Settings
 
 _SOURCES = "The old server's relay URL, or files of its events (- is standard input)."
@@ -22,10 +22,7 @@ def import_(
         Path | None,
         typer.Option(metavar="FILE", help="The old server's secret key, to become ours."),
     ] = None,
-    auth_key_file: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="A member's secret key, to read a private server."),
-    ] = None,
+    auth_key_file: AuthKeyFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Move a whole ngit-grasp server here, and compare the two."""

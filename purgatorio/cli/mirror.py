@@ -1,9 +1,8 @@
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from purgatorio.cli.options import AsJson, with_settings
+from purgatorio.cli.options import AsJson, AuthKeyFile, with_settings
 from purgatorio.settings import FETCHING, STORAGE, Settings
 
 _SOURCES = (
@@ -31,10 +30,7 @@ def mirror(
     follow: Annotated[
         bool, typer.Option("--follow", metavar="", help="Keep running, and stay current.")
     ] = False,
-    auth_key_file: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="A member's secret key, to read a private server."),
-    ] = None,
+    auth_key_file: AuthKeyFile = None,
     as_json: AsJson = False,
     details: Annotated[
         bool, typer.Option("--details", metavar="", help="Add changed and missing refs to --json.")

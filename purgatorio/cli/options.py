@@ -20,6 +20,10 @@ READ_AGAIN = "read_again"
 """A parameter of this name receives a function that loads the settings anew."""
 
 AsJson = Annotated[bool, typer.Option("--json", metavar="", help="Print one JSON object.")]
+AuthKeyFile = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="A member's secret key, to read a private server."),
+]
 
 _CONFIG = Annotated[
     Path | None,
