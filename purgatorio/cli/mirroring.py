@@ -10,6 +10,7 @@ from purgatorio.actors.system import System
 from purgatorio.cli import tuning
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
+from purgatorio.key_files import read_key
 from purgatorio.mirror.changes import changes_since, served_refs
 from purgatorio.mirror.display import Progress, print_outcome
 from purgatorio.mirror.engine import start_engine
@@ -21,7 +22,7 @@ from purgatorio.mirror.run import MirrorRun, OutOfTime
 from purgatorio.mirror.sources import Sources, parse_sources
 from purgatorio.mirror.supply import Supply
 from purgatorio.nostr.keys import Signer
-from purgatorio.private.directory import read_member_key, remember_privacy
+from purgatorio.private.directory import remember_privacy
 from purgatorio.settings import Settings
 from purgatorio.text import printable
 
@@ -50,7 +51,7 @@ def run_mirror(
         tuning.map_large_blocks_apart()
     else:  # In a long run, the choice of processor would outlive its reason.
         tuning.stay_on_one_processor()
-    key = read_member_key(wishes.auth_key_file) if wishes.auth_key_file else None
+    key = read_key(wishes.auth_key_file) if wishes.auth_key_file else None
     with start_engine(settings, key) as system:
         remember_privacy(system.settings)
         progress = Progress(system)

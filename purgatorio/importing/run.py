@@ -14,6 +14,7 @@ from purgatorio.importing.display import lines_of
 from purgatorio.importing.key import adopt_key
 from purgatorio.importing.relay import Harvest, read_relay
 from purgatorio.importing.transfer import transfer
+from purgatorio.key_files import read_key
 from purgatorio.mirror.display import Progress
 from purgatorio.mirror.engine import start_engine
 from purgatorio.mirror.files import read_file
@@ -21,7 +22,7 @@ from purgatorio.mirror.run import MirrorRun
 from purgatorio.mirror.sources import parse_sources
 from purgatorio.mirror.supply import Supply
 from purgatorio.nip34.policy import Origin
-from purgatorio.private.directory import read_member_key, remember_privacy
+from purgatorio.private.directory import remember_privacy
 from purgatorio.settings import Settings
 from purgatorio.text import printable
 
@@ -43,7 +44,7 @@ def run_import(
         )
     GitDirectory(git_dir, data)  # A wrong one is refused before anything is written.
     entries = [entry for name in sources.files for entry in read_file(name)]
-    key, member_key = (read_member_key(one) if one else None for one in (key_file, auth_key_file))
+    key, member_key = (read_key(one) if one else None for one in (key_file, auth_key_file))
     try:
         with start_engine(settings, member_key) as system:
             if key:

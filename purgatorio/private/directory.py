@@ -1,13 +1,8 @@
 """A data directory remembers that it is private, so that a forgotten flag exposes nothing."""
 
-import codecs
-from pathlib import Path
-
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.files import sync_directory
-from purgatorio.nostr.bech32 import decode
-from purgatorio.nostr.keys import Signer
 from purgatorio.settings import Settings, SettingsError
 
 
@@ -34,20 +29,3 @@ def remember_privacy(settings: Settings) -> None:
         sync_directory(data.root)
     except OSError as error:
         raise PurgatorioError(f"cannot change {data.private_mark}: {error.strerror}") from None
-
-
-def read_member_key(path: Path) -> Signer:
-    """Editors and shells add line ends and a byte order mark, and PowerShell writes UTF-16."""
-    try:
-        with path.open("rb") as file:
-            raw = file.read(1024)
-        is_wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = raw.decode("utf-16" if is_wide else "utf-8-sig").strip().lower()
-        secret = decode("nsec", text) if text.startswith("nsec1") else bytes.fromhex(text)
-        if len(secret) != 32:
-            raise ValueError
-        return Signer(secret)
-    except OSError as error:
-        raise PurgatorioError(f"cannot read {path}: {error.strerror}") from None
-    except ValueError:
-        raise PurgatorioError(f"{path} must hold a secret key: nsec1… or 64 hex digits") from None

@@ -1,6 +1,7 @@
 import shutil
 import stat
 
+from purgatorio.nostr.bech32 import encode
 from purgatorio.ops.backup import run as backup
 from tests.ops.conftest import clone, flip_byte, meanwhile, packs, problems, run, serving, sql
 from tests.support.events import Author
@@ -159,6 +160,13 @@ def test_only_an_idle_backup_of_the_same_server_is_overwritten(
         run(server.data, "backup", copy)
         rehearsal.start().publish(alice.issue(alice, "tool"))
     assert "events of its own" in refusal(server, copy)
+
+
+def test_the_same_key_saved_as_an_nsec_is_the_same_server(server, tmp_path):
+    run(server.data, "backup", tmp_path / "copy")
+    key = server.data / "operator.key"
+    key.write_text(encode("nsec", bytes.fromhex(key.read_text())))
+    run(server.data, "backup", tmp_path / "copy")
 
 
 def test_a_corrupt_or_replaced_database_leaves_the_backup_alone(server, alice, work, tmp_path):

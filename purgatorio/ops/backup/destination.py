@@ -3,14 +3,14 @@
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 import msgspec
 
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory, DirectoryInUse
 from purgatorio.git.files import replace_file
-from purgatorio.nostr.event import EventId
+from purgatorio.key_files import read_key
+from purgatorio.nostr.event import EventId, Pubkey
 from purgatorio.store.copies import Progress, progress
 from purgatorio.store.database import reading
 from purgatorio.store.records import is_served
@@ -62,9 +62,9 @@ def _check_label(target: DataDirectory, source: DataDirectory) -> None:
         found = msgspec.json.decode((target.root / _LABEL).read_bytes(), type=_Label)
     except ValueError:
         raise PurgatorioError(f"{target.root} is no backup; name a new directory") from None
-    key = _read(target.operator_key)
+    key = _key_of(target)
     by_key = key and (os.access(source.operator_key, os.R_OK) or not source.operator_key.exists())
-    if not (key == _read(source.operator_key) if by_key else found.source == _name(source)):
+    if not (key == _key_of(source) if by_key else found.source == _name(source)):
         raise PurgatorioError(
             f"{target.root} is the backup of another server; name a new directory"
         )
@@ -89,5 +89,5 @@ def _name(source: DataDirectory) -> str:
     return source.root.resolve().as_uri()
 
 
-def _read(path: Path) -> bytes | None:
-    return path.read_bytes() if path.exists() else None
+def _key_of(data: DataDirectory) -> Pubkey | None:
+    return read_key(data.operator_key).pubkey if data.operator_key.exists() else None

@@ -88,10 +88,10 @@ def _engine(settings: Settings, hunting: bool) -> System:
         settings = replace(settings, domain=last_domain(database))
     fetcher = None
     if hunting and data.is_private:
-        from purgatorio.private.directory import read_member_key
+        from purgatorio.key_files import read_key
         from purgatorio.private.fetcher import DiscreetFetcher
 
-        key = read_member_key(data.operator_key) if data.operator_key.exists() else None
+        key = read_key(data.operator_key) if data.operator_key.exists() else None
         fetcher = DiscreetFetcher(settings, key)
     try:
         return System(settings, fetcher, hunting)
