@@ -10,7 +10,7 @@ from purgatorio.git.directory import DataDirectory
 from purgatorio.git.quarantine import Quarantine
 from purgatorio.git.repack import repack, swap
 from purgatorio.settings import KIB
-from tests.fetch.test_bounds import BLOB, entry, pack_of, varint
+from tests.git.test_bounds import BLOB, entry, pack_of, varint
 from tests.support.git import git
 
 REPO = RepoAddress("a" * 64, "repo")
