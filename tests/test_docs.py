@@ -68,6 +68,11 @@ def test_every_public_message_is_documented():
 
 
 def test_links_between_pages_lead_somewhere():
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-    links = [(p, link) for p in pages for link in re.findall(r"\]\(([^)#:]+)[)#]", p.read_text())]
-    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+    def anchors(page):
+        headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+        return [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings]
+
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for file, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists() and (not anchor or anchor in anchors(target)), (page, file)

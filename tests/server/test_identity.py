@@ -76,14 +76,18 @@ def test_its_profile_follows_the_domain_but_never_replaces_a_real_one(tmp_path):
     assert (profile, relays.tags) == (real, (("r", "wss://b.example"),))
 
 
-@pytest.mark.parametrize("text", [NSEC, NSEC.upper(), KEY.secret.hex(), KEY.secret.hex().upper()])
+@pytest.mark.parametrize(
+    "text", [NSEC, NSEC.upper(), KEY.secret.hex(), KEY.secret.hex().upper()], ids=range(4)
+)
 @pytest.mark.parametrize("encoding", ["ascii", "utf-8-sig", "utf-16"])
 def test_the_key_is_read_as_people_save_it(tmp_path, text, encoding):
     (tmp_path / "operator.key").write_bytes(f" {text}\r\n\n".encode(encoding))
     assert operator_key(DataDirectory(tmp_path)).pubkey == KEY.pubkey
 
 
-@pytest.mark.parametrize("text", ["", KEY.npub, NSEC[:-1], "0" * 64, "f" * 64, "ab" * 31, "é"])
+@pytest.mark.parametrize(
+    "text", ["", KEY.npub, NSEC[:-1], "0" * 64, "f" * 64, "ab" * 31, "é"], ids=range(7)
+)
 def test_anything_else_is_refused_without_being_quoted(tmp_path, text):
     (tmp_path / "operator.key").write_text(text)
     with pytest.raises(PurgatorioError, match=r"must hold a secret key: nsec1… or 64 hex digits$"):

@@ -15,7 +15,9 @@ def type_of(name):
     for word, applies in (("switch", is_switch), ("list", is_list), ("size", is_size)):
         if applies(name):
             return word
-    return {int: "number", float: "seconds"}.get(FIELDS[name].type, "text")
+    return {int: "number", float: "days" if name.endswith("_days") else "seconds"}.get(
+        FIELDS[name].type, "text"
+    )
 
 
 def expected_page():
