@@ -1,5 +1,6 @@
 """Deletions and requests to vanish: what they take away, and what they keep out afterwards."""
 
+import logging
 import sqlite3
 from collections.abc import Callable, Iterator
 
@@ -14,6 +15,8 @@ from purgatorio.settings import Settings
 from purgatorio.store.unmatched import COVERING, EVERYTHING, Tombstone, Unmatched
 
 _EVENT_TABLES = ("events", "held", "replaced", "hidden")
+
+log = logging.getLogger("purgatorio.store")
 
 
 class Erasures:
@@ -59,6 +62,7 @@ class Erasures:
         if ignore:
             self._execute("INSERT INTO ignoring_deletions VALUES (?)", (wall,))
             return
+        log.warning("ignore-deletions is off now, so the stored requests are being carried out")
         self._execute("DELETE FROM ignoring_deletions")
         rows = self._execute(
             "SELECT author, until, json_group_array(target) FROM tombstones"

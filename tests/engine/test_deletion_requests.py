@@ -124,5 +124,6 @@ def test_a_server_ignores_deletions_only_while_it_is_told_to(tmp_path, alice):
         server.flags.clear()
         server.restart()
         assert nips() == {9, 62} and not server.serves(announcement)
+        assert "ignore-deletions is off now" in server.log
         wait_for(lambda: not is_cloneable())
     server.assert_verifies()
