@@ -3,15 +3,19 @@
 The tests start it hundreds of times, and importing would take half of their time.
 """
 
-import multiprocessing
+import multiprocessing.connection
 import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 SCRIPT = Path(__file__).parents[2] / "run.py"
 
+# Out of freezegun's reach: under frozen time, its look at a live child would never time out.
+multiprocessing.connection.time = SimpleNamespace(monotonic=time.monotonic, sleep=time.sleep)
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [
