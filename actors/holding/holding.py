@@ -109,8 +109,7 @@ class Holding:
         lagging: defaultdict[str, list[RepoAddress]] = defaultdict(list)
         for repo in saved.lagging:
             lagging[repo.identifier].append(repo)
-        with suppress(Failure):
-            await self._flows.each(lambda name: self.repairs.realign(name, lagging[name]), lagging)
+        await self._flows.each(lambda name: self.repairs.recover(name, lagging[name]), lagging)
         unfinished = (one.identifier for one in saved.deadlines if one.is_unfinished_work)
         await self._flows.each(self._expiry.review, unfinished)
         with suppress(Failure):

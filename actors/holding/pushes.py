@@ -18,6 +18,7 @@ from purgatorio.nip34.pull_request import NOSTR_REFS
 from purgatorio.nip34.push import PushRefused, RefUpdate
 from purgatorio.nostr.event import EventId, is_hex32
 from purgatorio.store.changes import Mark
+from purgatorio.store.feed import DropReason
 
 
 class Pushes:
@@ -72,6 +73,8 @@ class Pushes:
             }
         if state and (gone := round.departed.get(state.event.id)):
             raise PushRefused(f"its state was refused: {gone.reason}")
+        if state and round.removed().get(state.event.id) is DropReason.CLEARED:
+            raise PushRefused("its state was dropped meanwhile; publish it again")
         for identifier in sorted(waiting):
             async with self._rounds.visit(identifier) as round:
                 round.look()

@@ -1,7 +1,6 @@
 """Mending a damaged repository: keep what is whole, and get the rest as if it were new."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 
 from purgatorio.actors.flows import Flows, log
 from purgatorio.actors.holding.family import Family
@@ -42,8 +41,7 @@ class Repairs:
             self.running -= 1
         await self._flows.sleep(REST_SECONDS)
         if self._resting.pop(repo):
-            with suppress(Failure):  # Its round goes on trying.
-                await self.realign(repo.identifier, [])
+            await self.recover(repo.identifier, [])
 
     async def install(self, identifier: str, salvaged: Iterable[Salvaged]) -> None:
         for one in salvaged:
@@ -53,9 +51,18 @@ class Repairs:
                 log.error("a repair failed: %s", failure)
         await self.realign(identifier, [one.repo for one in salvaged])
 
-    async def realign(self, identifier: str, repos: list[RepoAddress]) -> None:
+    async def recover(self, identifier: str, repos: list[RepoAddress]) -> None:
+        """Realign. If the disk fails, that goes on in the background until it works."""
+        try:
+            await self.realign(identifier, repos)
+        except Failure:
+            self._flows.start(self.realign(identifier, repos, patient=True))
+
+    async def realign(
+        self, identifier: str, repos: list[RepoAddress], patient: bool = False
+    ) -> None:
         """Take nothing on disk for granted. What is lacking is copied from siblings, or hunted."""
-        async with self._rounds.visit(identifier) as round:
+        async with self._rounds.visit(identifier, patient=patient) as round:
             round.family.lacking.clear()
             round.look()
             round.recovering = True

@@ -139,7 +139,7 @@ class Round:
 
     async def _release(self) -> None:
         family, holds = self.family, self.family.holds
-        removed = self._removed()
+        removed = self.removed()
         deleted = {repo: removed.get(state.event.id) for repo, state in self._states.items()}
         judged_at = None
         while judged_at != family.version:  # A released announcement is a new target.
@@ -176,7 +176,7 @@ class Round:
             served, refs = await self._insist(
                 Read.of(families.served_pull_requests, family.identifier)
             )
-            removed = self._removed()
+            removed = self.removed()
             standing = (request for request in served if request.event.id not in removed)
             self.apply(pull_refs.reach_new_targets(self.facts(), standing, refs))
 
@@ -246,12 +246,12 @@ class Round:
                 self.newly_lacking |= not promised <= known
 
     def _superseded(self) -> Iterator[Change]:
-        after, removed = self.family.layouts(), self._removed()
+        after, removed = self.family.layouts(), self.removed()
         for repo, old in self._states.items():
             if repo in after and after[repo].state is not old and old.event.id not in removed:
                 yield stored.Superseded(repo, old.event, self.facts().wall)
 
-    def _removed(self) -> dict[EventId, DropReason]:
+    def removed(self) -> dict[EventId, DropReason]:
         return {change.id: change.reason for change in self.changes if isinstance(change, Remove)}
 
     async def _write(self, changes: list[Change]) -> None:

@@ -39,7 +39,7 @@ def test_promises_hold(first):
     assert [name for name in (*MISHAPS, *OUTCOMES) if not seen[name]] == []
 
 
-@pytest.mark.parametrize("seed", [224, 3531, 8866])
+@pytest.mark.parametrize("seed", [224, 348, 3531, 5058, 8866])
 def test_a_seed_that_once_failed(seed):
     assert simulate(seed).seen["FetchBegan"]
 
