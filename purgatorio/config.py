@@ -78,7 +78,7 @@ def _given(
             yield (
                 f"--{name.replace('_', '-')}",
                 name,
-                ",".join(value) if isinstance(value, list) else value,
+                ",".join(value) if isinstance(value, list | tuple) else value,
             )
 
 

@@ -2,9 +2,8 @@
 
 import io
 import sys
-from typing import Annotated
 
-import typer
+import click
 
 from purgatorio.cli import tuning
 from purgatorio.cli.backup import backup
@@ -25,28 +24,26 @@ from purgatorio.cli.why import why
 from purgatorio.errors import PurgatorioError
 from purgatorio.text import printable
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (serve, mirror, demo, status, why, retry, history, changes, verify, backup):
-    app.command()(command)
-for command in (repos, ban, unban, bans, purge, reload):
-    app.command()(command)
-app.command("import")(import_)
+_COMMANDS = (serve, mirror, import_, demo, status, why, retry, history, changes, verify, backup)
+_CONTROLS = (repos, ban, unban, bans, purge, reload)
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
+class _App(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
 
-        print(f"purgatorio {version('purgatorio')}")
-        raise typer.Exit
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:  # Click would exit with 1, which has other meanings here.
+            sys.exit(130)
 
 
-@app.callback()
-def _purgatorio(
-    _: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
-) -> None:
+@click.group(
+    cls=_App, commands=[*_COMMANDS, *_CONTROLS], context_settings={"max_content_width": 100}
+)
+@click.version_option(package_name="purgatorio", message="%(prog)s %(version)s")
+def app() -> None:
     """Git hosting over Nostr: holds signed events until their commits arrive."""
 
 

@@ -1,19 +1,17 @@
+import sys
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from purgatorio.cli.options import with_settings
+from purgatorio.cli.options import command
 from purgatorio.settings import Settings
 
 
-@with_settings()
-def backup(
-    settings: Settings,
-    directory: Annotated[
-        Path, typer.Argument(metavar="DIR", help="A new directory, or an earlier backup.")
-    ],
-) -> None:
+@command()
+@click.argument(
+    "directory", type=Path, metavar="DIR", help="A new directory, or an earlier backup."
+)
+def backup(settings: Settings, directory: Path) -> None:
     """Make a consistent copy that can be served as it is. A repeat copies only new packs."""
     from purgatorio.cli.display.sentences import describe_backup
     from purgatorio.cli.display.terminal import show
@@ -25,4 +23,4 @@ def backup(
     with explained(target):
         done = back_up(source, target)
     show(describe_backup(done, target.root))
-    raise typer.Exit(1 if done.damaged else 0)
+    sys.exit(1 if done.damaged else 0)

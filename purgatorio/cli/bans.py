@@ -1,24 +1,19 @@
-from typing import Annotated
+import sys
 
-import typer
+import click
 
-from purgatorio.cli.options import AsJson, with_settings
+from purgatorio.cli.options import command, json_switch
 from purgatorio.settings import Settings
 
-BanTarget = Annotated[
-    str,
-    typer.Argument(
-        metavar="TARGET", help="An npub, note, nevent, naddr, hex id or NPUB/IDENTIFIER."
-    ),
-]
+ban_target = click.argument(
+    "text", metavar="TARGET", help="An npub, note, nevent, naddr, hex id or NPUB/IDENTIFIER."
+)
 
 
-@with_settings()
-def ban(
-    settings: Settings,
-    text: BanTarget,
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="For the log and `bans`.")] = "",
-) -> None:
+@command()
+@ban_target
+@click.option("--reason", default="", help="For the log and `bans`.")
+def ban(settings: Settings, text: str, reason: str) -> None:
     """Hide a key, an event or a repository, and refuse it from now on. Nothing is destroyed."""
     from purgatorio.admin.targets import spelled
     from purgatorio.cli.display.terminal import show
@@ -29,8 +24,9 @@ def ban(
     show([f"Banned {target}. `purgatorio unban` brings it back; `purgatorio purge` destroys it."])
 
 
-@with_settings()
-def unban(settings: Settings, text: BanTarget) -> None:
+@command()
+@ban_target
+def unban(settings: Settings, text: str) -> None:
     """Bring back what a ban has hidden. Exits with 1 if a setting still bans it."""
     from purgatorio.admin.bans import Standing
     from purgatorio.cli.display.admin import describe_bans
@@ -41,11 +37,12 @@ def unban(settings: Settings, text: BanTarget) -> None:
 
     left = ask(settings, DoUnban(text), Standing)
     show(list(describe_bans(left.bans, left.hidden)) or [f"{left.target} is not banned now."])
-    raise typer.Exit(1 if any(one.source == BY_SETTINGS for one in left.bans) else 0)
+    sys.exit(1 if any(one.source == BY_SETTINGS for one in left.bans) else 0)
 
 
-@with_settings()
-def bans(settings: Settings, as_json: AsJson = False) -> None:
+@command()
+@json_switch
+def bans(settings: Settings, as_json: bool) -> None:
     """List what is banned, why, when and by whom."""
     from purgatorio.admin.bans import bans_in
     from purgatorio.cli.display.admin import list_bans

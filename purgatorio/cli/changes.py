@@ -1,25 +1,24 @@
 import signal
 import sys
 from contextlib import suppress
-from typing import Annotated
 
-import typer
+import click
 
-from purgatorio.cli.options import with_settings
+from purgatorio.cli.options import command, switch
 from purgatorio.settings import Settings
 
 
-@with_settings()
-def changes(
-    settings: Settings,
-    after: Annotated[
-        int, typer.Option(min=0, metavar="SEQ", help="The last entry seen; 0 for all that is kept.")
-    ] = 0,
-    follow: Annotated[
-        bool, typer.Option("--follow", metavar="", help="Go on as new entries come.")
-    ] = False,
-) -> None:
-    """Print the change feed, one JSON object a line: refs that moved, events that came or went."""
+@command()
+@click.option(
+    "--after",
+    type=click.IntRange(min=0),
+    default=0,
+    metavar="SEQ",
+    help="The last entry seen; 0 for all that is kept.",
+)
+@switch("--follow", help="Go on as new entries come.")
+def changes(settings: Settings, after: int, follow: bool) -> None:
+    """Print the change feed as JSON lines. They tell of refs and events that came or went."""
     from purgatorio.git.directory import DataDirectory
     from purgatorio.ops.changes import EVERY_ENTRY, as_json
     from purgatorio.subscriptions.feed import LOOK_SECONDS, FeedSubscription

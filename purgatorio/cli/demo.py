@@ -1,17 +1,15 @@
 import tempfile
 from functools import partial
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 
-def demo(
-    data: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Where to mirror; by default a new directory."),
-    ] = None,
-) -> None:
+@click.command()
+@click.option(
+    "--data", type=Path, metavar="DIR", help="Where to mirror; by default a new directory."
+)
+def demo(data: Path | None) -> None:
     """Watch the engine mirror from three awkward hosts. Needs no network."""
     from purgatorio.demo.story import run_demo
 

@@ -1,13 +1,14 @@
-import typer
+import sys
 
-from purgatorio.cli.options import with_settings
-from purgatorio.cli.why import TargetText
+from purgatorio.cli.options import command
+from purgatorio.cli.why import target_argument
 from purgatorio.settings import Settings
 
 
-@with_settings()
-def history(settings: Settings, text: TargetText) -> None:
-    """List a repository's states of the last 30 days, with a command to get each back."""
+@command()
+@target_argument
+def history(settings: Settings, text: str) -> None:
+    """List a repository's states of the last 30 days. A command gets each back."""
     from purgatorio.cli.display.sentences import describe_history
     from purgatorio.cli.display.terminal import show
     from purgatorio.ops.control.client import ask
@@ -19,6 +20,6 @@ def history(settings: Settings, text: TargetText) -> None:
     found = ask(settings, AskHistory(text), list[History])
     if not found:
         show([f"No repository here goes by {target}."])
-        raise typer.Exit(1)
+        sys.exit(1)
     for one in found:
         show(describe_history(one))

@@ -1,32 +1,41 @@
+import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from purgatorio.cli import tuning
-from purgatorio.cli.options import AsJson, AuthKeyFile, with_settings
+from purgatorio.cli.options import auth_key_option, command, json_switch
 from purgatorio.settings import FETCHING, POLICY, SERVER, STORAGE, Settings
 
 _SOURCES = "The old server's relay URL, or files of its events (- is standard input)."
 
 
-@with_settings(FETCHING, STORAGE, SERVER, POLICY)
+@command(FETCHING, STORAGE, SERVER, POLICY)
+@click.argument("names", nargs=-1, required=True, metavar="SOURCE...", help=_SOURCES)
+@click.option(
+    "--from",
+    "git_dir",
+    type=Path,
+    required=True,
+    metavar="GIT_DIR",
+    help="The old server's git data. Only read.",
+)
+@click.option(
+    "--key-file", type=Path, metavar="FILE", help="The old server's secret key, to become ours."
+)
+@auth_key_option
+@json_switch
 def import_(
     settings: Settings,
-    names: Annotated[list[str], typer.Argument(metavar="SOURCE...", help=_SOURCES)],
-    git_dir: Annotated[
-        Path,
-        typer.Option("--from", metavar="GIT_DIR", help="The old server's git data. Only read."),
-    ],
-    key_file: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="The old server's secret key, to become ours."),
-    ] = None,
-    auth_key_file: AuthKeyFile = None,
-    as_json: AsJson = False,
+    names: Sequence[str],
+    git_dir: Path,
+    key_file: Path | None,
+    auth_key_file: Path | None,
+    as_json: bool,
 ) -> None:
     """Move a whole ngit-grasp server here, and compare the two."""
     from purgatorio.importing.run import run_import
 
     tuning.stay_on_one_processor()
-    raise typer.Exit(run_import(settings, names, git_dir, key_file, auth_key_file, as_json))
+    sys.exit(run_import(settings, list(names), git_dir, key_file, auth_key_file, as_json))

@@ -1,8 +1,10 @@
-from typing import Annotated
+import sys
+from collections.abc import Sequence
+from typing import Any
 
-import typer
+import click
 
-from purgatorio.cli.options import AsJson, AuthKeyFile, with_settings
+from purgatorio.cli.options import auth_key_option, command, json_switch, switch
 from purgatorio.settings import FETCHING, STORAGE, Settings
 
 _SOURCES = (
@@ -11,36 +13,37 @@ _SOURCES = (
 )
 
 
-@with_settings(FETCHING, STORAGE)
+@command(FETCHING, STORAGE)
+@click.argument("names", nargs=-1, required=True, metavar="SOURCE...", help=_SOURCES)
+@click.option(
+    "--relay",
+    "relays",
+    multiple=True,
+    metavar="URL",
+    help="Look here for npubs, naddrs and nostr:// URLs.",
+)
+@click.option(
+    "--from",
+    "places",
+    multiple=True,
+    metavar="PATH_OR_URL",
+    help="Take objects from this clone or remote too.",
+)
+@switch("--follow", help="Keep running, and stay current.")
+@auth_key_option
+@json_switch
+@switch("--details", help="Add changed and missing refs to --json.")
+@click.option(
+    "--timeout", type=click.FloatRange(min=0), metavar="SECONDS", help="Stop after this long."
+)
 def mirror(
     settings: Settings,
-    names: Annotated[list[str], typer.Argument(metavar="SOURCE...", help=_SOURCES)],
-    relays: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--relay", metavar="URL", help="Look here for npubs, naddrs and nostr:// URLs."
-        ),
-    ] = None,
-    places: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--from", metavar="PATH_OR_URL", help="Take objects from this clone or remote too."
-        ),
-    ] = None,
-    follow: Annotated[
-        bool, typer.Option("--follow", metavar="", help="Keep running, and stay current.")
-    ] = False,
-    auth_key_file: AuthKeyFile = None,
-    as_json: AsJson = False,
-    details: Annotated[
-        bool, typer.Option("--details", metavar="", help="Add changed and missing refs to --json.")
-    ] = False,
-    timeout: Annotated[
-        float | None, typer.Option(metavar="SECONDS", min=0, help="Stop after this long.")
-    ] = None,
+    names: Sequence[str],
+    relays: Sequence[str],
+    places: Sequence[str],
+    **wishes: Any,
 ) -> None:
-    """Fetch the git data of signed events, and keep repositories that match them."""
+    """Keep repositories that match signed events, fetching their data."""
     from purgatorio.cli.mirroring import Wishes, run_mirror
 
-    wishes = Wishes(follow, auth_key_file, as_json, details, timeout)
-    raise typer.Exit(run_mirror(settings, names, relays or [], places or [], wishes))
+    sys.exit(run_mirror(settings, list(names), list(relays), list(places), Wishes(**wishes)))

@@ -46,7 +46,7 @@ def run_mirror(
     lenders = [lender_at(place, settings) for place in places]
     files = [read_file(name) for name in sources.files]
     data = DataDirectory(settings.data)
-    before = served_refs(data)
+    before = served_refs(data) if wishes.details or not wishes.as_json else None
     if follow:
         tuning.map_large_blocks_apart()
     else:  # In a long run, the choice of processor would outlive its reason.
@@ -71,7 +71,8 @@ def run_mirror(
                 where = f" while reading {', '.join(feed.reading)}" if feed.reading else ""
                 _say(f"{why}{where}; run the same command again to carry on.")
         outcome = classify(system, run)
-    outcome.changes = changes_since(before, data)
+    if before is not None:
+        outcome.changes = changes_since(before, data)
     errors, gaps = (feed.verdict.errors, feed.verdict.gaps) if feed.verdict else ((), ())
     if wishes.as_json and (run.entries or not errors):
         print(json.dumps(outcome.to_json() | (outcome.details() if wishes.details else {})))

@@ -1,57 +1,66 @@
-"""Gives a command a flag for each of its settings."""
+"""Makes commands, with a flag for each of their settings."""
 
 import inspect
 import os
+from collections import defaultdict
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from purgatorio.config import FIELDS, is_list, is_size, is_switch, load_settings
 from purgatorio.logs import configure_logging
 from purgatorio.settings import GENERAL
 from purgatorio.text import size
 
-Command = Callable[..., None]
-
 READ_AGAIN = "read_again"
 """A parameter of this name receives a function that loads the settings anew."""
 
-AsJson = Annotated[bool, typer.Option("--json", metavar="", help="Print one JSON object.")]
-AuthKeyFile = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="A member's secret key, to read a private server."),
-]
-
-_CONFIG = Annotated[
-    Path | None,
-    typer.Option("--config", metavar="FILE", help="A TOML settings file.", rich_help_panel=GENERAL),
-]
+switch = partial(click.option, is_flag=True)
+json_switch = switch("--json", "as_json", help="Print one JSON object.")
+auth_key_option = click.option(
+    "--auth-key-file",
+    type=Path,
+    metavar="FILE",
+    help="A member's secret key, to read a private server.",
+)
 
 
-def with_settings(*groups: str) -> Callable[[Command], Command]:
-    """The command's first parameter receives the `Settings`; the rest are its own options."""
+class _Sectioned(click.Command):
+    """Its help lists the settings by group."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections = defaultdict(list)
+        for option in self.get_params(ctx):
+            if isinstance(option, click.Option) and (row := option.get_help_record(ctx)):
+                field = FIELDS.get(option.name or "")
+                sections[field.metadata["group"] if field else "Options"].append(row)
+        for title, rows in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(rows)
+
+
+def command(*groups: str) -> Callable[[Callable[..., None]], click.Command]:
+    """The function's first parameter receives the `Settings`; the rest are its own options."""
     names = [
         name for name, field in FIELDS.items() if field.metadata["group"] in (GENERAL, *groups)
     ]
 
-    def decorate(command: Command) -> Command:
+    def decorate(function: Callable[..., None]) -> click.Command:
+        @click.command(function.__name__.rstrip("_"), cls=_Sectioned)
+        @click.option("--config", type=Path, metavar="FILE", help="A TOML settings file.")
+        @wraps(function)
         def run(config: Path | None, **arguments: Any) -> None:
-            flags = {name: arguments.pop(name) for name in names}
+            flags = {name: value for name in names if (value := arguments.pop(name)) != ()}
             settings = load_settings(flags, os.environ, config)
             configure_logging(settings)
-            if READ_AGAIN in parameters_of:
+            if READ_AGAIN in inspect.signature(function).parameters:
                 arguments[READ_AGAIN] = partial(load_settings, flags, os.environ, config)
-            command(settings, **arguments)
+            function(settings, **arguments)
 
-        parameters_of = inspect.signature(command).parameters
-        own = [one for one in parameters_of.values() if one.name != READ_AGAIN][1:]
-        parameters = [*own, _keyword("config", _CONFIG), *(_keyword(n, _flag(n)) for n in names)]
-        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        run.__name__, run.__doc__ = command.__name__, command.__doc__
+        run.params += map(_flag, names)
         return run
 
     return decorate
@@ -69,21 +78,15 @@ def default_of(name: str) -> str:
     return f"{default:g}" if isinstance(default, float) else str(default)
 
 
-def _keyword(name: str, annotation: Any) -> inspect.Parameter:
-    kind = inspect.Parameter.KEYWORD_ONLY
-    return inspect.Parameter(name, kind, default=None, annotation=annotation)
-
-
-def _flag(name: str) -> Any:
+def _flag(name: str) -> click.Option:
     field, flag = FIELDS[name], name.replace("_", "-")
     default = "" if field.default is False else default_of(name)
-    text = field.metadata["help"].replace("[", r"\[") + (f" Default: {default}" if default else "")
-    about = {"help": text, "rich_help_panel": field.metadata["group"], "show_default": False}
+    text = field.metadata["help"] + (f" Default: {default}" if default else "")
     if is_switch(name):
         names = f"--{flag}" if field.default is False else f"--{flag}/--no-{flag}"
-        return Annotated[bool | None, typer.Option(names, metavar="", **about)]
+        return click.Option([names], is_flag=True, default=None, help=text)
     if is_list(name):
-        return Annotated[list[str] | None, typer.Option(f"--{flag}", metavar="LIST", **about)]
+        return click.Option([f"--{flag}"], multiple=True, metavar="LIST", help=text)
     metavars: dict[object, str] = {int: "N", float: "SECONDS", Path: "DIR"}
     metavar = "SIZE" if is_size(name) else metavars.get(field.type, "TEXT")
-    return Annotated[str | None, typer.Option(f"--{flag}", metavar=metavar, **about)]
+    return click.Option([f"--{flag}"], metavar=metavar, help=text)

@@ -1,27 +1,15 @@
-from typing import Annotated
+import sys
 
-import typer
-
-from purgatorio.cli.bans import BanTarget
-from purgatorio.cli.options import with_settings
+from purgatorio.cli.bans import ban_target
+from purgatorio.cli.options import command, switch
 from purgatorio.settings import Settings
 
 
-@with_settings()
-def purge(
-    settings: Settings,
-    text: BanTarget,
-    yes: Annotated[
-        bool,
-        typer.Option("--yes", metavar="", help="Do it. Without this, only show what would go."),
-    ] = False,
-    unreachable: Annotated[
-        bool,
-        typer.Option(
-            "--unreachable", metavar="", help="Keep the repository; drop what force-pushes left."
-        ),
-    ] = False,
-) -> None:
+@command()
+@ban_target
+@switch("--yes", help="Do it. Without this, only show what would go.")
+@switch("--unreachable", help="Keep the repository; drop what force-pushes left.")
+def purge(settings: Settings, text: str, yes: bool, unreachable: bool) -> None:
     """Ban a key, an event or a repository, and destroy it. This cannot be undone."""
     from purgatorio.admin.purge import Purged
     from purgatorio.cli.display.admin import describe_purge
@@ -30,4 +18,4 @@ def purge(
     from purgatorio.ops.control.commands import DoPurge
 
     show(describe_purge(ask(settings, DoPurge(text, unreachable, yes), Purged), unreachable, yes))
-    raise typer.Exit(0 if yes else 2)
+    sys.exit(0 if yes else 2)

@@ -1,10 +1,10 @@
-import typer
+import sys
 
-from purgatorio.cli.options import with_settings
+from purgatorio.cli.options import command
 from purgatorio.settings import Settings
 
 
-@with_settings()
+@command()
 def reload(settings: Settings) -> None:
     """Have the server read its settings file again. Exits with 1 if a change needs a restart."""
     from purgatorio.admin.reload import Reloaded
@@ -13,4 +13,4 @@ def reload(settings: Settings) -> None:
 
     reloaded = ask_server(existing(settings), DoReload(), Reloaded)
     print(reloaded)
-    raise typer.Exit(1 if reloaded.need_restart else 0)
+    sys.exit(1 if reloaded.need_restart else 0)

@@ -1,9 +1,10 @@
-from purgatorio.cli.options import AsJson, with_settings
+from purgatorio.cli.options import command, json_switch
 from purgatorio.settings import Settings
 
 
-@with_settings()
-def repos(settings: Settings, as_json: AsJson = False) -> None:
+@command()
+@json_switch
+def repos(settings: Settings, as_json: bool) -> None:
     """List the repositories and what each uses, the largest first."""
     from purgatorio.admin.inventory import inventory
     from purgatorio.cli.display.admin import list_repositories

@@ -1,12 +1,13 @@
-import typer
+import sys
 
-from purgatorio.cli.options import with_settings
-from purgatorio.cli.why import TargetText
+from purgatorio.cli.options import command
+from purgatorio.cli.why import target_argument
 from purgatorio.settings import FETCHING, POLICY, STORAGE, Settings
 
 
-@with_settings(FETCHING, STORAGE, POLICY)
-def retry(settings: Settings, text: TargetText) -> None:
+@command(FETCHING, STORAGE, POLICY)
+@target_argument
+def retry(settings: Settings, text: str) -> None:
     """Hunt for git data now, reviving what has expired. A running server uses its own settings."""
     from purgatorio.cli.display.sentences import describe_retry
     from purgatorio.cli.display.terminal import show
@@ -21,4 +22,4 @@ def retry(settings: Settings, text: TargetText) -> None:
         show(describe_retry(retried))
     else:
         show([f"There is nothing to retry: {target} is not held, and did not expire lately."])
-    raise typer.Exit(0 if retried.went_well else 1)
+    sys.exit(0 if retried.went_well else 1)

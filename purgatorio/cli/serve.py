@@ -1,11 +1,11 @@
 from collections.abc import Callable
 
 from purgatorio.cli import tuning
-from purgatorio.cli.options import with_settings
+from purgatorio.cli.options import command
 from purgatorio.settings import FETCHING, POLICY, RELAY, SERVER, STORAGE, SYNC, Settings
 
 
-@with_settings(SERVER, POLICY, SYNC, FETCHING, STORAGE, RELAY)
+@command(SERVER, POLICY, SYNC, FETCHING, STORAGE, RELAY)
 def serve(settings: Settings, read_again: Callable[[], Settings]) -> None:
     """Run a GRASP server: a Nostr relay and git hosting on one port."""
     from purgatorio.server.run import run

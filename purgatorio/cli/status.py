@@ -1,20 +1,13 @@
 from contextlib import suppress
-from typing import Annotated
 
-import typer
-
-from purgatorio.cli.options import AsJson, with_settings
+from purgatorio.cli.options import command, json_switch, switch
 from purgatorio.settings import Settings
 
 
-@with_settings()
-def status(
-    settings: Settings,
-    as_json: AsJson = False,
-    watch: Annotated[
-        bool, typer.Option("--watch", metavar="", help="Refresh every second.")
-    ] = False,
-) -> None:
+@command()
+@json_switch
+@switch("--watch", help="Refresh every second.")
+def status(settings: Settings, as_json: bool, watch: bool) -> None:
     """Show what is held, the sync queue, each domain and each peer."""
     from rich.console import Console
 

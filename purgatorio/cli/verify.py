@@ -1,19 +1,13 @@
-from typing import Annotated
+import sys
 
-import typer
-
-from purgatorio.cli.options import AsJson, with_settings
+from purgatorio.cli.options import command, json_switch, switch
 from purgatorio.settings import FETCHING, STORAGE, Settings
 
 
-@with_settings(FETCHING, STORAGE)
-def verify(
-    settings: Settings,
-    as_json: AsJson = False,
-    mend: Annotated[
-        bool, typer.Option("--repair", metavar="", help="Realign refs, and fetch what is missing.")
-    ] = False,
-) -> None:
+@command(FETCHING, STORAGE)
+@json_switch
+@switch("--repair", "mend", help="Realign refs, and fetch what is missing.")
+def verify(settings: Settings, as_json: bool, mend: bool) -> None:
     """Check signatures, authority, refs and history. Exits with 1 on any difference."""
     from purgatorio.cli.display.sentences import describe_audit
     from purgatorio.cli.display.terminal import show, show_json
@@ -32,4 +26,4 @@ def verify(
         show_json(counts | {"differences": left, "repaired": repaired})
     else:
         show(describe_audit(after, repaired if mend else None))
-    raise typer.Exit(1 if left else 0)
+    sys.exit(1 if left else 0)

@@ -1,17 +1,19 @@
-from typing import Annotated
+import sys
 
-import typer
+import click
 
-from purgatorio.cli.options import AsJson, with_settings
+from purgatorio.cli.options import command, json_switch
 from purgatorio.settings import Settings
 
-TargetText = Annotated[
-    str, typer.Argument(metavar="TARGET", help="An event id, an identifier or NPUB/IDENTIFIER.")
-]
+target_argument = click.argument(
+    "text", metavar="TARGET", help="An event id, an identifier or NPUB/IDENTIFIER."
+)
 
 
-@with_settings()
-def why(settings: Settings, text: TargetText, as_json: AsJson = False) -> None:
+@command()
+@target_argument
+@json_switch
+def why(settings: Settings, text: str, as_json: bool) -> None:
     """Explain why an event is held, or why it expired or was refused."""
     from purgatorio.cli.display.sentences import describe_why
     from purgatorio.cli.display.terminal import show, show_json
@@ -28,4 +30,4 @@ def why(settings: Settings, text: TargetText, as_json: AsJson = False) -> None:
         show([f"Nothing is known of {target}: it is not served or held, and did not leave lately."])
     else:
         show(describe_why(answer))
-    raise typer.Exit(1 if answer.is_empty else 0)
+    sys.exit(1 if answer.is_empty else 0)

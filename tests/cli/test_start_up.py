@@ -18,3 +18,9 @@ def test_help_and_status_beside_a_server_load_no_engine(tmp_path):
         for arguments in (["--help"], ["status", "--data", server.data]):
             assert not imported(*arguments) & {"pykka", "aiohttp", "requests"}
     assert "pykka" in imported("status", "--data", server.data)
+
+
+def test_help_lists_a_commands_settings_by_group():
+    shown = subprocess.run([*COMMAND, "mirror", "--help"], capture_output=True, text=True).stdout
+    places = [shown.index(one) for one in ("--follow", "\nFetching:", "--max-concurrent N")]
+    assert places == sorted(places)
