@@ -18,7 +18,7 @@ def narrate(line):
 
 def main():
     parser = parser_for(
-        "tests.simulation", "Run the deterministic simulation, about twenty seeds a second."
+        "tests.simulation", "Run the deterministic simulation, about five seeds a second."
     )
     parser.add_argument("--seeds", type=positive, default=10_000, help="how many seeds to run")
     parser.add_argument("--first", type=int, default=0, help="the seed to start with")
