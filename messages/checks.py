@@ -13,6 +13,7 @@ from purgatorio.nip34.policy import Origin
 from purgatorio.urls import parse_url
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_ORIGINS = tuple(Origin)
 
 
 class BadArgument(PurgatorioError, TypeError, ValueError):
@@ -32,7 +33,7 @@ def check_request(request: object) -> None:
 def _unmet(name: str, kind: Any, value: object) -> str | None:
     """What the value should have been, unless it is fine."""
     if name == "origin":
-        return None if value in tuple(Origin) else f"one of {', '.join(Origin)}"
+        return None if value in _ORIGINS else f"one of {', '.join(Origin)}"
     if name == "delay" and value is not None:
         is_sound = isinstance(value, Real) and 0 <= float(value) < math.inf
         return None if is_sound else "zero or more seconds"

@@ -79,6 +79,9 @@ class Erasures:
 
     def block(self, event: Event) -> bool:
         """Whether it is deleted. Requests that cover it have now matched, even if ignored."""
+        asked = "tombstones WHERE author = ?1 UNION ALL SELECT 1 FROM unmatched WHERE author = ?1"
+        if not self._any(asked, event.pubkey):  # Most have deleted nothing; the rest is slow.
+            return False
         if event.kind != kinds.VANISH:
             for request in self._unmatched.covering(_marks(event)):
                 for tombstone in self._unmatched.take(request):

@@ -1,6 +1,7 @@
 """A subscription to what happens from now on."""
 
 import asyncio
+from collections import deque
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Generic, Self, TypeVar
@@ -33,7 +34,7 @@ class Subscription(Generic[N]):
         self._kinds = kinds
         self._backlog = backlog
         self._notices: SimpleQueue[N | PurgatorioError] = SimpleQueue()
-        self._waiter: tuple[asyncio.AbstractEventLoop, asyncio.Event] | None = None
+        self._waiter = deque[tuple[asyncio.AbstractEventLoop, asyncio.Event]](maxlen=1)
 
     def get(self, timeout: float | None = None) -> N:
         """Wait for the next notice. Raises `TimeoutError`, `Stopped` or `FellBehind`."""
@@ -94,12 +95,12 @@ class Subscription(Generic[N]):
                 raise StopAsyncIteration from None
             except TimeoutError:
                 arrived = asyncio.Event()
-            self._waiter = (asyncio.get_running_loop(), arrived)
+            self._waiter.append((asyncio.get_running_loop(), arrived))
             if self._notices.empty():
                 with suppress(TimeoutError):
                     async with asyncio.timeout(self._look_every):
                         await arrived.wait()
-            self._waiter = None
+            self._waiter.clear()
 
     def _offer(self, notice: object) -> None:
         """Called by the `PurgatoryActor`, which must never wait for a reader."""
@@ -115,7 +116,7 @@ class Subscription(Generic[N]):
 
     def _put(self, notice: N | PurgatorioError) -> None:
         self._notices.put(notice)
-        if waiter := self._waiter:
-            loop, arrived = waiter
-            with suppress(RuntimeError):  # Its loop has closed.
+        if self._waiter:  # It is woken once, not by each notice of a burst.
+            with suppress(IndexError, RuntimeError):  # It has left meanwhile, or its loop has.
+                loop, arrived = self._waiter.pop()
                 loop.call_soon_threadsafe(arrived.set)
