@@ -119,8 +119,12 @@ def _peak_mib(_: System) -> float:
 
 def _peak_mib_after_hunts(system: System) -> float:
     """All fall due at once, as after a restart, and each is hunted in vain."""
-    system.ask(SkipDelays(), None)
-    system.ask(purgatorio.AwaitIdle(), None)
+    queued, hunted = system.ask(purgatorio.GetQueueSize()), set[str]()
+    # So many retries leave no idle moment to wait for.
+    with system.subscribe(purgatorio.HuntEnded) as ends:
+        system.ask(SkipDelays(), None)
+        while len(hunted) < queued:
+            hunted.add(ends.get(_PATIENCE_SECONDS).identifier)
     return _peak_mib(system)
 
 
