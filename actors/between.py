@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from purgatorio.messages.reports import Activity, QueueEntry
-from purgatorio.nip34.address import Oid, RepoAddress
+from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.urls import Url
 
 

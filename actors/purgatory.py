@@ -7,6 +7,7 @@ from purgatorio.actors.base import Actor, Ref, settle
 from purgatorio.actors.fetching.hunts import Hunts
 from purgatorio.actors.flows import Flows, log_failure
 from purgatorio.actors.holding.holding import Holding
+from purgatorio.actors.subscriptions.live import Subscription
 from purgatorio.actors.throttle import ThrottleActor
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError, Stopped
@@ -17,10 +18,9 @@ from purgatorio.messages.notices import Notice, PolicyChanged
 from purgatorio.messages.packer import CopyObjects, PackRequest
 from purgatorio.messages.repository import RepositoryRequest
 from purgatorio.messages.throttle import StartThrottle, ToThrottle
-from purgatorio.nip34.policy import Origin, Policy
+from purgatorio.nostr.nip34.policy import Origin, Policy
 from purgatorio.settings import Settings
 from purgatorio.store import overview
-from purgatorio.subscriptions.live import Subscription
 
 
 @dataclass(frozen=True, slots=True)

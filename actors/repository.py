@@ -19,7 +19,7 @@ from purgatorio.messages import repository as asked
 from purgatorio.messages.base import Call, Done, Failure
 from purgatorio.messages.packer import CopyObjects, PackRequest, PurgeWithdrawn, Repack, Salvage
 from purgatorio.messages.purgatory import FetchFinished
-from purgatorio.nip34.address import Oid, RepoAddress
+from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.store.bans import hidden_identifiers
 from purgatorio.store.changes import Shown
 from purgatorio.store.database import reading

@@ -20,13 +20,16 @@ from purgatorio.actors.pool import PoolActor
 from purgatorio.actors.purgatory import PurgatoryActor, Subscribe
 from purgatorio.actors.repository import PackWorker, RepositoryActor
 from purgatorio.actors.store import StoreActor
+from purgatorio.actors.subscriptions.feed import FeedSubscription
+from purgatorio.actors.subscriptions.live import Subscription
+from purgatorio.actors.subscriptions.source import NoticeSource
 from purgatorio.actors.worker import FetchWorker
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError, Stopped, cause_of
-from purgatorio.fetch.contract import Fetcher
-from purgatorio.fetch.fetcher import HttpFetcher
 from purgatorio.git.command import git_program
 from purgatorio.git.directory import DataDirectory
+from purgatorio.git.fetch.contract import Fetcher
+from purgatorio.git.fetch.fetcher import HttpFetcher
 from purgatorio.git.journal import replay_journal
 from purgatorio.messages.base import Request
 from purgatorio.messages.checks import check_request
@@ -34,14 +37,11 @@ from purgatorio.messages.notices import Notice
 from purgatorio.messages.purgatory import Asked, Restore, Shutdown
 from purgatorio.messages.reports import Vitals
 from purgatorio.messages.requests import CountHeld, HoldEvent, SubmitEvent
-from purgatorio.nip34.policy import Policy
+from purgatorio.nostr.nip34.policy import Policy
 from purgatorio.settings import Settings
 from purgatorio.store.database import open_for_writing
 from purgatorio.store.overview import Saved, load
 from purgatorio.store.writer import Writer
-from purgatorio.subscriptions.feed import FeedSubscription
-from purgatorio.subscriptions.live import Subscription
-from purgatorio.subscriptions.source import NoticeSource
 
 R = TypeVar("R")
 

@@ -6,15 +6,15 @@ from dataclasses import replace
 from purgatorio.actors.base import Actor, Wiring
 from purgatorio.actors.throttle import LONGEST_PAUSE
 from purgatorio.errors import cause_of
-from purgatorio.fetch.contract import Fetcher, FetchOutcome, FetchResult
-from purgatorio.fetch.fetcher import HttpFetcher
 from purgatorio.git.directory import DataDirectory
+from purgatorio.git.fetch.contract import Fetcher, FetchOutcome, FetchResult
+from purgatorio.git.fetch.fetcher import HttpFetcher
 from purgatorio.git.quarantine import BadPack, NoRoom, Quarantine
 from purgatorio.messages.pool import Fetch
 from purgatorio.messages.purgatory import FetchFinished, FetchProgressed
 from purgatorio.messages.repository import PublishFetch
 from purgatorio.messages.throttle import CapacityFreed, HostContacted
-from purgatorio.nip34.address import Oid
+from purgatorio.nostr.nip34.address import Oid
 from purgatorio.store.usage import discussed_under_quota
 from purgatorio.text import printable
 

@@ -6,10 +6,10 @@ import time
 from collections.abc import Mapping, Sequence
 
 from bench.git import MAIN
-from purgatorio.nip34.address import RepoAddress
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event
 from purgatorio.nostr.keys import Signer
+from purgatorio.nostr.nip34.address import RepoAddress
 
 # Each event is a second newer than the one before, and none lies in the future.
 _seconds = itertools.count(int(time.time()) - 100_000_000)

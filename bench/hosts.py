@@ -9,7 +9,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from bench.events import Project
-from purgatorio.demo.host import GitHost
+from purgatorio.cli.demo.host import GitHost
 from purgatorio.nostr.event import Event
 
 

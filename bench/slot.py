@@ -11,7 +11,7 @@ from bench.harness import Bench, require
 from bench.hosts import hosted
 from bench.processes import UNLIMITED
 from bench.report import Figure, at_most, measured, percentile
-from purgatorio.fetch.fetcher import HttpFetcher
+from purgatorio.git.fetch.fetcher import HttpFetcher
 
 _PATIENCE_SECONDS = 300
 

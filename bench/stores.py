@@ -14,7 +14,7 @@ from bench.git import MAIN, tip
 from bench.processes import ROOT
 from purgatorio.nostr.event import Event
 
-_FORMAT = ROOT / "tests/engine/format-1.sql"
+_FORMAT = ROOT / "tests/actors/format-1.sql"
 _HOLD_SECONDS = 86_400
 
 

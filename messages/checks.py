@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 from purgatorio.errors import PurgatorioError
 from purgatorio.messages.requests import PublicRequest
-from purgatorio.nip34.policy import Origin
+from purgatorio.nostr.nip34.policy import Origin
 from purgatorio.urls import parse_url
 
 _SURROGATE = re.compile("[\ud800-\udfff]")

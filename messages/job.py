@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from purgatorio.cancel import Cancel
-from purgatorio.fetch.contract import FetchRequest
-from purgatorio.nip34.address import Oid
+from purgatorio.git.fetch.contract import FetchRequest
+from purgatorio.nostr.nip34.address import Oid
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from purgatorio.fetch.contract import FetchOutcome
+from purgatorio.git.fetch.contract import FetchOutcome
 from purgatorio.nostr.event import Event
 from purgatorio.store.feed import Dropped as Dropped
 from purgatorio.store.feed import RefsChanged as RefsChanged

@@ -7,7 +7,7 @@ from purgatorio.git.quarantine import Quarantine
 from purgatorio.git.repack import Repacked
 from purgatorio.git.salvage import Salvaged
 from purgatorio.messages.base import Request
-from purgatorio.nip34.address import Oid, RepoAddress
+from purgatorio.nostr.nip34.address import Oid, RepoAddress
 
 
 @dataclass(frozen=True, slots=True)

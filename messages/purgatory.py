@@ -4,7 +4,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
-from purgatorio.fetch.contract import FetchOutcome
+from purgatorio.git.fetch.contract import FetchOutcome
 from purgatorio.messages.base import Done, Request, Wake
 from purgatorio.messages.requests import PublicRequest
 from purgatorio.messages.throttle import ThrottleMemory

@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from purgatorio.errors import Reason
-from purgatorio.nip34.address import Oid, RepoAddress
-from purgatorio.nip34.announcement import Announcement, Hosting
-from purgatorio.nip34.policy import Origin
-from purgatorio.nip34.push import RefUpdate
-from purgatorio.nip34.state import State
 from purgatorio.nostr.event import EventId, Pubkey
+from purgatorio.nostr.nip34.address import Oid, RepoAddress
+from purgatorio.nostr.nip34.announcement import Announcement, Hosting
+from purgatorio.nostr.nip34.policy import Origin
+from purgatorio.nostr.nip34.push import RefUpdate
+from purgatorio.nostr.nip34.state import State
 from purgatorio.store.changes import Attempt
 
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from purgatorio.fetch.contract import FetchOutcome
 from purgatorio.git.align import Copy, Plan
+from purgatorio.git.fetch.contract import FetchOutcome
 from purgatorio.git.quarantine import Quarantine
 from purgatorio.git.repack import Repacked
 from purgatorio.git.salvage import Salvaged
 from purgatorio.messages.base import Call, Request
-from purgatorio.nip34.address import Oid, RepoAddress
+from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.store.changes import Shown
 
 Objects = Mapping[RepoAddress, frozenset[Oid]]

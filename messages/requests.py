@@ -15,11 +15,11 @@ from purgatorio.messages.reports import (
     Receipt,
     RepositoryInfo,
 )
-from purgatorio.nip34.address import Oid, RepoAddress
-from purgatorio.nip34.policy import Origin
-from purgatorio.nip34.push import RefUpdate
-from purgatorio.nip34.state import Refs
 from purgatorio.nostr.event import Event, EventId
+from purgatorio.nostr.nip34.address import Oid, RepoAddress
+from purgatorio.nostr.nip34.policy import Origin
+from purgatorio.nostr.nip34.push import RefUpdate
+from purgatorio.nostr.nip34.state import Refs
 from purgatorio.settings import Settings
 from purgatorio.store.changes import Destroy, ForgetHistory, SetBans
 

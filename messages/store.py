@@ -7,8 +7,8 @@ from typing import Any, TypeVar, TypeVarTuple
 
 from purgatorio.messages.base import Call, R_co, Request
 from purgatorio.messages.requests import Compact
-from purgatorio.nip34.policy import Origin, ProfileTerms
 from purgatorio.nostr.event import Event
+from purgatorio.nostr.nip34.policy import Origin, ProfileTerms
 from purgatorio.store.changes import Change
 from purgatorio.store.served import Finding
 

@@ -1,12 +1,13 @@
 """The names that `import purgatorio` gives."""
 
+from purgatorio.actors.library.directory import Directory, HostedRepository
+from purgatorio.actors.library.packs import receive_pack
+from purgatorio.actors.subscriptions.live import FellBehind, Subscription
 from purgatorio.actors.system import System, start
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError, Reason, Refused, Stopped
-from purgatorio.fetch.contract import Fetcher, FetchOutcome, FetchRequest, FetchResult, Transfer
 from purgatorio.git.directory import DirectoryInUse
-from purgatorio.library.directory import Directory, HostedRepository
-from purgatorio.library.packs import receive_pack
+from purgatorio.git.fetch.contract import Fetcher, FetchOutcome, FetchRequest, FetchResult, Transfer
 from purgatorio.messages.base import Request
 from purgatorio.messages.notices import (
     Expired,
@@ -46,13 +47,12 @@ from purgatorio.messages.requests import (
     RemoveFromQueue,
     SubmitEvent,
 )
-from purgatorio.nip34.address import RepoAddress
-from purgatorio.nip34.policy import Origin
 from purgatorio.nostr.event import Event
+from purgatorio.nostr.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.policy import Origin
 from purgatorio.settings import Settings, SettingsError
 from purgatorio.store.changes import Attempt
 from purgatorio.store.feed import Dropped, DropReason, FeedGap, RefChange, RefsChanged
-from purgatorio.subscriptions.live import FellBehind, Subscription
 
 __all__ = [
     "Activity",

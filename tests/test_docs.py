@@ -6,7 +6,7 @@ import sys
 
 import purgatorio
 from purgatorio import Origin, Released, Settings, SubmitEvent
-from purgatorio.demo.host import GitHost
+from purgatorio.cli.demo.host import GitHost
 from purgatorio.testing import FrozenSystem
 from tests.support.cli import ROOT
 from tests.support.events import Author

@@ -1,7 +1,7 @@
 """Which hosts have failed lately."""
 
 from purgatorio.actors.flows import Flows, log
-from purgatorio.fetch.contract import FetchOutcome, FetchResult
+from purgatorio.git.fetch.contract import FetchOutcome, FetchResult
 from purgatorio.urls import Url
 
 FIRST_BACK_OFF, LONGEST_BACK_OFF = 20.0, 300.0

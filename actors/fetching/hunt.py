@@ -7,10 +7,10 @@ from enum import Enum, auto
 from purgatorio.actors.between import Want
 from purgatorio.actors.clock import later
 from purgatorio.actors.flows import Promise
-from purgatorio.fetch.contract import FetchOutcome
+from purgatorio.git.fetch.contract import FetchOutcome
 from purgatorio.messages.job import FetchJob
 from purgatorio.messages.purgatory import FetchFinished, Throttled
-from purgatorio.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.urls import Url
 
 HEDGE_SECONDS = 5.0

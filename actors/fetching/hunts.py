@@ -10,12 +10,12 @@ from purgatorio.actors.fetching.queue import SyncQueue
 from purgatorio.actors.fetching.throttles import Throttles
 from purgatorio.actors.fetching.watchdog import Watchdog
 from purgatorio.actors.flows import Flows
-from purgatorio.fetch.contract import FetchResult
+from purgatorio.git.fetch.contract import FetchResult
 from purgatorio.messages import purgatory as told
 from purgatorio.messages.notices import FetchEnded, FetchQueued, HuntEnded
 from purgatorio.messages.reports import Activity, DomainState, QueueEntry
 from purgatorio.messages.throttle import Enqueue, SkipTurn, TakeTurn, TryFetch, Withdraw
-from purgatorio.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.settings import Settings
 from purgatorio.store.changes import Attempt, ForgetThrottles, SavedThrottle, Untried
 from purgatorio.urls import Url, parse_url

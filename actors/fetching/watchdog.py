@@ -8,7 +8,7 @@ from purgatorio.actors.fetching.hunt import HEDGE_SECONDS, RunningFetch, Source
 from purgatorio.actors.flows import Flows
 from purgatorio.actors.pool import strangers_share
 from purgatorio.cancel import Cancel
-from purgatorio.fetch.contract import FetchOutcome, FetchRequest, FetchResult
+from purgatorio.git.fetch.contract import FetchOutcome, FetchRequest, FetchResult
 from purgatorio.messages.job import FetchJob
 from purgatorio.messages.notices import FetchBegan
 from purgatorio.messages.purgatory import FetchFinished, FetchProgressed, Throttled

@@ -12,9 +12,9 @@ from purgatorio.actors.holding.rounds import RETRY_SECONDS, Rounds
 from purgatorio.actors.holding.rules import pull_refs, removal
 from purgatorio.actors.holding.upkeep import SWEEP_SECONDS
 from purgatorio.messages.base import Failure
-from purgatorio.nip34.address import RepoAddress
-from purgatorio.nip34.state import State
 from purgatorio.nostr.event import Event
+from purgatorio.nostr.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.state import State
 from purgatorio.store.changes import Change, Hold, PullRef, Serve, Tidy
 from purgatorio.store.deadlines import Deadline, Due, due
 from purgatorio.store.families import state_before

@@ -7,12 +7,12 @@ from itertools import chain
 from purgatorio.actors.holding.teams import Teams
 from purgatorio.git.align import Layout
 from purgatorio.messages.reports import RepoStatus
-from purgatorio.nip34.address import Oid, RepoAddress
-from purgatorio.nip34.announcement import Announcement
-from purgatorio.nip34.git_event import GitEvent
-from purgatorio.nip34.pull_request import PullRequest
-from purgatorio.nip34.state import State
 from purgatorio.nostr.event import EventId, Pubkey, newest_first
+from purgatorio.nostr.nip34.address import Oid, RepoAddress
+from purgatorio.nostr.nip34.announcement import Announcement
+from purgatorio.nostr.nip34.git_event import GitEvent
+from purgatorio.nostr.nip34.pull_request import PullRequest
+from purgatorio.nostr.nip34.state import State
 from purgatorio.store.changes import (
     Change,
     DropPullRef,

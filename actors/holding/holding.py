@@ -19,11 +19,11 @@ from purgatorio.actors.holding.upkeep import FIRST_SWEEP_SECONDS, Upkeep
 from purgatorio.actors.holding.wanted import wants_of
 from purgatorio.messages.base import Failure
 from purgatorio.messages.requests import SOON
-from purgatorio.nip34.address import RepoAddress
-from purgatorio.nip34.announcement import Announcement
-from purgatorio.nip34.policy import Policy
-from purgatorio.nip34.pull_request import PullRequest
 from purgatorio.nostr.event import EventId
+from purgatorio.nostr.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.announcement import Announcement
+from purgatorio.nostr.nip34.policy import Policy
+from purgatorio.nostr.nip34.pull_request import PullRequest
 from purgatorio.store.changes import Hold
 from purgatorio.store.deadlines import earliest_deadlines
 from purgatorio.store.feed import DropReason

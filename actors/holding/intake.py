@@ -15,11 +15,11 @@ from purgatorio.messages.notices import Released
 from purgatorio.messages.reports import Receipt, Standing
 from purgatorio.messages.requests import MAX_PARKED_BYTES, MAX_PARKED_EVENTS, SOON
 from purgatorio.messages.store import Admit
-from purgatorio.nip34.git_event import GitEvent, parse_git_event
-from purgatorio.nip34.policy import Origin, Policy
-from purgatorio.nip34.pull_request import PullRequest
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, Pubkey, coordinate_of, is_hex32
+from purgatorio.nostr.nip34.git_event import GitEvent, parse_git_event
+from purgatorio.nostr.nip34.policy import Origin, Policy
+from purgatorio.nostr.nip34.pull_request import PullRequest
 from purgatorio.store.changes import Departure
 from purgatorio.store.families import identifiers_with_ref
 from purgatorio.store.served import Finding

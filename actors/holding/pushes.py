@@ -13,10 +13,10 @@ from purgatorio.messages.reports import PushPermit
 from purgatorio.messages.repository import PublishPush
 from purgatorio.messages.requests import BeginPush
 from purgatorio.messages.store import Write
-from purgatorio.nip34.address import ZERO_OID, Oid, RepoAddress, is_oid
-from purgatorio.nip34.pull_request import NOSTR_REFS
-from purgatorio.nip34.push import PushRefused, RefUpdate
 from purgatorio.nostr.event import EventId, is_hex32
+from purgatorio.nostr.nip34.address import ZERO_OID, Oid, RepoAddress, is_oid
+from purgatorio.nostr.nip34.pull_request import NOSTR_REFS
+from purgatorio.nostr.nip34.push import PushRefused, RefUpdate
 from purgatorio.store.changes import Mark
 from purgatorio.store.feed import DropReason
 

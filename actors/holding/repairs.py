@@ -10,7 +10,7 @@ from purgatorio.git.salvage import Salvaged
 from purgatorio.messages.base import Failure
 from purgatorio.messages.packer import Salvage
 from purgatorio.messages.repository import InstallSalvaged
-from purgatorio.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.text import printable
 
 REST_SECONDS = 600.0

@@ -9,7 +9,7 @@ from purgatorio.actors.flows import Flows
 from purgatorio.actors.holding.family import Family
 from purgatorio.actors.holding.rounds import Rounds
 from purgatorio.actors.holding.wanted import announcements_for, fetched_into, wants_of
-from purgatorio.fetch.contract import FetchResult
+from purgatorio.git.fetch.contract import FetchResult
 from purgatorio.messages.reports import (
     Activity,
     Explanation,
@@ -17,10 +17,10 @@ from purgatorio.messages.reports import (
     RepositoryInfo,
     SourceReport,
 )
-from purgatorio.nip34.address import RepoAddress
-from purgatorio.nip34.announcement import Announcement, skipped_urls
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Pubkey
+from purgatorio.nostr.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.announcement import Announcement, skipped_urls
 from purgatorio.settings import Settings
 from purgatorio.store import overview
 from purgatorio.store.changes import Attempt, Hold

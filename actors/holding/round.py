@@ -22,10 +22,10 @@ from purgatorio.messages.reports import RepoStatus
 from purgatorio.messages.repository import Align, Aligned, Surveyed
 from purgatorio.messages.requests import SOON
 from purgatorio.messages.store import Read, Write
-from purgatorio.nip34.address import RepoAddress
-from purgatorio.nip34.git_event import admission_stage
-from purgatorio.nip34.pull_request import NOSTR_REFS
 from purgatorio.nostr.event import Event, EventId, Pubkey
+from purgatorio.nostr.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.git_event import admission_stage
+from purgatorio.nostr.nip34.pull_request import NOSTR_REFS
 from purgatorio.store import changes as stored
 from purgatorio.store import families
 from purgatorio.store.changes import Change, Departure, DropPullRef, Hold, PullRef, Remove, Serve

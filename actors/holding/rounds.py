@@ -19,8 +19,8 @@ from purgatorio.actors.holding.occupancy import Occupancy
 from purgatorio.actors.holding.round import Round
 from purgatorio.actors.holding.rules.facts import Facts
 from purgatorio.messages.base import Failure, R_co, Request
-from purgatorio.nip34.policy import Policy
 from purgatorio.nostr.event import EventId
+from purgatorio.nostr.nip34.policy import Policy
 from purgatorio.store.families import load_families, load_pull_requests
 from purgatorio.text import printable
 

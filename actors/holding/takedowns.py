@@ -11,8 +11,8 @@ from purgatorio.actors.holding.upkeep import objects_in_use
 from purgatorio.messages.notices import PolicyChanged
 from purgatorio.messages.repository import Run
 from purgatorio.messages.store import Write
-from purgatorio.nip34.address import Oid
-from purgatorio.nip34.policy import Policy
+from purgatorio.nostr.nip34.address import Oid
+from purgatorio.nostr.nip34.policy import Policy
 from purgatorio.store.bans import hidden_identifiers, load_bans, returning_events
 from purgatorio.store.changes import Change
 

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from purgatorio.nip34.authority import Siblings, limit_followers, maintainers_by_owner
 from purgatorio.nostr.event import Pubkey
+from purgatorio.nostr.nip34.authority import Siblings, limit_followers, maintainers_by_owner
 from purgatorio.store.changes import Host
 
 

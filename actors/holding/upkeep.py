@@ -9,8 +9,8 @@ from purgatorio.messages.base import Failure
 from purgatorio.messages.packer import PurgeWithdrawn, Repack
 from purgatorio.messages.reports import RepoStatus
 from purgatorio.messages.repository import SwapPacks
-from purgatorio.nip34.address import Oid, RepoAddress
-from purgatorio.nip34.announcement import Announcement
+from purgatorio.nostr.nip34.address import Oid, RepoAddress
+from purgatorio.nostr.nip34.announcement import Announcement
 from purgatorio.store.changes import Tidy
 from purgatorio.store.families import pulled_objects
 from purgatorio.store.overview import repositories

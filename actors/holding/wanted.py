@@ -9,11 +9,11 @@ from itertools import chain, islice, zip_longest
 
 from purgatorio.actors.between import Want
 from purgatorio.actors.holding.family import Family
-from purgatorio.nip34.address import Oid, RepoAddress, is_oid
-from purgatorio.nip34.announcement import MAX_URLS_PER_EVENT, Announcement
-from purgatorio.nip34.pull_request import PullRequest
-from purgatorio.nip34.state import State
 from purgatorio.nostr.event import newest_first
+from purgatorio.nostr.nip34.address import Oid, RepoAddress, is_oid
+from purgatorio.nostr.nip34.announcement import MAX_URLS_PER_EVENT, Announcement
+from purgatorio.nostr.nip34.pull_request import PullRequest
+from purgatorio.nostr.nip34.state import State
 from purgatorio.urls import Url
 
 MAX_WANTS = 5000

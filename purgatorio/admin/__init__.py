@@ -1,1 +1,1 @@
-"""The operator's controls. Each works through the engine's messages, and logs who acted."""
+"""The operator's tools: looking inside, takedowns, verifying, backing up and webhooks."""

@@ -11,17 +11,17 @@ from purgatorio.admin.targets import parse_target, resolve_target, shown, spelle
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.requests import Administer
-from purgatorio.nip34.address import RepoAddress
-from purgatorio.nip34.bans import (
+from purgatorio.nostr.bech32 import decode_npub
+from purgatorio.nostr.event import is_hex32
+from purgatorio.nostr.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.bans import (
     BY_SETTINGS,
     Ban,
     key_target,
     repositories_target,
     targets_covering,
 )
-from purgatorio.nip34.repo_list import parse_entry
-from purgatorio.nostr.bech32 import decode_npub
-from purgatorio.nostr.event import is_hex32
+from purgatorio.nostr.nip34.repo_list import parse_entry
 from purgatorio.store.bans import is_hidden, list_bans
 from purgatorio.store.changes import SetBans
 from purgatorio.store.database import reading

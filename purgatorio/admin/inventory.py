@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.repository import Repository
-from purgatorio.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.store.bans import is_hidden, load_bans
 from purgatorio.store.database import reading
 from purgatorio.store.inspection import find_event

@@ -10,11 +10,11 @@ from aiohttp import web
 from purgatorio.actors.system import System
 from purgatorio.admin.bans import ban, records, unban
 from purgatorio.errors import PurgatorioError, Refused, cause_of
-from purgatorio.nip34.address import RepoAddress
-from purgatorio.nip34.bans import BY_SETTINGS
 from purgatorio.nostr.bech32 import decode_npub, encode, encode_npub
 from purgatorio.nostr.event import Event, is_hex32
 from purgatorio.nostr.http_auth import LEEWAY_SECONDS, only_value, read_credential
+from purgatorio.nostr.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.bans import BY_SETTINGS
 from purgatorio.settings import KIB
 from purgatorio.store.bans import list_bans
 from purgatorio.store.inspection import find_event

@@ -22,13 +22,13 @@ from purgatorio.git.files import replace_file
 from purgatorio.git.packs import Damaged
 from purgatorio.git.scrub import refs_reaching, scrub
 from purgatorio.messages.requests import Administer, Compact, GetRepositories, WithRepositories
-from purgatorio.nip34.address import Oid, RepoAddress
-from purgatorio.nip34.announcement import Announcement
-from purgatorio.nip34.bans import BY_COMMAND, Bans
-from purgatorio.nip34.git_event import parse_git_event
-from purgatorio.nip34.pull_request import NOSTR_REFS, PullRequest
-from purgatorio.nip34.state import State
 from purgatorio.nostr.event import Event, EventId, Pubkey
+from purgatorio.nostr.nip34.address import Oid, RepoAddress
+from purgatorio.nostr.nip34.announcement import Announcement
+from purgatorio.nostr.nip34.bans import BY_COMMAND, Bans
+from purgatorio.nostr.nip34.git_event import parse_git_event
+from purgatorio.nostr.nip34.pull_request import NOSTR_REFS, PullRequest
+from purgatorio.nostr.nip34.state import State
 from purgatorio.store.bans import hidden_objects
 from purgatorio.store.changes import Destroy, ForgetHistory, Hold, Serve
 from purgatorio.store.database import reading

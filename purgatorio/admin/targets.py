@@ -5,11 +5,11 @@ import sqlite3
 from urllib.parse import unquote
 
 from purgatorio.errors import PurgatorioError
-from purgatorio.nip34.address import RepoAddress, is_identifier
-from purgatorio.nip34.bans import key_target, repositories_target
-from purgatorio.nip34.nostr_url import Nip05, parse_nostr_url
 from purgatorio.nostr import bech32, kinds
 from purgatorio.nostr.event import coordinate_of, is_hex32
+from purgatorio.nostr.nip34.address import RepoAddress, is_identifier
+from purgatorio.nostr.nip34.bans import key_target, repositories_target
+from purgatorio.nostr.nip34.nostr_url import Nip05, parse_nostr_url
 from purgatorio.store.inspection import find_event, knows_event, knows_key, knows_repository
 from purgatorio.text import printable
 

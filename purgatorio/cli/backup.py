@@ -13,11 +13,11 @@ from purgatorio.settings import Settings
 )
 def backup(settings: Settings, directory: Path) -> None:
     """Make a consistent copy that can be served as it is. A repeat copies only new packs."""
+    from purgatorio.admin.backup.run import back_up
+    from purgatorio.admin.control.client import existing, explained
     from purgatorio.cli.display.sentences import describe_backup
     from purgatorio.cli.display.terminal import show
     from purgatorio.git.directory import DataDirectory
-    from purgatorio.ops.backup.run import back_up
-    from purgatorio.ops.control.client import existing, explained
 
     source, target = existing(settings), DataDirectory(directory)
     with explained(target):

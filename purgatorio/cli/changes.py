@@ -19,9 +19,9 @@ from purgatorio.settings import Settings
 @switch("--follow", help="Go on as new entries come.")
 def changes(settings: Settings, after: int, follow: bool) -> None:
     """Print the change feed as JSON lines. They tell of refs and events that came or went."""
+    from purgatorio.actors.subscriptions.feed import LOOK_SECONDS, FeedSubscription
+    from purgatorio.admin.entries import EVERY_ENTRY, as_json
     from purgatorio.git.directory import DataDirectory
-    from purgatorio.ops.changes import EVERY_ENTRY, as_json
-    from purgatorio.subscriptions.feed import LOOK_SECONDS, FeedSubscription
 
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Ends quietly when its reader has gone.
     feed = FeedSubscription(DataDirectory(settings.data).database, EVERY_ENTRY, after, LOOK_SECONDS)

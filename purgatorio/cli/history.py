@@ -9,12 +9,12 @@ from purgatorio.settings import Settings
 @target_argument
 def history(settings: Settings, text: str) -> None:
     """List a repository's states of the last 30 days. A command gets each back."""
+    from purgatorio.admin.control.client import ask
+    from purgatorio.admin.control.commands import AskHistory
+    from purgatorio.admin.explain.history import History
+    from purgatorio.admin.explain.target import Target
     from purgatorio.cli.display.sentences import describe_history
     from purgatorio.cli.display.terminal import show
-    from purgatorio.ops.control.client import ask
-    from purgatorio.ops.control.commands import AskHistory
-    from purgatorio.ops.explain.history import History
-    from purgatorio.ops.explain.target import Target
 
     target = Target.parse(text)
     found = ask(settings, AskHistory(text), list[History])

@@ -35,7 +35,7 @@ def import_(
     as_json: bool,
 ) -> None:
     """Move a whole ngit-grasp server here, and compare the two."""
-    from purgatorio.importing.run import run_import
+    from purgatorio.mirror.importing.run import run_import
 
     tuning.stay_on_one_processor()
     sys.exit(run_import(settings, list(names), git_dir, key_file, auth_key_file, as_json))

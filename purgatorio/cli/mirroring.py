@@ -22,8 +22,8 @@ from purgatorio.mirror.run import MirrorRun, OutOfTime
 from purgatorio.mirror.sources import Sources, parse_sources
 from purgatorio.mirror.supply import Supply
 from purgatorio.nostr.keys import Signer
-from purgatorio.private.directory import remember_privacy
 from purgatorio.settings import Settings
+from purgatorio.store.remembered import remember_privacy
 from purgatorio.text import printable
 
 

@@ -11,11 +11,11 @@ from purgatorio.settings import Settings
 @switch("--unreachable", help="Keep the repository; drop what force-pushes left.")
 def purge(settings: Settings, text: str, yes: bool, unreachable: bool) -> None:
     """Ban a key, an event or a repository, and destroy it. This cannot be undone."""
+    from purgatorio.admin.control.client import ask
+    from purgatorio.admin.control.commands import DoPurge
     from purgatorio.admin.purge import Purged
     from purgatorio.cli.display.admin import describe_purge
     from purgatorio.cli.display.terminal import show
-    from purgatorio.ops.control.client import ask
-    from purgatorio.ops.control.commands import DoPurge
 
     show(describe_purge(ask(settings, DoPurge(text, unreachable, yes), Purged), unreachable, yes))
     sys.exit(0 if yes else 2)

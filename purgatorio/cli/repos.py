@@ -6,10 +6,10 @@ from purgatorio.settings import Settings
 @json_switch
 def repos(settings: Settings, as_json: bool) -> None:
     """List the repositories and what each uses, the largest first."""
+    from purgatorio.admin.control.client import existing, explained
     from purgatorio.admin.inventory import inventory
     from purgatorio.cli.display.admin import list_repositories
     from purgatorio.cli.display.terminal import show, show_json
-    from purgatorio.ops.control.client import existing, explained
 
     data = existing(settings)
     with explained(data):

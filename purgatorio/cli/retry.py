@@ -9,12 +9,12 @@ from purgatorio.settings import FETCHING, POLICY, STORAGE, Settings
 @target_argument
 def retry(settings: Settings, text: str) -> None:
     """Hunt for git data now, reviving what has expired. A running server uses its own settings."""
+    from purgatorio.admin.control.client import ask
+    from purgatorio.admin.control.commands import Retry
+    from purgatorio.admin.control.retry import Retried
+    from purgatorio.admin.explain.target import Target
     from purgatorio.cli.display.sentences import describe_retry
     from purgatorio.cli.display.terminal import show
-    from purgatorio.ops.control.client import ask
-    from purgatorio.ops.control.commands import Retry
-    from purgatorio.ops.control.retry import Retried
-    from purgatorio.ops.explain.target import Target
 
     target = Target.parse(text)
     retried = ask(settings, Retry(text), Retried)

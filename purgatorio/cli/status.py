@@ -11,11 +11,11 @@ def status(settings: Settings, as_json: bool, watch: bool) -> None:
     """Show what is held, the sync queue, each domain and each peer."""
     from rich.console import Console
 
+    from purgatorio.admin.control.client import ask, existing
+    from purgatorio.admin.control.commands import AskStatus
+    from purgatorio.admin.explain.status import Status
     from purgatorio.cli.display.dashboard import dashboard, keep_showing
     from purgatorio.cli.display.terminal import show_json
-    from purgatorio.ops.control.client import ask, existing
-    from purgatorio.ops.control.commands import AskStatus
-    from purgatorio.ops.explain.status import Status
 
     if watch:
         with suppress(KeyboardInterrupt):

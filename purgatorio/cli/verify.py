@@ -9,11 +9,11 @@ from purgatorio.settings import FETCHING, STORAGE, Settings
 @switch("--repair", "mend", help="Realign refs, and fetch what is missing.")
 def verify(settings: Settings, as_json: bool, mend: bool) -> None:
     """Check signatures, authority, refs and history. Exits with 1 on any difference."""
+    from purgatorio.admin.control.client import existing, explained
+    from purgatorio.admin.verify.audit import audit
+    from purgatorio.admin.verify.repair import repair
     from purgatorio.cli.display.sentences import describe_audit
     from purgatorio.cli.display.terminal import show, show_json
-    from purgatorio.ops.control.client import existing, explained
-    from purgatorio.ops.verify.audit import audit
-    from purgatorio.ops.verify.repair import repair
 
     data = existing(settings)
     with explained(data):

@@ -15,12 +15,12 @@ target_argument = click.argument(
 @json_switch
 def why(settings: Settings, text: str, as_json: bool) -> None:
     """Explain why an event is held, or why it expired or was refused."""
+    from purgatorio.admin.control.client import ask
+    from purgatorio.admin.control.commands import AskWhy
+    from purgatorio.admin.explain.target import Target
+    from purgatorio.admin.explain.why import Why
     from purgatorio.cli.display.sentences import describe_why
     from purgatorio.cli.display.terminal import show, show_json
-    from purgatorio.ops.control.client import ask
-    from purgatorio.ops.control.commands import AskWhy
-    from purgatorio.ops.explain.target import Target
-    from purgatorio.ops.explain.why import Why
 
     target = Target.parse(text)
     answer = ask(settings, AskWhy(text), Why)

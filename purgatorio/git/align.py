@@ -9,8 +9,8 @@ from purgatorio.git.directory import DataDirectory
 from purgatorio.git.journal import change_packs
 from purgatorio.git.quarantine import Quarantine
 from purgatorio.git.repository import Repository
-from purgatorio.nip34.address import Oid, RepoAddress
-from purgatorio.nip34.state import State, is_branch_or_tag
+from purgatorio.nostr.nip34.address import Oid, RepoAddress
+from purgatorio.nostr.nip34.state import State, is_branch_or_tag
 
 _MOST_STORED_TWICE = 256 << 10
 """Two repositories that were filled apart have the same history in different packs."""

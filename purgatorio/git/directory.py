@@ -14,9 +14,9 @@ from pathlib import Path
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.files import move
 from purgatorio.git.repository import Repository
-from purgatorio.nip34.address import RepoAddress, is_identifier
 from purgatorio.nostr.bech32 import decode_npub
 from purgatorio.nostr.event import is_hex32
+from purgatorio.nostr.nip34.address import RepoAddress, is_identifier
 
 WITHDRAWN_DAYS = 90
 

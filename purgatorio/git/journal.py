@@ -16,7 +16,7 @@ from purgatorio.git.directory import DataDirectory
 from purgatorio.git.files import move, sync_directory, write_file
 from purgatorio.git.packs import packs_in
 from purgatorio.git.repository import PACK_SUFFIXES, Repository
-from purgatorio.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.address import RepoAddress
 
 
 class _Entry(msgspec.Struct):

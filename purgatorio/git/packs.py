@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.pack_index import PackIndex, mapped
-from purgatorio.nip34.address import Oid, is_oid
+from purgatorio.nostr.nip34.address import Oid, is_oid
 from purgatorio.text import printable
 
 _COMMIT, _OFS_DELTA, _REF_DELTA = 1, 6, 7

@@ -23,7 +23,7 @@ from purgatorio.git.journal import change_packs, link_pack
 from purgatorio.git.packs import objects_present, packs_in
 from purgatorio.git.quotas import Discussed, room_left
 from purgatorio.git.repository import GUEST_MARK, NO_EPOCH, Repository
-from purgatorio.nip34.address import Oid, RepoAddress
+from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.settings import Settings
 from purgatorio.text import size
 

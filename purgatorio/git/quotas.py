@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.repository import Repository
-from purgatorio.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.settings import Settings
 from purgatorio.text import size
 

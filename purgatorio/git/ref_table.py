@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from purgatorio.git.packs import Damaged
-from purgatorio.nip34.address import Oid, is_oid
+from purgatorio.nostr.nip34.address import Oid, is_oid
 
 _HEADER = b"# pack-refs with: sorted \n"
 _NAME = slice(41, -1)

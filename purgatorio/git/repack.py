@@ -20,8 +20,8 @@ from purgatorio.git.journal import change_packs, link_pack
 from purgatorio.git.pack_index import PackIndex
 from purgatorio.git.quarantine import NoRoom, disk_is_full
 from purgatorio.git.repository import GUEST_MARK, Repository
-from purgatorio.nip34.address import Oid, RepoAddress
-from purgatorio.nip34.state import is_branch_or_tag
+from purgatorio.nostr.nip34.address import Oid, RepoAddress
+from purgatorio.nostr.nip34.state import is_branch_or_tag
 from purgatorio.settings import Settings
 from purgatorio.text import printable
 

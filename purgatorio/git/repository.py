@@ -21,7 +21,7 @@ from purgatorio.git.packs import (
     packs_in,
 )
 from purgatorio.git.ref_table import RefTable
-from purgatorio.nip34.address import Oid
+from purgatorio.nostr.nip34.address import Oid
 
 _CONFIG = b"[core]\n\trepositoryformatversion = 0\n\tbare = true\n[gc]\n\tauto = 0\n"
 _UNBORN_HEAD = b"ref: refs/heads/master\n"

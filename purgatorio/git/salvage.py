@@ -17,7 +17,7 @@ from purgatorio.git.journal import change_packs, link_pack
 from purgatorio.git.packs import Damaged
 from purgatorio.git.quarantine import NoRoom
 from purgatorio.git.repository import Repository
-from purgatorio.nip34.address import Oid, RepoAddress, is_oid
+from purgatorio.nostr.nip34.address import Oid, RepoAddress, is_oid
 from purgatorio.text import printable
 
 _CHECKSUM_BYTES = 20

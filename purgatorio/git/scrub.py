@@ -8,8 +8,8 @@ from purgatorio.git.directory import DataDirectory
 from purgatorio.git.files import sync_directory
 from purgatorio.git.journal import link_pack
 from purgatorio.git.repository import GUEST_MARK, Repository
-from purgatorio.nip34.address import Oid
-from purgatorio.nip34.state import is_branch_or_tag
+from purgatorio.nostr.nip34.address import Oid
+from purgatorio.nostr.nip34.state import is_branch_or_tag
 
 _PACK = ("pack-objects", "-q", "--non-empty", "--revs", "--delta-base-offset")
 

@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 
+from purgatorio.admin.verify.snapshot import HOSTED, repositories_in
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.command import GitError, run_git
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.repository import Repository
-from purgatorio.nip34.address import RepoAddress
-from purgatorio.ops.verify.snapshot import HOSTED, repositories_in
+from purgatorio.nostr.nip34.address import RepoAddress
 
 Served = dict[RepoAddress, dict[str, str]]
 

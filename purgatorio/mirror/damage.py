@@ -1,9 +1,9 @@
 """A server learns of damage when a clone fails. A mirror has no clients, so it has to look."""
 
+from purgatorio.admin.verify.snapshot import HOSTED, repositories_in
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.repository import Repository
-from purgatorio.ops.verify.snapshot import HOSTED, repositories_in
 
 
 def damaged_identifiers(data: DataDirectory) -> list[str]:

@@ -10,17 +10,17 @@ from rich.table import Table
 from rich.text import Text
 
 from purgatorio.actors.system import System
-from purgatorio.fetch.contract import FetchResult
 from purgatorio.git.directory import DataDirectory
+from purgatorio.git.fetch.contract import FetchResult
 from purgatorio.messages.notices import FetchBegan, FetchEnded, Released
 from purgatorio.messages.reports import RepositoryInfo, RepoStatus
 from purgatorio.messages.requests import CountHeld, GetDomain, ListDomains
 from purgatorio.mirror.changes import Change, Changed
 from purgatorio.mirror.commands import own_command, shell_line
 from purgatorio.mirror.outcome import Outcome, Waiting
-from purgatorio.nip34.address import is_oid
-from purgatorio.nip34.state import is_branch_or_tag
 from purgatorio.nostr import kinds
+from purgatorio.nostr.nip34.address import is_oid
+from purgatorio.nostr.nip34.state import is_branch_or_tag
 from purgatorio.settings import FETCHING, STORAGE, Settings
 from purgatorio.text import count_of, printable, size
 

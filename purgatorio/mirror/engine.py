@@ -12,7 +12,7 @@ def start_engine(settings: Settings, member_key: Signer | None) -> System:
     """What is read with a member's key stays private."""
     if not (member_key or settings.private or DataDirectory(settings.data).is_private):
         return start(settings)
-    from purgatorio.private.fetcher import DiscreetFetcher
+    from purgatorio.peers.credentials import DiscreetFetcher
 
     settings = replace(settings, private=True)
     return start(settings, fetcher=DiscreetFetcher(settings, member_key))

@@ -13,7 +13,7 @@ from purgatorio.errors import PurgatorioError
 from purgatorio.git.command import GitError, run_git, spawn_git
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.repository import Repository
-from purgatorio.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.settings import Settings
 from purgatorio.text import printable
 

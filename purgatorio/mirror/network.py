@@ -22,13 +22,13 @@ from purgatorio.nostr.event import Event, EventId, Pubkey, is_hex32
 from purgatorio.nostr.filter import Filter
 from purgatorio.nostr.keys import Signer
 from purgatorio.nostr.negentropy import Items
+from purgatorio.peers.dial import Guard
+from purgatorio.peers.discussions import UNLIMITED
+from purgatorio.peers.peer import Means, Peer
+from purgatorio.peers.plan import WINDOW_SECONDS, Plan
+from purgatorio.peers.reader import Reader
+from purgatorio.peers.status import PeerState, PeerStatus
 from purgatorio.settings import GIB
-from purgatorio.sync.dial import Guard
-from purgatorio.sync.discussions import UNLIMITED
-from purgatorio.sync.peer import Means, Peer
-from purgatorio.sync.plan import WINDOW_SECONDS, Plan
-from purgatorio.sync.reader import Reader
-from purgatorio.sync.status import PeerState, PeerStatus
 from purgatorio.text import size
 from purgatorio.urls import Url
 

@@ -5,12 +5,12 @@ from contextlib import suppress
 from urllib.parse import urlencode
 
 from purgatorio.errors import PurgatorioError
-from purgatorio.nip34.address import RepoAddress
-from purgatorio.nip34.nostr_url import Nip05, NostrUrl
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Pubkey, is_hex32
+from purgatorio.nostr.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.nostr_url import Nip05, NostrUrl
+from purgatorio.peers.dial import Guard, Unreachable, explaining_failures, get_json
 from purgatorio.settings import Settings
-from purgatorio.sync.dial import Guard, Unreachable, explaining_failures, get_json
 from purgatorio.urls import WEBSOCKET, Url, parse_url
 
 _SECONDS = 10.0

@@ -18,11 +18,11 @@ from purgatorio.messages.requests import Explain, GetRepositories
 from purgatorio.mirror.changes import Changed
 from purgatorio.mirror.files import Entry
 from purgatorio.mirror.run import MirrorRun
-from purgatorio.nip34.address import Oid, RepoAddress
-from purgatorio.nip34.pull_request import NOSTR_REFS
-from purgatorio.nip34.state import State
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId
+from purgatorio.nostr.nip34.address import Oid, RepoAddress
+from purgatorio.nostr.nip34.pull_request import NOSTR_REFS
+from purgatorio.nostr.nip34.state import State
 from purgatorio.store.database import reading
 from purgatorio.store.records import departures, is_served
 

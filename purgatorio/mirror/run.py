@@ -24,10 +24,10 @@ from purgatorio.messages.requests import (
 from purgatorio.mirror.damage import damaged_identifiers
 from purgatorio.mirror.files import Entry
 from purgatorio.mirror.supply import Supply, Want
-from purgatorio.nip34.git_event import admission_stage
-from purgatorio.nip34.policy import Origin
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, Pubkey, newest_first
+from purgatorio.nostr.nip34.git_event import admission_stage
+from purgatorio.nostr.nip34.policy import Origin
 from purgatorio.store.database import reading
 from purgatorio.store.records import is_served
 

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 
 from purgatorio.errors import Refused
 from purgatorio.messages.reports import RepositoryInfo
-from purgatorio.nip34.address import RepoAddress
-from purgatorio.nip34.announcement import Announcement
-from purgatorio.nip34.authority import maintainers_by_owner
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, Pubkey
-from purgatorio.sync.discussions import CUT_OFF, Change, Discussions
-from purgatorio.sync.topics import ALL_ANNOUNCEMENTS, Layer, Topic
+from purgatorio.nostr.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.announcement import Announcement
+from purgatorio.nostr.nip34.authority import maintainers_by_owner
+from purgatorio.peers.discussions import CUT_OFF, Change, Discussions
+from purgatorio.peers.topics import ALL_ANNOUNCEMENTS, Layer, Topic
 from purgatorio.urls import Url
 
 

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field, replace
 
 from purgatorio.errors import PurgatorioError
-from purgatorio.nip34.nostr_url import Nip05, NostrUrl, parse_nostr_url, parse_relay
+from purgatorio.nostr.nip34.nostr_url import Nip05, NostrUrl, parse_nostr_url, parse_relay
 from purgatorio.urls import Url
 
 _NOT_A_FILE = re.compile(r"[a-z][a-z0-9+]*://|nostr:|(npub|naddr)1[a-z0-9]*(/|$)", re.IGNORECASE)

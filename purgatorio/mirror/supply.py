@@ -14,20 +14,20 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Self
 
+from purgatorio.actors.library.packs import receive_pack
 from purgatorio.actors.system import System
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError, Stopped, cause_of
-from purgatorio.fetch.contract import FetchResult, describe
 from purgatorio.git.command import GitError, lines, run_git, spawn_git, summarise
 from purgatorio.git.directory import DataDirectory
+from purgatorio.git.fetch.contract import FetchResult, describe
 from purgatorio.git.repository import Repository
-from purgatorio.library.packs import receive_pack
 from purgatorio.messages.reports import Explanation
 from purgatorio.messages.requests import Explain, GetRepositories, ListDamaged
 from purgatorio.mirror.lenders import Lender, Lent
-from purgatorio.nip34.address import Oid, RepoAddress, is_oid
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import EventId
+from purgatorio.nostr.nip34.address import Oid, RepoAddress, is_oid
 
 log = logging.getLogger("purgatorio.mirror")
 

@@ -6,21 +6,21 @@ from aiohttp.typedefs import Handler
 
 from purgatorio.actors.system import System
 from purgatorio.admin.management import Management
-from purgatorio.clients.proxies import SETTINGS
-from purgatorio.clients.routes import ROUTE, under_our_path
 from purgatorio.git.directory import DataDirectory
-from purgatorio.nip34.address import RepoAddress
 from purgatorio.nostr.event import Pubkey
-from purgatorio.private.gate import members_only
-from purgatorio.private.members import Members
-from purgatorio.relay.relay import Relay
+from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.server.front import private_front
 from purgatorio.server.gate import Gate
 from purgatorio.server.identity import NIP05_PATH, has_nip05, nip05_names
 from purgatorio.server.information import MEDIA_TYPE, relay_information
-from purgatorio.smart_http.service import SERVICES, GitService
-from purgatorio.smart_http.unsupported import no_dumb_http, no_lfs
+from purgatorio.server.private.gate import members_only
+from purgatorio.server.private.members import Members
+from purgatorio.server.relay.relay import Relay
+from purgatorio.server.smart_http.service import SERVICES, GitService
+from purgatorio.server.smart_http.unsupported import no_dumb_http, no_lfs
 from purgatorio.web import Site
+from purgatorio.web.clients.proxies import SETTINGS
+from purgatorio.web.clients.routes import ROUTE, under_our_path
 
 CORS = {
     "Access-Control-Allow-Origin": "*",

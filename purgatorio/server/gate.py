@@ -7,9 +7,9 @@ from contextlib import contextmanager
 
 from aiohttp import web
 
-from purgatorio.clients.proxies import client_address, is_trusted_proxy
 from purgatorio.counting import adjust
 from purgatorio.settings import Settings
+from purgatorio.web.clients.proxies import client_address, is_trusted_proxy
 
 _SPARE_SOCKETS = 32
 _DESCRIPTORS_FOR_WORK = 1024

@@ -9,10 +9,10 @@ from purgatorio.actors.system import System
 from purgatorio.errors import Reason
 from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.requests import SubmitEvent
-from purgatorio.nip34.policy import Origin
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Pubkey, coordinate_of
 from purgatorio.nostr.keys import Signer
+from purgatorio.nostr.nip34.policy import Origin
 from purgatorio.settings import Settings
 from purgatorio.store.database import reading
 from purgatorio.store.lookups import served_at

@@ -2,8 +2,8 @@
 
 from importlib.metadata import version
 
-from purgatorio.nip34.policy import MAX_INDEXED_TAGS
 from purgatorio.nostr.event import Pubkey
+from purgatorio.nostr.nip34.policy import MAX_INDEXED_TAGS
 from purgatorio.server.identity import has_nip05
 from purgatorio.settings import Settings
 from purgatorio.urls import tls_suffix

@@ -13,13 +13,13 @@ from typing import Any, cast
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from purgatorio.clients.proxies import SETTINGS
 from purgatorio.errors import PurgatorioError
 from purgatorio.server.app import CORS
 from purgatorio.server.gate import Sockets
 from purgatorio.settings import KIB
 from purgatorio.store.database import StoreError
 from purgatorio.urls import parse_authority
+from purgatorio.web.clients.proxies import SETTINGS
 
 log = logging.getLogger("purgatorio.server")
 

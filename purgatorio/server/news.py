@@ -5,11 +5,11 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
+from purgatorio.actors.subscriptions.live import FellBehind
 from purgatorio.actors.system import System
 from purgatorio.logs import label
 from purgatorio.messages.notices import Expired, Released
 from purgatorio.nostr import kinds
-from purgatorio.subscriptions.live import FellBehind
 
 log = logging.getLogger("purgatorio.server")
 

@@ -15,31 +15,31 @@ from functools import partial
 from purgatorio.actors.system import System, start
 from purgatorio.admin.bans import follow_settings
 from purgatorio.admin.changes import on_policy_change
+from purgatorio.admin.control.listener import control_socket
 from purgatorio.admin.domains import warn_of_other_domains
 from purgatorio.admin.purge import finish_purges
 from purgatorio.admin.reload import Reloader
-from purgatorio.clients.traffic import Traffic
+from purgatorio.admin.webhooks.service import Webhooks
 from purgatorio.git.directory import DataDirectory
-from purgatorio.nip34.repo_list import parse_entry
 from purgatorio.nostr.keys import Signer
-from purgatorio.ops.control.listener import control_socket
-from purgatorio.ops.webhooks.service import Webhooks
-from purgatorio.private.directory import check_servable, remember_privacy
-from purgatorio.private.fetcher import DiscreetFetcher
-from purgatorio.private.members import Members
-from purgatorio.private.roster import Roster
-from purgatorio.relay.relay import Relay
+from purgatorio.nostr.nip34.repo_list import parse_entry
+from purgatorio.peers.credentials import DiscreetFetcher
+from purgatorio.peers.sync import PeerSync
 from purgatorio.server.app import make_app
 from purgatorio.server.identity import introduce
 from purgatorio.server.listener import bind, listening
 from purgatorio.server.news import logging_departures
 from purgatorio.server.operator import operator_key
+from purgatorio.server.private.members import Members
+from purgatorio.server.private.roster import Roster
+from purgatorio.server.relay.relay import Relay
+from purgatorio.server.smart_http.service import GitService
 from purgatorio.server.welcome import welcome
 from purgatorio.settings import Settings
-from purgatorio.smart_http.service import GitService
-from purgatorio.sync.sync import PeerSync
+from purgatorio.store.remembered import check_servable, remember_privacy
 from purgatorio.urls import format_authority, parse_authority
 from purgatorio.web import Site
+from purgatorio.web.clients.traffic import Traffic
 
 log = logging.getLogger("purgatorio.server")
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import msgspec
 
-from purgatorio.nip34.address import Oid
-from purgatorio.nip34.bans import Ban, Bans
-from purgatorio.nip34.git_event import GitEvent, parse_git_event
-from purgatorio.nip34.policy import Origin
 from purgatorio.nostr.event import Event, EventId, is_hex32
+from purgatorio.nostr.nip34.address import Oid
+from purgatorio.nostr.nip34.bans import Ban, Bans
+from purgatorio.nostr.nip34.git_event import GitEvent, parse_git_event
+from purgatorio.nostr.nip34.policy import Origin
 from purgatorio.store.changes import Host, PullRef
 from purgatorio.store.reads import select
 

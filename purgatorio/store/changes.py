@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from purgatorio.fetch.contract import FetchResult, describe
-from purgatorio.nip34.address import Oid, RepoAddress
-from purgatorio.nip34.announcement import Hosting
-from purgatorio.nip34.bans import Ban
-from purgatorio.nip34.git_event import GitEvent
-from purgatorio.nip34.policy import Origin
-from purgatorio.nip34.pull_request import PullRequest
-from purgatorio.nip34.state import State
+from purgatorio.git.fetch.contract import FetchResult, describe
 from purgatorio.nostr.event import Event, EventId, Pubkey
+from purgatorio.nostr.nip34.address import Oid, RepoAddress
+from purgatorio.nostr.nip34.announcement import Hosting
+from purgatorio.nostr.nip34.bans import Ban
+from purgatorio.nostr.nip34.git_event import GitEvent
+from purgatorio.nostr.nip34.policy import Origin
+from purgatorio.nostr.nip34.pull_request import PullRequest
+from purgatorio.nostr.nip34.state import State
 from purgatorio.store.feed import DropReason
 from purgatorio.urls import Url
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 import msgspec
 
 from purgatorio.errors import Refused
-from purgatorio.nip34.announcement import Announcement
 from purgatorio.nostr import kinds
 from purgatorio.nostr.erasure import Erasure, erasure_of
 from purgatorio.nostr.event import MAX_TIME, Event, Pubkey, is_hex32
+from purgatorio.nostr.nip34.announcement import Announcement
 from purgatorio.settings import Settings
 from purgatorio.store.unmatched import COVERING, EVERYTHING, Tombstone, Unmatched
 

@@ -6,14 +6,14 @@ import sqlite3
 from collections.abc import Collection, Iterable, Iterator
 
 from purgatorio.errors import Refused
-from purgatorio.nip34.address import Oid, RepoAddress
-from purgatorio.nip34.announcement import Hosting
-from purgatorio.nip34.git_event import GitEvent, parse_git_event
-from purgatorio.nip34.policy import Origin
-from purgatorio.nip34.pull_request import PullRequest
-from purgatorio.nip34.state import State
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, Pubkey
+from purgatorio.nostr.nip34.address import Oid, RepoAddress
+from purgatorio.nostr.nip34.announcement import Hosting
+from purgatorio.nostr.nip34.git_event import GitEvent, parse_git_event
+from purgatorio.nostr.nip34.policy import Origin
+from purgatorio.nostr.nip34.pull_request import PullRequest
+from purgatorio.nostr.nip34.state import State
 from purgatorio.store.bans import hidden_objects, is_hidden, load_bans
 from purgatorio.store.changes import Change, Hold, Host, Incomplete, PullRef, Serve
 from purgatorio.store.reads import address, select

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from purgatorio.errors import PurgatorioError
-from purgatorio.nip34.address import RepoAddress
 from purgatorio.nostr.event import Event, EventId
+from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.store.reads import one_moment, select
 
 _PAGE_BYTES = 4 << 20

@@ -8,14 +8,14 @@ from functools import cached_property
 import msgspec
 
 from purgatorio.git.directory import DataDirectory
-from purgatorio.nip34.address import RepoAddress
-from purgatorio.nip34.announcement import Announcement
-from purgatorio.nip34.bans import Bans
-from purgatorio.nip34.git_event import admission_stage, parse_git_event
-from purgatorio.nip34.policy import Origin
-from purgatorio.nip34.pull_request import repositories_named
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event
+from purgatorio.nostr.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.announcement import Announcement
+from purgatorio.nostr.nip34.bans import Bans
+from purgatorio.nostr.nip34.git_event import admission_stage, parse_git_event
+from purgatorio.nostr.nip34.policy import Origin
+from purgatorio.nostr.nip34.pull_request import repositories_named
 from purgatorio.store.bans import Belongings, is_hidden, load_bans
 from purgatorio.store.changes import SetBans
 from purgatorio.store.families import host_of, refs_of_request

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from purgatorio.errors import Refused
-from purgatorio.nip34.address import RepoAddress
-from purgatorio.nip34.announcement import Announcement, Hosting
-from purgatorio.nip34.bans import key_target
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, Pubkey, is_hex32
+from purgatorio.nostr.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.announcement import Announcement, Hosting
+from purgatorio.nostr.nip34.bans import key_target
 from purgatorio.store.reads import address, select
 
 _KEPT = ("events", "held", "hidden")

@@ -6,10 +6,10 @@ import sys
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from purgatorio.fetch.contract import FetchResult
-from purgatorio.nip34.address import RepoAddress
+from purgatorio.git.fetch.contract import FetchResult
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import EventId, Pubkey, is_hex32
+from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.store.changes import Attempt, SavedThrottle
 from purgatorio.store.deadlines import Deadline, earliest_deadlines
 from purgatorio.store.reads import address, select

@@ -3,9 +3,9 @@
 import sqlite3
 from collections.abc import Callable, Set
 
-from purgatorio.nip34.policy import ProfileTerms
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Pubkey
+from purgatorio.nostr.nip34.policy import ProfileTerms
 
 MAX_STRANGER_BYTES = 16 * 1024
 STRANGER_DAYS = 30

@@ -4,9 +4,9 @@ import sqlite3
 from collections.abc import Collection
 
 from purgatorio.errors import PurgatorioError
-from purgatorio.nip34.address import RepoAddress
-from purgatorio.nip34.bans import Bans
 from purgatorio.nostr.event import Event
+from purgatorio.nostr.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.bans import Bans
 from purgatorio.store.changes import Destroy, ForgetHistory
 from purgatorio.store.reach import reach_of
 

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from functools import cache
 
 from purgatorio.errors import Refused
-from purgatorio.nip34.address import RepoAddress
-from purgatorio.nip34.announcement import Announcement
-from purgatorio.nip34.authority import maintainers_by_owner
-from purgatorio.nip34.bans import Bans
-from purgatorio.nip34.git_event import identifier_of
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, Pubkey, is_hex32
+from purgatorio.nostr.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.announcement import Announcement
+from purgatorio.nostr.nip34.authority import maintainers_by_owner
+from purgatorio.nostr.nip34.bans import Bans
+from purgatorio.nostr.nip34.git_event import identifier_of
 from purgatorio.store.bans import Belongings
 
 Events = dict[EventId, Event]

@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from purgatorio.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.address import RepoAddress
 
 
 def select(database: sqlite3.Connection, statement: str, **values: object) -> Iterator[sqlite3.Row]:

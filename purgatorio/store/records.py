@@ -5,10 +5,10 @@ import sqlite3
 from collections.abc import Iterator
 
 from purgatorio.errors import Refused
-from purgatorio.nip34.address import Oid, RepoAddress
-from purgatorio.nip34.policy import Origin
-from purgatorio.nip34.state import State
 from purgatorio.nostr.event import Event, EventId, is_hex32
+from purgatorio.nostr.nip34.address import Oid, RepoAddress
+from purgatorio.nostr.nip34.policy import Origin
+from purgatorio.nostr.nip34.state import State
 from purgatorio.store.changes import Departure, Superseded
 from purgatorio.store.reads import select
 

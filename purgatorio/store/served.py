@@ -5,11 +5,11 @@ from enum import Enum, auto
 from functools import partial
 
 from purgatorio.git.quotas import room_left
-from purgatorio.nip34.address import RepoAddress
-from purgatorio.nip34.git_event import identifier_of
-from purgatorio.nip34.policy import Origin, ProfileTerms
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, is_hex32
+from purgatorio.nostr.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.git_event import identifier_of
+from purgatorio.nostr.nip34.policy import Origin, ProfileTerms
 from purgatorio.settings import Settings
 from purgatorio.store.erasures import Erasures
 from purgatorio.store.feed import DropReason

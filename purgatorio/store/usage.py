@@ -4,9 +4,9 @@ import sqlite3
 
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.quotas import Discussed
-from purgatorio.nip34.address import RepoAddress
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, is_hex32
+from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.settings import Settings
 from purgatorio.store.database import reading
 

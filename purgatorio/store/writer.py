@@ -8,11 +8,11 @@ from dataclasses import asdict
 from typing import assert_never
 
 from purgatorio.git.directory import DataDirectory
-from purgatorio.nip34.address import RepoAddress
-from purgatorio.nip34.policy import Origin, Policy, ProfileTerms
-from purgatorio.nip34.pull_request import PullRequest
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId
+from purgatorio.nostr.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.policy import Origin, Policy, ProfileTerms
+from purgatorio.nostr.nip34.pull_request import PullRequest
 from purgatorio.settings import Settings
 from purgatorio.store import changes
 from purgatorio.store.feed import DropReason

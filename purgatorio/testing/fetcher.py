@@ -11,8 +11,8 @@ from dulwich.objects import Blob, Commit, ObjectID, ShaFile, Tree
 from dulwich.pack import write_pack_objects
 
 from purgatorio.cancel import Cancel
-from purgatorio.fetch.contract import FetchOutcome, FetchRequest, Transfer
-from purgatorio.nip34.address import Oid
+from purgatorio.git.fetch.contract import FetchOutcome, FetchRequest, Transfer
+from purgatorio.nostr.nip34.address import Oid
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,7 @@ import pykka
 from purgatorio.actors.base import Probe
 from purgatorio.actors.clock import later
 from purgatorio.actors.system import System
-from purgatorio.fetch.contract import Fetcher
+from purgatorio.git.fetch.contract import Fetcher
 from purgatorio.messages.base import Request
 from purgatorio.messages.notices import Notice
 from purgatorio.messages.reports import Vitals

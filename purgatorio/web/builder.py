@@ -17,11 +17,11 @@ from subprocess import PIPE
 
 from aiohttp import web
 
-from purgatorio.clients.proxies import client_address
-from purgatorio.clients.shares import Shares
 from purgatorio.git.command import after_spawn, kill_group
 from purgatorio.messages.reports import Explanation
 from purgatorio.settings import MIB, Settings
+from purgatorio.web.clients.proxies import client_address
+from purgatorio.web.clients.shares import Shares
 from purgatorio.web.links import PublicUrls
 from purgatorio.web.pacing import Busy
 from purgatorio.web.questions import Hosted

@@ -10,7 +10,7 @@ from purgatorio.actors.system import System
 from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.reports import RepositoryInfo, RepoStatus
 from purgatorio.messages.requests import GetRepositories
-from purgatorio.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.store.database import reading
 from purgatorio.web.events import Events
 from purgatorio.web.paging import Page

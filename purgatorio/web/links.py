@@ -8,10 +8,10 @@ from urllib.parse import quote, urlencode
 
 from aiohttp import web
 
-from purgatorio.clients.proxies import SETTINGS, public_urls
-from purgatorio.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.settings import Settings
 from purgatorio.urls import path_of, tls_suffix
+from purgatorio.web.clients.proxies import SETTINGS, public_urls
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,18 +17,18 @@ from prometheus_client import (
 )
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
+from purgatorio.actors.subscriptions.live import FellBehind
 from purgatorio.actors.system import System
-from purgatorio.clients.traffic import Traffic
-from purgatorio.fetch.contract import FetchResult
+from purgatorio.admin.webhooks.status import WebhookStatus
 from purgatorio.git.directory import DataDirectory
+from purgatorio.git.fetch.contract import FetchResult
 from purgatorio.messages.notices import Expired, FetchEnded, HuntEnded, Notice, Released
 from purgatorio.messages.reports import Vitals
 from purgatorio.messages.requests import CountRepositories, ListDamaged
-from purgatorio.nip34.address import RepoAddress
-from purgatorio.ops.webhooks.status import WebhookStatus
-from purgatorio.subscriptions.live import FellBehind
-from purgatorio.sync.status import PeerState, PeerStatus
+from purgatorio.nostr.nip34.address import RepoAddress
+from purgatorio.peers.status import PeerState, PeerStatus
 from purgatorio.web import questions
+from purgatorio.web.clients.traffic import Traffic
 
 log = logging.getLogger("purgatorio.web")
 

@@ -22,10 +22,10 @@ from purgatorio.messages.requests import (
     GetRepositories,
     ListDomains,
 )
-from purgatorio.nip34.address import RepoAddress
-from purgatorio.nip34.announcement import MAX_NAMED_KEYS
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import EventId, Pubkey, is_hex32
+from purgatorio.nostr.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.announcement import MAX_NAMED_KEYS
 from purgatorio.store.database import reading
 from purgatorio.store.own_held import held_by
 

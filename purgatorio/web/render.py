@@ -12,9 +12,9 @@ from aiohttp import web
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from purgatorio.admin.explain import words
 from purgatorio.nostr import kinds
 from purgatorio.nostr.bech32 import encode_npub
-from purgatorio.ops.explain import words
 from purgatorio.settings import Settings
 from purgatorio.text import count_of, printable, size, spelled_out
 from purgatorio.web.links import Links

@@ -12,16 +12,16 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
 from purgatorio.actors.system import System
 from purgatorio.admin.changes import on_policy_change
-from purgatorio.clients.routes import ROUTE
-from purgatorio.clients.traffic import Traffic
+from purgatorio.admin.webhooks.status import WebhookStatus
 from purgatorio.errors import Stopped
 from purgatorio.messages.reports import Explanation
-from purgatorio.nip34.address import RepoAddress
-from purgatorio.ops.webhooks.status import WebhookStatus
-from purgatorio.sync.status import PeerStatus
+from purgatorio.nostr.nip34.address import RepoAddress
+from purgatorio.peers.status import PeerStatus
 from purgatorio.web import questions
 from purgatorio.web.builder import Builder, Order
 from purgatorio.web.catalogue import PAGE_SIZE, catalogue, page_from, search
+from purgatorio.web.clients.routes import ROUTE
+from purgatorio.web.clients.traffic import Traffic
 from purgatorio.web.links import PublicUrls
 from purgatorio.web.metrics import Metrics, take_reading
 from purgatorio.web.pacing import Busy, Pacer

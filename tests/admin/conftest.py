@@ -1,77 +1,129 @@
+import io
+import json
+import sqlite3
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
+from unittest.mock import patch
 
 import pytest
 
-from purgatorio.store.database import reading
-from purgatorio.store.feed import entries_after
-from tests.ops.conftest import run, serving
-from tests.support.events import Author
-from tests.support.git import Work, refs_of
-from tests.support.server import Server
+from purgatorio.cli import main
+from purgatorio.cli.demo.host import GitHost
+from tests.support.git import Work, git, refs_of
+from tests.support.server import UNHURRIED, Server
 
-
-@pytest.fixture(scope="session")
-def server(tmp_path_factory):
-    """Shared: a test keeps to its own keys and identifier."""
-    with serving(tmp_path_factory.mktemp("admin") / "data", "--contributor-repos") as running:
-        yield running
+ESCAPES = "\x1b]0;owned\x07\x1b[2J\x9b31m[bold]<b>"
 
 
 @dataclass
-class Hosted:
-    """A served repository with an issue, a reply to that, and a stranger's pull request."""
+class Ran:
+    status: int
+    out: str
+    err: str
 
-    server: Server
-    work: Work
-    name: str
+    @property
+    def json(self):
+        return json.loads(self.out)
 
-    def __post_init__(self):
-        server, work = self.server, self.work
-        self.owner, self.guest = Author(), Author()
-        self.tip = work.commit(f"the code of {self.name}")
-        self.announcement, self.state = server.host_repository(self.owner, self.name, work)
-        self.url = server.clone_url(self.owner, self.name)
-        self.path = server.repository(self.owner, self.name)
-        self.target = f"{self.owner.npub}/{self.name}"
-        self.issue = self.guest.issue(self.owner, self.name, f"an issue of {self.name}")
-        self.reply = Author().reply(self.issue, f"a reply in {self.name}")
-        self.proposal = work.commit(f"a proposal for {self.name}", "PROPOSAL")
-        work.git("reset", "--quiet", "--hard", self.tip)
-        self.request = self.guest.pull_request(self.owner, self.name, self.proposal)
-        work.git("push", self.url, f"{self.proposal}:refs/nostr/{self.request.id}")
-        server.publish(self.issue, self.reply, self.request)
-        self.events = {self.announcement, self.state, self.issue, self.reply, self.request}
 
-    def served(self, *more):
-        events = {event.id: event for event in (*self.events, *more)}
-        with self.server.connect() as client:
-            return {events[one] for one in client.ids({"ids": list(events)})}
+def run(data, *arguments, status=0):
+    """The command line in this process, which saves an interpreter's start for each command."""
+    argv = ["purgatorio", *map(str, arguments), "--data", str(data)]
+    with (
+        patch.object(sys, "argv", argv),
+        patch("purgatorio.cli.options.configure_logging"),
+        redirect_stdout(io.StringIO()) as out,
+        redirect_stderr(io.StringIO()) as err,
+        pytest.raises(SystemExit) as ended,
+    ):
+        main()
+    ran = Ran(ended.value.code, out.getvalue(), err.getvalue())
+    assert status in (None, ran.status), ran
+    return ran
 
-    def refs(self):
-        return refs_of(self.path)
 
-    def answers(self):
-        """The status of its page, and of git's first request."""
-        path = self.server.path(self.owner, self.name)
-        paths = (path, f"{path}/info/refs?service=git-upload-pack")
-        return {self.server.get(one).status for one in paths}
+def problems(data, *flags):
+    """The checks that `verify` fails."""
+    ran = run(data, "verify", "--json", *flags, status=None)
+    assert ran.status == (1 if ran.json["differences"] else 0)
+    return {difference["check"] for difference in ran.json["differences"]}
 
-    def run(self, *arguments, status=0):
-        return run(self.server.data, *arguments, status=status)
+
+def serving(data, *flags, **settings):
+    return Server(data, "--allow-private-hosts", "--no-sync", *flags, **UNHURRIED, **settings)
+
+
+def sql(data, statement, *values):
+    with closing(sqlite3.connect(data / "events.sqlite")) as database, database:
+        return database.execute(statement, values).fetchall()
+
+
+def packs(repository):
+    return sorted(repository.glob("objects/pack/*.pack"))
+
+
+def flip_byte(file, at):
+    content = bytearray(file.read_bytes())
+    content[at] ^= 0xFF
+    file.chmod(0o644)
+    with file.open("r+b") as damaged:
+        damaged.write(content)
+
+
+def clone(url, path):
+    """Return the refs of a complete, checked clone."""
+    git(path.parent, "clone", "--quiet", "--mirror", url, path)
+    git(path, "fsck", "--full")
+    return refs_of(path)
+
+
+@contextmanager
+def meanwhile(*chores):
+    """Repeat each chore, given the count so far, during the block. Yield the counts."""
+    stop, counts = threading.Event(), [0] * len(chores)
+
+    def repeat(index):
+        try:
+            while not stop.is_set():
+                chores[index](counts[index])
+                counts[index] += 1
+        finally:
+            counts[index] = float("inf")  # Nobody waits for a chore that has failed.
+
+    with ThreadPoolExecutor(len(chores)) as pool:
+        runs = [pool.submit(repeat, index) for index in range(len(chores))]
+        try:
+            yield counts
+        finally:
+            stop.set()
+    for one in runs:
+        one.result()
 
 
 @pytest.fixture
-def hosted(server, tmp_path):
-    return Hosted(server, Work(tmp_path / "work"), tmp_path.name)
+def work(tmp_path):
+    work = Work(tmp_path / "work")
+    work.commit("one")
+    return work
 
 
-def refusal(server, event):
-    with server.connect() as client:
-        accepted, message = client.publish(event)
-    assert not accepted, message
-    return message
+@pytest.fixture
+def host():
+    with GitHost("127.0.0.2") as host:
+        yield host
 
 
-def whole_feed(data):
-    with reading(data / "events.sqlite") as database:
-        return entries_after(database, 0, 10_000)
+@pytest.fixture
+def server(tmp_path):
+    with serving(tmp_path / "data") as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    """For tests that leave it running and sound."""
+    with serving(tmp_path_factory.mktemp("shared") / "data") as server:
+        yield server

@@ -9,7 +9,7 @@ from pathlib import Path
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.journal import change_packs
 from purgatorio.git.salvage import set_aside
-from purgatorio.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.store.database import open_for_writing
 
 

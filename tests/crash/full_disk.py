@@ -14,7 +14,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from purgatorio.demo.host import GitHost
+from purgatorio.cli.demo.host import GitHost
 from purgatorio.settings import KIB, MIB
 from tests.support.arguments import natural, parser_for, positive, run_check
 from tests.support.git import git

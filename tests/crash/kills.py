@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from random import Random
 
-from purgatorio.demo.host import GitHost
+from purgatorio.admin.verify.audit import audit
+from purgatorio.cli.demo.host import GitHost
 from purgatorio.git.directory import DataDirectory
-from purgatorio.ops.verify.audit import audit
 from purgatorio.store.database import reading
 from tests.crash.consumers import Follower, check_consumers
 from tests.support.arguments import parser_for, positive, run_check

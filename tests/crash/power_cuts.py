@@ -9,12 +9,12 @@ from random import Random
 from unittest.mock import patch
 
 from purgatorio.actors.system import System
-from purgatorio.demo.host import GitHost
+from purgatorio.admin.verify.audit import audit
+from purgatorio.cli.demo.host import GitHost
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.journal import pending_changes
-from purgatorio.nip34.address import RepoAddress
 from purgatorio.nostr.event import Event
-from purgatorio.ops.verify.audit import audit
+from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.server.operator import operator_key
 from purgatorio.settings import Settings
 from purgatorio.store.database import reading

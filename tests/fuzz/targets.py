@@ -20,19 +20,10 @@ from requests import Request
 from urllib3.util import parse_url as parse_as_dialled
 
 from purgatorio.admin.targets import BadTarget, parse_target, spelled
-from purgatorio.clients.traffic import Traffic
 from purgatorio.errors import PurgatorioError, Refused
-from purgatorio.fetch import wire
+from purgatorio.git.fetch import wire
 from purgatorio.messages.reports import Receipt, Standing
 from purgatorio.mirror.files import read_file
-from purgatorio.nip34.address import RepoAddress, is_oid
-from purgatorio.nip34.announcement import Announcement
-from purgatorio.nip34.authority import maintainers_by_owner
-from purgatorio.nip34.git_event import parse_git_event
-from purgatorio.nip34.nostr_url import parse_nostr_url
-from purgatorio.nip34.policy import Origin, Policy, ProfileTerms
-from purgatorio.nip34.push import PushRefused, check_names, check_signed
-from purgatorio.nip34.state import State
 from purgatorio.nostr import bech32 as names
 from purgatorio.nostr.event import Event
 from purgatorio.nostr.filter import Filter
@@ -40,21 +31,30 @@ from purgatorio.nostr.filter_index import FilterIndex
 from purgatorio.nostr.http_auth import read_credential
 from purgatorio.nostr.negentropy import Initiator, Items, respond
 from purgatorio.nostr.negentropy_wire import BadMessage, decode
-from purgatorio.relay.connection import Connection
-from purgatorio.relay.rates import Allowance, EventRates
+from purgatorio.nostr.nip34.address import RepoAddress, is_oid
+from purgatorio.nostr.nip34.announcement import Announcement
+from purgatorio.nostr.nip34.authority import maintainers_by_owner
+from purgatorio.nostr.nip34.git_event import parse_git_event
+from purgatorio.nostr.nip34.nostr_url import parse_nostr_url
+from purgatorio.nostr.nip34.policy import Origin, Policy, ProfileTerms
+from purgatorio.nostr.nip34.push import PushRefused, check_names, check_signed
+from purgatorio.nostr.nip34.state import State
+from purgatorio.peers.dial import Unreachable
+from purgatorio.peers.limits import classify
+from purgatorio.peers.link import Link
+from purgatorio.server.relay.connection import Connection
+from purgatorio.server.relay.rates import Allowance, EventRates
+from purgatorio.server.smart_http import pktline
+from purgatorio.server.smart_http.commands import Commands
+from purgatorio.server.smart_http.transfer import BadRequest
 from purgatorio.settings import Settings
-from purgatorio.smart_http import pktline
-from purgatorio.smart_http.commands import Commands
-from purgatorio.smart_http.transfer import BadRequest
 from purgatorio.store import queries
 from purgatorio.store.database import open_for_writing
 from purgatorio.store.feed_writer import FeedWriter
 from purgatorio.store.served import ServedEvents
 from purgatorio.store.writer import Writer
-from purgatorio.sync.dial import Unreachable
-from purgatorio.sync.limits import classify
-from purgatorio.sync.link import Link
 from purgatorio.urls import HTTP, WEBSOCKET, format_authority, parse_authority, parse_url
+from purgatorio.web.clients.traffic import Traffic
 from purgatorio.web.repository.diffs import parse_diff
 from tests.fuzz.samples import AUTHOR, CREDENTIAL, DOMAIN, EVENTS, ITEMS, item
 

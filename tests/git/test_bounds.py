@@ -15,7 +15,7 @@ from purgatorio.git import bounds, command
 from purgatorio.git.command import GitError
 from purgatorio.git.quarantine import BadPack, Quarantine
 from purgatorio.settings import KIB, MIB
-from tests.fetch.conftest import REPO
+from tests.git.fetch.conftest import REPO
 
 TREE, BLOB = 2, 3
 

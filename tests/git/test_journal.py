@@ -4,7 +4,7 @@ import os
 import pytest
 
 from purgatorio.git import journal
-from tests.fetch.conftest import REPO
+from tests.git.fetch.conftest import REPO
 
 
 def test_a_change_of_packs_that_is_cut_short_is_finished_at_start_up(

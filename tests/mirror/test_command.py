@@ -13,7 +13,7 @@ import nostr_sdk
 import pytest
 from msgspec.structs import replace
 
-from purgatorio.demo.host import GitHost
+from purgatorio.cli.demo.host import GitHost
 from purgatorio.store.database import reading
 from tests.support.cli import COMMAND, purgatorio, write_events
 from tests.support.events import Author

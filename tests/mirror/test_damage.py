@@ -2,7 +2,7 @@
 
 import os
 
-from purgatorio.demo.host import GitHost
+from purgatorio.cli.demo.host import GitHost
 from tests.support.cli import purgatorio, write_events
 from tests.support.events import Author
 from tests.support.git import Work, git

@@ -7,12 +7,12 @@ import pytest
 from aiohttp import web
 
 from purgatorio import PurgatorioError, Settings
+from purgatorio.admin.explain.target import Target
 from purgatorio.mirror import nip05
 from purgatorio.mirror.sources import parse_sources
-from purgatorio.ops.explain.target import Target
+from tests.peers.relay import OddRelay
+from tests.peers.test_mirror import naddr
 from tests.support.events import Author
-from tests.sync.relay import OddRelay
-from tests.sync.test_mirror import naddr
 
 ALICE = Author()
 NPUB, A, B = ALICE.npub, "wss://a.example", "wss://b.example"

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from purgatorio.demo.host import GitHost
+from purgatorio.cli.demo.host import GitHost
 from tests.support.cli import purgatorio, write_events
 from tests.support.git import Work
 from tests.support.odd_history import OddHistory

@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from purgatorio.demo.host import GitHost
+from purgatorio.cli.demo.host import GitHost
 from tests.support.cli import purgatorio, write_events
 from tests.support.events import Author
 from tests.support.git import ENV, Work

@@ -9,8 +9,8 @@ from contextlib import AsyncExitStack, ExitStack
 
 import pytest
 
-from purgatorio.clients.traffic import Traffic
-from purgatorio.smart_http.slots import Busy, Slots
+from purgatorio.server.smart_http.slots import Busy, Slots
+from purgatorio.web.clients.traffic import Traffic
 from tests.server.wire import commands, pack, pkt
 from tests.support.cli import ROOT
 from tests.support.git import git
@@ -59,7 +59,7 @@ def test_a_crowd_leaves_slots_for_newcomers_and_for_signed_pushes():
 
 @linux
 def test_silent_clients_make_way_and_do_not_delay_a_stop(alice, work, tmp_path):
-    hurried = "from purgatorio.smart_http import transfer; transfer.DAWDLING = 0.5, 1 << 14"
+    hurried = "from purgatorio.server.smart_http import transfer; transfer.DAWDLING = 0.5, 1 << 14"
     work.git("config", "core.compression", "0")
     tip = work.commit(os.urandom(8 << 20))
     settings = {"max_git_processes": 4, "client_idle_seconds": 600, "command": patched(hurried)}

@@ -6,10 +6,10 @@ import tracemalloc
 import pytest
 from aiohttp import web
 
-from purgatorio.clients.proxies import SETTINGS
 from purgatorio.server.information import relay_information
 from purgatorio.server.listener import bind, listening
 from purgatorio.settings import Settings
+from purgatorio.web.clients.proxies import SETTINGS
 
 NOSTR_JSON = {"Accept": "text/html, application/nostr+json"}
 REFS = "info/refs?service=git-upload-pack"

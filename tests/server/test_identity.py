@@ -11,7 +11,7 @@ from purgatorio.server.operator import operator_key
 from purgatorio.settings import SettingsError
 from purgatorio.store.database import reading
 from purgatorio.store.lookups import served_at
-from tests.engine.conftest import Engine
+from tests.actors.conftest import Engine
 from tests.support.cli import purgatorio
 from tests.support.events import Author
 from tests.support.server import Server

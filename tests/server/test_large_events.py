@@ -10,12 +10,12 @@ import msgspec
 import pytest
 
 from purgatorio import Settings
-from purgatorio.clients.traffic import Traffic
 from purgatorio.errors import Refused
 from purgatorio.messages.reports import Receipt, Standing
-from purgatorio.relay.publishing import Publishing
-from purgatorio.relay.rates import Allowance, EventRates
-from purgatorio.relay.submissions import Submissions
+from purgatorio.server.relay.publishing import Publishing
+from purgatorio.server.relay.rates import Allowance, EventRates
+from purgatorio.server.relay.submissions import Submissions
+from purgatorio.web.clients.traffic import Traffic
 
 
 def topics(count):

@@ -7,15 +7,15 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import make_mocked_request
 
-from purgatorio.clients.proxies import SETTINGS, client_address, public_urls
-from purgatorio.clients.traffic import Traffic
 from purgatorio.errors import Refused
-from purgatorio.relay.rates import Bucket
-from purgatorio.relay.readers import Readers
+from purgatorio.server.relay.rates import Bucket
+from purgatorio.server.relay.readers import Readers
+from purgatorio.server.smart_http.slots import Busy, Slots
+from purgatorio.server.smart_http.transfer import Patience
 from purgatorio.settings import Settings
-from purgatorio.smart_http.slots import Busy, Slots
-from purgatorio.smart_http.transfer import Patience
 from purgatorio.store.database import open_for_writing
+from purgatorio.web.clients.proxies import SETTINGS, client_address, public_urls
+from purgatorio.web.clients.traffic import Traffic
 from tests.server.wire import commands, pack, pkt
 from tests.support.events import Author
 from tests.support.git import git, try_git

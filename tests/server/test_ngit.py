@@ -10,9 +10,9 @@ import time
 import pytest
 
 from bench.namespace import namespace_command
-from purgatorio.nip34.announcement import Announcement
-from purgatorio.nip34.authority import maintainers_by_owner
 from purgatorio.nostr.event import Event
+from purgatorio.nostr.nip34.announcement import Announcement
+from purgatorio.nostr.nip34.authority import maintainers_by_owner
 from tests.support.events import Author
 from tests.support.git import ENV, git, refs_of
 from tests.support.netns import loopback_only

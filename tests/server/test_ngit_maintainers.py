@@ -9,12 +9,12 @@ import random
 
 import pytest
 
-from purgatorio.nip34.announcement import Announcement
-from purgatorio.nip34.authority import maintainers_by_owner
+from purgatorio.nostr.nip34.announcement import Announcement
+from purgatorio.nostr.nip34.authority import maintainers_by_owner
+from tests.peers.relay import OddRelay
 from tests.server.test_ngit import User, has_roles
 from tests.support.events import Author
 from tests.support.netns import loopback_only
-from tests.sync.relay import OddRelay
 
 pytestmark = pytest.mark.skipif(not has_roles(), reason="ngit 3 is not on the PATH")
 

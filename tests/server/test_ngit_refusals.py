@@ -7,11 +7,11 @@ import shutil
 import pytest
 
 from purgatorio import Event
+from tests.peers.relay import OddRelay
 from tests.server.test_ngit import User, has_roles
 from tests.support.git import refs_of
 from tests.support.netns import loopback_only
 from tests.support.server import Server
-from tests.sync.relay import OddRelay
 
 pytestmark = pytest.mark.skipif(not shutil.which("ngit"), reason="ngit is not on the PATH")
 

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from purgatorio.errors import Refused
-from purgatorio.relay import rates
+from purgatorio.server.relay import rates
 from tests.support.events import Author
 from tests.support.server import Server
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from purgatorio.errors import Refused
-from purgatorio.relay.rates import Bucket
+from purgatorio.server.relay.rates import Bucket
 from tests.server.wire import commands, pack, post
 from tests.support.cli import purgatorio
 from tests.support.git import refs_of

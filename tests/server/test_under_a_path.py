@@ -6,11 +6,11 @@ import re
 
 import pytest
 
-from purgatorio.nip34.address import RepoAddress
-from purgatorio.nip34.git_event import parse_git_event
+from purgatorio.nostr.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.git_event import parse_git_event
+from purgatorio.peers.catalogue import Catalogue
 from purgatorio.settings import Settings, SettingsError
-from purgatorio.sync.catalogue import Catalogue
-from tests.private.conftest import PrivateServer, credential
+from tests.server.private.conftest import PrivateServer, credential
 from tests.support.cli import purgatorio
 from tests.support.events import Author
 from tests.support.git import Work, git

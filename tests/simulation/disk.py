@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.quarantine import BadPack
 from purgatorio.git.repack import Repacked
-from purgatorio.nip34.state import is_branch_or_tag
+from purgatorio.nostr.nip34.state import is_branch_or_tag
 
 
 class History:

@@ -15,7 +15,7 @@ from purgatorio.errors import PurgatorioError
 from purgatorio.messages.base import Done
 from purgatorio.messages.packer import CopyObjects, Repack
 from purgatorio.messages.purgatory import Asked, Restore
-from purgatorio.nip34.policy import Policy
+from purgatorio.nostr.nip34.policy import Policy
 from purgatorio.store.changes import Serve
 from purgatorio.store.overview import load
 from purgatorio.store.records import former_objects

@@ -3,10 +3,10 @@
 from collections import defaultdict
 
 from purgatorio.messages.notices import Released
-from purgatorio.nip34.address import RepoAddress
-from purgatorio.nip34.announcement import Announcement
 from purgatorio.nostr import kinds
 from purgatorio.nostr.erasure import erasure_of
+from purgatorio.nostr.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.announcement import Announcement
 from purgatorio.store.changes import Hold, Remove, Serve
 from purgatorio.store.served import Finding
 from tests.simulation.scheduler import Violation

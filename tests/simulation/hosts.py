@@ -7,7 +7,7 @@ from unittest.mock import patch
 
 from purgatorio.actors.worker import FetchWorker
 from purgatorio.cancel import Cancel
-from purgatorio.fetch.contract import FetchOutcome, FetchResult
+from purgatorio.git.fetch.contract import FetchOutcome, FetchResult
 from purgatorio.messages.purgatory import FetchProgressed
 from purgatorio.messages.throttle import HostContacted
 from tests.simulation.disk import Quarantine

@@ -1,7 +1,7 @@
 """The promise that nothing expires early. Times are running time."""
 
-from purgatorio.nip34.announcement import Announcement
 from purgatorio.nostr import kinds
+from purgatorio.nostr.nip34.announcement import Announcement
 from tests.simulation.hosts import ROUNDING
 from tests.simulation.scheduler import Violation
 

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from functools import lru_cache
 
-from purgatorio.nip34.address import RepoAddress
-from purgatorio.nip34.announcement import Announcement
-from purgatorio.nip34.authority import limit_followers, maintainers_by_owner
-from purgatorio.nip34.pull_request import PullRequest
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, newest_first
+from purgatorio.nostr.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.announcement import Announcement
+from purgatorio.nostr.nip34.authority import limit_followers, maintainers_by_owner
+from purgatorio.nostr.nip34.pull_request import PullRequest
 
 _event = lru_cache(256)(Event.from_json)
 

@@ -5,13 +5,13 @@ from functools import partial
 from purgatorio.errors import Reason
 from purgatorio.messages import requests
 from purgatorio.messages.reports import PushPermit, Receipt, Standing
-from purgatorio.nip34.address import ZERO_OID, RepoAddress
-from purgatorio.nip34.policy import Origin
-from purgatorio.nip34.pull_request import NOSTR_REFS
-from purgatorio.nip34.push import RefUpdate
-from purgatorio.nip34.state import State
 from purgatorio.nostr import kinds
 from purgatorio.nostr.keys import Signer
+from purgatorio.nostr.nip34.address import ZERO_OID, RepoAddress
+from purgatorio.nostr.nip34.policy import Origin
+from purgatorio.nostr.nip34.pull_request import NOSTR_REFS
+from purgatorio.nostr.nip34.push import RefUpdate
+from purgatorio.nostr.nip34.state import State
 from tests.simulation.disk import Quarantine
 from tests.simulation.records import LABEL
 

@@ -14,8 +14,8 @@ from purgatorio.actors.holding.rules.facts import Facts
 from purgatorio.actors.pool import PoolActor
 from purgatorio.actors.throttle import Throttle
 from purgatorio.messages.throttle import CapacityFreed
-from purgatorio.nip34.pull_request import PullRequest
-from purgatorio.nip34.state import State
+from purgatorio.nostr.nip34.pull_request import PullRequest
+from purgatorio.nostr.nip34.state import State
 from purgatorio.store.erasures import Erasures
 from purgatorio.store.feed import DropReason
 from purgatorio.store.feed_writer import FeedWriter

@@ -10,7 +10,7 @@ from purgatorio.messages.pool import Fetch
 from purgatorio.messages.purgatory import Asked, TurnOffered
 from purgatorio.messages.requests import SOON, ClearAll, EnqueueSync, HuntNow, RemoveFromQueue
 from purgatorio.messages.throttle import CapacityFreed, Enqueue, Recalled, TakeTurn, Withdraw
-from purgatorio.nip34.git_event import identifier_of
+from purgatorio.nostr.nip34.git_event import identifier_of
 from purgatorio.store.families import load_family
 from purgatorio.store.overview import identifiers
 from tests.simulation.scheduler import Violation

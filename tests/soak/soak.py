@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from purgatorio.demo.host import GitHost
+from purgatorio.cli.demo.host import GitHost
 from tests.soak.traffic import Traffic
 from tests.support.cli import COMMAND
 from tests.support.server import BUSY, Server

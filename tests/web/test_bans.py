@@ -5,10 +5,10 @@ from aiohttp.test_utils import make_mocked_request
 
 from purgatorio import Origin, Settings, SubmitEvent, start
 from purgatorio.admin.bans import ban
-from purgatorio.clients.proxies import SETTINGS
-from purgatorio.clients.traffic import Traffic
 from purgatorio.testing import FrozenSystem, ScriptedFetcher
 from purgatorio.web import Site, pacing
+from purgatorio.web.clients.proxies import SETTINGS
+from purgatorio.web.clients.traffic import Traffic
 from tests.support.events import Author
 
 

@@ -15,7 +15,7 @@ from urllib.parse import quote
 import pytest
 import requests
 
-from purgatorio.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.address import RepoAddress
 from tests.server.test_ngit import User
 from tests.support.cli import ROOT
 from tests.support.events import Author

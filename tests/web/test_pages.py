@@ -19,13 +19,13 @@ from purgatorio.web.questions import MAX_HELD_SHOWN, MAX_OWN_SHOWN, Hosted
 from purgatorio.web.render import Renderer
 from purgatorio.web.repository.overview import overview
 from purgatorio.web.repository.visit import Visit
+from tests.peers.relay import OddRelay
 from tests.server.test_ngit import User
 from tests.support.cli import purgatorio, write_events
 from tests.support.events import Author
 from tests.support.git import ENV, git
 from tests.support.netns import loopback_only
 from tests.support.server import UNHURRIED, Server, wait_for
-from tests.sync.relay import OddRelay
 from tests.web.conftest import (
     ABSENT,
     MARKUP,

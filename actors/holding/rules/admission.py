@@ -9,13 +9,13 @@ from purgatorio.actors.holding.rules.facts import Facts, postponed
 from purgatorio.actors.holding.rules.removal import remove
 from purgatorio.errors import Premature, Refused
 from purgatorio.messages.reports import RepoStatus
-from purgatorio.nip34.address import RepoAddress
-from purgatorio.nip34.announcement import MAX_URLS_PER_EVENT, Announcement, Hosting
-from purgatorio.nip34.git_event import GitEvent
-from purgatorio.nip34.policy import PRIVATE, Origin
-from purgatorio.nip34.pull_request import PullRequest
-from purgatorio.nip34.state import State
 from purgatorio.nostr.event import Pubkey
+from purgatorio.nostr.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.announcement import MAX_URLS_PER_EVENT, Announcement, Hosting
+from purgatorio.nostr.nip34.git_event import GitEvent
+from purgatorio.nostr.nip34.policy import PRIVATE, Origin
+from purgatorio.nostr.nip34.pull_request import PullRequest
+from purgatorio.nostr.nip34.state import State
 from purgatorio.store.bans import Belongings
 from purgatorio.store.changes import Change, Host, Orphaned, Serve, TurnedPrivate
 from purgatorio.store.feed import DropReason

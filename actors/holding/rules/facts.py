@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from purgatorio.actors.clock import later
 from purgatorio.actors.holding.family import Family
 from purgatorio.actors.holding.occupancy import Occupancy
-from purgatorio.nip34.git_event import GitEvent
-from purgatorio.nip34.policy import Origin, Policy
+from purgatorio.nostr.nip34.git_event import GitEvent
+from purgatorio.nostr.nip34.policy import Origin, Policy
 from purgatorio.store.changes import Departure, Hold
 
 LONGEST_STAY = 24 * 3600.0

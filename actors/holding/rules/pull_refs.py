@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from purgatorio.actors.holding.family import Family
 from purgatorio.actors.holding.rules.facts import Facts
-from purgatorio.nip34.address import Oid, RepoAddress
-from purgatorio.nip34.pull_request import PullRequest
 from purgatorio.nostr.event import EventId
+from purgatorio.nostr.nip34.address import Oid, RepoAddress
+from purgatorio.nostr.nip34.pull_request import PullRequest
 from purgatorio.store.changes import Change, DropPullRef, PullRef
 
 MAX_PLACEHOLDERS_PER_REPO = 1000

@@ -8,10 +8,10 @@ from purgatorio.actors.holding.rules import pull_refs
 from purgatorio.actors.holding.rules.admission import keep_alive
 from purgatorio.actors.holding.rules.facts import Facts
 from purgatorio.messages.requests import BeginPush
-from purgatorio.nip34.address import RepoAddress
-from purgatorio.nip34.pull_request import NOSTR_REFS
-from purgatorio.nip34.push import PushRefused, RefUpdate, check_names, check_signed
-from purgatorio.nip34.state import State
+from purgatorio.nostr.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.pull_request import NOSTR_REFS
+from purgatorio.nostr.nip34.push import PushRefused, RefUpdate, check_names, check_signed
+from purgatorio.nostr.nip34.state import State
 from purgatorio.store.changes import Change, DropPullRef
 
 MAX_PLACEHOLDERS_PER_PUSH = 32

@@ -10,13 +10,13 @@ from purgatorio.actors.holding.rules.pull_refs import give_refs
 from purgatorio.actors.holding.rules.removal import remove
 from purgatorio.messages.reports import RepoStatus
 from purgatorio.messages.repository import Survey, Surveyed
-from purgatorio.nip34.address import Oid, RepoAddress
-from purgatorio.nip34.announcement import Announcement, Hosting
-from purgatorio.nip34.git_event import GitEvent
-from purgatorio.nip34.policy import Origin
-from purgatorio.nip34.pull_request import PullRequest
-from purgatorio.nip34.state import State
 from purgatorio.nostr.event import newest_first
+from purgatorio.nostr.nip34.address import Oid, RepoAddress
+from purgatorio.nostr.nip34.announcement import Announcement, Hosting
+from purgatorio.nostr.nip34.git_event import GitEvent
+from purgatorio.nostr.nip34.policy import Origin
+from purgatorio.nostr.nip34.pull_request import PullRequest
+from purgatorio.nostr.nip34.state import State
 from purgatorio.store.changes import Change, Hold, Remove, Serve
 from purgatorio.store.feed import DropReason
 from purgatorio.text import printable

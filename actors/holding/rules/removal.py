@@ -7,11 +7,11 @@ from purgatorio.actors.clock import later
 from purgatorio.actors.holding.family import Family
 from purgatorio.actors.holding.rules import pull_refs
 from purgatorio.actors.holding.rules.facts import LONGEST_STAY, Facts, postponed
-from purgatorio.nip34.address import RepoAddress
-from purgatorio.nip34.announcement import Announcement
-from purgatorio.nip34.policy import Origin
-from purgatorio.nip34.state import State
 from purgatorio.nostr.event import EventId
+from purgatorio.nostr.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.announcement import Announcement
+from purgatorio.nostr.nip34.policy import Origin
+from purgatorio.nostr.nip34.state import State
 from purgatorio.store.changes import Change, DropPullRef, Hold, Host, Remove
 from purgatorio.store.feed import DropReason
 

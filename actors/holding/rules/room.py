@@ -6,10 +6,10 @@ from purgatorio.actors.holding.rules.facts import Facts
 from purgatorio.actors.holding.rules.removal import remove
 from purgatorio.errors import Refused
 from purgatorio.messages.reports import RepoStatus
-from purgatorio.nip34.authority import MAX_MAINTAINERS
-from purgatorio.nip34.pull_request import PullRequest
-from purgatorio.nip34.state import State
 from purgatorio.nostr.event import Pubkey
+from purgatorio.nostr.nip34.authority import MAX_MAINTAINERS
+from purgatorio.nostr.nip34.pull_request import PullRequest
+from purgatorio.nostr.nip34.state import State
 from purgatorio.store.changes import Change
 from purgatorio.store.feed import DropReason
 

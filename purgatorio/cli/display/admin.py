@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from purgatorio.admin.bans import PRIVATE
 from purgatorio.admin.inventory import Listed
 from purgatorio.admin.purge import Purged
-from purgatorio.nip34.bans import BY_SETTINGS, Ban
+from purgatorio.nostr.nip34.bans import BY_SETTINGS, Ban
 from purgatorio.text import count_of, size
 
 

@@ -9,16 +9,16 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
+from purgatorio.admin.control.client import NoServer, ask_server
+from purgatorio.admin.control.commands import AskStatus
+from purgatorio.admin.explain.status import Status
+from purgatorio.admin.explain.words import duration
+from purgatorio.admin.webhooks.status import WebhookStatus
 from purgatorio.cli.display.terminal import show_json
 from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.reports import DomainState, QueueEntry
 from purgatorio.nostr import kinds
-from purgatorio.ops.control.client import NoServer, ask_server
-from purgatorio.ops.control.commands import AskStatus
-from purgatorio.ops.explain.status import Status
-from purgatorio.ops.explain.words import duration
-from purgatorio.ops.webhooks.status import WebhookStatus
-from purgatorio.sync.status import PeerStatus
+from purgatorio.peers.status import PeerStatus
 from purgatorio.text import count_of, printable, size
 
 _REFRESH_SECONDS = 1.0

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
+from purgatorio.admin.backup.run import BackedUp
+from purgatorio.admin.control.retry import Retried
+from purgatorio.admin.explain.history import History
+from purgatorio.admin.explain.why import Announced, Departed, Held, Why
+from purgatorio.admin.explain.words import duration
+from purgatorio.admin.verify.audit import Audit
+from purgatorio.admin.verify.differences import Check, Difference
 from purgatorio.cli.display.admin import describe_bans
 from purgatorio.messages.reports import RepoStatus, Standing
 from purgatorio.nostr import kinds
 from purgatorio.nostr.bech32 import encode_npub
-from purgatorio.ops.backup.run import BackedUp
-from purgatorio.ops.control.retry import Retried
-from purgatorio.ops.explain.history import History
-from purgatorio.ops.explain.why import Announced, Departed, Held, Why
-from purgatorio.ops.explain.words import duration
-from purgatorio.ops.verify.audit import Audit
-from purgatorio.ops.verify.differences import Check, Difference
 from purgatorio.store.records import DAY, HISTORY_DAYS
 from purgatorio.text import count_of, printable, size
 

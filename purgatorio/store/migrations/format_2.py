@@ -12,10 +12,10 @@ from operator import itemgetter
 from purgatorio.errors import Refused
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.salvage import readable_refs
-from purgatorio.nip34.address import RepoAddress
-from purgatorio.nip34.git_event import identifier_of
-from purgatorio.nip34.pull_request import NOSTR_REFS, repositories_named
 from purgatorio.nostr.event import Event, is_hex32
+from purgatorio.nostr.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.git_event import identifier_of
+from purgatorio.nostr.nip34.pull_request import NOSTR_REFS, repositories_named
 from purgatorio.store.reads import select
 
 SCRIPT = """

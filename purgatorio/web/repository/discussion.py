@@ -5,9 +5,9 @@ from functools import partial
 
 from markupsafe import Markup
 
-from purgatorio.nip34.address import Oid
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, is_hex32
+from purgatorio.nostr.nip34.address import Oid
 from purgatorio.store.queries import Match
 from purgatorio.web.events import MAX_EVENTS, where
 from purgatorio.web.paging import NotFound, page_of

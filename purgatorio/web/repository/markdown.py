@@ -15,7 +15,7 @@ from markdown_it.token import Token
 from markupsafe import Markup
 from pygments.token import STANDARD_TYPES
 
-from purgatorio.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.settings import MIB
 from purgatorio.web.links import Links
 from purgatorio.web.repository.highlight import MAX_STYLED_BYTES, STYLING_SECONDS, plain, snippet

@@ -8,9 +8,9 @@ from subprocess import DEVNULL
 
 from purgatorio.cancel import Cancel
 from purgatorio.git.command import GitError, lines, run_git, spawn_git
-from purgatorio.nip34.address import Oid, is_oid
-from purgatorio.nip34.pull_request import NOSTR_REFS
 from purgatorio.nostr.event import EventId, is_hex32
+from purgatorio.nostr.nip34.address import Oid, is_oid
+from purgatorio.nostr.nip34.pull_request import NOSTR_REFS
 from purgatorio.settings import MIB
 from purgatorio.web.repository.limits import remembered
 

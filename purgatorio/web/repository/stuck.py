@@ -4,10 +4,10 @@ import shlex
 from dataclasses import dataclass
 
 from purgatorio.messages.reports import Explanation
-from purgatorio.nip34.address import is_oid
-from purgatorio.nip34.state import State
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import newest_first
+from purgatorio.nostr.nip34.address import is_oid
+from purgatorio.nostr.nip34.state import State
 from purgatorio.store.bans import load_bans
 from purgatorio.store.changes import Departure
 from purgatorio.store.lookups import held_events

@@ -7,8 +7,8 @@ from functools import cache, partial
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.packs import Damaged
 from purgatorio.messages.reports import RepoStatus
-from purgatorio.nip34.address import Oid, RepoAddress
 from purgatorio.nostr import kinds
+from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.web.builder import Order
 from purgatorio.web.catalogue import about
 from purgatorio.web.events import Events

@@ -1,0 +1,86 @@
+"""Reading a data directory, whether or not a process is serving it."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from purgatorio.actors.holding.family import Family
+from purgatorio.actors.subscriptions.feed import LOOK_SECONDS, FeedSubscription
+from purgatorio.actors.subscriptions.live import Subscription
+from purgatorio.actors.subscriptions.source import NoticeSource
+from purgatorio.errors import PurgatorioError
+from purgatorio.git.directory import DataDirectory
+from purgatorio.git.repository import Repository
+from purgatorio.messages.reports import RepoStatus
+from purgatorio.nostr.event import Event, Pubkey
+from purgatorio.nostr.nip34.address import Oid, RepoAddress
+from purgatorio.store import overview
+from purgatorio.store.database import reading
+from purgatorio.store.families import load_family
+from purgatorio.store.feed import last_seq
+from purgatorio.store.reads import one_moment
+
+
+@dataclass(frozen=True, slots=True)
+class HostedRepository:
+    address: RepoAddress
+    path: Path
+    """An ordinary bare repository. Read it with any git tool, but do not write to it."""
+    served: bool
+    """False while its announcement is held."""
+    maintainers: frozenset[Pubkey]
+    announcement: Event | None
+    state: Event | None
+
+    def refs(self) -> dict[str, Oid]:
+        """As they are now."""
+        return Repository(self.path).refs()
+
+
+class Directory(NoticeSource):
+    """It takes no lock and writes nothing. Its subscriptions read the change feed."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._data = DataDirectory(Path(path))
+        if not self._data.database.is_file():
+            raise PurgatorioError(f"{self._data.root} is not a data directory")
+
+    def repositories(self) -> list[HostedRepository]:
+        with reading(self._data.database) as database, one_moment(database):
+            names = sorted({repo.identifier for repo in overview.repositories(database)})
+            return [one for name in names for one in self._siblings(database, name)]
+
+    def repository(self, repo: RepoAddress) -> HostedRepository | None:
+        with reading(self._data.database) as database, one_moment(database):
+            siblings = self._siblings(database, repo.identifier)
+            return next((one for one in siblings if one.address == repo), None)
+
+    def path_of(self, repo: RepoAddress) -> Path:
+        """Where it lies if it exists. This also knows contributors' repositories."""
+        return self._data.repository(repo).path
+
+    def last_seq(self) -> int:
+        """That of the change feed's newest entry."""
+        with reading(self._data.database) as database:
+            return last_seq(database)
+
+    def _siblings(self, database: sqlite3.Connection, name: str) -> Iterator[HostedRepository]:
+        family = Family(name, load_family(database, name))
+        for repo, layout in family.layouts().items():
+            announcement = family.announcements[repo.owner]
+            yield HostedRepository(
+                repo,
+                self.path_of(repo),
+                family.status(repo.owner) is RepoStatus.SERVED,
+                family.maintainers(repo.owner),
+                None if announcement.is_implied else announcement.event,
+                layout.state.event if layout.state else None,
+            )
+
+    def _subscribe(
+        self, kinds: tuple[type[Any], ...], backlog: int, after: int | None
+    ) -> Subscription[Any]:
+        return FeedSubscription(self._data.database, kinds, after, LOOK_SECONDS)

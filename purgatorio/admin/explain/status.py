@@ -1,0 +1,32 @@
+"""What the engine is doing. These fields are the keys of `status --json`."""
+
+from dataclasses import dataclass, field
+
+from purgatorio.admin.other_domain import OtherDomain
+from purgatorio.admin.webhooks.status import WebhookStatus
+from purgatorio.messages.reports import DomainState, HeldCount, QueueEntry
+from purgatorio.nostr.event import EventId
+from purgatorio.peers.status import PeerStatus
+
+
+@dataclass(frozen=True, slots=True)
+class Waiting:
+    id: EventId
+    kind: int
+    identifier: str
+    age: float
+    expires_in: float
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    running: bool
+    held: HeldCount
+    oldest: list[Waiting]
+    queue_size: int
+    queue: tuple[QueueEntry, ...]
+    domains: list[DomainState]
+    peers: list[PeerStatus]
+    damaged: list[str] = field(default_factory=list)
+    webhooks: list[WebhookStatus] = field(default_factory=list)
+    other_domain: OtherDomain | None = None

@@ -1,0 +1,154 @@
+"""All that is known about a target. These fields are the keys of `why --json`."""
+
+import sqlite3
+import time
+from dataclasses import dataclass, field
+
+from purgatorio.actors.system import System
+from purgatorio.admin.bans import Standing, standing_of
+from purgatorio.admin.explain import words
+from purgatorio.admin.explain.target import Target
+from purgatorio.admin.targets import BadTarget, resolve_target
+from purgatorio.git.directory import DataDirectory
+from purgatorio.git.fetch.contract import FetchResult
+from purgatorio.git.salvage import unreadable
+from purgatorio.messages.reports import Explanation, RepositoryInfo, RepoStatus, SourceReport
+from purgatorio.nostr.bech32 import encode_npub
+from purgatorio.nostr.event import EventId, Pubkey, is_hex32
+from purgatorio.nostr.nip34.address import Oid
+from purgatorio.nostr.nip34.bans import Ban, repositories_target
+from purgatorio.store.changes import Departure
+from purgatorio.store.database import reading
+from purgatorio.store.inspection import find_event
+from purgatorio.store.records import is_served
+
+MAX_HELD, MAX_DEPARTED = 100, 20
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    url: str
+    outcome: FetchResult | None
+    answer: str
+
+
+@dataclass(frozen=True, slots=True)
+class Held:
+    id: EventId
+    kind: int
+    author: Pubkey
+    identifier: str
+    reason: str
+    missing: tuple[Oid, ...]
+    sources: list[Source]
+    next_try_in: float | None
+    expires_in: float
+    outlook: str
+    advice: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Departed:
+    id: EventId
+    kind: int
+    identifier: str | None
+    expired: bool
+    reason: str
+    at: float
+    revivable: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Announced:
+    repository: str
+    status: RepoStatus
+    hosted: bool
+    state: EventId | None
+    missing: list[Oid]
+    """Objects of that served state which the repository lacks."""
+
+
+@dataclass(frozen=True, slots=True)
+class Why:
+    served: bool
+    """Whether the target is the id of a served event."""
+    repositories: list[Announced]
+    held: list[Held]
+    departed: list[Departed]
+    truncated: bool
+    author: str | None = None
+    """The npub, if the target is a stored event."""
+    bans: list[Ban] = field(default_factory=list)
+    hidden: bool = False
+    """Whether it is an event that a ban hides."""
+
+    @property
+    def is_empty(self) -> bool:
+        is_banned = self.bans or self.hidden
+        return not (self.author or self.repositories or self.held or self.departed or is_banned)
+
+
+def why(system: System, running: bool, target: Target) -> Why:
+    data = DataDirectory(system.settings.data)
+    held = target.held(system, MAX_HELD + 1)
+    with reading(data.database) as database:
+        served = is_served(database, target.name)
+        departed = target.departed(system, database)
+        event = find_event(database, target.name) if is_hex32(target.name) else None
+        standing = _standing(database, target)
+    return Why(
+        served,
+        [_announced(data, info) for info in target.repositories(system)],
+        [_held(one, running, system.settings.read_only) for one in held[:MAX_HELD]],
+        [_departed(gone) for gone in departed[:MAX_DEPARTED]],
+        truncated=len(held) > MAX_HELD or len(departed) > MAX_DEPARTED,
+        author=encode_npub(event.pubkey) if event else None,
+        bans=standing.bans,
+        hidden=standing.hidden,
+    )
+
+
+def _standing(database: sqlite3.Connection, target: Target) -> Standing:
+    try:
+        named = target.wider or resolve_target(database, str(target.repo or target.name))
+    except BadTarget:
+        named = repositories_target(None, target.name)
+    return standing_of(database, named)
+
+
+def _held(held: Explanation, running: bool, read_only: bool) -> Held:
+    when = words.next_try(held) if running else "Its time stands still until a server runs."
+    return Held(
+        held.id,
+        held.kind,
+        held.author,
+        held.identifier,
+        words.waits_for(held),
+        held.missing,
+        [_source(source) for source in (*held.sources, *held.skipped)],
+        held.next_try_in if running else None,
+        held.expires_in,
+        f"{when} {words.expiry(held)}",
+        words.advice(held, read_only),
+    )
+
+
+def _source(source: SourceReport) -> Source:
+    answer = words.last_answer(source, time.time(), remote_text=True)
+    return Source(source.url, source.last.result if source.last else None, answer)
+
+
+def _departed(gone: Departure) -> Departed:
+    revivable = gone.event is not None
+    return Departed(
+        gone.id, gone.kind, gone.identifier, gone.expired, gone.reason, gone.at, revivable
+    )
+
+
+def _announced(data: DataDirectory, info: RepositoryInfo) -> Announced:
+    state = info.state
+    signed = state.oids if state and info.hosted else frozenset()
+    repository = data.repository(info.address)
+    missing = sorted(signed if unreadable(repository) else signed - repository.present(signed))
+    state_id = state.event.id if state else None
+    return Announced(str(info.address), info.status, info.hosted, state_id, missing)

@@ -1,0 +1,96 @@
+"""What should be on disk, worked out from the database alone by the engine's own rules."""
+
+import sqlite3
+from collections import defaultdict
+from collections.abc import Container
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from purgatorio.actors.holding.family import Family
+from purgatorio.git.align import Layout
+from purgatorio.git.directory import DataDirectory, identifier_at
+from purgatorio.nostr.bech32 import decode_npub
+from purgatorio.nostr.event import Event, EventId
+from purgatorio.nostr.nip34.address import Oid, RepoAddress
+from purgatorio.nostr.nip34.pull_request import NOSTR_REFS, PullRequest
+from purgatorio.store.changes import PullRef, Remove
+from purgatorio.store.database import StoreError
+from purgatorio.store.families import load_family, served_pull_requests
+from purgatorio.store.feed import DropReason
+from purgatorio.store.inspection import dirty_repositories
+from purgatorio.store.overview import identifiers
+from purgatorio.store.reads import one_moment
+from purgatorio.store.records import orphans
+
+HOSTED, WITHDRAWN = "git", "withdrawn"
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    layouts: dict[RepoAddress, Layout]
+    dirty: frozenset[RepoAddress]
+    """Repositories that are being changed, and so need not match."""
+    served: set[EventId]
+    """The pull requests."""
+    unauthorised: list[Event]
+    """Served states whose author maintains nothing, and was never seen to lose that right."""
+
+    @classmethod
+    def take(cls, database: sqlite3.Connection, forged: Container[Event] = ()) -> Self:
+        """`forged` events are left out."""
+        try:
+            with one_moment(database):
+                snapshot, orphaned = (
+                    cls({}, dirty_repositories(database), set(), []),
+                    orphans(database),
+                )
+                for identifier in identifiers(database):
+                    family = Family(identifier, load_family(database, identifier))
+                    for subject in [one for one in family.events.values() if one.event in forged]:
+                        family.apply(Remove(subject.event.id, DropReason.UNAUTHORISED))
+                    served, refs = served_pull_requests(database, identifier)
+                    snapshot._add(family, [one for one in served if one.event not in forged], refs)
+                    snapshot.unauthorised.extend(
+                        state.event
+                        for author, state in family.served_states.items()
+                        if not family.maintained_by(author) and state.event.id not in orphaned
+                    )
+        except (ValueError, TypeError) as error:
+            raise StoreError(f"a record in the database is damaged: {error}") from None
+        return snapshot
+
+    def _add(self, family: Family, served: list[PullRequest], refs: list[PullRef]) -> None:
+        self.served.update(request.event.id for request in served)
+        pulled: defaultdict[RepoAddress, dict[str, Oid]] = defaultdict(dict)
+        for ref in refs:
+            pulled[ref.repo][NOSTR_REFS + ref.id] = ref.oid
+        for request in served:
+            for repo in family.targets(request):
+                pulled[repo][NOSTR_REFS + request.event.id] = request.tip
+        contributed = {repo: Layout(None) for repo in pulled if repo.contributor}
+        for repo, layout in (family.layouts() | contributed).items():
+            self.layouts[repo] = replace(layout, pull_refs=pulled[repo], afresh=True)
+
+    def promised(self, repo: RepoAddress) -> frozenset[Oid]:
+        """The objects that served events name. Held ones and placeholders promise nothing."""
+        layout = self.layouts.get(repo)
+        if layout is None or repo in self.dirty:
+            return frozenset()
+        refs = layout.pull_refs.items()
+        pulled = (oid for name, oid in refs if oid and name.removeprefix(NOSTR_REFS) in self.served)
+        return frozenset(pulled).union(layout.state.oids if layout.state and layout.served else ())
+
+
+def repositories_in(data: DataDirectory, *homes: str) -> dict[Path, RepoAddress | None]:
+    """What lies in these directories; None where the path is not one that a repository has."""
+    found: dict[Path, RepoAddress | None] = {}
+    for home in homes:
+        for path in data.root.glob(f"{home}/*/*.git"):
+            try:
+                found[path] = RepoAddress(decode_npub(path.parent.name), identifier_at(path))
+            except ValueError:
+                found[path] = None
+        place = data.repository if home == HOSTED else data.withdrawn
+        found |= {place(repo).path: repo for repo in data.contributor_repos(home)}
+    return found

@@ -1,1 +1,0 @@
-"""`purgatorio demo`: the real engine against real git hosts on loopback."""

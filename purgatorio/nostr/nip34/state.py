@@ -1,0 +1,74 @@
+"""Kind 30618: the complete set of a repository's branches and tags."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from dulwich.refs import Ref, check_ref_format
+
+from purgatorio.nostr.event import Event
+from purgatorio.nostr.nip34.address import Oid, require_identifier
+
+Refs = tuple[tuple[str, Oid], ...]
+
+MAX_REF_NAME_BYTES = 1024
+
+
+def is_branch_or_tag(name: str) -> bool:
+    return name.startswith(("refs/heads/", "refs/tags/"))
+
+
+def is_legal_ref(name: str) -> bool:
+    encoded = name.encode(errors="surrogateescape")
+    return len(encoded) <= MAX_REF_NAME_BYTES and check_ref_format(Ref(encoded))
+
+
+@dataclass(frozen=True, slots=True)
+class State:
+    event: Event
+    identifier: str
+    refs: Refs
+    """Sorted by name. A value need not be an object id; it is then missing for ever."""
+    symbolic: tuple[str, ...]
+    """Names that are neither compared nor changed."""
+    head: str | None
+    """The declared branch that HEAD should follow."""
+
+    @classmethod
+    def parse(cls, event: Event) -> Self:
+        identifier = require_identifier(event.value("d"))
+        declared: dict[str, str] = {}
+        for tag in event.tags:
+            # Peeled tags end in ^{}, which no legal name does.
+            if len(tag) > 1 and is_branch_or_tag(tag[0]) and is_legal_ref(tag[0]):
+                declared.setdefault(tag[0], tag[1])
+        symbolic = tuple(name for name, value in declared.items() if value.startswith("ref: "))
+        refs = {
+            name: value
+            for name, value in declared.items()
+            if not value.startswith("ref: ") and not _is_nested(name, declared)
+        }
+        head = (event.value("HEAD") or "").removeprefix("ref: ")
+        branch = head if head in refs and head.startswith("refs/heads/") else None
+        return cls(event, identifier, tuple(sorted(refs.items())), symbolic, branch)
+
+    @property
+    def branches(self) -> dict[str, Oid]:
+        return {name: oid for name, oid in self.refs if name.startswith("refs/heads/")}
+
+    @property
+    def oids(self) -> frozenset[Oid]:
+        return frozenset(oid for _, oid in self.refs)
+
+    def head_after(self, head: str) -> str | None:
+        """Where HEAD goes from there, so that a clone always checks something out."""
+        branches = self.branches
+        choices = (self.head, head, "refs/heads/main", "refs/heads/master", *branches)
+        return next((branch for branch in choices if branch in branches), None)
+
+
+def _is_nested(name: str, declared: dict[str, str]) -> bool:
+    """Git cannot hold both `a` and `a/b`, so the longer name is illegal."""
+    while name := name.rpartition("/")[0]:
+        if name in declared:
+            return True
+    return False

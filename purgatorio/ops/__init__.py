@@ -1,1 +1,0 @@
-"""What operators do: look inside, retry, verify and back up."""

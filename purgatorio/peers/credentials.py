@@ -1,0 +1,86 @@
+"""Fetches for a private directory: signs for private peers, and tells other hosts little.
+
+The engine would ask any URL under an identifier for all that is missing, and list what we have.
+"""
+
+import asyncio
+import time
+from collections.abc import Hashable
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+
+from purgatorio.git.directory import DataDirectory
+from purgatorio.git.fetch.contract import FetchOutcome, FetchRequest, FetchResult, Transfer
+from purgatorio.git.fetch.fetcher import HttpFetcher
+from purgatorio.nostr.http_auth import authorization
+from purgatorio.nostr.keys import Signer
+from purgatorio.nostr.nip34.announcement import Announcement
+from purgatorio.nostr.nip34.authority import maintainers_by_owner
+from purgatorio.nostr.nip34.git_event import parse_git_event
+from purgatorio.nostr.nip34.pull_request import PullRequest
+from purgatorio.peers.catalogue import MAX_PEERS_PER_HOST
+from purgatorio.peers.dial import Guard, Unreachable
+from purgatorio.peers.document import read_document
+from purgatorio.settings import Settings
+from purgatorio.store.database import reading
+from purgatorio.store.lookups import events_with_sources
+from purgatorio.urls import Url, parse_url
+
+
+@dataclass(frozen=True, slots=True)
+class _Memo:
+    listed: str
+    """The URL as its event has it, before any redirect."""
+    inner: Hashable = None
+
+
+class DiscreetFetcher:
+    """All workers share it. Without a key, nothing is signed."""
+
+    def __init__(self, settings: Settings, key: Signer | None = None) -> None:
+        self._key = key
+        self._settings = settings
+        self._guard = Guard(settings)
+
+    def join(self, settings: Settings, key: Signer) -> None:
+        """Take the running engine's own settings, which a reload changes, and the server's key."""
+        self._settings, self._key = settings, key
+
+    def fetch(self, request: FetchRequest, transfer: Transfer) -> FetchOutcome:
+        memo = request.memo if isinstance(request.memo, _Memo) else _Memo(request.url)
+        with reading(DataDirectory(self._settings.data).database) as database:
+            events = list(
+                map(parse_git_event, events_with_sources(database, request.repo.identifier))
+            )
+        siblings = {one.event.pubkey: one for one in events if isinstance(one, Announcement)}
+        owner, url = request.repo.owner, parse_url(memo.listed)
+        maintainers = {owner, *maintainers_by_owner(siblings).get(owner, ())}
+        is_named = any(url in siblings[key].clone_urls for key in maintainers & siblings.keys())
+        tips = {one.tip for one in events if isinstance(one, PullRequest) and url in one.clone_urls}
+        wants = tuple(oid for oid in request.wants if is_named or oid in tips)
+        if not wants:
+            return FetchOutcome(FetchResult.FORBIDDEN, "the private repository does not name it")
+
+        relays = {relay for one in siblings.values() for relay in one.relay_urls}
+        authorize = partial(self._authorize, relays)
+        with closing(
+            HttpFetcher(self._settings, authorize=authorize, reticent=not is_named)
+        ) as fetcher:
+            outcome = fetcher.fetch(replace(request, wants=wants, memo=memo.inner), transfer)
+        return replace(outcome, memo=replace(memo, inner=outcome.memo))
+
+    def _authorize(self, relays: set[Url], url: Url) -> str | None:
+        minute = int(time.monotonic() // 60)
+        beside = sorted((relay for relay in relays if relay.endpoint == url.endpoint), key=str)
+        for relay in beside[:MAX_PEERS_PER_HOST]:
+            with suppress(Unreachable):
+                if self._key and _is_private(self._guard, relay, minute):
+                    return authorization(self._key, url, "GET")
+        return None
+
+
+@lru_cache(maxsize=1024)
+def _is_private(guard: Guard, relay: Url, minute: int) -> bool:
+    """An answer is kept for the rest of the minute, and a failure not at all."""
+    return asyncio.run(read_document(guard, relay)).is_private

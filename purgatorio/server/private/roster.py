@@ -1,0 +1,107 @@
+"""Makes members of the private peers that served announcements name."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import islice
+from typing import Self
+
+from purgatorio.actors.system import System
+from purgatorio.errors import Stopped
+from purgatorio.messages.notices import AnnouncementsChanged
+from purgatorio.messages.reports import RepositoryInfo, RepoStatus
+from purgatorio.messages.requests import GetRepositories
+from purgatorio.nostr.event import Pubkey
+from purgatorio.peers.backoff import doubled
+from purgatorio.peers.dial import Guard, Unreachable
+from purgatorio.peers.document import read_document
+from purgatorio.server.private.members import Members
+from purgatorio.urls import Url
+
+log = logging.getLogger("purgatorio.sync")
+
+_REFRESH_SECONDS = 3600.0
+_RETRY_SECONDS = 2.0
+_LONGEST_RETRY_SECONDS = 300.0
+
+
+class Roster:
+    """Works for the length of an `async with` block, whether or not this server syncs."""
+
+    def __init__(self, system: System, members: Members) -> None:
+        self._system = system
+        self._members = members
+        self._guard = Guard(system.settings)
+        self._named: defaultdict[str, set[tuple[Url, Pubkey]]] = defaultdict(set)
+        """By identifier: each relay, with an owner who names it."""
+        self._readers: dict[Url, asyncio.Task[None]] = {}
+        self._keys: dict[Url, Pubkey | None] = {}
+
+    async def __aenter__(self) -> Self:
+        self._task = asyncio.create_task(self._run())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for task in (tasks := [self._task, *self._readers.values()]):
+            task.cancel()
+        await asyncio.wait(tasks)
+
+    async def _run(self) -> None:
+        while True:
+            try:
+                return await self._follow_engine()
+            except Stopped:
+                return None
+            except Exception:
+                log.exception("the list of private peers failed, and is read again")
+            self._named.clear()
+            self._learn([])
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _follow_engine(self) -> None:
+        with self._system.subscribe(AnnouncementsChanged) as notices:
+            self._learn(await self._system.ask_async(GetRepositories(), None))
+            async for first in notices:
+                changed = {notice.identifier for notice in (first, *notices.drain())}
+                ask = self._system.ask_async
+                infos = [info for one in changed for info in await ask(GetRepositories(one), None)]
+                for identifier in changed:
+                    self._named.pop(identifier, None)
+                self._learn(infos)
+
+    def _learn(self, infos: Iterable[RepositoryInfo]) -> None:
+        settings = self._system.settings
+        for info in infos:
+            for url in info.announcement.relay_urls if info.status is RepoStatus.SERVED else ():
+                if not url.is_at(*settings.domains):
+                    self._named[info.address.identifier].add((url, info.address.owner))
+        relays = {url for pairs in self._named.values() for url, _ in pairs}
+        for url in self._readers.keys() - relays:
+            self._readers.pop(url).cancel()
+            self._keys.pop(url, None)
+        for url in islice(relays - self._readers.keys(), settings.max_peers - len(self._readers)):
+            self._readers[url] = asyncio.create_task(self._keep_reading(url))
+        self._tell_members()
+
+    async def _keep_reading(self, url: Url) -> None:
+        failures = 0
+        while True:
+            try:
+                key = (await read_document(self._guard, url)).peer_key
+                wait, failures = _REFRESH_SECONDS, 0
+            except Unreachable:
+                key, wait = None, doubled(_RETRY_SECONDS, failures, _LONGEST_RETRY_SECONDS)
+                failures += 1
+            if key != self._keys.get(url):
+                self._keys[url] = key
+                self._tell_members()
+            await asyncio.sleep(wait)
+
+    def _tell_members(self) -> None:
+        named_by: defaultdict[Pubkey, set[Pubkey]] = defaultdict(set)
+        for pairs in self._named.values():
+            for url, owner in pairs:
+                if key := self._keys.get(url):
+                    named_by[key].add(owner)
+        self._members.replace_peers(named_by)

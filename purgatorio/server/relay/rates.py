@@ -1,0 +1,123 @@
+"""How fast a connection, an author and an address may talk."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from functools import partial
+
+from purgatorio.errors import Refused
+from purgatorio.nostr import kinds
+from purgatorio.nostr.event import Event
+from purgatorio.web.clients.networks import is_local
+
+LONGEST_WAIT = 5.0
+"""ngit gives up on an `OK` after ten seconds."""
+MAX_BUCKETS = 100_000
+
+Limit = Callable[[], int]
+"""Asked each time, since a reload may change it."""
+
+
+class Bucket:
+    """Holds a minute's allowance, and refills evenly."""
+
+    def __init__(
+        self, noun: str, per_minute: Limit, now: float, patience: float = 0, whose: str = ""
+    ) -> None:
+        self._noun = noun
+        self._whose = whose
+        self._per_minute = per_minute
+        self._patience = patience
+        self._level = float(per_minute())
+        self._updated = now
+
+    @property
+    def _size(self) -> int:
+        return self._per_minute()
+
+    def take(self, now: float) -> float:
+        """Return the seconds to wait first. Raises `Refused` if those exceed the patience."""
+        wait = self.wait(now)
+        self.charge(now, 1)
+        return wait
+
+    def wait(self, now: float) -> float:
+        wait = max(0.0, 1 - self._level_at(now)) * 60 / self._size
+        if wait > self._patience:
+            limit = f"{self._size} {self._noun} a minute{self._whose} ({self._noun}-per-minute)"
+            raise Refused(f"rate-limited: more than {limit}")
+        return wait
+
+    def charge(self, now: float, amount: int) -> None:
+        """The next wait pays for it."""
+        self._level, self._updated = self._level_at(now) - amount, now
+
+    def is_full(self, now: float) -> bool:
+        return self._level_at(now) == self._size
+
+    def _level_at(self, now: float) -> float:
+        return min(self._size, self._level + (now - self._updated) * self._size / 60)
+
+
+class Buckets:
+    """One for each author or address, over all connections. A full one is forgotten."""
+
+    def __init__(self, noun: str, per_minute: Limit, patience: float, whose: str) -> None:
+        self._new = partial(Bucket, noun, per_minute, patience=patience, whose=whose)
+        self._buckets: OrderedDict[str, Bucket] = OrderedDict()
+
+    def wait(self, key: str, now: float) -> float:
+        return self._buckets[key].wait(now) if key in self._buckets else 0.0
+
+    def charge(self, key: str, now: float, amount: int) -> None:
+        buckets = self._buckets
+        bucket = buckets.pop(key, None) or self._new(now)
+        while buckets and (
+            len(buckets) >= MAX_BUCKETS or next(iter(buckets.values())).is_full(now)
+        ):
+            buckets.popitem(last=False)
+        bucket.charge(now, amount)
+        buckets[key] = bucket
+
+
+class EventRates:
+    """The allowances that reconnecting does not refill."""
+
+    def __init__(self, per_connection: Limit) -> None:
+        self.per_connection = per_connection
+        self.authors = Buckets(
+            "events", lambda: 2 * per_connection(), LONGEST_WAIT, " by one author"
+        )
+        self.addresses = Buckets(
+            "events", lambda: 10 * per_connection(), LONGEST_WAIT, " from one address"
+        )
+
+
+class Allowance:
+    """All that one connection's events count against."""
+
+    def __init__(self, rates: EventRates, address: str, now: float) -> None:
+        self._rates = rates
+        self._own = Bucket("events", rates.per_connection, now, LONGEST_WAIT)
+        # A local address may be a proxy that we were not told of, with everybody behind it.
+        self._address = None if is_local(address) else address
+        self._not_before = now
+
+    def take(self, now: float) -> float:
+        """Like `Bucket.take`, before an event is parsed."""
+        addresses, address = self._rates.addresses, self._address
+        wait = max(addresses.wait(address, now) if address else 0.0, self._own.take(now))
+        if address:
+            addresses.charge(address, now, 1)
+        return max(wait, self._not_before - now)
+
+    def weigh(self, event: Event, now: float, extra: int) -> None:
+        """Raises `Refused` if its author is far over. Otherwise the next wait pays."""
+        self._own.charge(now, extra)
+        if self._address:
+            self._rates.addresses.charge(self._address, now, extra)
+        self._not_before = now + self._rates.authors.wait(event.pubkey, now)
+
+    def stored(self, event: Event, now: float, amount: int) -> None:
+        """Anybody can send forgeries, duplicates, or an ephemeral event again and again."""
+        if not kinds.is_ephemeral(event.kind):
+            self._rates.authors.charge(event.pubkey, now, amount)

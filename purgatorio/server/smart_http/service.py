@@ -1,0 +1,125 @@
+"""The four endpoints of a repository, and what clients are told when one fails."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from typing import Self
+
+from aiohttp import web
+
+from purgatorio.actors.system import System
+from purgatorio.errors import PurgatorioError, cause_of
+from purgatorio.git.directory import DataDirectory
+from purgatorio.git.packs import Damaged
+from purgatorio.git.repository import Repository
+from purgatorio.messages.requests import Realign
+from purgatorio.nostr.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.push import PushRefused
+from purgatorio.server.smart_http.commands import Commands
+from purgatorio.server.smart_http.pktline import FLUSH, failure, line
+from purgatorio.server.smart_http.receive import ReceivePack
+from purgatorio.server.smart_http.running import Transfers
+from purgatorio.server.smart_http.slots import Slots
+from purgatorio.server.smart_http.transfer import BadRequest, Transfer
+from purgatorio.server.smart_http.upload import UploadPack
+from purgatorio.settings import GIB
+from purgatorio.text import printable
+from purgatorio.web.clients.traffic import Traffic
+
+log = logging.getLogger("purgatorio.git")
+
+UPLOAD = "git-upload-pack"
+SERVICES = (UPLOAD, "git-receive-pack")
+
+
+class GitService:
+    """Every answer is a 200, since git shows the body of no other."""
+
+    def __init__(self, system: System, traffic: Traffic) -> None:
+        self.transfers = Transfers(system.policy)
+        self._system = system
+        self._settings = system.settings
+        self._data = DataDirectory(system.settings.data)
+        self._traffic = traffic
+        slots = Slots(system.settings.max_git_processes, "max-git-processes", traffic)
+        self._upload = UploadPack(slots)
+        self._receive = ReceivePack(system, slots)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._receive.close()
+
+    async def advertise(
+        self, request: web.Request, repo: RepoAddress, service: str
+    ) -> web.StreamResponse:
+        transfer, repository = self._transfer(request, f"{service}-advertisement"), self._find(repo)
+        try:
+            if service == UPLOAD:
+                refs = await self._upload.advertisement(transfer, repository)
+            else:
+                refs = await self._receive.advertisement(repository)
+            answer = line(f"# service={service}") + FLUSH + refs
+        except (PurgatorioError, OSError) as error:
+            answer = line(f"# service={service}") + FLUSH + failure(cause_of(error))
+        with suppress(ConnectionError):
+            await transfer.finish(answer)
+        return transfer.response
+
+    async def exchange(
+        self, request: web.Request, repo: RepoAddress, service: str
+    ) -> web.StreamResponse:
+        transfer, outcome = self._transfer(request, f"{service}-result"), "failed"
+        try:
+            with self.transfers.running(repo, request):
+                serve = self._fetch if service == UPLOAD else self._push
+                outcome, answer = await serve(transfer, repo)
+            await transfer.skip(2 * max(self._settings.max_pack_bytes, GIB))
+            await transfer.finish(answer)
+        except ConnectionError as error:
+            log.debug("%s of %s broke off: %s", service, printable(str(repo)), error)
+        finally:
+            self._traffic.git_requests[service.removeprefix("git-"), outcome] += 1
+        if outcome == "failed":
+            await self._examine(repo)
+        return transfer.response
+
+    async def _examine(self, repo: RepoAddress) -> None:
+        try:
+            with suppress(OSError):
+                await asyncio.to_thread(self._find(repo).check_packs)
+        except Damaged:
+            self._system.ask_later(Realign(repo.identifier))
+
+    async def _fetch(self, transfer: Transfer, repo: RepoAddress) -> tuple[str, bytes]:
+        try:
+            return "ok", await self._upload.serve(transfer, self._find(repo))
+        except ConnectionError:
+            raise
+        except (PurgatorioError, OSError) as error:
+            return "failed", failure(cause_of(error))
+
+    async def _push(self, transfer: Transfer, repo: RepoAddress) -> tuple[str, bytes]:
+        commands = Commands()
+        try:
+            await commands.read(transfer)
+            # Git probes with an empty list before a large push.
+            if commands.updates:
+                await self._receive.serve(transfer, repo, self._find(repo), commands)
+        except ConnectionError:
+            raise
+        except (PurgatorioError, OSError) as error:
+            refused = isinstance(error, PushRefused | BadRequest)
+            reason = str(error) if refused else cause_of(error)
+            log.info("did not accept a push to %s: %s", printable(str(repo)), printable(reason))
+            outcome, what = ("refused", "authorisation") if refused else ("failed", "push")
+            return outcome, commands.refusal(f"{what} failed: {reason}")
+        return "ok", commands.report()
+
+    def _transfer(self, request: web.Request, kind: str) -> Transfer:
+        return Transfer(request, f"application/x-{kind}", self._settings.client_idle_seconds)
+
+    def _find(self, repo: RepoAddress) -> Repository:
+        repository = self._data.repository(repo)
+        return repository if repository.exists() else self._data.empty_repository

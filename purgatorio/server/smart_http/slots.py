@@ -1,0 +1,96 @@
+"""The bound on git processes, and who gets the next one."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+from purgatorio.counting import adjust
+from purgatorio.errors import PurgatorioError
+from purgatorio.server.smart_http.transfer import Transfer
+from purgatorio.web.clients.traffic import Traffic
+
+WAIT_SECONDS = 20.0
+
+
+class Busy(PurgatorioError):
+    """No slot came free in time."""
+
+
+@dataclass(eq=False, slots=True)
+class _Claim:
+    address: str
+    transfer: Transfer | None
+    signed: bool
+    granted: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Slots:
+    """The last quarter is for addresses that have no slot, and half of that for signed pushes.
+
+    While anybody waits, a client that dawdles loses its slot.
+    """
+
+    def __init__(
+        self, count: int, limit: str, traffic: Traffic, wait: float = WAIT_SECONDS
+    ) -> None:
+        """`limit` is what a client that is turned away is told to blame."""
+        self._count = count
+        self._limit = limit
+        self._traffic = traffic
+        self._wait = wait
+        self._waiting: list[_Claim] = []
+        self._holding: list[_Claim] = []
+        self._held: Counter[str] = Counter()
+
+    @asynccontextmanager
+    async def taken(
+        self, address: str, transfer: Transfer | None = None, signed: bool = False
+    ) -> AsyncIterator[None]:
+        claim = _Claim(address, transfer, signed)
+        if transfer:
+            transfer.when_dawdling.add(self._review)
+        self._waiting.append(claim)
+        try:
+            self._review()
+            try:
+                async with asyncio.timeout(self._wait):
+                    await claim.granted.wait()
+            except TimeoutError:
+                raise Busy(f"the server is busy ({self._limit}); try again later") from None
+            yield
+        finally:
+            if claim.granted.is_set():
+                self._holding.remove(claim)
+                self._count_in(claim, -1)
+                self._review()
+            else:
+                self._waiting.remove(claim)
+
+    def _review(self) -> None:
+        while len(self._holding) < self._count and (ready := [*filter(self._fits, self._waiting)]):
+            claim = min(ready, key=self._rank)
+            self._waiting.remove(claim)
+            self._holding.append(claim)
+            self._count_in(claim, 1)
+            claim.granted.set()
+        dawdling = [c.transfer for c in self._holding if c.transfer and c.transfer.is_dawdling]
+        if dawdling and self._waiting:
+            # One at a time, since its end brings another review.
+            worst = max(dawdling, key=lambda transfer: self._held[transfer.address])
+            if self._held[worst.address] >= min(self._held[c.address] for c in self._waiting):
+                worst.drop()
+
+    def _fits(self, claim: _Claim) -> bool:
+        if self._held[claim.address]:
+            return len(self._holding) < self._count * 3 // 4
+        return claim.signed or len(self._holding) < self._count - self._count // 8
+
+    def _rank(self, claim: _Claim) -> tuple[int, bool]:
+        """A request that has come whole cannot go silent. Equals go in order of arrival."""
+        return self._held[claim.address], not (claim.transfer and claim.transfer.is_received)
+
+    def _count_in(self, claim: _Claim, change: int) -> None:
+        adjust(self._held, claim.address, change)
+        self._traffic.git_processes += change

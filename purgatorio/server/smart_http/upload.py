@@ -1,0 +1,124 @@
+"""Clones and fetches, through `git upload-pack`."""
+
+import asyncio
+import re
+from collections.abc import AsyncGenerator
+from contextlib import AsyncExitStack, aclosing
+from subprocess import PIPE
+
+from purgatorio.git.command import failure_of, git_environment, git_program, kill_group
+from purgatorio.git.repository import Repository
+from purgatorio.nostr.nip34.address import ZERO_OID
+from purgatorio.server.smart_http.listings import Listings
+from purgatorio.server.smart_http.pktline import FLUSH, line
+from purgatorio.server.smart_http.slots import Slots
+from purgatorio.server.smart_http.transfer import BadRequest, Transfer
+from purgatorio.settings import KIB, MIB
+from purgatorio.text import size
+from purgatorio.web.clients.traffic import Traffic
+
+MAX_REQUEST_BYTES = 10 * MIB
+
+_SMALL_REQUEST_BYTES = 256 * KIB
+_LARGE_REQUESTS = 8
+_CHUNK_BYTES = 128 * KIB
+_LS_REFS = re.compile(rb"(?s)001[34]command=ls-refs.{0,8192}")
+_COMMAND = (
+    # Of the commands that we run, only this one minds who owns the data directory.
+    *("-c", "safe.directory=*"),
+    *("-c", "uploadpack.allowTipSHA1InWant=true"),
+    *("-c", "uploadpack.allowReachableSHA1InWant=true"),
+    *("-c", "uploadpack.allowFilter=true"),
+    *("-c", "uploadpackfilter.sparse:oid.allow=false"),
+    *("upload-pack", "--strict", "--stateless-rpc"),
+)
+# Git 2.39 advertises no capabilities for an empty repository.
+_NO_REFS = line(
+    f"{ZERO_OID} capabilities^{{}}\0multi_ack thin-pack side-band side-band-64k ofs-delta shallow"
+    " deepen-since deepen-not deepen-relative no-progress include-tag multi_ack_detailed"
+    " allow-tip-sha1-in-want allow-reachable-sha1-in-want no-done filter object-format=sha1"
+)
+
+
+class UploadPack:
+    def __init__(self, slots: Slots) -> None:
+        self._slots = slots
+        self._large_requests = Slots(_LARGE_REQUESTS, "too many large requests", Traffic())
+        self._capabilities = b""
+        self._listings = Listings()
+
+    async def advertisement(self, transfer: Transfer, repository: Repository) -> bytes:
+        version = _version(transfer)
+        # Version 2 lists no refs here, so one answer does for every repository.
+        if version == 2 and self._capabilities:
+            return self._capabilities
+        listing = await self._list(transfer, repository, b"", "--advertise-refs")
+        if version == 2:
+            self._capabilities = listing
+        elif listing in (FLUSH, line("version 1") + FLUSH):
+            return listing.removesuffix(FLUSH) + _NO_REFS + FLUSH
+        return listing
+
+    async def serve(self, transfer: Transfer, repository: Repository) -> bytes:
+        """Return what is left to send."""
+        async with AsyncExitStack() as held:
+            # Read whole first, so that a slow sender holds no process.
+            request = bytearray()
+            while chunk := await transfer.read():
+                if len(request) <= _SMALL_REQUEST_BYTES < len(request) + len(chunk):
+                    slot = self._large_requests.taken(transfer.address, transfer)
+                    await held.enter_async_context(slot)
+                request += chunk
+                if len(request) > MAX_REQUEST_BYTES:
+                    raise BadRequest(f"the request is larger than {size(MAX_REQUEST_BYTES)}")
+            if _LS_REFS.fullmatch(request):
+                return await self._list(transfer, repository, bytes(request))
+            async with aclosing(self._run(transfer, repository, request)) as output:
+                async for chunk in output:
+                    await transfer.write(chunk)
+        return b""
+
+    async def _list(
+        self, transfer: Transfer, repository: Repository, request: bytes, *options: str
+    ) -> bytes:
+        async def ask() -> bytes:
+            return b"".join(
+                [part async for part in self._run(transfer, repository, request, *options)]
+            )
+
+        return await self._listings.get(repository, b"%d%b" % (_version(transfer), request), ask)
+
+    async def _run(
+        self, transfer: Transfer, repository: Repository, request: bytes | bytearray, *options: str
+    ) -> AsyncGenerator[bytes, None]:
+        async with self._slots.taken(transfer.address, transfer):
+            git = await asyncio.create_subprocess_exec(
+                *(git_program(), *_COMMAND, *options, "."),
+                cwd=repository.path,
+                env=git_environment({"GIT_PROTOCOL": f"version={_version(transfer)}"}),
+                stdin=PIPE,
+                stdout=PIPE,
+                stderr=PIPE,
+                limit=_CHUNK_BYTES,
+                start_new_session=True,
+            )
+            assert git.stdin and git.stdout and git.stderr
+            complaint = asyncio.create_task(git.stderr.read())
+            try:
+                git.stdin.write(request)
+                git.stdin.close()
+                while chunk := await git.stdout.read(_CHUNK_BYTES):
+                    yield chunk
+                if status := await git.wait():
+                    raise failure_of(status, await complaint)
+            finally:
+                if git.returncode is None:
+                    kill_group(git.pid)
+                await git.stdout.read()  # A pipe that is not read to its end stays open.
+                await complaint
+                await git.wait()
+
+
+def _version(transfer: Transfer) -> int:
+    asked = transfer.request.headers.get("Git-Protocol", "").split(":")
+    return max((number for number in (1, 2) if f"version={number}" in asked), default=0)

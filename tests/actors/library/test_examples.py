@@ -1,0 +1,79 @@
+"""The programs in examples/, and `purgatorio changes`, run as their users would."""
+
+import json
+import subprocess
+import sys
+from contextlib import contextmanager
+
+from purgatorio.cli.demo.host import GitHost
+from tests.support.cli import COMMAND, ROOT, purgatorio
+from tests.support.events import Author
+from tests.support.git import Work
+from tests.support.server import Server, wait_for
+
+
+@contextmanager
+def running(*command):
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process.stdout
+        finally:
+            process.kill()
+
+
+def test_each_commit_is_built_and_told_of_beside_a_server(tmp_path):
+    alice, work, data, cursor = (
+        Author(),
+        Work(tmp_path / "work"),
+        tmp_path / "data",
+        tmp_path / "seq",
+    )
+    trigger = (sys.executable, ROOT / "examples/ci_trigger.py", data, cursor, "git", "diff")
+    with Server(data) as server, running(*COMMAND, "changes", "--follow", "--data", data) as feed:
+        first = work.commit("one")
+        server.host_repository(alice, "tool", work)
+        assert [json.loads(next(feed))["event"]["kind"] for _ in range(2)] == [0, 10002]
+        assert json.loads(next(feed)) == {
+            "seq": 3,
+            "type": "refs",
+            "repo": f"{alice.npub}/tool",
+            "updates": [{"ref": "refs/heads/main", "old": None, "new": first}],
+        }
+        with running(*trigger) as builds:
+            assert next(builds).split()[:2] == ["passed", first]
+            wait_for(cursor.exists)
+        second = work.commit("two")
+        state = alice.state("tool", second)
+        server.publish(state)
+        work.git("push", server.clone_url(alice, "tool"), "main")
+        with running(*trigger) as builds:
+            assert next(builds).split()[:2] == ["passed", second]
+    rest = purgatorio("changes", "--after", "6", "--data", data).stdout
+    assert json.loads(rest) == {
+        "seq": 7,
+        "type": "released",
+        "id": state.id,
+        "event": state.to_dict(),
+    }
+
+
+def test_a_server_of_ones_own_holds_fetches_receives_and_drops(tmp_path):
+    alice, fetched, pushed = Author(), Work(tmp_path / "fetched"), Work(tmp_path / "pushed")
+    commits = {"a": fetched.commit("one"), "b": pushed.commit("two"), "c": "1" * 40}
+    a, b, c = (alice.state(*pair) for pair in commits.items())
+    pushed.git("repack", "-adq")
+    (pack,) = pushed.git_dir.glob("objects/pack/*.pack")
+    with GitHost("127.0.0.2") as host:
+        requests = [
+            {"hold": a.to_dict(), "urls": [host.add("a.git", fetched.git_dir)]},
+            *({"hold": state.to_dict(), "urls": []} for state in (b, c)),
+            {"hold": {"id": 7}, "urls": []},
+            {"push": str(pack), "owner": alice.pubkey, "identifier": "b"},
+            {"drop": c.id},
+            {"hunt": "a"},
+        ]
+        command = [sys.executable, ROOT / "examples/own_server.py", tmp_path / "data"]
+        lines = "\n".join(map(json.dumps, requests))
+        done = subprocess.run(command, input=lines, capture_output=True, text=True, check=True)
+    assert {f"released {a.id}", f"released {b.id}", f"cleared {c.id}"} <= {*done.stdout.split("\n")}
+    assert "malformed event" in done.stderr

@@ -1,0 +1,119 @@
+from purgatorio import Directory, Dropped, Settings, start
+from purgatorio.admin import purge as purging
+from purgatorio.git.directory import DataDirectory
+from purgatorio.git.salvage import set_aside
+from purgatorio.nostr.nip34.address import RepoAddress
+from tests.admin.conftest import problems, run
+from tests.admin.controls.conftest import Hosted, refusal
+from tests.support.events import Author
+from tests.support.git import Work, refs_of, try_git
+from tests.support.server import wait_for
+from tests.test_released_directory import ALICE, COMMITS, EVENTS, data, serve  # noqa: F401
+
+
+def holders(root, *contents):
+    """The files that have any of these texts, or any of these object ids in a pack's index."""
+    forms = [text.encode() for text in contents if len(text) != 40]
+    forms += [bytes.fromhex(oid) for oid in contents if len(oid) == 40]
+    files = (file for file in root.rglob("*") if file.is_file())
+    return [file for file in files if any(form in file.read_bytes() for form in forms)]
+
+
+def test_a_purge_leaves_no_byte_in_an_upgraded_directory(data, tmp_path):  # noqa: F811
+    old = [event.sig for event in EVENTS.values() if event.pubkey == ALICE.pubkey]
+    with serve(data) as server, Directory(data).subscribe(Dropped) as reader:
+        hosted = Hosted(server, Work(tmp_path / "work"), "doomed")
+        server.publish(deleted := hosted.guest.issue(hosted.owner, "doomed", "long gone " * 2000))
+        server.publish(hosted.guest.delete(deleted))
+        set_aside(DataDirectory(data), RepoAddress(hosted.owner.pubkey, "doomed"))
+        contents = (*old, *(e.sig for e in hosted.events), hosted.tip, hosted.proposal, "long gone")
+        assert holders(data, "long gone") and holders(data, *old)
+
+        shown = hosted.run("purge", hosted.target, status=2).out
+        assert f"5 events of {hosted.target}" in shown and hosted.served() == hosted.events
+        hosted.run("purge", ALICE.npub, "--yes")
+        assert "Backups" in hosted.run("purge", hosted.target, "--yes").out
+
+        assert holders(data, *contents) == []
+        assert {event.id for event in hosted.events} <= {n.event.id for n in reader.drain()}
+        server.publish(hosted.guest.event(5, ("e", hosted.reply.id)))  # This would relate it.
+        for event in hosted.events:
+            assert refusal(server, event).startswith("blocked: ")
+    assert not problems(data)
+
+
+def test_a_purged_pull_request_leaves_its_target_whole(hosted, server):
+    hosted.run("purge", hosted.request.id, "--yes")
+    assert not holders(hosted.path, hosted.proposal)
+    assert hosted.served() == hosted.events - {hosted.request}
+    assert hosted.refs() == {"refs/heads/main": hosted.tip}
+    assert try_git(hosted.path, "fsck", "--full").returncode == 0
+
+
+def test_a_secret_that_was_force_pushed_away_goes_and_the_repository_stays(hosted, server):
+    work, name, partner = hosted.work, hosted.name, Author()
+    server.publish(server.announcement(hosted.owner, name, maintainers=[partner]))
+    server.publish(server.announcement(partner, name, maintainers=[hosted.owner]))
+    secret = work.commit("a secret", "KEY")
+    server.push(partner, name, work)  # That state stays served.
+    request = hosted.guest.pull_request(hosted.owner, name, work.commit("on top of it"))
+    work.git("push", hosted.url, f"HEAD:refs/nostr/{request.id}")
+    server.publish(request)
+    work.git("reset", "--quiet", "--hard", hosted.tip)
+    clean = work.commit("no secret")
+    server.push(hosted.owner, name, work)
+
+    said = hosted.run("purge", hosted.target, "--unreachable", "--yes").out
+    assert f"{hosted.target} refs/nostr/{request.id} (a commit that no branch" in said
+    assert f"{hosted.target} refs/heads/main\n" in said
+    assert holders(server.data, secret)
+    hosted.run("purge", request.id, "--yes")
+    hosted.run("purge", hosted.target, "--unreachable", "--yes")
+    assert holders(server.data, secret) == []
+    assert hosted.refs()["refs/heads/main"] == clean and hosted.answers() == {200}
+    assert try_git(server.repository(partner, name), "fsck", "--full").returncode == 0
+    work.commit("life goes on")
+    server.push(hosted.owner, name, work)
+
+
+def test_a_purge_that_is_cut_short_is_finished_at_the_next_start(data, monkeypatch):  # noqa: F811
+    def fail(*_):
+        raise OSError(5, "Input/output error")
+
+    with monkeypatch.context() as patched:
+        patched.setattr(purging, "_clean", fail)
+        assert "not finished" in run(data, "purge", ALICE.npub, "--yes", status=2).err
+    assert list(data.glob(f"*/{ALICE.npub}/*"))
+    with start(Settings(data=data)) as system:
+        purging.finish_purges(system)
+    assert not [*data.glob(f"*/{ALICE.npub}/*"), *data.glob("purge-*")]
+    assert not holders(data, *(e.sig for e in EVENTS.values() if e.pubkey == ALICE.pubkey))
+
+
+def test_discussion_is_purged_although_what_linked_it_was_deleted(hosted, server):
+    owner = hosted.owner
+    server.publish(
+        hosted.guest.delete(hosted.issue), owner.delete(hosted.announcement, hosted.state)
+    )
+    hosted.run("ban", owner.npub)
+    assert not hosted.served()
+    hosted.run("unban", owner.npub)
+    assert hosted.reply in hosted.served()
+    hosted.run("purge", owner.npub, "--yes")
+    assert holders(server.data, *(event.sig for event in hosted.events)) == []
+
+
+def test_a_follower_loses_the_secret_too_and_is_named_for_what_it_keeps(hosted, server):
+    work, name, follower = hosted.work, hosted.name, Author()
+    secret = work.commit("a secret", "KEY")
+    server.push(hosted.owner, name, work)
+    work.git("reset", "--quiet", "--hard", hosted.tip)
+    server.push(hosted.owner, name, work)
+    server.publish(server.announcement(follower, name, maintainers=[hosted.owner]))
+    wait_for(lambda: refs_of(server.repository(follower, name)))
+    assert holders(server.repository(follower, name), secret)
+
+    hosted.run("purge", hosted.target, "--unreachable", "--yes")
+    assert holders(server.data, secret) == []
+    said = hosted.run("purge", hosted.target, "--yes").out
+    assert f"{follower.npub}/{name} refs/heads/main\n" in said

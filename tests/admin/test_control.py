@@ -1,0 +1,80 @@
+"""Reaching the engine: through the socket, without it, and not at all."""
+
+import json
+import signal
+import socket
+import stat
+import subprocess
+
+import pytest
+
+from purgatorio.actors.system import start
+from purgatorio.admin.control.commands import socket_address
+from purgatorio.settings import Settings
+from tests.admin.conftest import run, serving
+from tests.support.cli import COMMAND, purgatorio
+
+COMMANDS = ["status", "why x", "retry x", "history x", "verify", "status --watch"]
+
+
+def test_the_socket_is_private_at_any_depth_and_outlives_no_server(tmp_path, alice):
+    data = tmp_path / ("deep " * 30) / "data"
+    with serving(data) as server:
+        server.publish(server.announcement(alice, "tool"))
+        assert stat.S_IMODE((data / "control.sock").stat().st_mode) == 0o600
+        assert json.loads(purgatorio("status", "--json", "--data", data).stdout)["running"]
+
+        server.kill()
+        assert (data / "control.sock").exists()
+        stopped = run(data, "status", "--json").json
+        assert (stopped["running"], stopped["held"]["announcements"]) == (False, 1)
+
+        server.start()
+        assert run(data, "status", "--json").json["running"]
+    assert not (data / "control.sock").exists()
+
+
+@pytest.mark.parametrize("line", [b"", b"\xff{", b'{"type": "Fly"}', b'{"type": "AskWhy"}'])
+def test_a_wrong_command_costs_the_server_nothing(shared, line):
+    with socket.socket(socket.AF_UNIX) as connection, socket_address(shared.data) as address:
+        connection.connect(address)
+        connection.sendall(line + b"\n")
+        with connection.makefile() as stream:
+            assert "the command is wrong" in json.loads(stream.readline())["error"]
+    assert "Running" in run(shared.data, "status").out
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_no_command_creates_a_data_directory(tmp_path, command):
+    ran = run(tmp_path / "typo", *command.split(), status=2)
+    assert "is not a data directory" in ran.err
+    assert not (tmp_path / "typo").exists()
+
+
+@pytest.mark.parametrize("target", ["", "a/b/c", "npub1typo/tool", "..", "\udcff"])
+def test_a_malformed_target_is_named(shared, target):
+    assert "is not a target" in run(shared.data, "why", target, status=2).err
+
+
+def test_a_mirror_that_holds_the_lock_is_named_but_can_be_verified_and_copied(tmp_path):
+    data = tmp_path / "data"
+    with start(Settings(data=data)):
+        assert "`mirror`" in run(data, "status", status=2).err
+        assert "no differences" in run(data, "verify").out
+        assert "Backed up" in run(data, "backup", tmp_path / "copy").out
+
+
+def test_watching_follows_a_server_through_a_restart(server, alice):
+    command = [*COMMAND, "status", "--watch", "--json", "--data", server.data]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as watch:
+        try:
+            frames = map(json.loads, watch.stdout)
+            assert next(frames)["held"]["announcements"] == 0
+            server.publish(server.announcement(alice, "tool"))
+            server.stop()
+            assert any(not frame["running"] for frame in frames)
+            server.start()
+            assert next(frame for frame in frames if frame["running"])["held"]["announcements"] == 1
+        finally:
+            watch.send_signal(signal.SIGINT)
+    assert watch.returncode == 0

@@ -1,0 +1,165 @@
+"""Webhooks: in a real server, and their rules on an engine in this process."""
+
+import asyncio
+import hmac
+import json
+import socket
+import sqlite3
+import threading
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+from rich.console import Console
+
+from purgatorio import Origin, PurgatorioError, Settings, SubmitEvent, start
+from purgatorio.admin.control.client import ask
+from purgatorio.admin.control.commands import AskStatus
+from purgatorio.admin.explain.status import Status
+from purgatorio.admin.webhooks import receiver as delivery
+from purgatorio.admin.webhooks.service import Webhooks
+from purgatorio.cli.display.dashboard import dashboard
+from purgatorio.messages.requests import ServeStateless
+from tests.support.events import Author
+from tests.support.git import Work
+from tests.support.receiver import Receiver
+from tests.support.server import Server, wait_for
+
+
+@pytest.fixture
+def alice():
+    return Author()
+
+
+@pytest.fixture
+def system(tmp_path, alice):
+    """Its feed has four entries: an announcement and three issues."""
+    with start(Settings(data=tmp_path / "data")) as system:
+        system.ask(SubmitEvent(alice.announce("repo"), Origin.FILE))
+        system.ask(ServeStateless())
+        for number in range(3):
+            system.ask(SubmitEvent(alice.issue(alice, "repo", str(number)), Origin.FILE))
+        yield system
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """The back-offs that were due. None of them takes time."""
+    due, doubled = [], delivery.doubled
+    monkeypatch.setattr(delivery, "doubled", lambda *given: due.append(doubled(*given)) or 0)
+    return due
+
+
+def deliver(system, url, until=lambda status: not status.behind, **settings):
+    async def run():
+        async with Webhooks(system) as hooks, asyncio.timeout(30):
+            await hooks.use(replace(system.settings, webhooks=(url,), **settings))
+            while not until(status := hooks.statuses()[0]):
+                await asyncio.sleep(0.005)
+            return status
+
+    return asyncio.run(run())
+
+
+def test_a_server_posts_signed_entries_past_receivers_that_fail_or_hang(tmp_path, alice):
+    work, secret, go_on = Work(tmp_path / "work"), tmp_path / "secret", threading.Event()
+    commit = work.commit("one")
+    secret.write_bytes(b"hush\r\n")
+    with (
+        Receiver() as good,
+        Receiver(lambda _: 500) as dead,
+        Receiver(lambda _: go_on.wait(60) and 204) as stuck,
+    ):
+        urls = [stuck.url, dead.url.replace("//", "//me:hidden@") + "?hidden", good.url + "?a=b"]
+        settings = {"webhooks": ",".join(urls), "webhook_secret_file": secret, "sync": False}
+        with Server(tmp_path / "data", **settings) as server:
+            server.host_repository(alice, "repo", work)
+            wait_for(lambda: good.seqs == [1, 2, 3, 4, 5] and 'failing"} 1' in metrics(server))
+            assert "purgatorio_webhook_backlog 5.0" in metrics(server)
+            status = ask(Settings(data=server.data), AskStatus(), Status)
+        go_on.set()
+
+    assert {"ref": "refs/heads/main", "old": None, "new": commit} in good.taken[2]["updates"]
+    for path, headers, body in good.requests:
+        assert (path, headers["Content-Type"]) == ("/hook?a=b", "application/json")
+        assert (
+            headers["X-Hub-Signature-256"] == f"sha256={hmac.digest(b'hush', body, 'sha256').hex()}"
+        )
+    assert dead.requests[0][1]["Authorization"].startswith("Basic ")
+    assert (status.webhooks[1].url, status.webhooks[1].behind) == (dead.url, 5)
+    with (console := Console(width=200)).capture() as shown:
+        console.print(dashboard(status))
+    for text in (shown.get(), server.log):
+        assert "it answered HTTP 500" in text and "hidden" not in text
+
+
+def metrics(server):
+    return server.get("/metrics").data.decode()
+
+
+def test_an_entry_is_repeated_with_back_off_before_the_next_is_sent(system, waits):
+    answers = iter([204, *[500] * 10, 302, 200, 404, 204, 204])
+    with Receiver(lambda _: next(answers)) as receiver:
+        status = deliver(system, receiver.url)
+    sent = [json.loads(body)["seq"] for _, _, body in receiver.requests]
+    assert sent == [1, *[2] * 12, 3, 3, 4]
+    assert waits == [1, 2, 4, 8, 16, 32, 64, 128, 256, 300, 300, 1]
+    assert (status.failures, status.problem) == (0, "")
+    assert "X-Hub-Signature-256" not in receiver.requests[0][1]
+
+
+def test_the_position_outlasts_a_stop_and_a_damaged_one_starts_over(system, alice):
+    with Receiver() as receiver:
+        deliver(system, receiver.url)
+        system.ask(SubmitEvent(alice.issue(alice, "repo", "later"), Origin.FILE))
+        deliver(system, receiver.url)
+        assert receiver.seqs == [1, 2, 3, 4, 5]
+        (position,) = (system.settings.data / "webhooks").iterdir()
+        position.write_bytes(b"\xff")
+        deliver(system, receiver.url)
+    assert receiver.seqs == [1, 2, 3, 4, 5] * 2
+
+
+def test_a_receiver_that_the_feed_has_left_behind_goes_on_and_the_gap_is_told(system, waits):
+    with Receiver(lambda entry: 204 if entry["seq"] == 1 else 503) as receiver:
+        deliver(system, receiver.url, until=lambda status: status.failures)
+        with closing(sqlite3.connect(system.settings.data / "events.sqlite")) as database, database:
+            database.execute("DELETE FROM feed WHERE seq < 4")
+        receiver.answer = lambda _: 204
+        status = deliver(system, receiver.url)
+    assert receiver.seqs == [1, 4]
+    assert status.gap == "entries 2 to 3 are no longer kept (feed-days)"
+
+
+def test_an_event_that_is_deleted_while_its_receiver_fails_is_not_sent(system, alice, waits):
+    issue = alice.issue(alice, "repo", "regretted")
+    system.ask(SubmitEvent(issue, Origin.FILE))
+
+    def answer(_):
+        receiver.answer = lambda _: 204
+        system.ask(SubmitEvent(alice.delete(issue), Origin.FILE))
+        return 503
+
+    with Receiver(answer) as receiver:
+        deliver(system, receiver.url)
+    assert receiver.taken[4] == {"seq": 5, "type": "released", "id": issue.id, "event": None}
+
+
+@pytest.mark.parametrize(("listens", "problem"), [(False, "refused"), (True, "no answer in")])
+def test_the_status_names_the_cause(system, monkeypatch, listens, problem):
+    monkeypatch.setattr(delivery, "ANSWER_SECONDS", 0.05 if listens else 30)
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        if listens:
+            silent.listen()
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        assert problem in deliver(system, url, until=lambda status: status.failures).problem
+
+
+def test_an_empty_secret_and_a_wrong_url_are_refused(system, tmp_path):
+    (tmp_path / "secret").write_text("\n")
+    with Receiver() as receiver, pytest.raises(PurgatorioError, match="is empty"):
+        deliver(system, receiver.url, webhook_secret_file=str(tmp_path / "secret"))
+    for url in ("ci.example/hook", "ws://ci.example", "http://", "http://ci.example:x/?a"):
+        with pytest.raises(PurgatorioError, match=r"webhooks: .* expected an http"):
+            Settings(webhooks=(url,))

@@ -1,0 +1,99 @@
+import socket
+
+import pytest
+from aiohttp import web
+
+from purgatorio import Origin, Settings, SubmitEvent, start
+from purgatorio.admin.backup.run import back_up
+from purgatorio.git.directory import DataDirectory
+from purgatorio.server.private.members import Members
+from purgatorio.settings import SettingsError
+from purgatorio.store.remembered import check_servable, remember_privacy
+from tests.peers.relay import OddRelay
+from tests.server.private.conftest import authenticate, credential
+from tests.support.events import Author
+from tests.support.server import wait_for
+
+
+def describing(key, *grasps):
+    document = {"pubkey": key.pubkey, "supported_grasps": grasps}
+    return OddRelay(pages={"/": lambda: web.json_response(document)})
+
+
+def test_replacing_the_members_cuts_off_the_removed_and_the_peers_that_only_they_named():
+    stays, goes, shared, theirs = keys = [Author() for _ in range(4)]
+    members, cut = Members([stays.npub, goes.npub]), []
+    members.replace_peers(
+        {shared.pubkey: {stays.pubkey, goes.pubkey}, theirs.pubkey: {goes.pubkey}}
+    )
+    visits = [members.visiting(key.pubkey, lambda key=key: cut.append(key)) for key in keys]
+    with visits[0], visits[1], visits[2], visits[3]:
+        members.replace([stays.npub])
+    assert cut == [goes, theirs]
+    assert [key.pubkey in members for key in keys] == [True, False, True, False]
+
+
+def test_a_private_peer_is_a_member_while_a_served_announcement_names_it(team):
+    peer, public, unserved, owner = Author(), Author(), Author(), team.member
+    path = team.path(owner, "shared")
+
+    def is_member(key):
+        header = {"Authorization": credential(key, team.url + path)}
+        return team.get(path, header).status != 401
+
+    with (
+        describing(peer, "GRASP-08") as one,
+        describing(public, "GRASP-01") as two,
+        describing(unserved, "GRASP-08") as three,
+    ):
+        team.publish(team.announcement(owner, "held", relays=[three.ws]))
+        team.host_repository(owner, "shared", team.work, relays=[one.ws, two.ws])
+        wait_for(lambda: is_member(peer))
+        assert not is_member(public) and not is_member(unserved)
+
+        with team.knock() as client, socket.create_connection((team.host, team.port), 30) as git:
+            git.sendall(
+                f"POST {path}/git-upload-pack HTTP/1.1\r\nHost: x\r\nContent-Length: 100\r\n"
+                f"Authorization: {credential(peer, team.url + path)}\r\n\r\n".encode()
+            )
+            assert authenticate(client, peer, team) == (True, "")
+            assert not client.publish(team.announcement(peer, "its-own"))[0]
+            team.publish(team.announcement(owner, "shared"))
+            with pytest.raises(ConnectionError, match="1008"):
+                client.receive()
+            assert git.recv(1) == b""
+        assert not is_member(peer)
+
+
+@pytest.mark.parametrize(
+    ("settings", "complaint"),
+    [
+        ({"private": True}, "private: needs members"),
+        ({"members": (Author().npub,)}, "members: needs private"),
+        ({"private": True, "members": ("npub1x",)}, "members: 'npub1x'"),
+        ({"private": True, "members": (Author().npub,), "contributor_repos": True}, "contributor"),
+    ],
+)
+def test_a_server_does_not_start_half_private(settings, complaint, tmp_path):
+    with pytest.raises(SettingsError, match=complaint):
+        check_servable(Settings(data=tmp_path, **settings))
+
+
+def test_a_private_directory_and_its_backup_turn_public_only_when_told_to(team, tmp_path):
+    back_up(DataDirectory(team.data), DataDirectory(copy := tmp_path / "copy"))
+    for data in (team.data, copy):
+        with pytest.raises(SettingsError, match="--no-private"):
+            check_servable(Settings(data=data))
+    with start(Settings(data=copy, fetch_workers=2)) as system:  # As `verify` and `retry` do.
+        event = team.announcement(team.member, "more")
+        assert system.ask(SubmitEvent(event, Origin.FILE)).accepted
+    check_servable(public := Settings(data=copy, private=False))
+    remember_privacy(public)
+    check_servable(Settings(data=copy))
+
+
+@pytest.mark.parametrize("tag", [("private", "true"), ("buzz-channel",), ("buzz-channel", "x")])
+def test_a_public_server_refuses_private_announcements(tag, tmp_path):
+    with start(Settings(data=tmp_path, fetch_workers=2)) as system:
+        receipt = system.ask(SubmitEvent(Author().announce("repo", tags=[tag]), Origin.FILE))
+    assert receipt.message.startswith("blocked: this server is public")

@@ -1,0 +1,224 @@
+"""An outsider learns nothing. Routes and verbs are read off the source, so new ones are walked."""
+
+import ast
+import asyncio
+import json
+import os
+import re
+from unittest.mock import patch
+
+import msgspec
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import make_mocked_request
+
+from purgatorio import start
+from purgatorio.errors import Stopped
+from purgatorio.server.private import door
+from purgatorio.server.private.gate import OPEN_PATHS, members_only
+from purgatorio.server.private.members import Members
+from purgatorio.settings import Settings
+from purgatorio.web import Site
+from purgatorio.web.clients.proxies import SETTINGS
+from purgatorio.web.clients.routes import ROUTE
+from purgatorio.web.clients.traffic import Traffic
+from tests.server.private.conftest import answer_to, authenticate, credential, encoded
+from tests.support.cli import ROOT
+from tests.support.events import Author
+from tests.support.git import Work, try_git
+from tests.support.server import wait_for
+
+METHODS = ("GET", "HEAD", "POST", "PUT", "DELETE")
+LISTING = "/info/refs?service=git-upload-pack"
+
+
+def texts_in(*packages, like):
+    files = [path for name in packages for path in (ROOT / "purgatorio" / name).rglob("*.py")]
+    nodes = [node for path in files for node in ast.walk(ast.parse(path.read_text()))]
+    texts = {node.value for node in nodes if isinstance(node, ast.Constant)}
+    return sorted(text for text in texts if isinstance(text, str) and re.fullmatch(like, text))
+
+
+def seen(response):
+    headers = {name: value for name, value in response.getheaders() if name != "Date"}
+    return response.status, headers, response.data
+
+
+def test_every_route_gives_the_same_empty_refusal(team):
+    words = texts_in("server", "web", "smart_http", like=r"[a-z./][a-z0-9./-]*")
+    assert {"info/refs", "git-upload-pack", "/metrics"} <= set(words)
+    real = team.path(team.member, "secret")
+    status, headers, body = refusal = seen(team.get(real))
+    assert (status, body) == (401, b"")
+    assert headers["WWW-Authenticate"] == f'Nostr realm="{team.domain}", method="GET"'
+    assert headers["Access-Control-Allow-Origin"] == "*"
+
+    for word in words:
+        for path in {f"{base}/{word.lstrip('/')}" for base in ("", real)}:
+            if path not in (*OPEN_PATHS, "/metrics"):
+                assert seen(team.get(path)) == refusal, path
+    absent = (team.path(team.member, "absent"), team.path(Author(), "secret"))
+    for base in (real, real.removesuffix(".git"), f"/prs{real}", f"/healthz/..{real}", *absent):
+        for rest in ("", LISTING, "/git-upload-pack", "/git-receive-pack"):
+            for method in METHODS:
+                found = seen(team.request(method, base + rest))
+                assert found == refusal or (method == "HEAD" and found[::2] == (401, b""))
+
+
+def test_the_open_routes_do_not_depend_on_what_is_stored(team):
+    def everything():
+        asked = [(method, path) for method in (*METHODS, "OPTIONS") for path in sorted(OPEN_PATHS)]
+        asked += [("GET", "/?page=2"), ("GET", "/?q=another"), ("OPTIONS", real)]
+        accepts = ({}, {"Accept": "application/nostr+json"})
+        return [seen(team.request(*one, headers=accept)) for one in asked for accept in accepts]
+
+    real = team.path(team.colleague, "another")
+    before = everything()
+    team.host_repository(team.colleague, "another", team.work)
+    assert everything() == before
+    names = [text for key in (team.member, team.colleague) for text in (key.npub, key.pubkey)]
+    assert not [name for name in (*names, "secret") if name in str(before)]
+    assert b"This server is private" in team.get("/").data
+    document = json.loads(team.get("/", {"Accept": "application/nostr+json"}).data)
+    assert "GRASP-08" in document["supported_grasps"] and 98 in document["supported_nips"]
+    assert document["limitation"]["auth_required"] is True
+
+
+def test_metrics_are_for_the_local_network(team):
+    assert team.get("/metrics").status == 200
+    for header in ("X-Forwarded-For", "Forwarded", "X-Real-IP"):
+        assert team.get("/metrics", {header: "10.0.0.1"}).status == 404
+
+    class Transport(asyncio.Transport):
+        def get_extra_info(self, name, default=None):
+            return ("203.0.113.7", 1) if name == "peername" else default
+
+    app = web.Application()
+    app[SETTINGS] = Settings()
+    request = make_mocked_request("GET", "/metrics", app=app, transport=Transport())
+    request[ROUTE] = "/metrics"
+    assert asyncio.run(members_only(Members([]))(request, None)).status == 404
+
+
+def test_metrics_count_a_damaged_repository_without_naming_it(team, tmp_path):
+    owner, work = team.member, Work(tmp_path / "work")
+    work.commit("lost")
+    team.host_repository(owner, "broken", work)
+    (pack,) = team.repository(owner, "broken").glob("objects/pack/*.pack")
+    pack.chmod(0o644)
+    os.truncate(pack, 40)
+    try_git(tmp_path, *team.signed(owner, "broken"), "clone", team.clone_url(owner, "broken"))
+    metrics = wait_for(
+        lambda: b"damaged_repositories 1" in (text := team.get("/metrics").data) and text
+    )
+    assert b"broken" not in metrics and b"npub" not in metrics
+
+
+def test_a_failing_health_check_gives_no_details(tmp_path):
+    async def check():
+        system = start(Settings(data=tmp_path, private=True, fetch_workers=2))
+        async with system, Site(system, list, list, Traffic()) as site:
+            return await site.healthz(None)
+
+    with patch("purgatorio.web.questions.vitals", side_effect=Stopped("cannot align secret")):
+        response = asyncio.run(check())
+    assert response.status == 503 and "secret" not in response.text
+
+
+def test_a_credential_must_be_right_in_every_part(team):
+    key, path = team.colleague, team.path(team.member, "secret")
+    url = team.url + path
+    forged = msgspec.structs.replace(
+        Author().sign(27235, [("u", url), ("method", "GET")]), pubkey=key.pubkey
+    )
+    wrong = [
+        credential(Author(), url),
+        encoded(forged.to_json()),
+        *(credential(key, url + end) for end in ("/info/refs", "?x", "x")),
+        credential(key, team.clone_url(team.member, "other")),
+        credential(key, f"http://other.example{path}"),
+        credential(key, team.ws + path),
+        credential(key, url, method="POST"),
+        credential(key, url, kind=1),
+        credential(key, url, content="x"),
+        *(credential(key, url, age=age) for age in (90, -90)),
+        *(credential(key, url, more=[tag]) for tag in (("u", url), ("method", "GET"))),
+        credential(key, url).replace("Nostr", "Basic"),
+        *("Nostr", "Nostr ***", "Nostr \xe9", encoded(b"[]"), encoded(b"\xff")),
+    ]
+    refusal = seen(team.get(path + LISTING))
+    for header in wrong:
+        found = team.get(path + LISTING, {"Authorization": header, "Host": "other.example"})
+        assert seen(found) == refusal, header
+
+    right = credential(key, url.replace("secret", "%73ecret"), more=[("payload", "0")], age=30)
+    for rest in ("", LISTING, LISTING):
+        assert team.get(path + rest, {"Authorization": right}).status == 200
+    absent = credential(key, team.clone_url(key, "absent"))
+    assert team.get(team.path(key, "absent") + LISTING, {"Authorization": absent}).status == 404
+
+
+def test_membership_lets_one_clone_but_not_push(team, tmp_path):
+    url, signed = team.clone_url(team.member, "secret"), team.signed(team.member, "secret")
+    assert try_git(tmp_path, "clone", url, "copy").returncode
+    assert try_git(tmp_path, *signed, "clone", url, "copy").returncode == 0
+    pushed = try_git(tmp_path / "copy", *signed, "push", "origin", "main:unsigned")
+    assert "authorisation failed" in pushed.stderr
+
+
+def test_every_verb_is_refused_until_a_member_has_authenticated(team):
+    verbs = texts_in("relay", like=r"[A-Z][A-Z-]+")
+    assert {"REQ", "COUNT", "NEG-OPEN", "NEG-MSG", "CLOSE"} <= set(verbs)
+    issue, why = Author().issue(team.member, "secret"), door.AUTH_REQUIRED
+    answers = {"REQ": "CLOSED", "COUNT": "CLOSED", "NEG-OPEN": "NEG-ERR"}
+    with team.knock() as client:
+        verb, challenge = client.receive()
+        assert verb == "AUTH"
+        for verb in {*verbs, "UNKNOWN"} - {"AUTH", "EVENT"}:
+            for rest in ([], [{}], [{}, "6100000200"]):
+                client.send(verb, "s", *rest)
+                expected = [answers[verb], "s", why] if verb in answers else ["NOTICE", why]
+                assert client.receive() == expected
+        for event in (issue, *team.events):
+            assert client.publish(event) == (False, why)
+        client.send_raw("{")
+        assert client.receive() == ["NOTICE", why]
+        assert not team.serves(issue)
+        team.publish(issue)  # No subscription was left open to hear of it.
+
+        client.send("AUTH", event := answer_to(challenge, team.colleague, team))
+        assert client.receive() == ["OK", event.id, True, ""]
+        assert client.ids({"ids": [issue.id]}) == [issue.id]
+        accepted, message = client.publish(team.announcement(Author(), "theirs"))
+        assert not accepted and message.startswith("blocked: only members")
+
+
+def test_an_outsiders_key_or_a_third_failure_ends_the_connection(team):
+    with team.knock() as client:
+        accepted, message = authenticate(client, Author(), team)
+        assert not accepted and message.startswith("restricted:")
+        with pytest.raises(ConnectionError, match="1008"):
+            client.receive()
+    with team.knock() as client:
+        client.receive()
+        for _ in range(3):
+            client.send("AUTH", answer_to("another challenge", team.member, team))
+            _, _, accepted, message = client.receive()
+            assert not accepted and message.startswith("auth-required:")
+        with pytest.raises(ConnectionError, match="1008"):
+            client.receive()
+
+
+def test_a_connection_without_a_member_is_ended_in_time(monkeypatch):
+    monkeypatch.setattr(door, "PATIENCE_SECONDS", 0)
+    member = Author()
+
+    async def wait():
+        members, ended = Members([member.npub]), asyncio.Queue()
+        door.Door(members, lambda _: ended.put_nowait("member")).knock(lambda: member.pubkey)
+        late = door.Door(members, lambda _: ended.put_nowait("nobody"))
+        assert await ended.get() == "nobody"
+        with pytest.raises(door.Refused):
+            late.knock(lambda: member.pubkey)
+
+    asyncio.run(wait())
