@@ -13,7 +13,7 @@ from typing import Any, Generic, TypeVar, TypeVarTuple
 
 from purgatorio.actors.clock import Deadlines, later
 from purgatorio.errors import PurgatorioError
-from purgatorio.messages.base import Call, Done, Request
+from purgatorio.messages.base import Call, Done, Failure, Request
 from purgatorio.messages.store import Admit, Read, Write
 from purgatorio.store.changes import Change
 
@@ -25,6 +25,8 @@ Flow = Coroutine["Promise[Any]", None, object]
 
 AT_ONCE = 256
 """When thousands of things are to be done, other messages get a word in between."""
+
+_REPEAT_SECONDS = 60.0
 
 log = logging.getLogger("purgatorio.engine")
 
@@ -63,6 +65,7 @@ class Flows:
         self._tokens = itertools.count()
         self._expected: dict[int, Promise[Any]] = {}
         self._at_store: set[int] = set()
+        self._last_store_failure = ("", 0.0)
         self._conditions: dict[Promise[None], Callable[[], bool]] = {}
         self._alarms: Deadlines[tuple[Callable[[Any], object], Any]] = Deadlines()
 
@@ -107,8 +110,17 @@ class Flows:
         return token, self._expected.setdefault(token, self.promise())
 
     def done(self, done: Done) -> None:
+        if done.token in self._at_store and isinstance(done.result, Failure):
+            self._log_store_failure(str(done.result))
         self._at_store.discard(done.token)
         self._expected.pop(done.token).keep(done.result)
+
+    def _log_store_failure(self, text: str) -> None:
+        """Perhaps nobody waits for it. A full disk fails every write, so repeats are spaced out."""
+        last_text, logged_at = self._last_store_failure
+        if text != last_text or self.now >= logged_at + _REPEAT_SECONDS:
+            self._last_store_failure = (text, self.now)
+            log.error("%s", text)
 
     def ask(self, request: Request[T]) -> Promise[T]:
         token, answer = self.expect()
@@ -144,6 +156,9 @@ class Flows:
             self.start(work(ended))
         for ended in workers:
             await ended
+        for error in errors[1:]:
+            if not isinstance(error, PurgatorioError):
+                log_failure(error)
         if errors:
             raise errors[0]
 

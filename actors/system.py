@@ -74,7 +74,9 @@ class _Reply(Future[R]):
 class System(NoticeSource):
     """A running actor system. Every method may be called from any thread."""
 
-    def __init__(self, settings: Settings, fetcher: Fetcher | None, hunting: bool = True) -> None:
+    def __init__(
+        self, settings: Settings, fetcher: Fetcher | None = None, hunting: bool = True
+    ) -> None:
         """Without `hunting` it only answers: time stands still, and nothing is fetched."""
         data = DataDirectory(settings.data)
         if settings.private is None and data.is_private:
@@ -137,7 +139,9 @@ class System(NoticeSource):
         check_request(request)
         must_wait = next(self._tells) % _TELLS_PER_WAIT == 0
         if must_wait and isinstance(request, SubmitEvent | HoldEvent):
-            futures.wait([self._send(request)], ASK_SECONDS)
+            answer = self._send(request)
+            answer.add_done_callback(_log_if_failed)
+            futures.wait([answer], ASK_SECONDS)
         else:
             self._wiring.purgatory.tell(Asked(cast(Any, request), None))
             if must_wait:
@@ -257,6 +261,13 @@ class System(NoticeSource):
 def start(settings: Settings | None = None, *, fetcher: Fetcher | None = None) -> System:
     """Start the engine on `settings.data`. Use the result in a `with` block, or call `stop`."""
     return System(settings or Settings(), fetcher)
+
+
+def _log_if_failed(answer: "Future[Any]") -> None:
+    """The actor logs an unexpected error itself, and leaves the others to whoever has asked."""
+    error = answer.exception()
+    if isinstance(error, PurgatorioError) and not isinstance(error, Stopped):
+        log.warning("%s", error)
 
 
 def _start(actor: type[Actor[Any]], *arguments: object) -> Ref[Any]:

@@ -277,3 +277,18 @@ def test_what_is_cleared_as_it_arrives_is_not_acknowledged(engine, alice, bob, m
         system.tell(purgatorio.ClearAll())
         system.ask(CountHeld())  # By now all three wait for the same round.
     assert [receipt.result(30).standing for receipt in receipts] == [Standing.REFUSED] * 2
+
+
+def test_a_failed_write_that_nobody_waits_for_is_logged_but_not_at_each_repeat(
+    engine, alice, caplog
+):
+    with closing(sqlite3.connect(engine.data.database, isolation_level=None)) as database:
+        tables = database.execute("SELECT name FROM sqlite_master WHERE sql LIKE 'CREATE TABLE%'")
+        for (table,) in tables.fetchall():
+            if not table.startswith("sqlite_"):
+                fails = "BEGIN SELECT * FROM lost; END"
+                database.execute(f"CREATE TRIGGER no_{table} BEFORE INSERT ON {table} {fails}")
+    for _ in range(5):
+        engine.system.tell(SubmitEvent(alice.issue(alice, "unknown")))
+    engine.settle()
+    assert caplog.messages == ["could not store it: no such table: main.lost"]
