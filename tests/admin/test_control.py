@@ -10,6 +10,8 @@ import pytest
 
 from purgatorio.actors.system import start
 from purgatorio.admin.control.commands import socket_address
+from purgatorio.admin.control.listener import taking_commands
+from purgatorio.messages.requests import HoldEvent
 from purgatorio.settings import Settings
 from tests.admin.conftest import run, serving
 from tests.support.cli import COMMAND, purgatorio
@@ -56,10 +58,10 @@ def test_a_malformed_target_is_named(shared, target):
     assert "is not a target" in run(shared.data, "why", target, status=2).err
 
 
-def test_a_mirror_that_holds_the_lock_is_named_but_can_be_verified_and_copied(tmp_path):
+def test_a_program_that_holds_the_lock_is_named_but_can_be_verified_and_copied(tmp_path):
     data = tmp_path / "data"
     with start(Settings(data=data)):
-        assert "`mirror`" in run(data, "status", status=2).err
+        assert "takes no commands" in run(data, "status", status=2).err
         assert "no differences" in run(data, "verify").out
         assert "Backed up" in run(data, "backup", tmp_path / "copy").out
 
@@ -78,3 +80,15 @@ def test_watching_follows_a_server_through_a_restart(server, alice):
         finally:
             watch.send_signal(signal.SIGINT)
     assert watch.returncode == 0
+
+
+def test_commands_reach_a_programs_own_system_while_it_takes_them(tmp_path, alice):
+    data, state = tmp_path / "data", alice.state("tool", "1" * 40)
+    with start(Settings(data=data)) as system:
+        with taking_commands(system):
+            system.ask(HoldEvent(state, sources=[]))
+            assert run(data, "status", "--json").json["held"]["states"] == 1
+            assert f"Held: state {state.id}" in run(data, "why", "tool").out
+            assert "Hunting for tool now" in run(data, "retry", "tool").out
+            assert "only a server reloads" in run(data, "reload", status=2).err
+        assert not (data / "control.sock").exists()

@@ -1,89 +1,156 @@
-"""The server's end of the socket in the data directory: a line of JSON in, and one out."""
+"""The engine's end of the socket in the data directory: a line of JSON in, and one out."""
 
 import asyncio
 import logging
-import os
 import socket
 import struct
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, closing, suppress
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from concurrent import futures
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from purgatorio.actors.system import System
 from purgatorio.admin.control.commands import SOCKET, Command, DoReload, Reply, socket_address
-from purgatorio.admin.control.execution import carry_out, user
-from purgatorio.admin.reload import Reloader
-from purgatorio.admin.webhooks.status import WebhookStatus
 from purgatorio.cancel import Cancel
-from purgatorio.errors import cause_of
-from purgatorio.peers.status import PeerStatus
+from purgatorio.errors import PurgatorioError, cause_of
 from purgatorio.settings import SettingsError
 
+if TYPE_CHECKING:
+    from purgatorio.admin.reload import Reloader
+    from purgatorio.admin.webhooks.status import WebhookStatus
+    from purgatorio.peers.status import PeerStatus
+
 _LONGEST_COMMAND = 16 << 20
+_PARTING_SECONDS = 1.0
+
+_Obey = Callable[[Command | DoReload, Cancel, int], object]
+"""Carries out a command for the user with this id, and returns the answer."""
 
 log = logging.getLogger("purgatorio.control")
+
+
+def taking_commands(system: System) -> AbstractContextManager[None]:
+    """Let `status`, `why`, `retry`, `trace` and the like reach a system during a `with` block."""
+
+    def obey(command: Command | DoReload, stopping: Cancel, uid: int) -> object:
+        # Most runs never get a command, and should not pay for importing what carries one out.
+        from purgatorio.admin.control.execution import carry_out, user
+
+        if isinstance(command, DoReload):
+            raise PurgatorioError("only a server reloads its settings, and this is none")
+        return carry_out(command, system, (), stopping, user(uid))
+
+    return _listening(system, obey)
 
 
 @asynccontextmanager
 async def control_socket(
     system: System,
-    peers: Callable[[], Sequence[PeerStatus]],
-    webhooks: Callable[[], Sequence[WebhookStatus]],
-    reloader: Reloader,
+    peers: "Callable[[], Sequence[PeerStatus]]",
+    webhooks: "Callable[[], Sequence[WebhookStatus]]",
+    reloader: "Reloader",
 ) -> AsyncIterator[None]:
-    """Take commands for the length of the block, from the directory's owner alone."""
+    """`taking_commands` for a server, whose other parts live on the event loop."""
+    from purgatorio.admin.control.execution import carry_out, user
+
+    on_loop = partial(asyncio.run_coroutine_threadsafe, loop=asyncio.get_running_loop())
+
+    async def statuses() -> "tuple[Sequence[PeerStatus], Sequence[WebhookStatus]]":
+        return peers(), webhooks()
+
+    def obey(command: Command | DoReload, stopping: Cancel, uid: int) -> object:
+        if isinstance(command, DoReload):
+            return on_loop(reloader.reload(user(uid))).result()
+        of_peers, of_webhooks = on_loop(statuses()).result()
+        return carry_out(command, system, of_peers, stopping, user(uid), of_webhooks)
+
+    with _listening(system, obey):
+        yield
+
+
+@contextmanager
+def _listening(system: System, obey: _Obey) -> Iterator[None]:
+    """Each caller has a thread. Only the directory's owner can connect."""
     directory, stopping = system.settings.data, Cancel()
-
-    async def answer(line: bytes, who: str) -> Reply:
-        try:
-            command = msgspec.json.decode(line, type=Command | DoReload)
-        except ValueError as error:
-            return Reply(error=f"the server runs another release, or the command is wrong: {error}")
-        try:
-            if isinstance(command, DoReload):
-                return Reply(await reloader.reload(who))
-            work = partial(carry_out, command, system, peers(), stopping, who, webhooks())
-            return Reply(await asyncio.to_thread(work))
-        except TimeoutError:
-            return Reply(error="the server's engine does not answer; see its log")
-        except SettingsError as error:  # Its lines are ours.
-            return Reply(error=str(error))
-        except Exception as error:
-            return Reply(error=cause_of(error))
-
-    async def talk(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with (
-            closing(writer),
-            stopping.interrupting(writer.close),
-            suppress(OSError, ValueError, asyncio.CancelledError),
-        ):
-            reply = await answer(await reader.readline(), _caller(writer.get_extra_info("socket")))
-            writer.write(msgspec.json.encode(reply) + b"\n")
-            await writer.drain()
-
     try:
         listener = _bind(directory)
     except OSError as error:
-        log.warning("cannot make %s, so commands cannot reach this server: %s", SOCKET, error)
+        log.warning("cannot make %s, so commands cannot reach this process: %s", SOCKET, error)
         yield
         return
-    server = await asyncio.start_unix_server(talk, sock=listener, limit=_LONGEST_COMMAND)
+    talks: set[futures.Future[None]] = set()
+
+    def talk(connection: socket.socket, ended: futures.Future[None]) -> None:
+        with connection, suppress(OSError):  # The caller may leave at any time.
+            _talk(connection, obey, stopping)
+        talks.discard(ended)
+        ended.set_result(None)
+
+    def accept() -> None:
+        with listener:
+            while not stopping.cancelled:
+                try:
+                    connection, _ = listener.accept()
+                except OSError:  # It was shut down, or the process is out of files for now.
+                    threading.Event().wait(0 if stopping.cancelled else _PARTING_SECONDS)
+                    continue
+                talks.add(ended := futures.Future[None]())
+                threading.Thread(target=talk, args=(connection, ended), daemon=True).start()
+
+    threading.Thread(target=accept, name="control socket", daemon=True).start()
     try:
         yield
     finally:
-        server.close()
-        stopping.cancel()
         (directory / SOCKET).unlink(missing_ok=True)
+        stopping.cancel()
+        _hang_up(listener)
+        futures.wait(talks.copy(), _PARTING_SECONDS)
 
 
-def _caller(connection: socket.socket) -> str:
-    if not hasattr(socket, "SO_PEERCRED"):
-        return user(os.getuid())
+def _talk(connection: socket.socket, obey: _Obey, stopping: Cancel) -> None:
+    with stopping.interrupting(partial(_hang_up, connection)):
+        with connection.makefile("rb") as stream:
+            line = stream.readline(_LONGEST_COMMAND)
+        try:
+            command = msgspec.json.decode(line, type=Command | DoReload)
+        except ValueError as error:
+            problem = f"the server runs another release, or the command is wrong: {error}"
+            _send(connection, Reply(error=problem))
+            return
+        _send(connection, _reply_of(partial(obey, command, stopping, _user_id(connection))))
+
+
+def _reply_of(work: Callable[[], object]) -> Reply:
+    try:
+        return Reply(work())
+    except TimeoutError:
+        return Reply(error="the engine does not answer; `purgatorio status` names what is stuck")
+    except SettingsError as error:  # Unlike other errors, it has several lines, all our own.
+        return Reply(error=str(error))
+    except futures.CancelledError:
+        return Reply(error="the server is stopping")
+    except Exception as error:
+        return Reply(error=cause_of(error))
+
+
+def _send(connection: socket.socket, reply: Reply) -> None:
+    connection.sendall(msgspec.json.encode(reply) + b"\n")
+
+
+def _hang_up(connection: socket.socket) -> None:
+    """Unlike closing, this wakes a thread that waits on it."""
+    with suppress(OSError):
+        connection.shutdown(socket.SHUT_RDWR)
+
+
+def _user_id(connection: socket.socket) -> int:
     peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
-    return user(struct.unpack("iII", peer)[1])
+    return int(struct.unpack("iII", peer)[1])
 
 
 def _bind(directory: Path) -> socket.socket:
@@ -92,4 +159,5 @@ def _bind(directory: Path) -> socket.socket:
     with socket.socket(socket.AF_UNIX) as listener, socket_address(directory) as address:
         listener.bind(address)
         (directory / SOCKET).chmod(0o600)  # Nobody can connect before it listens.
+        listener.listen()
         return listener.dup()

@@ -38,7 +38,7 @@ def status(
         system.ask(GetQueue(ROWS)),
         [answer.result(_ANSWER_SECONDS) for answer in domains],
         list(peers),
-        other_domain=other_domain(system) if running else None,
+        other_domain=other_domain(system) if running and system.settings.domain else None,
         damaged=list(map(str, system.ask(ListDamaged(ROWS)))),
         webhooks=list(webhooks),
     )
