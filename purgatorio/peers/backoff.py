@@ -1,6 +1,8 @@
 """How long to leave a relay alone after it has failed."""
 
 CONNECT_SECONDS = 5.0
+STANDBY_SECONDS = 30.0
+"""The longest that another server of our repositories is left alone."""
 
 _HOUR, _DAY = 3600.0, 86400.0
 _STABLE_SECONDS = 300.0
@@ -24,12 +26,14 @@ class Backoff:
         stable = self._connected_at is not None and now - self._connected_at >= _STABLE_SECONDS
         return 0 if stable else self._failures
 
-    def failed(self, now: float) -> float:
+    def failed(self, now: float, is_server: bool = False) -> float:
         """Return the seconds to wait."""
         earlier = self.failures(now)
         self._failures, self._connected_at = earlier + 1, None
         if not earlier:
             self._failing_since = now
+        if is_server:
+            return doubled(CONNECT_SECONDS, earlier, STANDBY_SECONDS)
         if now - self._failing_since >= _DAY:
             return _DAY
         return doubled(CONNECT_SECONDS, earlier, _HOUR)

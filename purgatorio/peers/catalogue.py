@@ -3,10 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from purgatorio.counting import adjust
 from purgatorio.messages.reports import RepositoryInfo, RepoStatus
+from purgatorio.nostr.bech32 import decode_npub
 from purgatorio.nostr.event import Event, EventId, Pubkey
+from purgatorio.nostr.nip34.announcement import Announcement
 from purgatorio.peers.discussions import CUT_OFF, Discussions
 from purgatorio.peers.topics import ALL_ANNOUNCEMENTS, Layer, Topic
 from purgatorio.settings import Settings
@@ -16,6 +19,23 @@ MAX_PEERS_PER_HOST = 4
 """On one host and port, which paths alone could multiply without end."""
 
 
+def servers_of(announcement: Announcement, ours: Collection[str]) -> tuple[Url, ...]:
+    """Its other relays that also host its git data, and so serve only what they can back."""
+    hosts = {url.endpoint for url in announcement.clone_urls}
+    relays = (url for url in announcement.relay_urls if not url.is_at(*ours))
+    return tuple(url for url in relays if url.endpoint in hosts)
+
+
+def is_outsider(key: Pubkey, settings: Settings) -> bool:
+    """A former member's announcements stay, but must not lead a private server anywhere."""
+    return bool(settings.private and settings.members) and key not in _keys_of(settings.members)
+
+
+@lru_cache(maxsize=1)
+def _keys_of(npubs: tuple[str, ...]) -> frozenset[Pubkey]:
+    return frozenset(map(decode_npub, npubs))
+
+
 @dataclass(slots=True)
 class Interest:
     """In one relay. Each topic counts the repositories and authors that want it."""
@@ -23,6 +43,8 @@ class Interest:
     topics: Counter[Topic] = field(default_factory=Counter)
     repositories: int = 0
     served: int = 0
+    hosted_there: int = 0
+    of_outsiders: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +52,9 @@ class _Repository:
     announcement: EventId
     maintainers: frozenset[Pubkey]
     relays: tuple[Url, ...]
+    servers: tuple[Url, ...]
     is_served: bool
+    is_outsiders: bool
     since: float
 
     @property
@@ -86,6 +110,18 @@ class Catalogue:
 
     def identifiers(self) -> set[str]:
         return set(self._families)
+
+    def identifiers_with_servers(self) -> list[str]:
+        return [name for name in self._families if any(r.servers for r in self._family(name))]
+
+    def has_relays(self, identifier: str, maintainer: Pubkey) -> bool:
+        """Whether a repository that the key maintains names another relay."""
+        return any(r.relays and maintainer in r.maintainers for r in self._family(identifier))
+
+    def is_server(self, url: Url) -> bool:
+        """Whether it hosts repositories of ours, or is where the operator takes them from."""
+        interest = self.interests.get(url)
+        return url == self.bootstrap or bool(interest and interest.hosted_there)
 
     def serves(self, coordinate: str) -> bool:
         return coordinate in self._repositories and self._repositories[coordinate].is_served
@@ -144,7 +180,7 @@ class Catalogue:
         self.needs_choosing = False
         chosen: set[Url] = set()
         hosts: Counter[str] = Counter()
-        ranked = sorted(self.interests, key=rank, reverse=True)
+        ranked = sorted(filter(self._may_follow, self.interests), key=rank, reverse=True)
         first = [self.bootstrap] if self.bootstrap else []
         if len(ranked) > self._settings.max_peers:
             first += self._senior_relays(ranked)[: (self._settings.max_peers + 1) // 2]
@@ -156,6 +192,13 @@ class Catalogue:
                 chosen.add(url)
         return chosen
 
+    def _may_follow(self, url: Url) -> bool:
+        interest = self.interests[url]
+        return not interest.of_outsiders or interest.of_outsiders < interest.repositories
+
+    def _family(self, identifier: str) -> Iterator[_Repository]:
+        return (self._repositories[one] for one in self._families.get(identifier, ()))
+
     def _senior_relays(self, ranked: list[Url]) -> list[Url]:
         since: dict[Url, float] = {}
         for repo in self._repositories.values():
@@ -165,9 +208,15 @@ class Catalogue:
 
     def _summary(self, info: RepositoryInfo) -> _Repository:
         announcement, domains = info.announcement, self._settings.domains
-        relays = tuple(url for url in announcement.relay_urls if not url.is_at(*domains))
-        is_served = info.status is RepoStatus.SERVED
-        return _Repository(announcement.event.id, info.maintainers, relays, is_served, info.since)
+        return _Repository(
+            announcement.event.id,
+            info.maintainers,
+            relays=tuple(url for url in announcement.relay_urls if not url.is_at(*domains)),
+            servers=servers_of(announcement, domains),
+            is_served=info.status is RepoStatus.SERVED,
+            is_outsiders=is_outsider(info.address.owner, self._settings),
+            since=info.since,
+        )
 
     def _relays_of(self, repository: str) -> Iterable[Url]:
         if repository == CUT_OFF:
@@ -181,7 +230,9 @@ class Catalogue:
             interest = self.interests[url]
             was_serving = bool(interest.served)
             interest.repositories += step
-            interest.served += step * repo.is_served
+            interest.served += step if repo.is_served else 0
+            interest.hosted_there += step if url in repo.servers else 0
+            interest.of_outsiders += step if repo.is_outsiders else 0
             self._adjust(url, topics, step)
             if was_serving != bool(interest.served):
                 self._adjust(url, self._discussions.topics(CUT_OFF), step)

@@ -4,7 +4,6 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import TypeVar
 
 from purgatorio.nostr.event import EventId
@@ -13,6 +12,7 @@ from purgatorio.nostr.negentropy import Initiator, Items
 from purgatorio.nostr.negentropy_wire import BadMessage, from_hex
 from purgatorio.peers.limits import Complaint, Declined, Limits, Pace, classify
 from purgatorio.peers.link import Channel, Link
+from purgatorio.peers.tasks import wait_for
 from purgatorio.peers.topics import RawFilter, has_long_value
 from purgatorio.text import printable
 
@@ -143,11 +143,11 @@ class Client:
         await self.link.send(*frame)
         while time.monotonic() - sent < _PAGE_SECONDS:
             progress = len(channel.page or ())
-            await _wait(channel.answered, patience)
+            await wait_for(channel.answered, patience)
             if not channel.answered.is_set():
                 # The answer may lie unread behind events that we are slow to judge.
                 await self.link.backlog.delivered()
-                await _wait(channel.answered, 0.05)
+                await wait_for(channel.answered, 0.05)
             if channel.answered.is_set() or len(channel.page or ()) == progress:
                 break
         noticed_at, notice = self._notice
@@ -168,7 +168,7 @@ class Client:
                     raise Declined(Complaint.FORBIDDEN, str(declined)) from None
                 if declined.complaint is Complaint.AUTH_REQUIRED:
                     has_authenticated = True
-                    await _wait(self.link.authenticated, GLANCE_SECONDS)
+                    await wait_for(self.link.authenticated, GLANCE_SECONDS)
                 elif declined.complaint is not Complaint.TOO_FAST or pauses >= _MAX_PAUSES:
                     raise
 
@@ -191,9 +191,3 @@ class Client:
     def _pause(self) -> None:
         self._pace.complained(time.monotonic())
         self._wake()
-
-
-async def _wait(event: asyncio.Event, seconds: float) -> None:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()

@@ -4,6 +4,7 @@ The engine would ask any URL under an identifier for all that is missing, and li
 """
 
 import asyncio
+import sys
 import time
 from collections.abc import Hashable
 from contextlib import closing, suppress
@@ -13,19 +14,24 @@ from functools import lru_cache, partial
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.fetch.contract import FetchOutcome, FetchRequest, FetchResult, Transfer
 from purgatorio.git.fetch.fetcher import HttpFetcher
+from purgatorio.nostr import kinds
+from purgatorio.nostr.bech32 import decode_npub
+from purgatorio.nostr.event import Event
+from purgatorio.nostr.filter import Filter
 from purgatorio.nostr.http_auth import authorization
 from purgatorio.nostr.keys import Signer
 from purgatorio.nostr.nip34.announcement import Announcement
 from purgatorio.nostr.nip34.authority import maintainers_by_owner
 from purgatorio.nostr.nip34.git_event import parse_git_event
 from purgatorio.nostr.nip34.pull_request import PullRequest
-from purgatorio.peers.catalogue import MAX_PEERS_PER_HOST
+from purgatorio.peers.catalogue import MAX_PEERS_PER_HOST, is_outsider
 from purgatorio.peers.dial import Guard, Unreachable
 from purgatorio.peers.document import read_document
 from purgatorio.settings import Settings
+from purgatorio.store import queries
 from purgatorio.store.database import reading
 from purgatorio.store.lookups import events_with_sources
-from purgatorio.urls import Url, parse_url
+from purgatorio.urls import WEBSOCKET, Url, parse_url
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +62,10 @@ class DiscreetFetcher:
         siblings = {one.event.pubkey: one for one in events if isinstance(one, Announcement)}
         owner, url = request.repo.owner, parse_url(memo.listed)
         maintainers = {owner, *maintainers_by_owner(siblings).get(owner, ())}
-        is_named = any(url in siblings[key].clone_urls for key in maintainers & siblings.keys())
+        namers = [key for key in maintainers & siblings.keys() if url in siblings[key].clone_urls]
+        is_named = bool(namers)
+        if url and namers and all(is_outsider(key, self._settings) for key in namers):
+            is_named = self._is_trusted(url)
         tips = {one.tip for one in events if isinstance(one, PullRequest) and url in one.clone_urls}
         wants = tuple(oid for oid in request.wants if is_named or oid in tips)
         if not wants:
@@ -69,6 +78,18 @@ class DiscreetFetcher:
         ) as fetcher:
             outcome = fetcher.fetch(replace(request, wants=wants, memo=memo.inner), transfer)
         return replace(outcome, memo=replace(memo, inner=outcome.memo))
+
+    def _is_trusted(self, url: Url) -> bool:
+        """Whether its host is the bootstrap relay's, or one that a present member names."""
+        settings = self._settings
+        hosts = [parse_url(settings.bootstrap_relay or "", WEBSOCKET)]
+        members = [decode_npub(npub) for npub in settings.members]
+        wanted = Filter.parse({"kinds": [kinds.ANNOUNCEMENT], "authors": members})
+        with reading(DataDirectory(settings.data).database) as database:
+            matches = queries.find(database, [wanted], time.time(), sys.maxsize)
+            for text in queries.load(database, matches):
+                hosts += Announcement.parse(Event.from_json(text)).clone_urls
+        return any(host and host.endpoint == url.endpoint for host in hosts)
 
     def _authorize(self, relays: set[Url], url: Url) -> str | None:
         minute = int(time.monotonic() // 60)

@@ -17,6 +17,7 @@ from purgatorio.nostr.keys import Signer
 from purgatorio.peers.backlog import Backlog
 from purgatorio.peers.dial import Unreachable, explaining_failures
 from purgatorio.peers.limits import MAX_PAGE
+from purgatorio.peers.tasks import wait_for
 from purgatorio.text import printable
 from purgatorio.urls import Url
 
@@ -104,9 +105,7 @@ class Link:
 
     async def be_let_in(self) -> None:
         """A private relay challenges us unasked, and refuses whatever comes before the answer."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_ADMISSION_SECONDS):
-                await self.authenticated.wait()
+        await wait_for(self.authenticated, _ADMISSION_SECONDS)
         if refused := self._refused():
             raise Unreachable(refused)
 

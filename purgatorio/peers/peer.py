@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
@@ -24,7 +23,7 @@ from purgatorio.peers.link import Channel, Link
 from purgatorio.peers.missing import Refetch
 from purgatorio.peers.plan import Backfill, Batch, Job, Plan, Unwatch, Watch
 from purgatorio.peers.status import PeerState, PeerStatus
-from purgatorio.peers.tasks import keeping_cancellation
+from purgatorio.peers.tasks import keeping_cancellation, wait_for
 from purgatorio.peers.topics import PORTABLE_BYTES, filters_for
 from purgatorio.settings import Settings
 from purgatorio.text import count_of
@@ -34,7 +33,7 @@ log = logging.getLogger("purgatorio.sync")
 
 MAX_GAPS = 20
 
-_HEARTBEAT_SECONDS = 60.0
+_HEARTBEAT_SECONDS = 45.0
 _PRIVATE_SECONDS = 86400.0
 _GOODBYE_SECONDS = 0.2
 
@@ -54,6 +53,10 @@ class Means:
     )
     member_key: Signer | None = None
     """For private relays, which are not dialled without one."""
+    is_server: Callable[[Url], bool] = lambda _: False
+    """Whether a relay also hosts repositories of ours, so that we stand by for it."""
+    on_return: Callable[[Url], None] = lambda _: None
+    """Called when a relay that was down is connected again."""
 
 
 class Peer:
@@ -74,7 +77,12 @@ class Peer:
     def wake(self) -> None:
         self._changed.set()
 
-    def status(self, repositories: int = 0) -> PeerStatus:
+    @property
+    def is_away(self) -> bool:
+        """Whether we would read it if we could."""
+        return not (self._connected or self._shut_out)
+
+    def status(self, repositories: int = 0, behind: tuple[str, ...] = ()) -> PeerStatus:
         now, plan = time.monotonic(), self.plan
         problem, resumes_at, gaps = plan.problem(), None, list(plan.gaps)
         if undelivered := len(plan.missing) + plan.missing.abandoned:
@@ -91,7 +99,7 @@ class Peer:
             if now < plan.pace.paused_until:
                 state, resumes_at = PeerState.PAUSED, plan.pace.paused_until
         else:
-            state = PeerState.INCOMPLETE if problem or gaps else PeerState.LIVE
+            state = PeerState.INCOMPLETE if problem or gaps or behind else PeerState.LIVE
         return PeerStatus(
             str(self.url),
             state,
@@ -101,6 +109,7 @@ class Peer:
             None if resumes_at is None else max(0.0, resumes_at - now),
             problem,
             tuple(gaps),
+            behind,
         )
 
     async def run(self) -> None:
@@ -117,9 +126,10 @@ class Peer:
             now = time.monotonic()
             if self._connected or not was_down:
                 log.warning("relay %s is unreachable: %s", self.url, self._failure)
+            is_server = self._means.is_server(self.url)
             if self._connected:
-                self.plan.dropped(now)
-            wait = self._backoff.failed(now)
+                self.plan.dropped(now, keep_parked=not is_server)
+            wait = self._backoff.failed(now, is_server)
             self._connected, self._retry_at = False, now + wait
             self._watches.clear()
             self._means.on_change()
@@ -141,6 +151,8 @@ class Peer:
             if document.is_private:
                 await link.be_let_in()
             log.log(logging.INFO if self._failure else logging.DEBUG, "relay %s is up", self.url)
+            if self._failure:
+                self._means.on_return(self.url)
             self._connected, self._failure = True, ""
             self._backoff.connected(time.monotonic())
             refusing = False
@@ -153,10 +165,7 @@ class Peer:
                     log.warning("relay %s refuses a request: %s", self.url, plan.problem())
                 refusing = bool(plan.problem())
                 self._means.on_change()
-                due = plan.next_due(now)
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(None if due == math.inf else due - now):
-                        await self._changed.wait()
+                await wait_for(self._changed, plan.next_due(now) - now)
 
     async def _read_document(self) -> tuple[Document, Signer]:
         """Also return the key to use. Without one for it, wait until the relay is public."""

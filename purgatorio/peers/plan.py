@@ -112,9 +112,10 @@ class Plan:
         if now - self._dropped_at > OVERLAP_SECONDS:
             self._complete_until.clear()
 
-    def dropped(self, now: float) -> None:
+    def dropped(self, now: float, keep_parked: bool = True) -> None:
         for batch in list(self._batches):
-            if batch.renew_at == math.inf or not batch.problem:  # What is parked stays parked.
+            is_parked = batch.problem and batch.renew_at < math.inf
+            if not (is_parked and keep_parked):
                 self._dissolve(batch, now)
         if self._refetching:
             self.refetched(self._refetching, self._refetching.ids, now)

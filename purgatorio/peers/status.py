@@ -11,7 +11,7 @@ class PeerState(StrEnum):
     LIVE = "live"
     """Connected, and all history has been fetched."""
     INCOMPLETE = "incomplete"
-    """Connected, but the relay withholds part of what it was asked for."""
+    """Connected, but the relay withholds part of what it was asked for, or we are behind it."""
     PAUSED = "paused"
     """Connected, but the relay has asked us to slow down."""
     DOWN = "down"
@@ -37,3 +37,5 @@ class PeerStatus:
     """Why it is down, or what it refuses."""
     gaps: tuple[str, ...] = ()
     """History that it has, or may have, and that could not be fetched."""
+    behind: tuple[str, ...] = ()
+    """The repositories of which it has, or while it is down may have, a newer state than we."""

@@ -10,7 +10,14 @@ from typing import Self
 from purgatorio.actors.system import System
 from purgatorio.errors import Stopped
 from purgatorio.git.directory import DataDirectory
-from purgatorio.messages.notices import AnnouncementsChanged, Notice, PolicyChanged, Released
+from purgatorio.messages.notices import (
+    AnnouncementsChanged,
+    Dropped,
+    Held,
+    Notice,
+    PolicyChanged,
+    Released,
+)
 from purgatorio.messages.reports import RepositoryInfo
 from purgatorio.messages.requests import GetRepositories
 from purgatorio.nostr import kinds
@@ -19,6 +26,7 @@ from purgatorio.peers.authors import Authors
 from purgatorio.peers.catalogue import Catalogue
 from purgatorio.peers.dial import Guard
 from purgatorio.peers.inbox import Inbox
+from purgatorio.peers.lag import Lag
 from purgatorio.peers.peer import Means, Peer
 from purgatorio.peers.plan import Plan
 from purgatorio.peers.reader import Reader
@@ -39,69 +47,103 @@ class PeerSync:
     def __init__(self, system: System, operator: Signer) -> None:
         self._system = system
         self._operator = operator
-        self._catalogue = Catalogue(system.settings)
-        self._peers: dict[Url, tuple[Peer, asyncio.Task[None]]] = {}
-        self._domains = system.settings.domains
+        self._follower: _Follower | None = None
         self._resources = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
         settings = self._system.settings
         if settings.sync:
             path = DataDirectory(settings.data).database
-            lookups, self._scans = Reader(path), Reader(path)
+            lookups, scans = Reader(path), Reader(path)
             self._resources.push_async_callback(lookups.close)
-            self._resources.push_async_callback(self._scans.close)
-            self._inbox = Inbox(self._system, lookups, self._scans)
-            guard, key = Guard(settings, self._catalogue.named), self._operator
-            member_key = key if settings.private else None
-            self._means = Means(settings, guard, key, self._inbox, member_key=member_key)
-            self._resources.push_async_callback(_end, asyncio.create_task(self._run()))
+            self._resources.push_async_callback(scans.close)
+            task = asyncio.create_task(self._run(lookups, scans))
+            self._resources.push_async_callback(_end, task)
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._resources.aclose()
 
     def statuses(self) -> list[PeerStatus]:
-        interests = self._catalogue.interests
+        return self._follower.statuses() if self._follower else []
+
+    def reconsider(self) -> None:
+        """Ask again for all that was refused."""
+        if self._follower:
+            self._follower.reconsider(None)
+
+    async def _run(self, lookups: Reader, scans: Reader) -> None:
+        while True:
+            try:
+                self._follower = _Follower(self._system, self._operator, lookups, scans)
+                await keeping_cancellation(self._follower.run())
+            except* Stopped:
+                pass
+            except* Exception:
+                log.exception("sync failed, and starts again from storage")
+            self._follower = None
+            await asyncio.sleep(_RESTART_SECONDS)
+
+
+class _Follower:
+    """All that sync keeps in memory. After a failure a new one takes its place."""
+
+    def __init__(self, system: System, operator: Signer, lookups: Reader, scans: Reader) -> None:
+        settings = system.settings
+        self._system = system
+        self._scans = scans
+        self._peers: dict[Url, tuple[Peer, asyncio.Task[None]]] = {}
+        self._terms = settings.domains, settings.members
+        """The settings that decide which of an announcement's relays are followed."""
+        self._catalogue = catalogue = Catalogue(settings)
+        self._lag = Lag(system, catalogue, scans, self._is_away)
+        self._inbox = Inbox(system, catalogue, self._lag, lookups, scans)
+        self._means = Means(
+            settings,
+            Guard(settings, catalogue.named),
+            operator,
+            self._inbox,
+            member_key=operator if settings.private else None,
+            is_server=catalogue.is_server,
+            on_return=self._inbox.welcome_back,
+        )
+
+    def statuses(self) -> list[PeerStatus]:
+        interests, behind = self._catalogue.interests, self._lag.behind()
         found = (
-            peer.status(interests[url].repositories)
+            peer.status(interests[url].repositories, tuple(sorted(map(str, behind.get(url, ())))))
             for url, (peer, _) in self._peers.items()
             if url in interests
         )
         return sorted(found, key=lambda status: status.url)
 
-    def reconsider(self, cause: str | None = None) -> None:
+    def reconsider(self, cause: str | None) -> None:
         """Ask again for what was refused: all of it, or what awaited `cause`."""
-        for url, ids in self._inbox.refusals.reconsider(cause).items() if self._peers else ():
+        for url, ids in self._inbox.refusals.reconsider(cause).items():
             if url in self._peers:
                 peer, _ = self._peers[url]
                 peer.plan.missing.add(ids, time.monotonic(), rounds=0)
                 peer.wake()
 
-    async def _run(self) -> None:
-        while True:
-            try:
-                await keeping_cancellation(self._run_once())
-            except* Stopped:
-                pass
-            except* Exception:
-                log.exception("sync failed, and starts again from storage")
-            self._peers.clear()
-            await asyncio.sleep(_RESTART_SECONDS)
-            self._catalogue = Catalogue(self._system.settings)
-
-    async def _run_once(self) -> None:
+    async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             await self._follow_engine(tasks)
 
+    def _is_away(self, url: Url) -> bool:
+        return url in self._peers and self._peers[url][0].is_away
+
     async def _follow_engine(self, tasks: asyncio.TaskGroup) -> None:
-        with self._system.subscribe(AnnouncementsChanged, PolicyChanged, Released) as notices:
+        wanted = (AnnouncementsChanged, PolicyChanged, Held, Released, Dropped)
+        with self._system.subscribe(*wanted) as notices:
             families: defaultdict[str, list[RepositoryInfo]] = defaultdict(list)
             for info in await self._system.ask_async(GetRepositories(), None):
                 families[info.address.identifier].append(info)
             await self._learn(families)
             families.clear()
             self._instruct_peers(tasks)
+            # Before any notice is heard, so that none is overtaken by what storage said earlier.
+            await self._lag.recall()
+            tasks.create_task(self._lag.run())
             authors = None
             if self._system.settings.syncs_inboxes:
                 authors = Authors(self._catalogue, self._scans, self._system.policy)
@@ -117,14 +159,16 @@ class PeerSync:
 
     async def _hear(self, notices: list[Notice], authors: Authors | None) -> None:
         changed = {n.identifier for n in notices if isinstance(n, AnnouncementsChanged)}
-        if self._domains != self._system.settings.domains:  # An alias is never a peer.
-            self._domains = self._system.settings.domains
+        terms = self._system.settings.domains, self._system.settings.members
+        if terms != self._terms:
+            self._terms = terms
             changed |= self._catalogue.identifiers()
         ask = self._system.ask_later
         answers = await asyncio.gather(
             *(asyncio.wrap_future(ask(GetRepositories(name))) for name in changed)
         )
         await self._learn(dict(zip(changed, map(list, answers), strict=True)))
+        self._lag.hear(notices)
         released = [notice.event for notice in notices if isinstance(notice, Released)]
         erasers = {event.pubkey for event in released if event.kind in kinds.ERASERS}
         for cause in changed | erasers:

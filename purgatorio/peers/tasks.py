@@ -1,7 +1,16 @@
-"""A guard around task groups that are run again when they fail."""
+"""What asyncio lacks."""
 
 import asyncio
+import math
 from collections.abc import Coroutine
+from contextlib import suppress
+
+
+async def wait_for(event: asyncio.Event, seconds: float) -> None:
+    """Until it is set, or the time is up."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(None if seconds == math.inf else seconds):
+            await event.wait()
 
 
 async def keeping_cancellation(work: Coroutine[None, None, None]) -> None:

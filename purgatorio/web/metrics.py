@@ -1,4 +1,4 @@
-"""Prometheus metrics. Every label takes its values from a set that is fixed in the code."""
+"""Prometheus metrics. Labels have fixed values, but for a few repositories that are in trouble."""
 
 import asyncio
 import logging
@@ -32,7 +32,7 @@ from purgatorio.web.clients.traffic import Traffic
 
 log = logging.getLogger("purgatorio.web")
 
-_DAMAGED_SHOWN = 100
+_MOST_NAMED = 100
 
 _RELEASE_SECONDS = (0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800)
 
@@ -53,7 +53,7 @@ async def take_reading(system: System) -> Reading:
     vitals = await questions.vitals(system)
     repositories = await system.ask_async(CountRepositories())
     free = await asyncio.to_thread(DataDirectory(system.settings.data).free_bytes)
-    damaged = await system.ask_async(ListDamaged(_DAMAGED_SHOWN))
+    damaged = await system.ask_async(ListDamaged(_MOST_NAMED))
     work = await questions.workload(system)
     return Reading(vitals, work, repositories, free, damaged, not system.settings.private)
 
@@ -96,10 +96,12 @@ class Metrics:
                 log.warning("the metrics missed some counts: %s", error)
 
     def exposition(self, reading: Reading) -> bytes:
+        peers = self._peers()
         now = _Families(
             [
                 *_of_engine(reading),
-                *_of_server(self._traffic, self._peers()),
+                *_of_server(self._traffic),
+                *_of_peers(peers, reading.may_name),
                 *_of_webhooks(self._webhooks()),
             ]
         )
@@ -160,12 +162,10 @@ def _of_engine(reading: Reading) -> Iterator[Metric]:
     yield _gauges("inbox_depth", "Messages that wait for an actor.", "actor", inboxes.items())
 
 
-def _of_server(traffic: Traffic, peers: Sequence[PeerStatus]) -> Iterator[Metric]:
+def _of_server(traffic: Traffic) -> Iterator[Metric]:
     yield _gauge("connections", "Open WebSocket connections.", traffic.connections)
     yield _gauge("subscriptions", "Open subscriptions.", traffic.subscriptions)
     yield _gauge("git_processes", "Clones and pushes under way.", traffic.git_processes)
-    states = ((state, sum(peer.state is state for peer in peers)) for state in PeerState)
-    yield _gauges("peers", "Relays that are followed.", "state", states)
 
     events = CounterMetricFamily(
         "purgatorio_client_events", "Events that clients sent.", labels=["outcome"]
@@ -179,6 +179,15 @@ def _of_server(traffic: Traffic, peers: Sequence[PeerStatus]) -> Iterator[Metric
     for labels, count in traffic.git_requests.items():
         requests.add_metric(labels, count)
     yield requests
+
+
+def _of_peers(peers: Sequence[PeerStatus], may_name: bool) -> Iterator[Metric]:
+    states = ((state, sum(peer.state is state for peer in peers)) for state in PeerState)
+    yield _gauges("peers", "Relays that are followed.", "state", states)
+    behind = sorted({repo for peer in peers for repo in peer.behind})
+    yield _gauge("behind_repositories", "Those of which a peer has a newer state.", len(behind))
+    named = [(repo, 1) for repo in behind[:_MOST_NAMED] if may_name]
+    yield _gauges("repository_behind", "A peer has a newer state of it.", "repository", named)
 
 
 def _of_webhooks(webhooks: Sequence[WebhookStatus]) -> Iterator[Metric]:

@@ -65,12 +65,18 @@ class Follower:
     def gets(self, events):
         wait_for(lambda: self.served(events) == len(events))
 
-    def status(self, relay, state):
-        async def find():
-            url = getattr(relay, "ws", relay)
-            return [one for one in self._sync.statuses() if (one.url, one.state) == (url, state)]
+    def statuses(self):
+        async def read():
+            return self._sync.statuses()
 
-        return wait_for(lambda: self._call(find()))[0]
+        return self._call(read())
+
+    def followed(self):
+        return {one.url for one in self.statuses()}
+
+    def status(self, relay, state):
+        wanted = (getattr(relay, "ws", relay), state)
+        return wait_for(lambda: [s for s in self.statuses() if (s.url, s.state) == wanted])[0]
 
     def _call(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(30)

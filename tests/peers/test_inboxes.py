@@ -29,13 +29,6 @@ def publish(us, *events):
         assert us.system.ask(SubmitEvent(event, Origin.CLIENT)).accepted
 
 
-def followed(us):
-    async def urls():
-        return {one.url for one in us._sync.statuses()}
-
-    return us._call(urls())
-
-
 def test_a_reply_that_reaches_only_an_inbox_arrives_at_a_teams_only_server(tmp_path, alice, bob):
     work, issue = Work(tmp_path / "work"), bob.issue(alice, "repo")
     work.commit("one")
@@ -61,7 +54,7 @@ def test_lists_come_from_peers_and_outboxes_and_the_newest_counts(us, bob):
     outbox.events += [profile, relay_list(bob, read=inbox)]
     us.start(peer := us.relay([issue, first]))
     us.gets([profile, reply])
-    wait_for(lambda: followed(us) == {peer.ws, inbox.ws})
+    wait_for(lambda: us.followed() == {peer.ws, inbox.ws})
     us.restart_sync()
     us.status(inbox, "live")
     inbox.publish(live := us.owner.reply(issue))
@@ -75,13 +68,13 @@ def test_an_inbox_is_left_when_its_reason_goes(us, bob, cause):
     publish(us, relay_list(stranger, read=unasked, write=unasked), relay_list(bob, read=inbox))
     issue = bob.issue(us.owner, "repo")
     publish(us, issue, relay_list(commenter, read=unasked), commenter.reply(issue))
-    wait_for(lambda: followed(us) == {inbox.ws})
+    wait_for(lambda: us.followed() == {inbox.ws})
     if cause == "ban":
         ban(us.system, bob.npub, "", "command", "a test")
     else:
         is_issue = cause == "issue deleted"
         publish(us, bob.delete(issue) if is_issue else us.owner.delete(us.announcement))
-    wait_for(lambda: not followed(us))
+    wait_for(lambda: not us.followed())
     assert not unasked.connections
 
 
@@ -94,7 +87,7 @@ def test_nothing_is_asked_by_a_private_server_or_when_it_is_off(us, bob, setting
     peer.publish(reply := bob.reply(issue))
     us.gets([reply])
     us.status(peer, "live")
-    assert followed(us) == {peer.ws}
+    assert us.followed() == {peer.ws}
     assert not any(0 in one.get("kinds", ()) for one in peer.requests(live=False))
     assert "GRASP-03" not in relay_information(us.system.settings, bob.pubkey)["supported_grasps"]
 
@@ -103,9 +96,9 @@ def test_an_inbox_gives_its_place_to_a_repositorys_relay(us, bob):
     us.start(max_peers=1)
     inbox, outbox, peer = us.relay(), us.relay(), us.relay()
     publish(us, relay_list(bob, read=inbox, write=outbox), bob.issue(us.owner, "repo"))
-    wait_for(lambda: followed(us) == {inbox.ws})
+    wait_for(lambda: us.followed() == {inbox.ws})
     us.system.ask(SubmitEvent(bob.announce("held", relays=[peer.ws]), Origin.FILE))
-    wait_for(lambda: followed(us) == {peer.ws})
+    wait_for(lambda: us.followed() == {peer.ws})
 
 
 def test_a_peer_that_refuses_profiles_is_still_live_but_an_index_is_not(us):

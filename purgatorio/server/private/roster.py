@@ -9,11 +9,12 @@ from typing import Self
 
 from purgatorio.actors.system import System
 from purgatorio.errors import Stopped
-from purgatorio.messages.notices import AnnouncementsChanged
+from purgatorio.messages.notices import AnnouncementsChanged, PolicyChanged
 from purgatorio.messages.reports import RepositoryInfo, RepoStatus
 from purgatorio.messages.requests import GetRepositories
 from purgatorio.nostr.event import Pubkey
-from purgatorio.peers.backoff import doubled
+from purgatorio.peers.backoff import STANDBY_SECONDS, doubled
+from purgatorio.peers.catalogue import is_outsider
 from purgatorio.peers.dial import Guard, Unreachable
 from purgatorio.peers.document import read_document
 from purgatorio.server.private.members import Members
@@ -21,9 +22,12 @@ from purgatorio.urls import Url
 
 log = logging.getLogger("purgatorio.sync")
 
-_REFRESH_SECONDS = 3600.0
+_PRIVATE_SECONDS = 10.0
+"""A peer that is lost comes back with another key, and whoever has the old one must be out."""
+_PUBLIC_SECONDS = 3600.0
 _RETRY_SECONDS = 2.0
-_LONGEST_RETRY_SECONDS = 300.0
+_MAX_FAILURES = 3
+"""One slow answer must not cut off a peer's transfers."""
 
 
 class Roster:
@@ -60,10 +64,11 @@ class Roster:
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def _follow_engine(self) -> None:
-        with self._system.subscribe(AnnouncementsChanged) as notices:
+        with self._system.subscribe(AnnouncementsChanged, PolicyChanged) as notices:
             self._learn(await self._system.ask_async(GetRepositories(), None))
             async for first in notices:
-                changed = {notice.identifier for notice in (first, *notices.drain())}
+                heard = (first, *notices.drain())
+                changed = {one.identifier for one in heard if isinstance(one, AnnouncementsChanged)}
                 ask = self._system.ask_async
                 infos = [info for one in changed for info in await ask(GetRepositories(one), None)]
                 for identifier in changed:
@@ -76,7 +81,8 @@ class Roster:
             for url in info.announcement.relay_urls if info.status is RepoStatus.SERVED else ():
                 if not url.is_at(*settings.domains):
                     self._named[info.address.identifier].add((url, info.address.owner))
-        relays = {url for pairs in self._named.values() for url, _ in pairs}
+        named = (pair for pairs in self._named.values() for pair in pairs)
+        relays = {url for url, owner in named if not is_outsider(owner, settings)}
         for url in self._readers.keys() - relays:
             self._readers.pop(url).cancel()
             self._keys.pop(url, None)
@@ -85,14 +91,16 @@ class Roster:
         self._tell_members()
 
     async def _keep_reading(self, url: Url) -> None:
-        failures = 0
+        failures, was_private = 0, False
         while True:
             try:
                 key = (await read_document(self._guard, url)).peer_key
-                wait, failures = _REFRESH_SECONDS, 0
+                was_private |= key is not None
+                wait, failures = _PRIVATE_SECONDS if was_private else _PUBLIC_SECONDS, 0
             except Unreachable:
-                key, wait = None, doubled(_RETRY_SECONDS, failures, _LONGEST_RETRY_SECONDS)
-                failures += 1
+                longest = _PRIVATE_SECONDS if was_private else STANDBY_SECONDS
+                wait, failures = doubled(_RETRY_SECONDS, failures, longest), failures + 1
+                key = self._keys.get(url) if failures < _MAX_FAILURES else None
             if key != self._keys.get(url):
                 self._keys[url] = key
                 self._tell_members()

@@ -155,6 +155,32 @@ def test_git_hosts_hear_only_what_concerns_them(team, host):
     assert not sibling.heard
 
 
+def test_what_only_a_former_member_named_is_left_alone(team, host, tmp_path):
+    owner, former, work = team.member, Author(), team.work
+    (config := tmp_path / "settings.toml").write_text(f"members = {[owner.npub, former.npub]}")
+    server, git_host = PrivateServer(tmp_path / "data", owner, config=config), host()
+    del server.settings["members"]
+
+    def peers():
+        status = json.loads(purgatorio("status", "--json", "--data", server.data).stdout)
+        return {peer["url"] for peer in status["peers"]}
+
+    with server, OddRelay() as theirs, OddRelay() as ours:
+        server.host_repository(owner, "kept", work, relays=[ours.ws])
+        named = {"relays": [theirs.ws, ours.ws], "maintainers": [owner]}
+        server.host_repository(former, "left", work, f"{git_host.url}/x.git", **named)
+        wait_for(lambda: peers() == {theirs.ws, ours.ws})
+        config.write_text(f"members = {[owner.npub]}")
+        server.process.send_signal(signal.SIGHUP)
+        wait_for(lambda: peers() == {ours.ws})
+
+        ours.publish(issue := owner.issue(former, "left"), owner.state("left", "1" * 40))
+        wait_for(lambda: server.serves(issue))
+        why = ("why", "left", "--data", server.data)
+        wait_for(lambda: git_host.heard or "does not name it" in purgatorio(*why).stdout)
+        assert not git_host.heard
+
+
 def test_a_reload_reaches_the_fetcher(team, host):
     owner, alias = team.member, host()
     source = host(moved_to=alias.url)
