@@ -106,8 +106,8 @@ class PurgatoryActor(Actor[told.PurgatoryMessage]):
                 await holding.serve_stateless()
             case asked.Realign(identifier, salvaged):
                 await holding.repairs.install(identifier, salvaged)
-            case asked.RunUpkeep():
-                await holding.upkeep.sweep()
+            case asked.RunUpkeep(crowded, sweep):
+                await holding.upkeep.sweep(crowded, everything=sweep)
             case asked.Administer(change):
                 await holding.takedowns.change(change)
             case asked.Reconfigure(settings):

@@ -193,6 +193,11 @@ class Realign(Request[None]):
 class RunUpkeep(Request[None]):
     """Do the daily upkeep now. Answered when every repository has been looked at."""
 
+    crowded: tuple[RepoAddress, ...] = ()
+    """Those that are known to have too many packs."""
+    sweep: bool = True
+    """Without it, no other repository is looked at. Old records go all the same."""
+
 
 @dataclass(frozen=True, slots=True)
 class Administer(Request[None]):

@@ -120,6 +120,9 @@ class Settings:
     ca_file: str | None = _setting(
         FETCHING, None, "Trust these certificate authorities (PEM) instead.", each=_existing_file
     )
+    use_proxy: bool | None = _setting(
+        FETCHING, None, "Obey http_proxy and the like, as git does; on by default in mirror."
+    )
 
     hold_seconds: float = _setting(STORAGE, 1800.0, "How long an event waits for its git data.")
     max_event_bytes: int = _setting(STORAGE, 2 * MIB, "Size of one event.")

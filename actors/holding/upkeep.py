@@ -1,6 +1,6 @@
 """Repacks repositories, and tidies the store."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 
 from purgatorio.actors.flows import Flows, log
 from purgatorio.actors.holding.family import Family
@@ -31,13 +31,16 @@ class Upkeep:
     def sweep_after(self, seconds: float) -> None:
         self._flows.set_alarm(self._flows.after(seconds), Upkeep.sweep, self)
 
-    async def sweep(self) -> None:
+    async def sweep(self, crowded: Iterable[RepoAddress] = (), everything: bool = True) -> None:
         flows = self._flows
         self.sweep_after(SWEEP_SECONDS)
         flows.ask(PurgeWithdrawn())
         flows.record(Tidy(flows.wall))  # Former states go first, since each keeps its objects.
-        for repo in await flows.read(repositories):
-            await self.repack(repo, crowded=False)
+        for repo in crowded:
+            await self.repack(repo)
+        if everything:
+            for repo in await flows.read(repositories):
+                await self.repack(repo, crowded=False)
         await flows.until(lambda: not self._repacking)
 
     async def repack(self, repo: RepoAddress, crowded: bool = True) -> None:

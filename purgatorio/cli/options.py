@@ -43,9 +43,14 @@ class _Sectioned(click.Command):
 
 
 def command(*groups: str) -> Callable[[Callable[..., None]], click.Command]:
-    """The function's first parameter receives the `Settings`; the rest are its own options."""
+    """The function's first parameter receives the `Settings`; the rest are its own options.
+
+    The name of a single setting may stand among the groups.
+    """
     names = [
-        name for name, field in FIELDS.items() if field.metadata["group"] in (GENERAL, *groups)
+        name
+        for name, field in FIELDS.items()
+        if name in groups or field.metadata["group"] in (GENERAL, *groups)
     ]
 
     def decorate(function: Callable[..., None]) -> click.Command:
