@@ -1,19 +1,26 @@
-"""Keeps addresses that strangers supply from reaching private networks."""
+"""Keeps addresses that strangers supply from reaching private networks, also by proxy."""
 
 import ipaddress
+import os
 import socket
 from collections.abc import Callable, Sequence
 
 from purgatorio.errors import PurgatorioError
+from purgatorio.urls import parse_url
 
 Resolver = Callable[[str, int], Sequence[str]]
 
 _NAT64 = ipaddress.IPv6Network("64:ff9b::/96")
 _GLOBAL_UNICAST = ipaddress.IPv6Network("2000::/3")
+_LOCAL_ZONES = ("localhost", "localdomain", "local", "internal", "lan", "home", "corp", "arpa")
 
 
 class PrivateAddress(PurgatorioError):
     """A host resolved to an address that is not on the public internet."""
+
+
+class BadProxy(PurgatorioError):
+    """A proxy variable cannot be obeyed. The text never quotes it, as it may hold a password."""
 
 
 def resolve(host: str, port: int) -> list[str]:
@@ -31,6 +38,33 @@ def require_public(host: str, addresses: Sequence[str]) -> None:
                 else f"resolves to the private address {address}"
             )
             raise PrivateAddress(f"{host} {fault}; --allow-private-hosts permits that")
+
+
+def require_public_by_proxy(host: str, addresses: Sequence[str]) -> None:
+    """Often only the proxy can resolve a name. The name is then all that there is to judge."""
+    require_public(host, addresses)
+    subdomains, _, zone = host.rpartition(".")
+    if not addresses and (not subdomains or zone in _LOCAL_ZONES or zone[:1].isdigit()):
+        raise PrivateAddress(f"{host} is a private name; --allow-private-hosts permits that")
+
+
+def proxy_for(url: str) -> str | None:
+    """The proxy that git would take from the environment. A relay counts as http or https."""
+    # A web server may set HTTP_PROXY from a request's header, so git reads only the lowercase one.
+    is_secure = url.startswith(("https:", "wss:"))
+    own = ("https_proxy", "HTTPS_PROXY") if is_secure else ("http_proxy",)
+    name = next((name for name in (*own, "all_proxy", "ALL_PROXY") if os.environ.get(name)), None)
+    if name is None:
+        return None
+    from requests.utils import should_bypass_proxies
+
+    if should_bypass_proxies(url, no_proxy=None):
+        return None
+    scheme, _, rest = os.environ[name].strip().rpartition("://")
+    scheme = scheme.lower() or "http"
+    if parse_url(f"{scheme}://{rest.rpartition('@')[2]}") is None:
+        raise BadProxy(f"{name} is not an http:// or https:// proxy; --no-use-proxy ignores it")
+    return f"{scheme}://{rest}"
 
 
 def _is_public(address: ipaddress.IPv4Address | ipaddress.IPv6Address) -> bool:

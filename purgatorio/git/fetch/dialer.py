@@ -1,9 +1,9 @@
-"""A `requests` session that dials only checked addresses, and can be cut off."""
+"""Sends HTTP requests only to checked addresses, or to the proxy, and can be cut off."""
 
 import os
 import socket
 import ssl
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from typing import Any
@@ -17,8 +17,9 @@ from urllib3.util import create_urllib3_context
 
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError
-from purgatorio.guard import Resolver, require_public
+from purgatorio.guard import Resolver, proxy_for, require_public, require_public_by_proxy
 from purgatorio.settings import Settings
+from purgatorio.urls import Url
 
 CONNECT_SECONDS = 8.0
 _MAX_ADDRESSES = 3
@@ -31,9 +32,15 @@ class Unreachable(PurgatorioError):
 class _Adapter(HTTPAdapter):
     """Trusts `ca_file` alone, or else the system's authorities and those that requests brings."""
 
-    def __init__(self, ca_file: str | None) -> None:
+    def __init__(self, ca_file: str | None, pools: dict[str, Any]) -> None:
         super().__init__(pool_connections=16, pool_maxsize=1, max_retries=0)
         self._ca_file = ca_file
+        self.poolmanager.pool_classes_by_scheme = self._pools = pools
+
+    def proxy_manager_for(self, proxy: str, **options: Any) -> Any:
+        manager = super().proxy_manager_for(proxy, **options)
+        manager.pool_classes_by_scheme = self._pools
+        return manager
 
     def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:
         if isinstance(conn, HTTPSConnectionPool):
@@ -52,22 +59,36 @@ class _Adapter(HTTPAdapter):
 
 
 class Dialer:
-    """Owns one session, for one thread."""
+    """Owns its connections, for one thread."""
 
     def __init__(self, settings: Settings, resolver: Resolver) -> None:
         self._settings = settings
         self._resolver = resolver
         self._cancel = Cancel()
         self._watched = ExitStack()
-        self.session = requests.Session()
-        self.session.trust_env = False  # No ambient proxies or netrc.
-        adapter = _Adapter(settings.ca_file)
-        adapter.poolmanager.pool_classes_by_scheme = {
+        pools = {
             "http": self._pool(HTTPConnectionPool, HTTPConnection),
             "https": self._pool(HTTPSConnectionPool, HTTPSConnection),
         }
-        self.session.mount("http://", adapter)
-        self.session.mount("https://", adapter)
+        # No `requests.Session`: that reads netrc, and a redirect's whole body, however long.
+        self._adapter = _Adapter(settings.ca_file, pools)
+
+    def close(self) -> None:
+        self._adapter.close()
+
+    def send(
+        self, method: str, url: Url, path: str, headers: dict[str, str], body: bytes | None
+    ) -> requests.Response:
+        """The caller reads the body, and closes the response."""
+        proxy = proxy_for(str(url)) if self._settings.use_proxy else None
+        if proxy and not self._settings.allow_private_hosts:
+            require_public_by_proxy(url.host, self._addresses(url.host, url.port or 0))
+        return self._adapter.send(
+            requests.Request(method, f"{url}{path}", headers, data=body).prepare(),
+            stream=True,
+            timeout=(CONNECT_SECONDS, self._settings.fetch_idle_seconds),
+            proxies={"all": proxy} if proxy else None,
+        )
 
     @contextmanager
     def cancellable(self, cancel: Cancel) -> Iterator[None]:
@@ -78,7 +99,12 @@ class Dialer:
 
     def _pool(self, pool: type[HTTPConnectionPool], connection: type[HTTPConnection]) -> Any:
         def new_socket(this: HTTPConnection) -> socket.socket:
-            return self._dial(this.host, this.port)
+            if this.proxy is None:
+                return self._dial(this.host, this.port, self._settings.allow_private_hosts)
+            try:
+                return self._dial(this.host, this.port, may_be_private=True)
+            except Unreachable as error:
+                raise Unreachable(f"the proxy: {error}") from None
 
         def request(this: HTTPConnection, *args: Any, **kwargs: Any) -> None:
             if this.sock is not None:
@@ -89,14 +115,17 @@ class Dialer:
         guarded = type(connection.__name__, (connection,), overrides)
         return type(pool.__name__, (pool,), {"ConnectionCls": guarded})
 
-    def _dial(self, host: str, port: int) -> socket.socket:
+    def _addresses(self, host: str, port: int) -> Sequence[str]:
         try:
-            addresses = self._resolver(host, port)
+            return self._resolver(host, port)
         except (OSError, UnicodeError):
-            raise Unreachable(f"{host} has no address in DNS") from None
-        if not self._settings.allow_private_hosts:
+            return []
+
+    def _dial(self, host: str, port: int, may_be_private: bool) -> socket.socket:
+        addresses = self._addresses(host, port)
+        if not may_be_private:
             require_public(host, addresses)
-        reason = "no address"
+        reason = f"{host} has no address in DNS"
         # One of each family first, so that a machine without IPv6 still gets through.
         by_family = {":" in address: address for address in reversed(addresses)}
         firsts = [address for address in addresses if address in by_family.values()]

@@ -19,7 +19,7 @@ from purgatorio.git.fetch.remote import (
     UnexpectedReply,
 )
 from purgatorio.git.fetch.wire import Advertisement, WantRefused
-from purgatorio.guard import PrivateAddress, Resolver, resolve
+from purgatorio.guard import BadProxy, PrivateAddress, Resolver, resolve
 from purgatorio.nostr.nip34.address import Oid
 from purgatorio.settings import Settings
 from purgatorio.urls import parse_url
@@ -58,13 +58,13 @@ class HttpFetcher:
         self._dialer = Dialer(settings, resolver)
 
     def close(self) -> None:
-        self._dialer.session.close()
+        self._dialer.close()
 
     def fetch(self, request: FetchRequest, transfer: Transfer) -> FetchOutcome:
         url = parse_url(request.url)
         if url is None:
             return FetchOutcome(FetchResult.FORBIDDEN, "not a plain http(s) URL")
-        remote = Remote(self._dialer.session, self._settings, url, transfer, self._authorize)
+        remote = Remote(self._dialer, self._settings, url, transfer, self._authorize)
         turn = _Turn(remote, request, transfer, self._reticent)
         with self._dialer.cancellable(transfer.cancel):
             outcome = _outcome_of(turn)
@@ -80,8 +80,10 @@ def _outcome_of(turn: "_Turn") -> FetchOutcome:
         return FetchOutcome(over.result, str(over), over.retry_after)
     except PrivateAddress as error:
         return FetchOutcome(FetchResult.FORBIDDEN, str(error))
-    except Unreachable as error:
+    except (Unreachable, BadProxy) as error:
         return FetchOutcome(FetchResult.UNREACHABLE, str(error))
+    except requests.exceptions.ProxyError:
+        return FetchOutcome(FetchResult.UNREACHABLE, "the proxy refused to connect to it")
     except requests.exceptions.SSLError as error:
         cause = getattr(error.args[0], "reason", error)
         return FetchOutcome(FetchResult.UNREACHABLE, f"TLS failed: {cause}")
@@ -146,7 +148,7 @@ class _Turn:
             self._remote.fetch_v2(list(self._wants), self._haves)
         except WantRefused as refusal:
             self._refused_by_id = self._wants[0] if len(self._wants) == 1 else refusal.oid
-        except requests.exceptions.SSLError:
+        except (requests.exceptions.SSLError, requests.exceptions.ProxyError):
             raise
         except GatewayTrouble:
             pass

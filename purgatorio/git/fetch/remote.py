@@ -12,7 +12,7 @@ import requests
 
 from purgatorio.git.fetch import wire
 from purgatorio.git.fetch.contract import FetchResult, Transfer
-from purgatorio.git.fetch.dialer import CONNECT_SECONDS
+from purgatorio.git.fetch.dialer import Dialer
 from purgatorio.nostr.nip34.address import Oid
 from purgatorio.settings import Settings
 from purgatorio.text import size
@@ -53,7 +53,7 @@ class Moved(Exception):
 class Remote:
     def __init__(
         self,
-        session: requests.Session,
+        dialer: Dialer,
         settings: Settings,
         url: Url,
         transfer: Transfer,
@@ -61,7 +61,7 @@ class Remote:
     ) -> None:
         self.url = url
         self._authorize = authorize
-        self._session = session
+        self._dialer = dialer
         self._settings = settings
         self._transfer = transfer
         self._requests_left = REQUESTS_PER_TURN
@@ -70,7 +70,9 @@ class Remote:
         """Asked in version 0, which gives refs and capabilities in one request."""
         with self._request("GET", _LISTING, {}) as response:
             if response.status_code not in _REDIRECTS:
-                return wire.read_advertisement(self._body(response, "advertisement"))
+                _require_success(response)
+                _require_listing(response)
+                return wire.read_advertisement(self._body(response))
         self.url = self._destination(response.headers.get("Location", ""))
         raise Moved
 
@@ -89,7 +91,8 @@ class Remote:
             "Accept": "application/x-git-upload-pack-result",
         }
         with self._request("POST", "/git-upload-pack", headers, body) as response:
-            yield self._body(response, "result")
+            _require_success(response)
+            yield self._body(response)  # Some hosts mislabel a pack, and git does not mind.
 
     @contextmanager
     def _request(
@@ -99,15 +102,9 @@ class Remote:
         if self._requests_left == 0:
             raise TurnOver(FetchResult.ANOTHER_TURN, "")
         self._requests_left -= 1
-        url = f"{self.url}{path}"
         if self._authorize and (credential := self._authorize(self.url)):
             headers = headers | {"Authorization": credential}
-        # The adapter, not the session: that reads a redirect's whole body, however long.
-        with self._session.get_adapter(url).send(
-            requests.Request(method, url, _HEADERS | headers, data=body).prepare(),
-            stream=True,
-            timeout=(CONNECT_SECONDS, self._settings.fetch_idle_seconds),
-        ) as response:
+        with self._dialer.send(method, self.url, path, _HEADERS | headers, body) as response:
             self._transfer.progress(0)
             yield response
             # Reading to the end lets the connection be used again.
@@ -127,22 +124,7 @@ class Remote:
             raise TurnOver(FetchResult.FORBIDDEN, "it redirects to this server")
         return moved
 
-    def _body(self, response: requests.Response, kind: str) -> wire.Read:
-        status = response.status_code
-        retry_after = response.headers.get("Retry-After")
-        if status == 429 or (status in (403, 503) and retry_after):
-            raise TurnOver(FetchResult.RATE_LIMITED, f"HTTP {status}", _seconds(retry_after or ""))
-        if status in (502, 503, 504):
-            raise GatewayTrouble(FetchResult.FAILED, f"HTTP {status}")
-        if status != 200:
-            absent = status in (401, 403, 404, 410)
-            result = FetchResult.NO_REPOSITORY if absent else FetchResult.FAILED
-            raise UnexpectedReply(result, f"HTTP {status}")
-        content_type = response.headers.get("Content-Type", "").partition(";")[0].strip()
-        if content_type != f"application/x-git-upload-pack-{kind}":
-            if wire.is_dumb_listing(response.raw.read(64, decode_content=True)):
-                raise UnexpectedReply(FetchResult.DUMB_HTTP, "")
-            raise UnexpectedReply(FetchResult.NO_REPOSITORY, "the reply is not git's smart HTTP")
+    def _body(self, response: requests.Response) -> wire.Read:
         # Room for framing and progress lines; the pack's own limit is the quarantine's.
         limit = 2 * self._settings.max_pack_bytes + wire.MAX_ADVERTISEMENT_BYTES
         return io.BufferedReader(_Body(response, self._transfer, limit), 1 << 16).read
@@ -169,6 +151,27 @@ class _Body(io.RawIOBase):
         self._transfer.progress(len(piece))
         buffer[: len(piece)] = piece
         return len(piece)
+
+
+def _require_success(response: requests.Response) -> None:
+    status = response.status_code
+    retry_after = response.headers.get("Retry-After")
+    if status == 429 or (status in (403, 503) and retry_after):
+        raise TurnOver(FetchResult.RATE_LIMITED, f"HTTP {status}", _seconds(retry_after or ""))
+    if status in (502, 503, 504):
+        raise GatewayTrouble(FetchResult.FAILED, f"HTTP {status}")
+    if status != 200:
+        absent = status in (401, 403, 404, 410)
+        result = FetchResult.NO_REPOSITORY if absent else FetchResult.FAILED
+        raise UnexpectedReply(result, f"HTTP {status}")
+
+
+def _require_listing(response: requests.Response) -> None:
+    content_type = response.headers.get("Content-Type", "").partition(";")[0].strip()
+    if content_type != "application/x-git-upload-pack-advertisement":
+        if wire.is_dumb_listing(response.raw.read(64, decode_content=True)):
+            raise UnexpectedReply(FetchResult.DUMB_HTTP, "")
+        raise UnexpectedReply(FetchResult.NO_REPOSITORY, "the reply is not git's smart HTTP")
 
 
 def _seconds(retry_after: str) -> float | None:

@@ -78,3 +78,18 @@ def test_a_dumb_host_is_told_from_a_missing_repository(client, serve, work):
     outcome = client.turn(serve(static_files).clone, commit)
     assert outcome.result is FetchResult.DUMB_HTTP
     assert "dumb HTTP, which is not supported" in str(outcome)
+
+
+@both_protocols
+@pytest.mark.parametrize("label", ["application/x-git-upload-pack-advertisement", "text/plain"])
+def test_a_pack_is_taken_whatever_its_label(client, serve, work, quirk, label):
+    def mislabel(exchange):
+        send = type(exchange).send_header
+        exchange.send_header = lambda name, value: send(
+            exchange, name, value.replace("application/x-git-upload-pack-result", label)
+        )
+        return quirk and quirk(exchange)
+
+    commit = work.commit("one")
+    turns(client, serve(mislabel).clone, commit)
+    assert client.has(commit)
