@@ -13,7 +13,7 @@ _SOURCES = (
 )
 
 
-@command(FETCHING, STORAGE)
+@command(FETCHING, STORAGE, "allow_repos", "deny_repos", "deny_authors", "ignore_deletions")
 @click.argument("names", nargs=-1, required=True, metavar="SOURCE...", help=_SOURCES)
 @click.option(
     "--relay",
@@ -30,9 +30,10 @@ _SOURCES = (
     help="Take objects from this clone or remote too.",
 )
 @switch("--follow", help="Keep running, and stay current.")
+@switch("--quiet", help="Print only what has changed or gone wrong.")
 @auth_key_option
 @json_switch
-@switch("--details", help="Add changed and missing refs to --json.")
+@switch("--details", help="Give --json every key, with changed and missing refs.")
 @click.option(
     "--timeout", type=click.FloatRange(min=0), metavar="SECONDS", help="Stop after this long."
 )

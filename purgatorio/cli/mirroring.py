@@ -1,9 +1,12 @@
 """What `mirror` does, apart from its flags, so that other commands need not import it."""
 
 import json
+import logging
+import os
 import signal
 import sys
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from purgatorio.actors.system import System
@@ -11,18 +14,22 @@ from purgatorio.cli import tuning
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
 from purgatorio.key_files import read_key
-from purgatorio.mirror.changes import changes_since, served_refs
-from purgatorio.mirror.display import Progress, print_outcome
+from purgatorio.messages.requests import Explain
+from purgatorio.mirror.changes import changes_since
+from purgatorio.mirror.choice import Choice
 from purgatorio.mirror.engine import start_engine
-from purgatorio.mirror.feed import Feed
-from purgatorio.mirror.files import read_file
-from purgatorio.mirror.lenders import lender_at
-from purgatorio.mirror.outcome import classify
-from purgatorio.mirror.run import MirrorRun, OutOfTime
+from purgatorio.mirror.files import STANDARD_INPUT, Entry, read_file
+from purgatorio.mirror.ledger import Listing
+from purgatorio.mirror.lenders import Lender, lender_at
+from purgatorio.mirror.outcome import Outcome, classify
+from purgatorio.mirror.run import CaughtUp, MirrorRun, OutOfTime
 from purgatorio.mirror.sources import Sources, parse_sources
 from purgatorio.mirror.supply import Supply
 from purgatorio.nostr.keys import Signer
+from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.settings import Settings
+from purgatorio.store.database import reading
+from purgatorio.store.feed import last_seq
 from purgatorio.store.remembered import remember_privacy
 from purgatorio.text import printable
 
@@ -30,6 +37,7 @@ from purgatorio.text import printable
 @dataclass(frozen=True, slots=True)
 class Wishes:
     follow: bool
+    quiet: bool
     auth_key_file: Path | None
     as_json: bool
     details: bool
@@ -41,66 +49,131 @@ def run_mirror(
 ) -> int:
     """Return the exit status."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    follow = wishes.follow
+    if wishes.quiet and settings.log_level == "info":
+        logging.getLogger("purgatorio").setLevel(logging.WARNING)
+    if settings.use_proxy is None and any(name.lower().endswith("_proxy") for name in os.environ):
+        settings = replace(settings, use_proxy=True)
     sources = parse_sources(names, relays)
     lenders = [lender_at(place, settings) for place in places]
-    files = [read_file(name) for name in sources.files]
-    data = DataDirectory(settings.data)
-    before = served_refs(data) if wishes.details or not wishes.as_json else None
-    if follow:
+    files = {name: list(read_file(name)) for name in sources.files}
+    if wishes.follow:
         tuning.map_large_blocks_apart()
     else:  # In a long run, the choice of processor would outlive its reason.
         tuning.stay_on_one_processor()
     key = read_key(wishes.auth_key_file) if wishes.auth_key_file else None
+
     with start_engine(settings, key) as system:
         remember_privacy(system.settings)
-        progress = Progress(system)
-        refresh = (lambda: progress.refresh(feed.reading)) if progress.is_shown else None
-        run = MirrorRun(system, wishes.timeout, refresh, Supply(system, lenders))
-        feed: Feed = Feed(run)
-        cut_short = False
-        try:
-            with progress, run.supply:
-                for entries in files:
-                    run.add(entries)
-                run.mend()
-                _work(system, sources, run, feed, follow, key)
-        except (KeyboardInterrupt, OutOfTime) as stop:
-            if cut_short := not (follow and feed.verdict):
-                why = "Timed out" if isinstance(stop, OutOfTime) else "Interrupted"
-                where = f" while reading {', '.join(feed.reading)}" if feed.reading else ""
-                _say(f"{why}{where}; run the same command again to carry on.")
-        outcome = classify(system, run)
-    if before is not None:
-        outcome.changes = changes_since(before, data)
-    errors, gaps = (feed.verdict.errors, feed.verdict.gaps) if feed.verdict else ((), ())
-    if wishes.as_json and (run.entries or not errors):
-        print(json.dumps(outcome.to_json() | (outcome.details() if wishes.details else {})))
-    elif run.entries or not errors:
-        print_outcome(outcome, settings)
-    for repo in outcome.damaged:
-        _say(f"Damaged: {repo} lacks objects that no source gave; name a clone with --from")
+        mirror = _Mirror(system, sources, files, lenders, wishes, key)
+        outcome = mirror.work()
+
+    errors = mirror.run.caught_up.errors if mirror.run.caught_up else ()
+    if mirror.run.entries or outcome.unseen or not errors:
+        _report(outcome, settings, wishes)
+    for repo, problem in outcome.damaged.items():
+        _say(f"Damaged: {repo}: {problem}; name a clone with --from")
+    for reason in outcome.incomplete:
+        if reason not in errors:
+            _say(f"Incomplete: {reason}")
     if errors:
         raise PurgatorioError("\n".join(errors))
-    for gap in gaps:
-        _say(f"Incomplete: {gap}")
-    return 0 if outcome.is_clean and not cut_short and not gaps else 1
+    return 0 if outcome.is_clean else 1
 
 
-def _work(
-    system: System, sources: Sources, run: MirrorRun, feed: Feed, follow: bool, key: Signer | None
-) -> None:
-    if not (sources.whole_relays or sources.targets or follow):
-        run.finish()
-        return
-    from purgatorio.mirror.network import Network
+class _Mirror:
+    """The steps of one run, on an engine that has started."""
 
-    run.submit()
-    with Network(system, sources, follow, key) as network:
-        caught_up = feed.catch_up(network.news)
-        if follow and not caught_up.errors:
-            feed.follow(network.news)
-    run.finish(input_is_whole=caught_up.is_whole)
+    def __init__(
+        self,
+        system: System,
+        sources: Sources,
+        files: dict[str, list[Entry]],
+        lenders: list[Lender],
+        wishes: Wishes,
+        key: Signer | None,
+    ) -> None:
+        supply, choice = Supply(system, lenders), Choice(system.settings)
+        self.run = MirrorRun(system, wishes.timeout, None, supply, choice=choice)
+        self._system, self._data = system, DataDirectory(system.settings.data)
+        self._sources, self._files, self._wishes, self._key = sources, files, wishes, key
+        self._served_before: set[RepoAddress] | None = None
+
+    def work(self) -> Outcome:
+        """It ends with the engine stopped, however it ends."""
+        run, incomplete = self.run, []
+        with reading(self._data.database) as database:
+            first_seq = last_seq(database)
+        try:
+            with ExitStack() as stack:
+                stack.enter_context(run.supply)
+                self._show_progress(stack)
+                self._copy()
+        except (KeyboardInterrupt, OutOfTime) as stop:
+            if not (self._wishes.follow and run.caught_up):
+                run.is_cut_short = True
+                why = "Timed out" if isinstance(stop, OutOfTime) else "Interrupted"
+                where = f" while reading {', '.join(run.reading)}" if run.reading else ""
+                incomplete.append(f"{why}{where}; run the same command again to carry on")
+            run.inspection.look_once_more()
+
+        caught_up = run.caught_up or CaughtUp()
+        unseen = run.unseen([*self._listings_of_files(), *caught_up.listings])
+        run.inspection.ledger.save(self._data)
+        held = self._system.ask(Explain())
+        self._system.stop()  # Else events would move on while they are being sorted.
+
+        outcome = classify(self._system, run, held)
+        outcome.incomplete = [*incomplete, *caught_up.errors, *caught_up.gaps]
+        outcome.unseen = unseen
+        if self._wishes.details or not self._wishes.as_json:
+            served = run.inspection.served
+            before = served if self._served_before is None else self._served_before
+            outcome.changes = changes_since(self._data, first_seq, before, served)
+        return outcome
+
+    def _copy(self) -> None:
+        run, sources, follow = self.run, self._sources, self._wishes.follow
+        for entries in self._files.values():
+            run.add(entries)
+        run.mend()
+        self._served_before = run.inspection.served
+        if sources.whole_relays or sources.targets or follow:
+            from purgatorio.mirror.network import Network
+
+            run.submit()
+            with Network(self._system, run, sources, follow, self._key) as network:
+                caught_up = network.catch_up()
+                if follow and not caught_up.errors:
+                    network.follow()
+            run.finish(input_is_whole=caught_up.is_whole)
+        else:
+            run.finish()
+        run.do_upkeep()
+
+    def _show_progress(self, stack: ExitStack) -> None:
+        if sys.stderr.isatty() and not self._wishes.quiet:
+            from purgatorio.mirror.display import Progress
+
+            progress = stack.enter_context(Progress(self._system))
+            self.run.on_wait = lambda: progress.refresh(self.run.reading)
+
+    def _listings_of_files(self) -> list[Listing]:
+        return [
+            Listing.of_file(
+                STANDARD_INPUT if name == "-" else os.path.abspath(name),
+                [entry.event for entry in entries if entry.event],
+            )
+            for name, entries in self._files.items()
+        ]
+
+
+def _report(outcome: Outcome, settings: Settings, wishes: Wishes) -> None:
+    if wishes.as_json:
+        print(json.dumps(outcome.to_json(wishes.details)))
+    elif not wishes.quiet or outcome.changes or outcome.mended or not outcome.is_clean:
+        from purgatorio.cli.display.mirror import print_outcome
+
+        print_outcome(outcome, settings, wishes.quiet)
 
 
 def _say(line: str) -> None:

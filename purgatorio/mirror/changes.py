@@ -1,18 +1,18 @@
-"""What a run has changed: the served repositories after it, compared with those before."""
+"""What a run has changed, summed up from the change feed."""
 
-from collections.abc import Iterator
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterator, Set
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
-from purgatorio.admin.verify.snapshot import HOSTED, repositories_in
-from purgatorio.errors import PurgatorioError
 from purgatorio.git.command import GitError, run_git
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.repository import Repository
 from purgatorio.nostr.nip34.address import RepoAddress
-
-Served = dict[RepoAddress, dict[str, str]]
+from purgatorio.store import feed
+from purgatorio.store.database import reading
 
 
 class Change(StrEnum):
@@ -38,46 +38,75 @@ class Changed:
     updates: list[Update]
 
 
-def served_refs(data: DataDirectory) -> Served:
-    """A repository with refs has a `HEAD` too, whose value is a branch."""
-    served: Served = {}
-    for repo in filter(None, repositories_in(data, HOSTED).values()):
-        repository = data.repository(repo)
-        with suppress(OSError, PurgatorioError):  # Damage is for `verify` to tell of.
-            if repository.was_served():
-                refs = repository.ref_table().under("refs/")
-                served[repo] = refs and refs | {"HEAD": repository.head()}
-    return served
+@dataclass(slots=True)
+class Changes:
+    repositories: list[Changed] = field(default_factory=list)
+    added: set[str] = field(default_factory=set)
+    """The ids of the events that have come to be served."""
+    removed: int = 0
+    """How many events their authors have deleted."""
+
+    def __bool__(self) -> bool:
+        return bool(self.repositories or self.added or self.removed)
 
 
-def changes_since(before: Served, data: DataDirectory) -> list[Changed]:
-    after, changes = served_refs(data), []
-    for repo in sorted(before.keys() | after.keys(), key=lambda one: (one.identifier, one.owner)):
-        old, new = before.get(repo), after.get(repo)
-        if old != new:
-            updates = list(_updates(data.repository(repo), old or {}, new or {}))
-            changes.append(Changed(repo, _change(old, new), updates))
+def changes_since(
+    data: DataDirectory, seq: int, before: Set[RepoAddress], after: Set[RepoAddress]
+) -> Changes:
+    """`before` and `after` are the repositories that were served then, and are now."""
+    changes = Changes()
+    moves: defaultdict[RepoAddress, dict[str, feed.RefChange]] = defaultdict(dict)
+    with reading(data.database) as database:
+        for entry in _entries_after(database, seq):
+            match entry:
+                case feed.Released(event):
+                    changes.added.add(event.id)
+                case feed.Dropped(reason=feed.DropReason.DELETED):
+                    changes.removed += 1
+                case feed.RefsChanged(repo, updates):
+                    for update in updates:
+                        first = moves[repo].get(update.ref, update)
+                        moves[repo][update.ref] = feed.RefChange(update.ref, first.old, update.new)
+
+    touched = (before ^ after) | (moves.keys() & after)
+    for repo in sorted(touched, key=lambda one: (one.identifier, one.owner)):
+        net = [move for _, move in sorted(moves[repo].items()) if move.old != move.new]
+        if repo in before and repo in after:
+            if net:
+                judged = [_judged(data.repository(repo), move) for move in net]
+                changes.repositories.append(Changed(repo, Change.MOVED, judged))
+        else:
+            change = Change.CREATED if repo in after else Change.DELETED
+            refs = [Update(one.ref, one.old, one.new, change) for one in net if one.ref != "HEAD"]
+            changes.repositories.append(Changed(repo, change, refs))
     return changes
 
 
-def _updates(
-    repository: Repository, before: dict[str, str], after: dict[str, str]
-) -> Iterator[Update]:
-    for ref in sorted({ref for ref, _ in before.items() ^ after.items()}):
-        old, new = before.get(ref), after.get(ref)
-        if old and new and ref != "HEAD" and not _fast_forwards(repository, ref, old, new):
-            yield Update(ref, old, new, Change.FORCED)
-        elif ref != "HEAD" or (old and new):
-            yield Update(ref, old, new, _change(old, new))
+def _entries_after(database: sqlite3.Connection, seq: int) -> Iterator[object]:
+    try:
+        page = feed.entries_after(database, seq)
+    except feed.FeedGap:  # The run has followed for longer than the feed remembers.
+        page = feed.entries_after(database, 0)
+    while page:
+        yield from page
+        page = feed.entries_after(database, page[-1].seq)
 
 
-def _change(old: object, new: object) -> Change:
-    return Change.CREATED if old is None else Change.DELETED if new is None else Change.MOVED
+def _judged(repository: Repository, move: feed.RefChange) -> Update:
+    if move.old is None:
+        change = Change.CREATED
+    elif move.new is None:
+        change = Change.DELETED
+    elif move.ref == "HEAD" or _fast_forwards(repository, move.ref, move.old, move.new):
+        change = Change.MOVED
+    else:
+        change = Change.FORCED
+    return Update(move.ref, move.old, move.new, change)
 
 
 def _fast_forwards(repository: Repository, ref: str, old: str, new: str) -> bool:
     """As git sees it, a tag can only be forced."""
-    with suppress(GitError):
+    with suppress(GitError, OSError):
         if not ref.startswith("refs/tags/"):
             run_git(repository.path, "merge-base", "--is-ancestor", old, new)
             return True

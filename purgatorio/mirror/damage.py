@@ -1,20 +1,193 @@
-"""A server learns of damage when a clone fails. A mirror has no clients, so it has to look."""
+"""A server learns of damage when a clone fails. A mirror has no clients, so it has to look.
 
-from purgatorio.admin.verify.snapshot import HOSTED, repositories_in
-from purgatorio.errors import PurgatorioError
+Reading every object every night would take too long. So a repository whose files have the sizes
+and times that they had when it was last found whole is passed over, and any other gets the checks
+of `verify`. A bit that flips without a change of either is still for `verify` to find.
+"""
+
+import os
+import sqlite3
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from purgatorio.admin.verify.differences import compare, pack_faults
+from purgatorio.admin.verify.snapshot import Snapshot
+from purgatorio.errors import PurgatorioError, cause_of
+from purgatorio.git.align import Layout
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.repository import Repository
+from purgatorio.git.salvage import readable_refs, unreadable
+from purgatorio.mirror.ledger import Checked, Files, Ledger, digest
+from purgatorio.nostr.nip34.address import Oid, RepoAddress
+from purgatorio.nostr.nip34.state import State, is_branch_or_tag
+from purgatorio.store import overview
+from purgatorio.store.database import reading
+from purgatorio.store.records import former_objects, history
+from purgatorio.text import count_of
 
 
-def damaged_identifiers(data: DataDirectory) -> list[str]:
-    repos = filter(None, repositories_in(data, HOSTED).values())
-    return sorted({repo.identifier for repo in repos if not _is_whole(data.repository(repo))})
+@dataclass(frozen=True, slots=True)
+class Damage:
+    problem: str
+    needs: frozenset[Oid]
+    """What the repository should have, with former states."""
+    needs_salvage: bool = False
+    """Its packs or its own files are at fault, so fetching what is missing would not do."""
+    may_realign: bool = True
 
 
-def _is_whole(repository: Repository) -> bool:
-    try:
-        repository.check_packs()
-        tips = set(repository.branches_and_tags().values())
-        return repository.present(tips) == tips
-    except (OSError, PurgatorioError):
+class Inspection:
+    """It only reads the repositories. `on_turn` is called before each slow step, and may raise."""
+
+    def __init__(
+        self,
+        data: DataDirectory,
+        is_wanted: Callable[[sqlite3.Connection, RepoAddress], bool],
+        on_turn: Callable[[], object],
+    ) -> None:
+        self.ledger = Ledger.load(data)
+        self.files: dict[RepoAddress, Files] = {}
+        """Of every repository that the database knows, as last seen."""
+        self.damaged: dict[RepoAddress, Damage] = {}
+        self.mended: dict[RepoAddress, str] = {}
+        """With what was wrong."""
+        self.losses: dict[RepoAddress, str] = {}
+        """Repositories that are whole today, but can no longer give a former state back."""
+        self._data, self._is_wanted, self._on_turn = data, is_wanted, on_turn
+
+    @property
+    def served(self) -> set[RepoAddress]:
+        marked = {repo for repo, files in self.files.items() if "git-daemon-export-ok" in files}
+        return {repo for repo in marked | self.damaged.keys() if not repo.contributor}
+
+    def crowded(self, max_packs: int) -> list[RepoAddress]:
+        return [
+            repo
+            for repo, files in self.files.items()
+            if sum(name.endswith(".pack") for name in files) >= max_packs
+            and repo not in self.damaged
+        ]
+
+    def look_at_all(self, trust_new_packs: bool) -> None:
+        """Packs that came during this run have just passed the quarantine, and can be trusted."""
+        wanted = self._list_files()
+        before, self.ledger.checked = self.ledger.checked, {}
+        changed = []
+        for repo, files in self.files.items():
+            key = digest(repo)
+            if known := before.get(key):
+                self.ledger.checked[key] = known
+            is_in_doubt = known is None or known.files != files or repo in self.damaged
+            if is_in_doubt and repo in wanted:
+                changed.append(repo)
+        self._examine(changed, trust_new_packs, self._on_turn)
+
+    def look_once_more(self) -> None:
+        """For a run whose time is up: only what was damaged is checked again."""
+        self._list_files()
+        self._examine(list(self.damaged), False, lambda: None)
+
+    def _list_files(self) -> set[RepoAddress]:
+        """Return the repositories that are wanted."""
+        with reading(self._data.database) as database:
+            repos = overview.repositories(database)
+            wanted = {repo for repo in repos if self._is_wanted(database, repo)}
+        self.files = {repo: _files_of(self._data.repository(repo)) for repo in repos}
+        self.damaged = {repo: one for repo, one in self.damaged.items() if repo in self.files}
+        return wanted
+
+    def _examine(
+        self, repos: Collection[RepoAddress], trust_new_packs: bool, on_turn: Callable[[], object]
+    ) -> None:
+        if not repos:
+            return
+        with reading(self._data.database) as database:
+            snapshot = Snapshot.take(database)
+            for repo in repos:
+                on_turn()
+                # A dormant announcement has no layout, and the engine is changing a dirty one.
+                if repo in snapshot.layouts and repo not in snapshot.dirty:
+                    self._judge(database, snapshot, repo, trust_new_packs)
+
+    def _judge(
+        self, database: sqlite3.Connection, snapshot: Snapshot, repo: RepoAddress, trust: bool
+    ) -> None:
+        repository, layout = self._data.repository(repo), snapshot.layouts[repo]
+        files, known = self.files[repo], self.ledger.checked.get(digest(repo), Checked({}))
+        trust = trust and repo not in self.damaged and _has_kept_its_packs(known.files, files)
+        try:
+            fault = unreadable(repository) or (None if trust else _fault_in_packs(repository))
+            problem = fault or _difference(repository, layout, snapshot.promised(repo))
+        except (OSError, PurgatorioError) as error:
+            problem = fault = cause_of(error)
+
+        if problem is None:
+            lost = known.lost if trust else _lost_states(database, repository, repo)
+            if new := set(lost).difference(known.lost):
+                self.losses[repo] = f"the objects of {count_of(len(new), 'former state')} are lost"
+            self.ledger.checked[digest(repo)] = Checked(files, lost)
+            if damage := self.damaged.pop(repo, None):
+                self.mended.setdefault(repo, damage.problem)
+        elif _files_of(repository) == files:  # Else a fetch or a repack has come between.
+            earlier = self.damaged.get(repo)
+            self.damaged[repo] = Damage(
+                earlier.problem if earlier else problem,
+                layout.oids | former_objects(database, repo),
+                needs_salvage=fault is not None and repository.exists(),
+                may_realign=not _would_lose_branches(repository, layout),
+            )
+
+
+def _files_of(repository: Repository) -> Files:
+    """Directories are listed too, since git needs even the empty ones."""
+    files: Files = {}
+    directories = [""]
+    for directory in directories:
+        with suppress(OSError), os.scandir(f"{repository.path}/{directory}") as entries:
+            for entry in entries:
+                name = ascii(directory + entry.name)[1:-1]  # JSON cannot hold every file name.
+                if entry.is_dir(follow_symlinks=False):
+                    directories.append(f"{directory}{entry.name}/")
+                    files[name] = (0, 0)
+                else:
+                    status = entry.stat()
+                    files[name] = (status.st_size, status.st_mtime_ns)
+    return files
+
+
+def _has_kept_its_packs(before: Files, now: Files) -> bool:
+    return all(now.get(name) == before[name] for name in before if name.endswith((".pack", ".idx")))
+
+
+def _fault_in_packs(repository: Repository) -> str | None:
+    indexed = repository.packs()
+    for file in repository.pack_directory.glob("pack-*.pack"):
+        if file.stem not in indexed:
+            return f"{file.stem} has lost its index"
+    return _first(pack_faults(repository))
+
+
+def _difference(repository: Repository, layout: Layout, promised: frozenset[Oid]) -> str | None:
+    if layout.served and not repository.was_served():
+        return "git-daemon-export-ok is missing"
+    return _first(compare(repository, layout, promised))
+
+
+def _first(findings: Iterable[tuple[str, str]]) -> str | None:
+    return min(findings, default=(None, None))[1]
+
+
+def _lost_states(
+    database: sqlite3.Connection, repository: Repository, repo: RepoAddress
+) -> list[str]:
+    states = [State.parse(former.state) for former in history(database, repo)]
+    here = repository.present(oid for state in states for oid in state.oids)
+    return [state.event.id for state in states if not state.oids <= here]
+
+
+def _would_lose_branches(repository: Repository, layout: Layout) -> bool:
+    """If it is the database that has lost the state, the branches are all that is left of it."""
+    if layout.state or layout.keeps_refs or not repository.exists():
         return False
+    return any(map(is_branch_or_tag, readable_refs(repository)))

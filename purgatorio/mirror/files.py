@@ -12,6 +12,8 @@ from typing import Any
 from purgatorio.errors import PurgatorioError, Refused
 from purgatorio.nostr.event import Event, EventId, is_hex32
 
+STANDARD_INPUT = "standard input"
+
 _FIRST_WINDOW = 4096
 _EVENTLESS_FRAMES = ("EOSE", "OK", "NOTICE", "CLOSED", "CLOSE", "REQ", "COUNT", "AUTH")
 # An array of events needs no more than this: its brackets and commas are only separators.
@@ -41,7 +43,7 @@ def read_file(name: str) -> Iterator[Entry]:
         content = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
     except OSError as error:
         raise PurgatorioError(f"cannot read {name}: {error.strerror}") from None
-    source = "standard input" if name == "-" else name
+    source = STANDARD_INPUT if name == "-" else name
     text = _decode(source, content)
     if _skip_separators(text, 0) == len(text):
         log.warning("%s is empty: it holds no events", source)

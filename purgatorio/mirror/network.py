@@ -1,21 +1,26 @@
 """Reads relays for `mirror`, in a thread of its own, and sends word of what it finds."""
 
 import asyncio
+import logging
 import threading
 import time
 from collections.abc import Collection
 from contextlib import suppress
-from queue import SimpleQueue
-from typing import Self
+from dataclasses import dataclass
+from queue import Empty, SimpleQueue
+from typing import Self, assert_never
 
 from purgatorio.actors.system import System
 from purgatorio.errors import PurgatorioError, Refused
 from purgatorio.git.directory import DataDirectory
+from purgatorio.logs import label
 from purgatorio.messages.notices import Released
 from purgatorio.messages.requests import GetRepositories
+from purgatorio.mirror.choice import Choice
 from purgatorio.mirror.files import Entry
-from purgatorio.mirror.news import CaughtUp, Found, News, Reading
+from purgatorio.mirror.ledger import Listing
 from purgatorio.mirror.nip05 import look_up
+from purgatorio.mirror.run import CaughtUp, MirrorRun
 from purgatorio.mirror.selection import Selection
 from purgatorio.mirror.sources import Sources
 from purgatorio.nostr.event import Event, EventId, Pubkey, is_hex32
@@ -32,6 +37,8 @@ from purgatorio.settings import GIB
 from purgatorio.text import size
 from purgatorio.urls import Url
 
+log = logging.getLogger("purgatorio.mirror")
+
 MAX_BYTES = 2 * GIB
 MAX_FORGERIES = 1000
 
@@ -41,16 +48,33 @@ _LOADED_PER_TURN = 100
 _AT_REST = (PeerState.LIVE, PeerState.INCOMPLETE, PeerState.DOWN, PeerState.PRIVATE)
 
 
+@dataclass(frozen=True, slots=True)
+class _Found:
+    entries: tuple[Entry, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class _Reading:
+    relays: tuple[str, ...]
+
+
+_News = _Found | _Reading | CaughtUp | Released | Exception
+"""What the thread that reads relays tells the one that runs the mirror."""
+
+
 class Network:
-    """Runs for the length of a `with` block."""
+    """Runs for the length of a `with` block, and carries what the relays yield into the run."""
 
     def __init__(
-        self, system: System, sources: Sources, follow: bool, member_key: Signer | None
+        self, system: System, run: MirrorRun, sources: Sources, follow: bool, key: Signer | None
     ) -> None:
-        self.news: SimpleQueue[News] = SimpleQueue()
+        self._mirror = run
+        self._is_complete = False
+        """No state is known to be on its way from a relay."""
+        self._news: SimpleQueue[_News] = SimpleQueue()
         self._loop = asyncio.new_event_loop()
         self._task = self._loop.create_task(
-            _Gatherer(system, sources, follow, member_key, self.news).run()
+            _Gatherer(system, sources, follow, key, self._news).run()
         )
         self._thread = threading.Thread(target=self._run, name="relays", daemon=True)
 
@@ -63,13 +87,56 @@ class Network:
             self._loop.call_soon_threadsafe(self._task.cancel)
         self._thread.join(_STOP_SECONDS)
 
+    def catch_up(self) -> CaughtUp:
+        """Submit events as they come, so that fetching overlaps with reading."""
+        while self._mirror.caught_up is None:
+            self._hear()
+        return self._mirror.caught_up
+
+    def follow(self) -> None:
+        """Ends only by an exception, such as `OutOfTime`."""
+        if self._is_complete:
+            self._mirror.serve_stateless()
+        log.info("caught up; following")
+        while True:
+            self._hear()
+
+    def _hear(self) -> None:
+        run = self._mirror
+        batch: list[_News] = []
+        with suppress(Empty):
+            batch.append(self._news.get(timeout=run.patience()))
+            batch += (self._news.get() for _ in range(self._news.qsize()))
+        following, caught_up, made_room = run.caught_up is not None, False, False
+        for item in batch:
+            match item:
+                case _Found(entries):
+                    run.add(entries)
+                    self._is_complete = False
+                case _Reading(relays):
+                    run.reading = relays
+                case CaughtUp():
+                    run.caught_up, self._is_complete, caught_up = item, item.is_whole, True
+                case Released(event, waited):
+                    made_room |= waited is not None
+                    if following:
+                        log.info("released %s", label(event))
+                case Exception():
+                    raise item
+                case _:
+                    assert_never(item)
+        run.submit()
+        rescued = (made_room or caught_up) and run.rescue_dropped()
+        if following and self._is_complete and (caught_up or rescued):
+            run.serve_stateless()
+
     def _run(self) -> None:
         try:
             self._loop.run_until_complete(self._task)
         except asyncio.CancelledError:
             pass
         except Exception as error:
-            self.news.put(error.exceptions[0] if isinstance(error, ExceptionGroup) else error)
+            self._news.put(error.exceptions[0] if isinstance(error, ExceptionGroup) else error)
         finally:
             self._loop.close()
 
@@ -81,11 +148,11 @@ class _Gatherer:
         sources: Sources,
         follow: bool,
         member_key: Signer | None,
-        news: "SimpleQueue[News]",
+        news: "SimpleQueue[_News]",
     ) -> None:
         self._system, self._sources, self._follow, self._news = system, sources, follow, news
         self._settings = settings = system.settings
-        self._selection = Selection(bool(settings.private))
+        self._selection = Selection(bool(settings.private), Choice(settings).lists)
         self._owners: list[Pubkey] = []
         self._peers: dict[Url, Peer] = {}
         self._genuine: dict[EventId, Event] = {}
@@ -132,18 +199,22 @@ class _Gatherer:
         # A few at a time, so that the run's limit on bytes is heeded in between.
         for start in range(0, len(others), _LOADED_PER_TURN):
             if stored := await self._reader.served(others[start : start + _LOADED_PER_TURN]):
+                for event in stored:
+                    self._keep(event)
                 await self.deliver(peer, stored)
                 lacking.difference_update(event.id for event in stored)
         return list(lacking)
 
     async def deliver(self, peer: Url, events: list[Event]) -> list[EventId]:
         entries, genuine = [], []
+        new = [event.id for event in events if event.id not in self._genuine]
+        stored = set(await self._reader.served(new)) if new else set()
         for event in events:
             try:
                 if event.id not in self._genuine:
-                    self._system.policy.check_genuine(event)
-                    self._genuine[event.id] = event
-                    self._bytes += len(event.to_json())
+                    if event not in stored:
+                        self._system.policy.check_genuine(event)
+                    self._keep(event)
                 genuine.append(self._genuine[event.id])
             except Refused as refusal:
                 claimed = event.id if is_hex32(event.id) else None
@@ -155,10 +226,15 @@ class _Gatherer:
         chosen, self._selection.chosen = self._selection.chosen, []
         entries += (Entry(str(url), None, event, event.id) for url, event in chosen)
         if entries:
-            self._news.put(Found(tuple(entries)))
+            self._news.put(_Found(tuple(entries)))
             self._has_news = True
         self._changed.set()
         return []
+
+    def _keep(self, event: Event) -> None:
+        if event.id not in self._genuine:
+            self._genuine[event.id] = event
+            self._bytes += len(event.to_json())
 
     async def _steer(self, tasks: asyncio.TaskGroup) -> None:
         reading: tuple[str, ...] = ()
@@ -169,7 +245,7 @@ class _Gatherer:
             statuses = {url: peer.status() for url, peer in self._peers.items()}
             busy = tuple(one.url for one in statuses.values() if one.state not in _AT_REST)
             if busy != reading:
-                self._news.put(Reading(reading := busy))
+                self._news.put(_Reading(reading := busy))
             verdict = None if busy else self._verdict(statuses)
             if verdict and (self._has_news or verdict != told):
                 self._has_news, told = False, verdict
@@ -201,11 +277,11 @@ class _Gatherer:
             # Its state may well be on its own relays, so it must not pass for empty.
             if all(url in failed for url in announcement.relay_urls):
                 vital.update(announcement.relay_urls)
-        absent = [
-            target.text
+        targets = [
+            Listing(target.text, self._selection.found(owner, target.identifier))
             for target, owner in zip(self._sources.targets, self._owners, strict=True)
-            if not self._selection.has_found(owner, target.identifier)
         ]
+        absent = [listing.source for listing in targets if not listing.repos]
         unreadable = sorted(failed if absent else vital, key=str)
         errors = [f"cannot read {url}: {failed[url]}" for url in unreadable]
         if absent and not errors and not self._follow:
@@ -215,7 +291,16 @@ class _Gatherer:
         owed = any(
             peer.plan.missing or peer.plan.missing.abandoned for peer in self._peers.values()
         )
-        return CaughtUp(tuple(errors), gaps, is_whole=not (errors or owed))
+        # A relay that could not be read to the end may well have more.
+        doubtful = {*unreadable, *(url for url, status in statuses.items() if status.gaps)}
+        listings = [
+            Listing(str(url), frozenset(self._selection.announced[url]))
+            for url in self._sources.whole_relays
+            if url not in doubtful
+        ]
+        if not doubtful:
+            listings += targets
+        return CaughtUp(tuple(errors), gaps, not (errors or owed), tuple(listings))
 
     async def _pass_on_releases(self) -> None:
         with self._system.subscribe(Released, backlog=1 << 30) as notices:

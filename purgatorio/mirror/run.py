@@ -1,39 +1,59 @@
 """Feeds a batch of events to the engine and waits until no more can be done for them."""
 
+import logging
 import math
+import sqlite3
+import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from concurrent import futures
 from concurrent.futures import Future
+from dataclasses import dataclass
 from typing import TypeVar
 
 from purgatorio.actors.system import System
-from purgatorio.errors import Reason, Refused
+from purgatorio.cancel import Cancel
+from purgatorio.errors import PurgatorioError, Reason, Refused, cause_of
 from purgatorio.git.directory import DataDirectory
+from purgatorio.git.salvage import Salvaged, salvage
 from purgatorio.messages.reports import Receipt, Standing
 from purgatorio.messages.requests import (
     MAX_PARKED_BYTES,
     MAX_PARKED_EVENTS,
     AwaitIdle,
+    GetQueue,
     Realign,
+    RemoveFromQueue,
+    RunUpkeep,
     ServeStateless,
     SkipDelays,
     SubmitEvent,
 )
-from purgatorio.mirror.damage import damaged_identifiers
+from purgatorio.mirror.choice import Choice
+from purgatorio.mirror.damage import Damage, Inspection
 from purgatorio.mirror.files import Entry
+from purgatorio.mirror.ledger import Listing, Unseen
 from purgatorio.mirror.supply import Supply, Want
 from purgatorio.nostr import kinds
+from purgatorio.nostr.erasure import Erasure, erasure_of
 from purgatorio.nostr.event import Event, EventId, Pubkey, newest_first
+from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.git_event import admission_stage
 from purgatorio.nostr.nip34.policy import Origin
+from purgatorio.settings import Settings
+from purgatorio.store import overview
 from purgatorio.store.database import reading
+from purgatorio.store.lookups import served_at, served_events
 from purgatorio.store.records import is_served
 
 R = TypeVar("R")
 
+log = logging.getLogger("purgatorio.mirror")
+
 _IN_FLIGHT = 500
+_SWEEP_SECONDS = 20 * 3600
+"""Less than a day, since a nightly run does not start at the same second each time."""
 _REFRESH_SECONDS = 0.1
 _SIGNAL_SECONDS = 1.0
 """Python acts on a signal that comes just before a wait, or to another thread, only after it."""
@@ -43,10 +63,23 @@ class OutOfTime(Exception):
     """The run's time limit has come."""
 
 
+@dataclass(frozen=True, slots=True)
+class CaughtUp:
+    """Every relay has given what it will."""
+
+    errors: tuple[str, ...] = ()
+    """Sources that could not be read."""
+    gaps: tuple[str, ...] = ()
+    is_whole: bool = True
+    """No event is known to be outstanding, so a repository without a state really has none."""
+    listings: tuple[Listing, ...] = ()
+
+
 class MirrorRun:
     """`on_wait` is called ten times a second while the engine works.
 
-    `origin` is that of all but git events, which always come as from a file.
+    `origin` is that of all but git events, which always come as from a file. Without a `choice`,
+    nothing is left out.
     """
 
     def __init__(
@@ -56,7 +89,16 @@ class MirrorRun:
         on_wait: Callable[[], None] | None,
         supply: Supply,
         origin: Origin = Origin.FILE,
+        choice: Choice | None = None,
     ) -> None:
+        self._data = DataDirectory(system.settings.data)
+        self._choice = choice or Choice(Settings())
+        self.inspection = Inspection(self._data, self._choice.wants, self.patience)
+        self.is_cut_short = False
+        self.reading: tuple[str, ...] = ()
+        """The relays that have more to give."""
+        self.caught_up: CaughtUp | None = None
+        """How things stood when they had last given all they had."""
         self.entries: dict[EventId, Entry] = {}
         """The genuine events, each with the place where it first stood."""
         self.malformed: list[Entry] = []
@@ -64,7 +106,7 @@ class MirrorRun:
         self.supply = supply
         self._system, self._origin = system, origin
         self._deadline = None if timeout is None else time.monotonic() + timeout
-        self._on_wait = on_wait
+        self.on_wait = on_wait
         self._refreshed_at = time.monotonic()
         self._fresh: list[Event] = []
         self._parked: dict[EventId, int] = {}
@@ -74,36 +116,54 @@ class MirrorRun:
         self._outranked: defaultdict[Pubkey, list[Event]] = defaultdict(list)
         """By author, who may turn out to have deleted the newer version."""
 
+    @property
+    def left_out(self) -> Container[EventId]:
+        return self._choice.left_out
+
     def mend(self) -> None:
         """Comes first: what is fetched on top of damage is refused, as if its source were bad."""
-        damaged = damaged_identifiers(DataDirectory(self._system.settings.data))
-        for identifier in damaged:
-            self._wait(self._system.ask_later(Realign(identifier)))
+        self._call_off_unwanted_hunts()
+        self.inspection.look_at_all(trust_new_packs=False)
+        damaged = {repo: one for repo, one in self.inspection.damaged.items() if one.may_realign}
+        for repo, damage in damaged.items():
+            self._repair(repo, damage)
         if damaged:
-            self._wait(self._system.ask_later(AwaitIdle()))
+            self.borrow([(repo, damage.needs) for repo, damage in damaged.items()])
+            self._come_to_rest()
 
     def add(self, entries: Iterable[Entry]) -> None:
-        for entry in entries:
-            event = entry.event
-            if event is None:
-                self.malformed.append(entry)
-            elif event.id not in self.entries or self.entries[event.id].event != event:
-                try:
-                    # Checked here too, so that a forgery cannot stand in for the real event.
-                    self._system.policy.check_genuine(event)
-                except Refused as refusal:
-                    problem = str(refusal)
-                    self.malformed.append(Entry(entry.source, entry.line, None, entry.id, problem))
+        with reading(self._data.database) as database:
+            for entry in entries:
+                if entry.event is None:
+                    self.malformed.append(entry)
+                elif (first := self.entries.get(entry.event.id)) and first.event == entry.event:
+                    continue
+                elif _is_stored(database, entry.event):
+                    self.entries.setdefault(entry.event.id, entry)
+                    self.receipts[entry.event.id] = Receipt(entry.event.id, Standing.SERVED)
                 else:
-                    if self.entries.setdefault(event.id, entry) is entry:
-                        self._fresh.append(event)
+                    self._add_new(entry, entry.event)
+
+    def _add_new(self, entry: Entry, event: Event) -> None:
+        try:
+            # Checked here too, so that a forgery cannot stand in for the real event.
+            self._system.policy.check_genuine(event)
+        except Refused as refusal:
+            self.malformed.append(Entry(entry.source, entry.line, None, entry.id, str(refusal)))
+            return
+        if event.id not in self.entries:
+            self.entries[event.id] = entry
+            self._fresh.append(event)
 
     def submit(self) -> None:
         """Submit what was added since the last time. Raises `OutOfTime`, as all that waits does."""
         fresh, self._fresh = self._fresh, []
         for author in {event.pubkey for event in fresh if event.kind in kinds.ERASERS}:
             fresh += self._outranked.pop(author, ())
-        self._submit(sorted(fresh, key=_order))
+        if fresh:
+            with reading(self._data.database) as database:
+                fresh = self._choice.sift(database, fresh)
+            self._submit(sorted(fresh, key=_order))
 
     def borrow(self, wants: Sequence[Want]) -> None:
         """Ask the lenders ahead of the events, so that no hunt begins for what they have."""
@@ -112,14 +172,55 @@ class MirrorRun:
     def finish(self, input_is_whole: bool = True) -> None:
         """See the events through. If some may be missing, no repository passes for stateless."""
         self.submit()
+        self._wait(self.supply.ask_later())
         while True:
-            self._system.tell(SkipDelays())
-            self._wait(self._system.ask_later(AwaitIdle()))
+            self._come_to_rest()
             if input_is_whole:
                 self.serve_stateless()
                 self._wait(self._system.ask_later(AwaitIdle()))
             if not self._submit_again():
                 return
+
+    def do_upkeep(self) -> None:
+        """A directory that is never served gets no other. A new one needs no sweep for a day."""
+        ledger, now = self.inspection.ledger, time.time()
+        self.check()
+        is_due = ledger.swept_at is not None and abs(now - ledger.swept_at) >= _SWEEP_SECONDS
+        crowded = self.inspection.crowded(self._system.settings.max_packs)
+        self._wait(self._system.ask_later(RunUpkeep(tuple(crowded), sweep=is_due)))
+        if is_due or ledger.swept_at is None:
+            ledger.swept_at = now
+        if is_due or crowded:
+            self._come_to_rest()
+            self.check()
+
+    def check(self) -> None:
+        """Look at what the run has written, so that the next one need not."""
+        self.inspection.look_at_all(trust_new_packs=True)
+
+    def damaged(self, database: sqlite3.Connection) -> dict[RepoAddress, str]:
+        """With what is wrong."""
+        lacking = overview.incomplete(database, sys.maxsize)
+        found = {repo: "it lacks objects" for repo in lacking if self._choice.wants(database, repo)}
+        found |= self.inspection.losses
+        found |= {repo: damage.problem for repo, damage in self.inspection.damaged.items()}
+        return dict(sorted(found.items()))
+
+    def unseen(self, listings: Iterable[Listing]) -> list[Unseen]:
+        """What sources used to give and now do not, unless it is left out or deleted."""
+        erasures: defaultdict[Pubkey, list[Erasure]] = defaultdict(list)
+        for entry in self.entries.values():
+            if entry.event and (erasure := erasure_of(entry.event)):
+                erasures[erasure.author].append(erasure)
+        with reading(self._data.database) as database:
+            here = [
+                repo
+                for repo in self.inspection.served
+                if self._choice.wants(database, repo)
+                and not _is_deleted(database, repo, erasures[repo.owner])
+            ]
+        compare = self.inspection.ledger.compare
+        return [unseen for listing in listings for unseen in compare(listing, here)]
 
     def serve_stateless(self) -> None:
         # After a failed write, a state may be missing that is still to come.
@@ -141,14 +242,37 @@ class MirrorRun:
         left = math.inf if self._deadline is None else self._deadline - now
         if left <= 0:
             raise OutOfTime
-        if self._on_wait and now - self._refreshed_at >= _REFRESH_SECONDS:
+        if self.on_wait and now - self._refreshed_at >= _REFRESH_SECONDS:
             self._refreshed_at = now
-            self._on_wait()
-        return min(left, _REFRESH_SECONDS if self._on_wait else _SIGNAL_SECONDS)
+            self.on_wait()
+        return min(left, _REFRESH_SECONDS if self.on_wait else _SIGNAL_SECONDS)
+
+    def _call_off_unwanted_hunts(self) -> None:
+        """An earlier run may have left events held that the lists now leave out."""
+        if self._choice.takes_all:
+            return
+        with reading(self._data.database) as database:
+            for entry in self._system.ask(GetQueue()):
+                if not self._choice.wants_any(database, entry.identifier):
+                    self._system.ask(RemoveFromQueue(entry.identifier))
+
+    def _repair(self, repo: RepoAddress, damage: Damage) -> None:
+        """If it fails, the repository is still damaged at the end, and is reported."""
+        salvaged: tuple[Salvaged, ...] = ()
+        try:
+            if damage.needs_salvage:
+                salvaged = (salvage(self._data, repo, damage.needs, Cancel()),)
+            self._wait(self._system.ask_later(Realign(repo.identifier, salvaged)))
+        except (OSError, PurgatorioError) as error:
+            log.error("could not repair %s: %s", repo, cause_of(error))
+
+    def _come_to_rest(self) -> None:
+        self._system.tell(SkipDelays())
+        self._wait(self._system.ask_later(AwaitIdle()))
 
     def _submit_again(self) -> bool:
         """Purgatory and parking are bounded: retry what they dropped. Return if any got in."""
-        with reading(DataDirectory(self._system.settings.data).database) as database:
+        with reading(self._data.database) as database:
             self._parked = {id: n for id, n in self._parked.items() if not is_served(database, id)}
         ids = (*self._parked, *self._turned_away)
         waiting = [event for id in ids if (event := self.entries[id].event)]
@@ -179,6 +303,19 @@ class MirrorRun:
         while not answer.done():
             futures.wait([answer], self.patience())
         return answer.result()
+
+
+def _is_stored(database: sqlite3.Connection, event: Event) -> bool:
+    """Byte for byte, so its signature has been checked, and submitting it would change nothing."""
+    return event.kind != kinds.ANNOUNCEMENT and served_events(database, [event.id]) == [event]
+
+
+def _is_deleted(database: sqlite3.Connection, repo: RepoAddress, erasures: list[Erasure]) -> bool:
+    """Under `ignore-deletions`, the copy keeps what its source is right to have dropped."""
+    event = served_at(database, repo.coordinate) if erasures else None
+    if event is None:
+        return False
+    return any(one.covers(event.id, event.created_at, event.coordinate) for one in erasures)
 
 
 def _order(event: Event) -> tuple[int, tuple[int, EventId]]:

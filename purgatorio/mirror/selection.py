@@ -4,11 +4,12 @@ The engine hosts every announcement that a mirror gives it, so strangers' are he
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from purgatorio.errors import Refused
 from purgatorio.messages.reports import RepositoryInfo
+from purgatorio.mirror.choice import leads_from
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, Pubkey
 from purgatorio.nostr.nip34.address import RepoAddress
@@ -38,8 +39,10 @@ class _Family:
 class Selection:
     """Offer it genuine events; then empty `chosen` and `questions`."""
 
-    def __init__(self, is_private: bool) -> None:
-        self._is_private = is_private
+    def __init__(self, is_private: bool, is_listed: Callable[[RepoAddress], bool]) -> None:
+        self.announced: defaultdict[Url, set[RepoAddress]] = defaultdict(set)
+        """What each relay has given an announcement of, chosen or not."""
+        self._is_private, self._is_listed = is_private, is_listed
         self.chosen: list[tuple[Url, Event]] = []
         self.questions: defaultdict[Url, list[Topic]] = defaultdict(list)
         self._taken: set[EventId] = set()
@@ -93,9 +96,9 @@ class Selection:
         """Return the topics that are new."""
         return [topic for change in self._place(event) for topic in change.gained]
 
-    def has_found(self, owner: Pubkey, identifier: str | None) -> bool:
+    def found(self, owner: Pubkey, identifier: str | None) -> set[RepoAddress]:
         families = self._families.values() if identifier is None else [self._families[identifier]]
-        return any(owner in family.siblings for family in families)
+        return {family.siblings[owner].address for family in families if owner in family.siblings}
 
     def stateless(self) -> list[Announcement]:
         """Repositories, asked for by name or owner, for which no relay has had a state."""
@@ -138,11 +141,13 @@ class Selection:
             return
         author, identifier = event.pubkey, announcement.address.identifier
         family = self._families[identifier]
-        if author in self._authors:
-            self.want(author, identifier, self._authors[author])
-        if url in self._whole_relays:
-            family.owners.setdefault(author, False)
-            self._ask(family, [], [url])
+        self.announced[url].add(announcement.address)
+        if self._is_listed(announcement.address):
+            if author in self._authors:
+                self.want(author, identifier, self._authors[author])
+            if url in self._whole_relays:
+                family.owners.setdefault(author, False)
+                self._ask(family, [], [url])
         known = family.siblings.get(author)
         if known is None or event.outranks(known.event):
             family.siblings[author], family.found_on[author] = announcement, url
@@ -151,7 +156,7 @@ class Selection:
         siblings = family.siblings
         family.members, maintainers = set(), maintainers_by_owner(siblings)
         for owner in family.owners.keys() & siblings.keys():
-            members = {*_leads_from(owner, siblings), *maintainers[owner]}
+            members = {*leads_from(owner, siblings), *maintainers[owner]}
             family.members |= members
             for author in members & siblings.keys():
                 announcement = siblings[author]
@@ -194,12 +199,3 @@ class Selection:
             self.questions[url] += family.topics
             if url not in self._cut_off.relays:
                 self._ask(self._cut_off, [], [url])
-
-
-def _leads_from(owner: Pubkey, siblings: dict[Pubkey, Announcement]) -> list[Pubkey]:
-    """The owner and the chain of leads, without which the engine cannot tell who maintains."""
-    chain = [owner]
-    for author in chain:
-        if author in siblings and len(siblings[author].leads) == 1:
-            chain += siblings[author].leads.difference(chain)
-    return chain

@@ -13,24 +13,11 @@ import nostr_sdk
 import pytest
 from msgspec.structs import replace
 
-from purgatorio.cli.demo.host import GitHost
 from purgatorio.store.database import reading
 from tests.support.cli import COMMAND, purgatorio, write_events
 from tests.support.events import Author
-from tests.support.git import Work, git, refs_of
+from tests.support.git import git, refs_of
 from tests.support.server import wait_for
-
-
-@pytest.fixture
-def work(tmp_path):
-    return Work(tmp_path / "work")
-
-
-@pytest.fixture
-def host(work):
-    with GitHost("127.0.0.2") as host:
-        host.clone = host.add("repo.git", work.git_dir)
-        yield host
 
 
 def mirror(data, *arguments, **options):

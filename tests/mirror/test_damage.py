@@ -1,11 +1,14 @@
-"""`mirror` on a directory in which a pack is cut short."""
+"""`mirror` on a directory from which files have gone, or in which they have changed."""
 
 import os
+import shutil
+
+import pytest
 
 from purgatorio.cli.demo.host import GitHost
 from tests.support.cli import purgatorio, write_events
 from tests.support.events import Author
-from tests.support.git import Work, git
+from tests.support.git import Work, git, refs_of
 
 
 def test_damage_is_named_until_a_clone_or_a_listed_host_mends_it(tmp_path):
@@ -37,3 +40,95 @@ def test_damage_is_named_until_a_clone_or_a_listed_host_mends_it(tmp_path):
         events += [alice.announce("repo", url), alice.state("repo", work.commit("two"))]
         assert mirror("--allow-private-hosts").returncode == 0
     assert git(copy, "show", "main~:README") == "one"
+
+
+def remove(pattern):
+    def harm(copy):
+        paths = list(copy.glob(pattern))
+        assert paths
+        for path in paths:
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+    return harm
+
+
+def remove_first_pack(copy):
+    """The tip is still there, but not its history."""
+    first = min(copy.glob("objects/pack/*.pack"), key=lambda path: path.stat().st_mtime_ns)
+    remove(f"objects/pack/{first.stem}.*")(copy)
+
+
+def overwrite_a_byte(copy):
+    pack = max(copy.glob("objects/pack/*.pack"))
+    content = bytearray(pack.read_bytes())
+    content[40] ^= 0xFF
+    pack.chmod(0o644)
+    pack.write_bytes(content)
+
+
+HARMS = {
+    "its folder": shutil.rmtree,
+    "all of git": lambda copy: shutil.rmtree(copy.parent.parent),
+    **{name: remove(name) for name in ("packed-refs", "HEAD", "refs", "git-daemon-export-ok")},
+    "every index": remove("objects/pack/*.idx"),
+    "the first pack": remove_first_pack,
+    "a byte": overwrite_a_byte,
+    "a moved branch": lambda copy: git(copy, "update-ref", "refs/heads/main", "main~"),
+}
+
+
+@pytest.mark.parametrize("harm", HARMS.values(), ids=HARMS)
+def test_what_goes_from_the_copy_is_mended(backup, work, host, alice, bob, harm):
+    events = [alice.announce("repo", host.clone), alice.state("repo", work.commit("one"))]
+    backup.run(events)
+    signed, proposed = work.commit("two"), work.commit("three")
+    events[1:] = alice.state("repo", signed), bob.pull_request(alice, "repo", proposed)
+    backup.run(events)
+    copy = backup.path(alice)
+    refs = refs_of(copy)
+
+    harm(copy)
+    status, report = backup.report(events)
+
+    assert (status, [one["repo"] for one in report["mended"]]) == (0, [f"{alice.npub}/repo"])
+    assert refs_of(copy) == refs and git(copy, "symbolic-ref", "HEAD") == "refs/heads/main"
+    git(copy, "fsck", "--full")
+
+
+def test_what_cannot_be_mended_is_named_every_night_unless_it_is_left_out(backup, work, alice):
+    events = [alice.announce("repo"), alice.state("repo", work.commit("one"))]
+    backup.run(events, "--from", work.path)
+    shutil.rmtree(backup.path(alice))
+
+    for _ in range(2):
+        status, report = backup.report(events)
+        assert (status, [one["repo"] for one in report["damaged"]]) == (1, [f"{alice.npub}/repo"])
+    assert backup.run(events, "--deny-repos", "repo").returncode == 0
+
+
+def test_a_former_state_that_is_lost_is_named_once(backup, work, host, alice):
+    events = [alice.announce("repo", host.clone), alice.state("repo", work.commit("one"))]
+    backup.run(events)
+    work.git("checkout", "--quiet", "--orphan", "anew")
+    events[1] = alice.state("repo", work.commit("two"))
+    backup.run(events)
+    remove_first_pack(backup.path(alice))
+
+    status, report = backup.report(events)
+    assert (status, report["damaged"][0]["problem"]) == (
+        1,
+        "the objects of 1 former state are lost",
+    )
+    assert backup.run(events).returncode == 0
+
+
+def test_a_broken_ledger_costs_a_warning_and_hides_no_damage(backup, work, host, alice):
+    events = [alice.announce("repo", host.clone), alice.state("repo", work.commit("one"))]
+    backup.run(events)
+    (backup.data / "mirror.json").write_bytes(b'{"checked": \xff')
+    overwrite_a_byte(backup.path(alice))
+
+    done = backup.run(events)
+
+    assert (done.returncode, "cannot read mirror.json" in done.stderr) == (0, True)
+    assert f"Mended {alice.npub}/repo" in done.stdout
