@@ -14,6 +14,7 @@ from typing import Any, Generic, TypeVar, TypeVarTuple
 from purgatorio.actors.clock import Deadlines, later
 from purgatorio.errors import PurgatorioError
 from purgatorio.messages.base import Call, Done, Failure, Request
+from purgatorio.messages.repository import RepositoryRequest
 from purgatorio.messages.store import Admit, Read, Write
 from purgatorio.store.changes import Change
 
@@ -65,6 +66,8 @@ class Flows:
         self._tokens = itertools.count()
         self._expected: dict[int, Promise[Any]] = {}
         self._at_store: set[int] = set()
+        self._at_repositories: set[int] = set()
+        self._lull: Promise[None] | None = None
         self._last_store_failure = ("", 0.0)
         self._conditions: dict[Promise[None], Callable[[], bool]] = {}
         self._alarms: Deadlines[tuple[Callable[[Any], object], Any]] = Deadlines()
@@ -113,6 +116,7 @@ class Flows:
         if done.token in self._at_store and isinstance(done.result, Failure):
             self._log_store_failure(str(done.result))
         self._at_store.discard(done.token)
+        self._at_repositories.discard(done.token)
         self._expected.pop(done.token).keep(done.result)
 
     def _log_store_failure(self, text: str) -> None:
@@ -126,6 +130,8 @@ class Flows:
         token, answer = self.expect()
         if isinstance(request, Admit | Write | Read):
             self._at_store.add(token)
+        elif isinstance(request, RepositoryRequest):
+            self._at_repositories.add(token)
         self.send(Call(token, request))
         return answer
 
@@ -167,6 +173,12 @@ class Flows:
         promise = self.promise()
         self._conditions[promise] = condition
         return promise
+
+    def lull(self) -> Promise[None]:
+        """The next moment at which neither the store nor a repository owes an answer."""
+        if self._lull is None or self._lull.is_kept:
+            self._lull = self.until(lambda: not (self._at_store or self._at_repositories))
+        return self._lull
 
     def sleep(self, seconds: float) -> Promise[None]:
         promise = self.promise()

@@ -2,9 +2,10 @@
 
 import asyncio
 import itertools
+import math
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from concurrent import futures
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, suppress
@@ -14,7 +15,7 @@ from typing import Any, Self, TypeVar, cast, get_args
 
 import pykka
 
-from purgatorio.actors.base import Actor, Aside, Probe, Ref, Wiring, log, settle
+from purgatorio.actors.base import Actor, Aside, Ref, Wiring, actor_at, log, settle
 from purgatorio.actors.clock import Clock
 from purgatorio.actors.pool import PoolActor
 from purgatorio.actors.purgatory import PurgatoryActor, Subscribe
@@ -23,6 +24,7 @@ from purgatorio.actors.store import StoreActor
 from purgatorio.actors.subscriptions.feed import FeedSubscription
 from purgatorio.actors.subscriptions.live import Subscription
 from purgatorio.actors.subscriptions.source import NoticeSource
+from purgatorio.actors.tap import NoticeTap
 from purgatorio.actors.worker import FetchWorker
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError, Stopped, cause_of
@@ -34,8 +36,9 @@ from purgatorio.git.journal import replay_journal
 from purgatorio.messages.base import Request
 from purgatorio.messages.checks import check_request
 from purgatorio.messages.notices import Notice
+from purgatorio.messages.pool import Fetch
 from purgatorio.messages.purgatory import Asked, Restore, Shutdown
-from purgatorio.messages.reports import Vitals
+from purgatorio.messages.reports import ActorState, Traced, Vitals
 from purgatorio.messages.requests import CountHeld, HoldEvent, SubmitEvent
 from purgatorio.nostr.nip34.policy import Policy
 from purgatorio.settings import Settings
@@ -46,6 +49,9 @@ from purgatorio.store.writer import Writer
 R = TypeVar("R")
 
 ASK_SECONDS = 60.0
+STUCK_SECONDS = 5.0
+MAX_HUNG_WORKERS = 256
+"""Each keeps a thread. Beyond these, a hung fetch keeps its worker and its slot too."""
 
 _REPOSITORY_ACTORS = 4
 _TELLS_PER_WAIT = 256
@@ -92,28 +98,35 @@ class System(NoticeSource):
         self._unanswered: set[Future[Any]] = set()
         writer, saved = self._open(data)
 
-        workers = tuple(
-            _start(FetchWorker, fetcher or HttpFetcher(settings))
-            for _ in range(settings.fetch_workers)
-        )
-        self._wiring = wiring = Wiring(
+        self._fetcher = fetcher
+        self._worker_numbers = itertools.count(1)
+        fetch_workers = [self._start_worker() for _ in range(settings.fetch_workers)]
+        copier, packer = (_start(PackWorker, data, self._stopping, name=n) for n in (1, 2))
+        purgatory = _start(PurgatoryActor, self.policy, hunting)
+        pool = _start(PoolActor, [worker.ref for worker in fetch_workers], self._replace_worker)
+        shards = range(1, _REPOSITORY_ACTORS + 1)
+        repositories = [_start(RepositoryActor, data, name=number) for number in shards]
+        store = _start(StoreActor, writer, data)
+        interrupts, callbacks = _start(Aside, name="interrupts"), _start(Aside, name="callbacks")
+        self._wiring = Wiring(
             settings,
             Clock.resuming_at(saved.uptime, hunting),
-            purgatory=_start(PurgatoryActor, self.policy, hunting),
-            store=_start(StoreActor, writer, data),
-            pool=_start(PoolActor, workers),
-            repositories=tuple(_start(RepositoryActor, data) for _ in range(_REPOSITORY_ACTORS)),
-            copier=_start(PackWorker, data, self._stopping),
-            packer=_start(PackWorker, data, self._stopping),
-            interrupts=_start(Aside),
+            purgatory=purgatory.ref,
+            store=store.ref,
+            pool=pool.ref,
+            repositories=tuple(actor.ref for actor in repositories),
+            copier=copier.ref,
+            packer=packer.ref,
+            interrupts=interrupts.ref,
             stopped=self._actor_stopped,
         )
-        self._owners: list[Ref[Any]] = [wiring.purgatory, wiring.pool]
-        self._owners += [*wiring.repositories, wiring.store]
-        self._workers = (*workers, wiring.copier, wiring.packer)
-        self._callbacks = _start(Aside)
-        for ref in (*self._workers, *self._owners, wiring.interrupts, self._callbacks):
-            ref.actor.tell(wiring)
+        self._purgatory, self._callbacks = purgatory, callbacks.ref
+        self._owners = (purgatory, pool, *repositories, store)
+        self._workers = (*fetch_workers, copier, packer)
+        self._asides = (interrupts, callbacks)
+        for actor in (*self._owners, *self._workers, *self._asides):
+            actor.wiring = self._wiring
+        self._send(Subscribe(NoticeTap(self._wiring.tap)))
         try:
             self._send(Restore(saved)).result()
         except BaseException:
@@ -164,23 +177,26 @@ class System(NoticeSource):
         check_request(request)
         return self._send(request, _Reply(self._callbacks))
 
-    def vitals(self, timeout: float = 5.0) -> list[Vitals]:
+    def trace(self, backlog: int = 100_000) -> Subscription[Traced]:
+        """Receive a `Traced` for each message that is sent from now on."""
+        trace = self._wiring.tap.listen(backlog)
+        if self.stopped.done():
+            trace.close()
+        return trace
+
+    def actors(self) -> list[ActorState]:
+        """What each actor is doing. It asks none of them, so it answers even if one is stuck."""
+        quick = (self._purgatory, *self._throttles(), *self._owners[1:], *self._asides)
+        states = [actor.state(STUCK_SECONDS) for actor in quick]
+        for worker in self._workers:  # Its work may take any time, unless it has been given up.
+            if not worker.ended.done():
+                states.append(worker.state(0.0 if worker.is_retired else math.inf))
+        return states
+
+    def vitals(self, timeout: float = STUCK_SECONDS) -> list[Vitals]:
         """Hear from every actor but the workers, who may be busy. Raises `TimeoutError`."""
-        found: list[Vitals] = []
-        refs = self._owners
-        while probes := [(ref, ref.actor.ask(Probe(), block=False)) for ref in refs]:
-            refs = []
-            for ref, probe in probes:
-                try:
-                    vitals, children = probe.get(timeout=timeout * ref.actor.is_alive())
-                    found.append(vitals)
-                    refs += children
-                except (pykka.Timeout, pykka.ActorDeadError):
-                    # Only a throttle may have stopped: it can retire at any moment.
-                    if ref.actor.is_alive() or ref in self._owners:
-                        name = ref.actor.actor_class.__name__
-                        raise TimeoutError(f"the {name} does not answer") from None
-        return found
+        of_owners = _probe_all(self._owners, timeout)
+        return of_owners + _probe_all(self._throttles(), timeout)
 
     def stop(self) -> None:
         """Cancel fetches, finish writes and stop every actor. Safe to call twice."""
@@ -239,23 +255,42 @@ class System(NoticeSource):
             return
         self._stopping.cancel()
         futures.wait([self._send(Shutdown())], _DRAIN_SECONDS)
-        for group in (self._owners[:1], self._workers):
-            with suppress(pykka.Timeout):
-                pykka.get_all(_stop_all(group), timeout=_WORKER_SECONDS)
+        futures.wait(_stop_all([self._purgatory]), _WORKER_SECONDS)
+        futures.wait(_stop_all(self._workers), _WORKER_SECONDS)
         writers = _stop_all(self._owners[1:])
-        try:
-            self._unlock_after(writers, _WRITER_SECONDS)
-        except pykka.Timeout:
-            threading.Thread(target=self._unlock_after, args=(writers, None), daemon=True).start()
+        if futures.wait(writers, _WRITER_SECONDS).not_done:
+            threading.Thread(target=self._unlock_after, args=(writers,), daemon=True).start()
+        else:
+            self._unlock_after(writers)
         settle(self.stopped, failure)
+        self._wiring.tap.close()
         for reply in self._unanswered.copy():
             settle(reply, Stopped("the system has stopped"))
-        _stop_all([self._callbacks, self._wiring.interrupts])
+        _stop_all(self._asides)
 
-    def _unlock_after(self, writers: "list[pykka.Future[bool]]", timeout: float | None) -> None:
+    def _unlock_after(self, writers: "list[Future[None]]") -> None:
         """A new start would clear away what a slow writer is still working on."""
-        pykka.get_all(writers, timeout=timeout)
+        futures.wait(writers)
         self._resources.close()
+
+    def _throttles(self) -> list[Actor[Any]]:
+        return [actor_at(ref.actor) for ref in self._purgatory.children.copy().values()]
+
+    def _start_worker(self) -> Actor[Any]:
+        fetcher = self._fetcher or HttpFetcher(self.settings)
+        return _start(FetchWorker, fetcher, name=next(self._worker_numbers))
+
+    def _replace_worker(self, hung: Ref[Fetch]) -> Ref[Fetch] | None:
+        """Called by the pool."""
+        workers = [worker for worker in self._workers if not worker.ended.done()]
+        if self._stopping.cancelled or sum(one.is_retired for one in workers) >= MAX_HUNG_WORKERS:
+            return None
+        successor = self._start_worker()
+        successor.wiring = self._wiring
+        self._workers = (*workers, successor)
+        with suppress(pykka.ActorDeadError):
+            actor_at(hung.actor).retire()
+        return successor.ref
 
 
 def start(settings: Settings | None = None, *, fetcher: Fetcher | None = None) -> System:
@@ -270,9 +305,24 @@ def _log_if_failed(answer: "Future[Any]") -> None:
         log.warning("%s", error)
 
 
-def _start(actor: type[Actor[Any]], *arguments: object) -> Ref[Any]:
-    return Ref(actor.start(*arguments))
+def _start(kind: type[Actor[Any]], *arguments: object, name: object = None) -> Actor[Any]:
+    """`name` tells it from others of its kind."""
+    actor = actor_at(kind.start(*arguments))
+    if name is not None:
+        actor.name = f"{kind.__name__}({name})"
+    return actor
 
 
-def _stop_all(refs: Iterable[Ref[Any]]) -> "list[pykka.Future[bool]]":
-    return [ref.actor.stop(block=False) for ref in refs]
+def _probe_all(actors: Sequence[Actor[Any]], timeout: float) -> list[Vitals]:
+    probes = [actor.probe() for actor in actors]
+    futures.wait(probes, timeout)
+    for actor, probe in zip(actors, probes, strict=True):
+        if not probe.done() or (actor.ended.done() and not actor.is_retired):
+            raise TimeoutError(f"the {type(actor).__name__} does not answer")
+    return [probe.result() for probe in probes]
+
+
+def _stop_all(actors: Sequence[Actor[Any]]) -> "list[Future[None]]":
+    for actor in actors:
+        actor.ref.actor.stop(block=False)
+    return [actor.ended for actor in actors]

@@ -2,14 +2,13 @@
 
 import itertools
 from collections import OrderedDict
-from dataclasses import replace
 from typing import assert_never
 
 from purgatorio.actors.base import Actor, Wiring
 from purgatorio.actors.clock import Deadlines, later
 from purgatorio.messages import throttle as told
 from purgatorio.messages.base import Done, Wake
-from purgatorio.messages.job import FetchJob
+from purgatorio.messages.job import FetchJob, JobId
 from purgatorio.messages.pool import Fetch, WorkerFreed
 from purgatorio.messages.purgatory import Retired, Throttled, TurnOffered
 from purgatorio.messages.reports import DomainState
@@ -18,7 +17,7 @@ from purgatorio.settings import Settings
 LONGEST_PAUSE = 3600.0
 WINDOW_SECONDS = 60.0
 
-FromThrottle = FetchJob | WorkerFreed | Throttled | TurnOffered | Done | Retired
+FromThrottle = FetchJob | WorkerFreed | told.Abandon | Throttled | TurnOffered | Done | Retired
 """A `FetchJob` has been granted its slot."""
 
 
@@ -30,9 +29,9 @@ class Throttle:
         self._settings = settings
         self._max_concurrent, self._max_per_minute = settings.limits_for(domain)
         self._paused_until = memory.paused_until
-        self._in_flight: set[int] = set()
+        self._in_flight: set[JobId] = set()
         # A granted fetch counts against the window, but ages only once it has really started.
-        self._unstarted: set[int] = set()
+        self._unstarted: set[JobId] = set()
         self._starts = OrderedDict(zip(itertools.count(-1, -1), memory.starts, strict=False))
         self._places: dict[str, int] = {}
         self._ready: Deadlines[str] = Deadlines()
@@ -46,6 +45,10 @@ class Throttle:
         self._slide(now)
         out: list[FromThrottle] = []
         match message:
+            case told.HostContacted() | told.CapacityFreed() | told.Abandon() if (
+                message.job_id not in self._in_flight
+            ):
+                pass  # Word of a fetch that has ended: its worker and the pool may both send some.
             case told.TryFetch(_, job):
                 out += self._offer_turns(now)  # Those who waited go first.
                 out.append(self._try(job, now))
@@ -60,8 +63,8 @@ class Throttle:
                 self._leave(identifier)
             case told.HostContacted(_, job_id):
                 self._unstarted.discard(job_id)
-                self._starts[job_id] = now
-                self._starts.move_to_end(job_id)
+                self._starts[job_id.number] = now
+                self._starts.move_to_end(job_id.number)
             case told.CapacityFreed(_, job_id, pause):
                 self._free(job_id)
                 self._paused_until = max(self._paused_until, later(now, pause))
@@ -69,6 +72,8 @@ class Throttle:
             case told.Recalled(_, job_id):
                 self._free(job_id)
                 out.append(Throttled(self._domain, job_id))
+            case told.Abandon():
+                out.append(message)
             case told.ReportDomain(_, token):
                 out.append(Done(token, self.report(now)))
             case told.Retire():
@@ -146,7 +151,7 @@ class Throttle:
         self._ready.cancel(identifier)
         self._offered.discard(identifier)
 
-    def _free(self, job_id: int) -> None:
+    def _free(self, job_id: JobId) -> None:
         self._in_flight.discard(job_id)
         self._unstarted.discard(job_id)
 
@@ -163,7 +168,7 @@ class ThrottleActor(Actor[told.ThrottleMessage]):
 
     def __init__(self, wiring: Wiring, domain: str, memory: told.ThrottleMemory) -> None:
         super().__init__()
-        self.wiring = wiring
+        self.name, self.wiring = f"ThrottleActor({domain})", wiring
         self._throttle = Throttle(domain, wiring.settings, memory)
 
     def handle(self, message: told.ThrottleMessage) -> None:
@@ -171,12 +176,11 @@ class ThrottleActor(Actor[told.ThrottleMessage]):
         for outgoing in self._throttle.handle(message, now):
             if isinstance(outgoing, FetchJob):
                 self.wiring.pool.tell(Fetch(outgoing, self.ref))
-            elif isinstance(outgoing, WorkerFreed):
+            elif isinstance(outgoing, WorkerFreed | told.Abandon):
                 self.wiring.pool.tell(outgoing)
             else:
                 self.wiring.purgatory.tell(outgoing)
         if isinstance(message, told.Retire):
-            self.wiring = replace(self.wiring, stopped=lambda _: None)  # This stop is no death.
-            self.stop()
+            self.retire()
         else:
             self.alarm = self._throttle.next_due(now)

@@ -41,7 +41,8 @@ class FetchWorker(Actor[Fetch]):
         throttle.tell(CapacityFreed(job.domain, job.id, outcome.retry_after or 0.0))
 
         received = transfer.received if transfer else 0
-        if transfer and transfer.worth_keeping:
+        # A retired worker has hung for so long that the repository may be another by now.
+        if transfer and transfer.worth_keeping and not self.is_retired:
             publish = PublishFetch(job.id, outcome, received, transfer.quarantine)
             self.wiring.repository(job.identifier).tell(publish)
             return
@@ -55,9 +56,11 @@ class FetchWorker(Actor[Fetch]):
 
 
 def failed(error: BaseException) -> FetchOutcome:
-    results = {NoRoom: FetchResult.NO_ROOM, BadPack: FetchResult.BAD_DATA}
-    kind = next((r for cls, r in results.items() if isinstance(error, cls)), FetchResult.FAILED)
-    return FetchOutcome(kind, cause_of(error))
+    if isinstance(error, NoRoom):
+        return FetchOutcome(FetchResult.NO_ROOM, cause_of(error))
+    if isinstance(error, BadPack):
+        return FetchOutcome(FetchResult.BAD_DATA, cause_of(error))
+    return FetchOutcome(FetchResult.FAILED, cause_of(error))
 
 
 class _Transfer:

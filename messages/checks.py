@@ -2,18 +2,19 @@
 
 import math
 import re
-from dataclasses import fields
 from numbers import Integral, Real
-from types import UnionType
-from typing import Any, get_args
 
 from purgatorio.errors import PurgatorioError
-from purgatorio.messages.requests import PublicRequest
+from purgatorio.messages import requests
+from purgatorio.messages.base import Request
+from purgatorio.nostr.event import Event
+from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.policy import Origin
 from purgatorio.urls import parse_url
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _ORIGINS = tuple(Origin)
+_ONE_OF_THE_ORIGINS = f"one of {', '.join(Origin)}"
 
 
 class BadArgument(PurgatorioError, TypeError, ValueError):
@@ -21,38 +22,67 @@ class BadArgument(PurgatorioError, TypeError, ValueError):
 
 
 def check_request(request: object) -> None:
-    checked = (_CHECKED_FIELDS[base] for base in type(request).__mro__ if base in _CHECKED_FIELDS)
-    if (names := next(checked, None)) is None:
-        raise BadArgument(f"expected a message such as SubmitEvent(event), not {request!r}")
-    for name, kind in names:
-        value = getattr(request, name)
-        if expected := _unmet(name, kind, value):
-            raise BadArgument(f"{type(request).__name__}: {name} must be {expected}, not {value!r}")
+    """Only the library's requests are checked in full. Our own front ends have mypy."""
+    match request:
+        case requests.SubmitEvent(event, origin):
+            _expect(isinstance(event, Event), "event", "of type Event", event)
+            _expect(origin in _ORIGINS, "origin", _ONE_OF_THE_ORIGINS, origin)
+        case requests.HoldEvent(event, delay, sources):
+            _expect(isinstance(event, Event), "event", "of type Event", event)
+            _check_delay(delay)
+            _check_sources(sources)
+        case requests.HoldPlaceholder(repo, event_id, oid):
+            _expect(isinstance(repo, RepoAddress), "repo", "of type RepoAddress", repo)
+            _check_text("event_id", event_id)
+            _check_text("oid", oid)
+        case requests.DropEvent(event_id):
+            _check_text("event_id", event_id)
+        case requests.EnqueueSync(identifier, delay):
+            _check_text("identifier", identifier)
+            _check_delay(delay)
+        case requests.HuntNow() | requests.RemoveFromQueue() | requests.HasPendingEvents():
+            _check_text("identifier", request.identifier)
+        case requests.GetDomain(domain):
+            _check_text("domain", domain)
+        case requests.GetQueue(limit):
+            _check_limit(limit)
+        case requests.Explain(target, limit, repo):
+            if target is not None:
+                _check_text("target", target)
+            _check_limit(limit)
+            _expect(isinstance(repo, RepoAddress | None), "repo", "of type RepoAddress", repo)
+        case Request():
+            pass
+        case _:
+            raise BadArgument(f"expected a message such as SubmitEvent(event), not {request!r}")
 
 
-def _unmet(name: str, kind: Any, value: object) -> str | None:
-    """What the value should have been, unless it is fine."""
-    if name == "origin":
-        return None if value in _ORIGINS else f"one of {', '.join(Origin)}"
-    if name == "delay" and value is not None:
-        is_sound = isinstance(value, Real) and 0 <= float(value) < math.inf
-        return None if is_sound else "zero or more seconds"
-    if name == "limit" and value is not None:
-        is_sound = isinstance(value, Integral) and int(value) >= 0
-        return None if is_sound else "a whole number, zero or more"
-    if name == "sources":
-        urls = value if isinstance(value, list | tuple) else [] if value is None else [None]
-        is_sound = all(isinstance(url, str) and parse_url(url) for url in urls)
-        return None if is_sound else "a list of http or https URLs"
-    if isinstance(value, str) and _SURROGATE.search(value):  # The database cannot hold one.
-        return "valid Unicode"
-    return None if isinstance(value, kind) else f"of type {getattr(kind, '__name__', kind)}"
+def _expect(is_sound: bool, name: str, expected: str, value: object) -> None:
+    if not is_sound:
+        raise BadArgument(f"{name} must be {expected}, not {value!r}")
 
 
-def _checked_fields(request: Any) -> list[tuple[str, Any]]:
-    """Anything passes for a flag, and only our own front ends send tuples."""
-    plain = (one for one in fields(request) if isinstance(one.type, type | UnionType))
-    return [(one.name, one.type) for one in plain if one.type is not bool]
+def _check_text(name: str, text: object) -> None:
+    _expect(isinstance(text, str), name, "of type str", text)
+    # The database cannot hold a lone surrogate.
+    _expect(not _SURROGATE.search(str(text)), name, "valid Unicode", text)
 
 
-_CHECKED_FIELDS = {request: _checked_fields(request) for request in get_args(PublicRequest)}
+def _check_delay(delay: object) -> None:
+    if delay is not None:
+        is_sound = isinstance(delay, Real) and 0 <= float(delay) < math.inf
+        _expect(is_sound, "delay", "zero or more seconds", delay)
+
+
+def _check_limit(limit: object) -> None:
+    if limit is not None:
+        is_sound = isinstance(limit, Integral) and int(limit) >= 0
+        _expect(is_sound, "limit", "a whole number, zero or more", limit)
+
+
+def _check_sources(sources: object) -> None:
+    if sources is not None:
+        is_sound = isinstance(sources, list | tuple) and all(
+            isinstance(url, str) and parse_url(url) for url in sources
+        )
+        _expect(is_sound, "sources", "a list of http or https URLs", sources)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from purgatorio.messages.base import Recipient
-from purgatorio.messages.job import FetchJob
-from purgatorio.messages.throttle import ThrottleMessage
+from purgatorio.messages.job import FetchJob, JobId
+from purgatorio.messages.throttle import Abandon, ThrottleMessage
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,9 +18,9 @@ class Fetch:
 @dataclass(frozen=True, slots=True)
 class WorkerFreed:
     domain: str
-    job_id: int
+    job_id: JobId
     paused: bool
     """The host asked for a pause, so its waiting fetches must not start."""
 
 
-PoolMessage = Fetch | WorkerFreed
+PoolMessage = Fetch | WorkerFreed | Abandon

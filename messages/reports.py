@@ -11,6 +11,7 @@ from purgatorio.nostr.nip34.policy import Origin
 from purgatorio.nostr.nip34.push import RefUpdate
 from purgatorio.nostr.nip34.state import State
 from purgatorio.store.changes import Attempt
+from purgatorio.text import printable
 
 
 class Standing(StrEnum):
@@ -86,7 +87,7 @@ class SourceReport:
 
 @dataclass(frozen=True, slots=True)
 class Explanation:
-    """Why one event is still held."""
+    """Why one event is still held or parked."""
 
     id: EventId
     kind: int
@@ -104,6 +105,10 @@ class Explanation:
     expires_in: float
     skipped: tuple[SourceReport, ...] = field(default=(), compare=False)
     """Clone URLs that cannot be fetched, such as ssh ones. Each `last` says why."""
+    parked: bool = False
+    """It is not held yet, but waits in memory for an event that it depends on."""
+    awaits: tuple[str, ...] = ()
+    """For a parked one: the ids and coordinates, any of which would have it judged again."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -168,3 +173,46 @@ class Vitals:
     handled: int
     inbox: int
     alarm: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class ActorState:
+    """What an actor is doing, as seen from outside."""
+
+    name: str
+    inbox: int
+    handling: str | None
+    busy_for: float
+    """With that one message."""
+    stuck: bool
+
+
+CALLER, SUBSCRIBERS = "caller", "subscribers"
+"""In a trace: a sender that is no actor, and the receiver of a notice."""
+
+
+@dataclass(frozen=True, slots=True)
+class Traced:
+    """One message. It has nothing of an event's content, and no URL or credential."""
+
+    at: float
+    """Unix time at which it was sent."""
+    sender: str
+    receiver: str
+    name: str
+    identifier: str | None = None
+    domain: str | None = None
+    event: EventId | None = None
+    fetch: int | None = None
+    """The same in all messages about one fetch."""
+    detail: str = ""
+    """For people."""
+
+    @property
+    def about(self) -> str:
+        """What it concerns, in a few words that are safe to print."""
+        subject = " at ".join(filter(None, (self.identifier, self.domain)))
+        return printable(": ".join(filter(None, (subject, self.detail))), 600)
+
+    def __str__(self) -> str:
+        return f"{self.sender} -> {self.receiver}: {self.name} {self.about}".rstrip()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from purgatorio.messages.base import Wake
-from purgatorio.messages.job import FetchJob
+from purgatorio.messages.job import FetchJob, JobId
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,13 +68,13 @@ class HostContacted:
     """Count the fetch from now, which is no earlier than the host does."""
 
     domain: str
-    job_id: int
+    job_id: JobId
 
 
 @dataclass(frozen=True, slots=True)
 class CapacityFreed:
     domain: str
-    job_id: int
+    job_id: JobId
     pause: float = 0.0
 
 
@@ -83,7 +83,15 @@ class Recalled:
     """The pool gives back a granted fetch that had not started."""
 
     domain: str
-    job_id: int
+    job_id: JobId
+
+
+@dataclass(frozen=True, slots=True)
+class Abandon:
+    """A cancelled fetch has not ended. The pool is to end it in the worker's name."""
+
+    domain: str
+    job_id: JobId
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,6 +118,7 @@ ToThrottle = (
     | HostContacted
     | CapacityFreed
     | Recalled
+    | Abandon
     | ReportDomain
     | Retire
 )

@@ -13,7 +13,9 @@ else:
 
     def __getattr__(name: str) -> object:
         public = import_module("purgatorio.public")
-        if name != "__all__" and name not in public.__all__:
+        if name == "__all__":
+            return sorted(one for one in vars(public) if not one.startswith("_"))
+        if name.startswith("_") or not hasattr(public, name):
             raise AttributeError(f"module 'purgatorio' has no attribute {name!r}")
         return getattr(public, name)
 

@@ -1,15 +1,20 @@
-"""The names that `import purgatorio` gives."""
+"""The names that `import purgatorio` gives: all that are imported here."""
+
+# mypy: implicit-reexport
+# ruff: noqa: F401
 
 from purgatorio.actors.library.directory import Directory, HostedRepository
 from purgatorio.actors.library.packs import receive_pack
 from purgatorio.actors.subscriptions.live import FellBehind, Subscription
 from purgatorio.actors.system import System, start
+from purgatorio.admin.control.listener import taking_commands
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError, Reason, Refused, Stopped
 from purgatorio.git.directory import DirectoryInUse
 from purgatorio.git.fetch.contract import Fetcher, FetchOutcome, FetchRequest, FetchResult, Transfer
 from purgatorio.messages.base import Request
 from purgatorio.messages.notices import (
+    AnnouncementsChanged,
     Expired,
     FetchBegan,
     FetchEnded,
@@ -17,10 +22,12 @@ from purgatorio.messages.notices import (
     Held,
     HuntEnded,
     Notice,
+    PolicyChanged,
     Released,
 )
 from purgatorio.messages.reports import (
     Activity,
+    ActorState,
     DomainState,
     Explanation,
     HeldCount,
@@ -28,6 +35,7 @@ from purgatorio.messages.reports import (
     Receipt,
     SourceReport,
     Standing,
+    Traced,
 )
 from purgatorio.messages.requests import (
     AwaitIdle,
@@ -53,68 +61,3 @@ from purgatorio.nostr.nip34.policy import Origin
 from purgatorio.settings import Settings, SettingsError
 from purgatorio.store.changes import Attempt
 from purgatorio.store.feed import Dropped, DropReason, FeedGap, RefChange, RefsChanged
-
-__all__ = [
-    "Activity",
-    "Attempt",
-    "AwaitIdle",
-    "Cancel",
-    "ClearAll",
-    "CountHeld",
-    "Directory",
-    "DirectoryInUse",
-    "DomainState",
-    "DropEvent",
-    "DropReason",
-    "Dropped",
-    "EnqueueSync",
-    "Event",
-    "Expired",
-    "Explain",
-    "Explanation",
-    "FeedGap",
-    "FellBehind",
-    "FetchBegan",
-    "FetchEnded",
-    "FetchOutcome",
-    "FetchQueued",
-    "FetchRequest",
-    "FetchResult",
-    "Fetcher",
-    "GetDomain",
-    "GetQueue",
-    "GetQueueSize",
-    "HasPendingEvents",
-    "Held",
-    "HeldCount",
-    "HoldEvent",
-    "HoldPlaceholder",
-    "HostedRepository",
-    "HuntEnded",
-    "HuntNow",
-    "ListDomains",
-    "Notice",
-    "Origin",
-    "PurgatorioError",
-    "QueueEntry",
-    "Reason",
-    "Receipt",
-    "RefChange",
-    "RefsChanged",
-    "Refused",
-    "Released",
-    "RemoveFromQueue",
-    "RepoAddress",
-    "Request",
-    "Settings",
-    "SettingsError",
-    "SourceReport",
-    "Standing",
-    "Stopped",
-    "SubmitEvent",
-    "Subscription",
-    "System",
-    "Transfer",
-    "receive_pack",
-    "start",
-]

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import Enum, IntEnum, auto
 
 from purgatorio.actors.between import Want
 from purgatorio.actors.clock import later
 from purgatorio.actors.flows import Promise
-from purgatorio.git.fetch.contract import FetchOutcome
+from purgatorio.git.fetch.contract import FetchOutcome, FetchResult
 from purgatorio.messages.job import FetchJob
 from purgatorio.messages.purgatory import FetchFinished, Throttled
 from purgatorio.nostr.nip34.address import RepoAddress
@@ -71,7 +71,8 @@ class Source:
 
     def take(self, step: Step) -> None:
         self.life = _NEXT[step].get(self.life, self.life)
-        self.heard |= self.life is Life.TRIED
+        if self.life is Life.TRIED:
+            self.heard = True
 
 
 @dataclass(slots=True, eq=False)
@@ -80,8 +81,9 @@ class RunningFetch:
 
     job: FetchJob
     source: Source
-    end: Promise[Throttled | FetchFinished]
-    hedge: Callable[[], None]
+    wake_hunt: Callable[[], None]
+    """Called when it falls silent, and when it ends."""
+    end: Throttled | FetchFinished | None = None
     started: float | None = None
     """None until a worker has it."""
     last_byte: float = 0.0
@@ -98,22 +100,74 @@ class RunningFetch:
     def is_progressing(self) -> bool:
         return (self.received > 0 or self.checking) and not self.job.cancel.cancelled
 
+    def has_delivered(self) -> bool:
+        if not isinstance(self.end, FetchFinished):
+            return False
+        return self.end.published or self.end.outcome.result is FetchResult.FETCHED
+
+
+class Phase(Enum):
+    RESTING = auto()
+    """It waits for its next appointment, and perhaps for turns at some throttles."""
+    LOOKING = auto()
+    """Holding looks at the repositories. What is missing is unknown, so no fetch starts."""
+    FETCHING = auto()
+
+
+class Cause(IntEnum):
+    """Why a hunt is due. Where several meet, the greatest counts."""
+
+    RETRY = auto()
+    ENQUEUED = auto()
+    URGENT = auto()
+    """Hosts that are backed off are asked too."""
+
+
+@dataclass(slots=True)
+class Appointment:
+    at: float
+    cause: Cause
+    begun: Promise[None] | None = None
+    """Set once the queue lets the hunt begin. Keeping it gives the start slot back."""
+
 
 @dataclass(slots=True, eq=False)
 class Hunt:
     identifier: str
-    due: float | None = None
+    phase: Phase = Phase.RESTING
+    next: Appointment | None = None
     retries: int = 0
-    running: bool = False
-    fresh: bool = False
-    """Enqueued, and its hunt has not begun yet."""
-    urgent: bool = False
-    looks: int = 0
-    """While holding looks at the repositories, what is missing is unknown, and the hunt waits."""
     sources: tuple[Source, ...] = ()
     fetches: tuple[RunningFetch, ...] = ()
     queued_at: tuple[str, ...] = ()
     """The domains whose throttles keep a place for it."""
+    news: Promise[None] | None = None
+    """What its coroutine waits for while fetches are in flight."""
+
+    @property
+    def running(self) -> bool:
+        return self.phase is not Phase.RESTING
+
+    @property
+    def fresh(self) -> bool:
+        """Whether somebody has asked for a hunt that has not begun yet."""
+        return self.next is not None and self.next.cause is not Cause.RETRY
+
+    @property
+    def is_due(self) -> bool:
+        return self.next is not None and self.next.begun is not None
+
+    def take_appointment(self) -> Appointment | None:
+        """Its appointment, if that has come."""
+        if not self.is_due:
+            return None
+        appointment, self.next = self.next, None
+        return appointment
+
+    def take_ended_fetches(self) -> list[RunningFetch]:
+        ended = [fetch for fetch in self.fetches if fetch.end]
+        self.fetches = tuple(fetch for fetch in self.fetches if not fetch.end)
+        return ended
 
     def want(self, wants: list[Want]) -> None:
         known = {(source.want.repo, source.url): source for source in self.sources}
@@ -133,9 +187,9 @@ class Hunt:
                     sources.append(source)
         self.sources = tuple(sources)
 
-    def begin(self, fresh: bool) -> None:
+    def begin(self, cause: Cause) -> None:
         """A retry leaves alone the domains where the last hunt still waits for its turns."""
-        self.running, self.urgent = True, False
+        fresh = cause is not Cause.RETRY
         asked = {fetch.source: fetch.job.request.wants for fetch in self.fetches}
         for source in self.sources:
             is_queued = source.domain in self.queued_at
@@ -146,7 +200,8 @@ class Hunt:
                 source.take(Step.ASK_AGAIN)
                 source.extra_turns = 0
                 source.location = source.location if is_queued else source.url
-            source.heard &= not fresh
+            if fresh:
+                source.heard = False
 
     def waiting(self) -> list[Source]:
         return [source for source in self.sources if source.life in WAITING]
@@ -163,7 +218,7 @@ class Hunt:
         """
         own = (fetch for fetch in self.fetches if fetch.job.request.repo == source.want.repo)
         in_the_way = [fetch for fetch in own if fetch.job.trusted or not source.trusted]
-        if self.looks or len(in_the_way) > 1:
+        if self.phase is Phase.LOOKING or len(in_the_way) > 1:
             return False
         return all(one.is_silent(now) and one.job.domain != source.domain for one in in_the_way)
 

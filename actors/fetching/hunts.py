@@ -1,17 +1,19 @@
-"""The course of a hunt: enqueue, look, ask the throttle, fetch, and look again."""
+"""The course of a hunt: look, ask the throttle, fetch, and look again. Start at `Hunts._hunt`."""
 
 from collections.abc import Callable, Set
 from dataclasses import replace
+from functools import partial
 
 from purgatorio.actors.between import Look, Want
 from purgatorio.actors.fetching.health import Health
-from purgatorio.actors.fetching.hunt import Hunt, Life, RunningFetch, Source, Step
+from purgatorio.actors.fetching.hunt import Cause, Hunt, Life, Phase, RunningFetch, Source, Step
 from purgatorio.actors.fetching.queue import SyncQueue
 from purgatorio.actors.fetching.throttles import Throttles
 from purgatorio.actors.fetching.watchdog import Watchdog
-from purgatorio.actors.flows import Flows
-from purgatorio.git.fetch.contract import FetchResult
+from purgatorio.actors.flows import Flows, log_failure
+from purgatorio.git.fetch.contract import FetchOutcome, FetchResult
 from purgatorio.messages import purgatory as told
+from purgatorio.messages.job import FetchJob
 from purgatorio.messages.notices import FetchEnded, FetchQueued, HuntEnded
 from purgatorio.messages.reports import Activity, DomainState, QueueEntry
 from purgatorio.messages.throttle import Enqueue, SkipTurn, TakeTurn, TryFetch, Withdraw
@@ -28,72 +30,83 @@ class Hunts:
     """The fetching half, as the rest of the `PurgatoryActor` sees it."""
 
     def __init__(self, flows: Flows, settings: Settings, look: Look) -> None:
-        self.queue = SyncQueue(flows, self._begin)
         self._flows = flows
         self._settings = settings
         self._holding_look = look
         self._health = Health(flows)
         self._throttles = Throttles(flows, settings)
-        self._watchdog = Watchdog(flows, settings)
+        self._watchdog = Watchdog(flows, settings, self._throttles.send)
+        self.queue = SyncQueue(flows, self._wake, self._health.stalled)
         self._is_open = True
 
-    def enqueue(self, identifier: str, delay: float) -> None:
-        if self._is_open:
-            self.queue.enqueue(identifier, delay)
+    async def _hunt(self, hunt: Hunt) -> None:
+        """Runs from the moment a hunt is woken until it has no fetch left in flight."""
+        was_due = False
+        while True:
+            hunt.news = self._flows.promise()
+            appointment = hunt.take_appointment()
+            cause = appointment.cause if appointment else None
+            was_due = was_due or appointment is not None
+            try:
+                # 1. Note how the fetches have gone that have ended since the last time round.
+                ended = hunt.take_ended_fetches()
+                attempts = [self._conclude(hunt, fetch) for fetch in ended]
 
-    def hunt_now(self, identifier: str) -> None:
-        self.queue.enqueue(identifier, 0.0).urgent = True
+                # 2. Have holding see what is here by now. It releases what has become complete,
+                # and calls `want` with the rest. If there is none, the hunt leaves the queue.
+                if any(fetch.has_delivered() for fetch in ended) or self._is_stale(hunt, cause):
+                    hunt.phase = Phase.LOOKING
+                    await self._holding_look(hunt.identifier)
+                    hunt.phase = Phase.FETCHING
 
-    def want(self, identifier: str, wants: Callable[[], list[Want]] | None) -> None:
-        hunt = self.queue.hunts.get(identifier)
-        if hunt and wants is None:
-            if hunt.running or hunt.looks:
-                self._flows.send(HuntEnded(identifier, complete=True))
-            self.remove(identifier)
-        elif hunt and wants and (hunt.running or hunt.looks or hunt.fetches or hunt.queued_at):
-            hunt.want(wants())
-            self._advance(hunt)
+                # 3. Ask the throttle of the best source for a slot. It has a worker fetch, or
+                # answers `Throttled`; then the hunt queues there, and goes on in `_take_turn`.
+                if self.queue.has(hunt):
+                    for attempt in filter(None, attempts):
+                        self._flows.record(attempt)
+                    if cause:
+                        self._begin(hunt, cause)
+                    self._ask_sources(hunt)
+            except Exception as error:
+                log_failure(error)
+                hunt.phase, was_due = Phase.FETCHING, True  # So that it is retried.
+            if appointment and appointment.begun:
+                appointment.begun.keep(None)
 
-    def remove(self, identifier: str) -> bool:
-        if hunt := self.queue.hunts.get(identifier):
-            self.queue.remove(hunt)
+            # 4. Wait until a fetch ends or falls silent, or more is wanted.
+            if not (hunt.fetches or hunt.is_due):
+                break
+            await hunt.news
+
+        hunt.phase, hunt.news = Phase.RESTING, None
+        if was_due and self.queue.has(hunt):
             self._flows.cancel_alarm(self._ask_trusted_again, hunt)
-            hunt.want([])
-            self._drop_the_pointless(hunt)
-        return hunt is not None
+            self._flows.send(HuntEnded(hunt.identifier, complete=False))
+            self.queue.retry(hunt)
 
-    def clear(self) -> None:
-        for identifier in list(self.queue.hunts):
-            self.remove(identifier)
+    def _wake(self, hunt: Hunt) -> None:
+        """Have the hunt go round once more."""
+        if hunt.news:
+            hunt.news.keep(None)
+        else:
+            hunt.phase = Phase.FETCHING
+            self._flows.start(self._hunt(hunt))
 
-    def hear(self, news: told.FetchNews) -> None:
-        match news:
-            case told.TurnOffered(domain, identifier):
-                self._take_turn(domain, identifier)
-            case told.FetchProgressed():
-                self._watchdog.progressed(news)
-            case told.Throttled() | told.FetchFinished():
-                self._watchdog.ended(news)
-            case told.Retired(domain, memory):
-                self._throttles.retired(domain, memory)
+    def _is_stale(self, hunt: Hunt, cause: Cause | None) -> bool:
+        """Whether a hunt that begins must look first. One that waits for a turn is kept current."""
+        if cause is None or not self.queue.has(hunt):
+            return False
+        return cause is not Cause.RETRY or not hunt.queued_at
 
-    async def _begin(self, hunt: Hunt) -> None:
-        fresh, hunt.fresh, hunt.due, hunt.running = hunt.fresh, False, None, True
-        if fresh or not hunt.queued_at:  # One that waits for a turn is kept up to date.
-            await self._look(hunt)
-        if not self.queue.has(hunt):
-            return
-        for source in hunt.sources if hunt.urgent else ():
-            self._health.pardon(source.url, source.location)
-            source.memo = None
-        hunt.begin(fresh)
+    def _begin(self, hunt: Hunt, cause: Cause) -> None:
+        if cause is Cause.URGENT:
+            for source in hunt.sources:
+                self._health.pardon(source.url, source.location)
+                source.memo = None
+        hunt.begin(cause)
         self._flows.set_alarm(self._flows.after(TRUSTED_SECONDS), self._ask_trusted_again, hunt)
-        self._advance(hunt)
 
-    def _advance(self, hunt: Hunt) -> None:
-        """Start whatever may start, and end the hunt if nothing is left to wait for."""
-        if not self.queue.has(hunt):
-            return
+    def _ask_sources(self, hunt: Hunt) -> None:
         sources = self._in_order(hunt)
         self._drop_the_pointless(hunt)
         for source in sources:
@@ -102,42 +115,22 @@ class Hunts:
             if source.domain in hunt.queued_at:
                 self._join_queue(hunt, source.domain)
             else:
-                self._flows.start(self._fetch(hunt, source, TryFetch))
-        if hunt.running and not (hunt.fetches or hunt.looks):
-            hunt.running = False
-            self._flows.cancel_alarm(self._ask_trusted_again, hunt)
-            self._flows.send(HuntEnded(hunt.identifier, complete=False))
-            self.queue.retry(hunt)
+                self._throttles.send(TryFetch(source.domain, self._new_job(hunt, source)))
 
-    async def _fetch(self, hunt: Hunt, source: Source, how: type[TryFetch | TakeTurn]) -> None:
-        fetch, domain = self._watchdog.watch(source, lambda: self._advance(hunt)), source.domain
+    def _new_job(self, hunt: Hunt, source: Source) -> FetchJob:
+        fetch = self._watchdog.watch(source, partial(self._wake, hunt))
         source.take(Step.SEND)
         hunt.fetches += (fetch,)
-        self._throttles.send(how(domain, fetch.job))
-
-        end = await fetch.end
-
-        hunt.fetches = tuple(other for other in hunt.fetches if other is not fetch)
-        self._throttles.fetch_over(domain)
-        if isinstance(end, told.FetchFinished):
-            attempt = self._conclude(fetch, end)
-            if end.published or attempt.result is FetchResult.FETCHED:
-                await self._look(hunt)
-            if self.queue.has(hunt) and attempt.result is not FetchResult.CANCELLED:
-                self._flows.record(attempt)
-        elif self.queue.has(hunt):
-            source.take(Step.THROTTLED)
-            self._join_queue(hunt, domain)
-            self._flows.send(FetchQueued(hunt.identifier, domain))
-        self._advance(hunt)
+        return fetch.job
 
     def _join_queue(self, hunt: Hunt, domain: str) -> None:
         hunt.take_at(domain, Step.JOIN_QUEUE)
-        hunt.queued_at = tuple(dict.fromkeys((*hunt.queued_at, domain)))
+        if domain not in hunt.queued_at:
+            hunt.queued_at += (domain,)
         self._throttles.send(Enqueue(domain, hunt.identifier))
 
     def _take_turn(self, domain: str, identifier: str) -> None:
-        """The domain has capacity again, and has reserved some for this identifier."""
+        """The domain has capacity again, and keeps a slot for this identifier until we answer."""
         if not self._throttles.is_live(domain):
             return  # It is retiring, and keeps the place in its memory.
         hunt = self.queue.hunts.get(identifier) or Hunt(identifier)
@@ -149,19 +142,29 @@ class Hunts:
             self._throttles.send(SkipTurn(domain, identifier))
             return
         hunt.queued_at = tuple(other for other in hunt.queued_at if other != domain)
-        if ready:
-            self._flows.start(self._fetch(hunt, ready, TakeTurn))
-        else:
+        if ready is None:
             self._throttles.send(Withdraw(domain, identifier))
+            return
+        self._throttles.send(TakeTurn(domain, self._new_job(hunt, ready)))
         if len(waiting) > 1:
             self._join_queue(hunt, domain)
+        self._wake(hunt)
 
-    def _conclude(self, fetch: RunningFetch, end: told.FetchFinished) -> Attempt:
-        source, outcome, identifier = fetch.source, end.outcome, fetch.job.identifier
+    def _conclude(self, hunt: Hunt, fetch: RunningFetch) -> Attempt | None:
+        """Return what is to be recorded of it."""
+        source, end = fetch.source, fetch.end
+        if not isinstance(end, told.FetchFinished):
+            if self.queue.has(hunt):
+                source.take(Step.THROTTLED)
+                self._join_queue(hunt, fetch.job.domain)
+                self._flows.send(FetchQueued(hunt.identifier, fetch.job.domain))
+            return None
+        outcome = end.outcome
         if fetch.given_up and outcome.result is FetchResult.CANCELLED:
             outcome = fetch.given_up
         if fetch.started is not None:
-            self._flows.send(FetchEnded(identifier, fetch.job.request.url, outcome, end.received))
+            url = fetch.job.request.url
+            self._flows.send(FetchEnded(hunt.identifier, url, outcome, end.received))
         self._health.note(source.location, outcome)
         source.memo = outcome.memo or source.memo
         moved = parse_url(outcome.moved_to) if outcome.moved_to else None
@@ -173,24 +176,21 @@ class Hunts:
         elif outcome.result is FetchResult.ANOTHER_TURN:
             outcome = replace(outcome, result=FetchResult.FAILED, detail="it takes too many turns")
         source.take(Step.END)
-        url = str(source.url)
-        return Attempt(identifier, url, outcome.result, outcome.detail, self._flows.wall)
+        if outcome.result is FetchResult.CANCELLED:
+            return None
+        return self._attempt(hunt, source, outcome)
 
-    async def _look(self, hunt: Hunt) -> None:
-        hunt.looks += 1
-        try:
-            await self._holding_look(hunt.identifier)
-        finally:
-            hunt.looks -= 1
+    def _attempt(self, hunt: Hunt, source: Source, outcome: FetchOutcome) -> Attempt:
+        url = str(source.url)
+        return Attempt(hunt.identifier, url, outcome.result, outcome.detail, self._flows.wall)
 
     def _in_order(self, hunt: Hunt) -> list[Source]:
         """The waiting sources, the most promising first. A backed-off host loses its turn."""
         for source in hunt.waiting():
             if self._health.is_backed_off(source.location):
                 source.take(Step.HOST_DOWN)
-                down = (FetchResult.UNREACHABLE, "the host is down, and backed off")
-                attempt = Attempt(hunt.identifier, str(source.url), *down, self._flows.wall)
-                self._flows.record(Untried(attempt))
+                excuse = self._health.excuse(source.location)
+                self._flows.record(Untried(self._attempt(hunt, source, excuse)))
         failed = self._health.failed_lately
         return sorted(hunt.waiting(), key=lambda one: (not one.trusted, failed(one.location)))
 
@@ -211,10 +211,58 @@ class Hunts:
             if source.want.repo not in busy:
                 source.take(Step.ASK_AGAIN)
         self._flows.set_alarm(self._flows.after(TRUSTED_SECONDS), self._ask_trusted_again, hunt)
-        self._advance(hunt)
+        self._wake(hunt)
+
+    # What the rest of the `PurgatoryActor` tells and asks.
+
+    def hear(self, news: told.FetchNews) -> None:
+        match news:
+            case told.TurnOffered(domain, identifier):
+                self._take_turn(domain, identifier)
+            case told.FetchProgressed():
+                self._watchdog.progressed(news)
+            case told.Throttled() | told.FetchFinished():
+                if fetch := self._watchdog.ended(news):
+                    self._throttles.fetch_over(fetch.job.domain)
+                    fetch.wake_hunt()
+            case told.Retired(domain, memory):
+                self._throttles.retired(domain, memory)
+
+    def enqueue(self, identifier: str, delay: float) -> None:
+        if self._is_open:
+            self.queue.enqueue(identifier, delay)
+
+    def hunt_now(self, identifier: str) -> None:
+        self.queue.enqueue(identifier, 0.0, Cause.URGENT)
+
+    def want(self, identifier: str, wants: Callable[[], list[Want]] | None) -> None:
+        hunt = self.queue.hunts.get(identifier)
+        if hunt is None:
+            return
+        if wants is None:
+            if hunt.running:
+                self._flows.send(HuntEnded(identifier, complete=True))
+            self.remove(identifier)
+        elif hunt.running or hunt.queued_at:
+            hunt.want(wants())
+            self._drop_the_pointless(hunt)
+            if hunt.phase is not Phase.LOOKING:
+                self._wake(hunt)
+
+    def remove(self, identifier: str) -> bool:
+        if hunt := self.queue.hunts.get(identifier):
+            self.queue.remove(hunt)
+            self._flows.cancel_alarm(self._ask_trusted_again, hunt)
+            hunt.want([])
+            self._drop_the_pointless(hunt)
+        return hunt is not None
+
+    def clear(self) -> None:
+        for identifier in list(self.queue.hunts):
+            self.remove(identifier)
 
     def all_heard(self) -> bool:
-        return self.queue.all_heard(self._health.stalled)
+        return self.queue.all_heard()
 
     def awaited(self, identifier: str) -> Set[RepoAddress]:
         hunt = self.queue.hunts.get(identifier)

@@ -69,8 +69,11 @@ class Throttles:
         if domain not in self._live and domain not in self._retiring:
             return self._sleeping_throttle(domain).report(self._flows.now)
         token, answer = self._flows.expect()
-        # A question does not keep a live throttle from retiring.
-        (self._flows.send if domain in self._live else self.send)(told.ReportDomain(domain, token))
+        question = told.ReportDomain(domain, token)
+        if domain in self._live:
+            self._flows.send(question)  # Unlike `send`, this does not keep it from retiring.
+        else:
+            self.send(question)
         state: DomainState = await answer
         return state
 
@@ -130,11 +133,12 @@ class Throttles:
         if self._closed or not self._backlog:
             return
         while len(self._live) + len(self._retiring) < self._settings.max_throttles:
-            domain = next((name for name in self._deserving() if name not in self._retiring), None)
+            allowed = self._domains_allowed_to_start()
+            domain = next((name for name in allowed if name not in self._retiring), None)
             if domain is None:
                 return
             self._start(domain)
-        if len(self._deserving()) > len(self._retiring):
+        if len(self._domains_allowed_to_start()) > len(self._retiring):
             resting = [(live.since, name) for name, live in self._live.items() if not live.fetches]
             since, domain = min(resting, default=(0.0, None))
             if domain and later(since, SHORTEST_LIFE) <= flows.now:
@@ -142,7 +146,7 @@ class Throttles:
             elif domain:
                 flows.set_alarm(later(since, SHORTEST_LIFE), self._make_room, None)
 
-    def _deserving(self) -> Collection[str]:
+    def _domains_allowed_to_start(self) -> Collection[str]:
         """The waiting domains that may have an actor. Untrusted fetches keep half at most."""
         kept = sum(1 for live in self._live.values() if live.fetches and not live.trusted)
         if self._urgent or 2 * kept >= self._settings.max_throttles:

@@ -9,36 +9,44 @@ from purgatorio.actors.flows import Flows
 from purgatorio.actors.pool import strangers_share
 from purgatorio.cancel import Cancel
 from purgatorio.git.fetch.contract import FetchOutcome, FetchRequest, FetchResult
-from purgatorio.messages.job import FetchJob
+from purgatorio.messages.job import FetchJob, JobId
 from purgatorio.messages.notices import FetchBegan
 from purgatorio.messages.purgatory import FetchFinished, FetchProgressed, Throttled
+from purgatorio.messages.throttle import Abandon
 from purgatorio.settings import Settings
 from purgatorio.text import size
 
 LONG_SECONDS = 60.0
 RATE_SECONDS = 120.0
 CHECKING_SECONDS = 1800.0
+CANCEL_SECONDS = 10.0
+"""How long a fetch has to end in, once it is cancelled."""
 
 _MADE_WAY = FetchOutcome(FetchResult.ANOTHER_TURN, "it was the slowest, and made way for others")
 
 
 class Watchdog:
-    def __init__(self, flows: Flows, settings: Settings) -> None:
-        self.fetches: dict[int, RunningFetch] = {}
+    def __init__(
+        self, flows: Flows, settings: Settings, to_throttle: Callable[[Abandon], None]
+    ) -> None:
+        self.fetches: dict[JobId, RunningFetch] = {}
+        self._to_throttle = to_throttle
         self._flows = flows
         self._settings = settings
-        self._job_ids = itertools.count()
+        self._numbers = itertools.count()
 
-    def watch(self, source: Source, hedge: Callable[[], None]) -> RunningFetch:
-        """`hedge` is called when it falls silent."""
-        want, job_id = source.want, next(self._job_ids)
+    def watch(self, source: Source, wake_hunt: Callable[[], None]) -> RunningFetch:
+        want = source.want
+        job_id = JobId(next(self._numbers), want.repo.identifier, source.domain)
         request = FetchRequest(str(source.location), want.repo, want.oids, source.memo)
-        job = FetchJob(job_id, source.domain, request, want.haves, source.trusted, Cancel())
-        self.fetches[job_id] = RunningFetch(job, source, self._flows.promise(), hedge)
+        job = FetchJob(job_id, request, want.haves, source.trusted, Cancel())
+        self.fetches[job_id] = RunningFetch(job, source, wake_hunt)
         return self.fetches[job_id]
 
     def progressed(self, progress: FetchProgressed) -> None:
-        fetch, now = self.fetches[progress.job_id], self._flows.now
+        fetch, now = self.fetches.get(progress.job_id), self._flows.now
+        if fetch is None:  # It was abandoned, and has come back to life.
+            return
         if fetch.started is None or fetch.checking:
             fetch.rate_mark = (now, progress.received)
         if fetch.started is None:
@@ -47,15 +55,25 @@ class Watchdog:
         fetch.last_byte, fetch.received, fetch.checking = now, progress.received, progress.checking
         self._review(fetch)
 
-    def ended(self, end: Throttled | FetchFinished) -> None:
-        fetch = self.fetches.pop(end.job_id)
-        self._flows.cancel_alarm(self._review, fetch)
-        fetch.end.keep(end)
+    def ended(self, end: Throttled | FetchFinished) -> RunningFetch | None:
+        """Return the fetch, unless it was abandoned before."""
+        if fetch := self.fetches.pop(end.job_id, None):
+            fetch.end = end
+            self._flows.cancel_alarm(self._review, fetch)
+            self._flows.cancel_alarm(self._abandon, fetch)
+        return fetch
 
     def cancel(self, fetch: RunningFetch) -> None:
-        if not fetch.job.cancel.cancelled:
+        if not (fetch.end or fetch.job.cancel.cancelled):
             fetch.job.cancel.cancelled = True
             self._flows.send(fetch.job.cancel)  # Its interrupts are called on another thread.
+            self._flows.set_alarm(self._flows.after(CANCEL_SECONDS), self._abandon, fetch)
+
+    def _abandon(self, fetch: RunningFetch) -> None:
+        """A fetcher that ignores `cancel` would keep its slot and its worker for ever."""
+        if fetch.started is not None:
+            self._to_throttle(Abandon(fetch.job.domain, fetch.job.id))
+        self._flows.set_alarm(self._flows.after(CANCEL_SECONDS), self._abandon, fetch)
 
     def _review(self, fetch: RunningFetch) -> None:
         patience = CHECKING_SECONDS if fetch.checking else self._settings.fetch_idle_seconds
@@ -67,7 +85,7 @@ class Watchdog:
             wait = patience if fetch.checking or is_silent else min(patience, HEDGE_SECONDS)
             self._flows.set_alarm(later(fetch.last_byte, wait), self._review, fetch)
         if is_silent:
-            fetch.hedge()
+            fetch.wake_hunt()
 
     def _verdict(self, fetch: RunningFetch, patience: float) -> FetchOutcome | None:
         """Why a started fetch should be given up now, if it should."""
@@ -87,7 +105,7 @@ class Watchdog:
     def _is_in_the_way(self, fetch: RunningFetch) -> bool:
         """While others wait for a worker, long fetches may keep three quarters of their share.
 
-        Keys and host names are free, so no share by either would do.
+        An attacker can make any number of keys or hosts, so long fetches are limited overall.
         """
         now, workers = self._flows.now, self._settings.fetch_workers
         if fetch.started is None or later(fetch.started, LONG_SECONDS) > now:

@@ -1,10 +1,11 @@
 """Test code that uses Purgatorio, through the real actors, without sleeping or a network.
 
-Needs the `testing` extra.
+Needs the `testing` extra. With a `freeze_time` of your own, call `settle` after each `tick`.
 """
+
+# mypy: implicit-reexport
+# ruff: noqa: F401
 
 from purgatorio.nostr.keys import Signer
 from purgatorio.testing.fetcher import FetchCall, ScriptedFetcher
-from purgatorio.testing.frozen import FrozenSystem
-
-__all__ = ["FetchCall", "FrozenSystem", "ScriptedFetcher", "Signer"]
+from purgatorio.testing.frozen import FrozenSystem, settle

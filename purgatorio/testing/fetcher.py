@@ -43,6 +43,7 @@ class ScriptedFetcher:
         self._offers: defaultdict[str, set[Oid]] = defaultdict(set)
         self._scripts: defaultdict[str, deque[FetchOutcome | Exception]] = defaultdict(deque)
         self._blocked: set[str] = set()
+        self._hanging: set[str] = set()
         self._waiting: list[_Blocked] = []
 
     def commit(self, text: str, parent: Oid | None = None) -> Oid:
@@ -72,12 +73,18 @@ class ScriptedFetcher:
         """Fetches from `url` wait in silence until `unblock`, or until they are cancelled."""
         self._blocked.add(url)
 
+    def hang(self, url: str) -> None:
+        """Like `block`, but the fetches ignore being cancelled."""
+        self._hanging.add(url)
+        self._blocked.add(url)
+
     def trickle(self, url: str, received: int) -> None:
         """The fetches blocked at `url` report this many more bytes."""
         self._nudge(url, received)
 
     def unblock(self, url: str) -> None:
         self._blocked.discard(url)
+        self._hanging.discard(url)
         self._nudge(url, None)
 
     def pack(self, *commits: Oid) -> bytes:
@@ -102,10 +109,10 @@ class ScriptedFetcher:
         return FetchOutcome()
 
     def _wait(self, url: str, transfer: Transfer) -> None:
-        blocked = _Blocked(url, transfer.cancel)
+        blocked = _Blocked(url, Cancel() if url in self._hanging else transfer.cancel)
         self._waiting.append(blocked)
         try:
-            with transfer.cancel.interrupting(lambda: blocked.signals.put(None)):
+            with blocked.cancel.interrupting(lambda: blocked.signals.put(None)):
                 while url in self._blocked and (received := blocked.signals.get()) is not None:
                     transfer.progress(received)
                     blocked.handled += 1

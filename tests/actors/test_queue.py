@@ -1,6 +1,6 @@
 """The sync queue and its hunts."""
 
-from itertools import pairwise, permutations
+from itertools import accumulate, pairwise, permutations
 
 import pytest
 
@@ -8,22 +8,25 @@ from purgatorio import (
     Activity,
     ClearAll,
     CountHeld,
+    Dropped,
+    DropReason,
     EnqueueSync,
-    Expired,
     Explain,
     FetchResult,
     GetQueueSize,
     HasPendingEvents,
     HoldEvent,
     HoldPlaceholder,
+    HuntEnded,
     Origin,
     PurgatorioError,
+    QueueEntry,
     RemoveFromQueue,
     RepoAddress,
     Standing,
 )
-from purgatorio.actors.fetching import hunts, queue
-from purgatorio.actors.holding.family import Family
+from purgatorio.actors.fetching.queue import MAX_BEGINNING
+from purgatorio.actors.holding.holding import Holding
 from tests.actors.conftest import HERE, listing_us
 
 A, B, C = (f"https://{name}.example/repo.git" for name in "abc")
@@ -150,7 +153,7 @@ def test_hunts_back_off_until_the_event_expires(engine, alice):
 
     engine.advance(0.1)
 
-    assert state in [notice.event for notice in engine.told(Expired)]
+    assert Dropped(state, DropReason.EXPIRED) in engine.notices
     assert (engine.ask(GetQueueSize()), engine.ask(CountHeld()).events) == (0, 0)
 
 
@@ -227,33 +230,38 @@ def test_a_held_event_is_explained(engine, alice):
     assert (why.hunting, why.next_try_in, announcement.missing) == (False, 20, (commit,))
 
 
-def test_a_deadline_touches_only_its_own_identifier(engine, alice, monkeypatch):
-    for n in range(1000):
+def test_a_deadline_touches_only_its_own_identifier(engine, alice):
+    for n in range(300):
         engine.system.tell(HoldEvent(alice.state(f"idle{n}", "1" * 40), 1000))
     engine.settle()
-    touched, layouts = set(), Family.layouts
-    monkeypatch.setattr(Family, "layouts", lambda f: touched.add(f.identifier) or layouts(f))
 
-    engine.want(alice, "repo", A)
-    engine.advance(100)
+    with engine.system.trace() as messages:
+        engine.want(alice, "repo", A)
+        engine.advance(100)
 
-    assert (touched, engine.ask(CountHeld()).states) == ({"repo"}, 1001)
+    assert {one.identifier for one in messages} == {"repo", None}
+    assert engine.ask(CountHeld()).states == 301
 
 
-def test_hunts_that_fall_due_together_begin_a_few_at_a_time(engine, alice, monkeypatch):
-    monkeypatch.setattr(queue, "MAX_BEGINNING", 2)
-    beginning, surveying, begin = set(), [], hunts.Hunts._begin
+def test_hunts_that_fall_due_together_begin_a_few_at_a_time(engine, alice):
+    for n in range(2 * MAX_BEGINNING):
+        engine.system.tell(HoldEvent(alice.state(f"r{n}", "1" * 40), 1, sources=[]))
+    engine.settle()
 
-    async def counted(self, hunt):
-        beginning.add(hunt)
-        surveying.append(len(beginning))
-        await begin(self, hunt)
-        beginning.remove(hunt)
+    with engine.system.trace() as messages:
+        engine.advance(1)
 
-    monkeypatch.setattr(hunts.Hunts, "_begin", counted)
-    engine.restart()
-    urls = {name: f"https://{name}.example/repo.git" for name in "abcdefg"}
-    states = [engine.want(alice, name, url, offered=True)[0] for name, url in urls.items()]
-    engine.advance(0.5)
-    assert all(map(engine.is_served, states))
-    assert max(surveying) == 2
+    steps = {"Survey": +1, "HuntEnded": -1}
+    assert max(accumulate(steps.get(one.name, 0) for one in messages)) <= MAX_BEGINNING
+    assert len(engine.told(HuntEnded)) == 2 * MAX_BEGINNING
+
+
+def test_a_hunt_that_raises_is_retried(engine, alice, monkeypatch, caplog, expect_traceback):
+    state, _ = engine.want(alice, "repo", A, offered=True)
+    with monkeypatch.context() as patch:
+        patch.setattr(Holding, "look", lambda *_: 1 / 0)
+        engine.advance(1)
+    assert "ZeroDivisionError" in caplog.text
+    assert engine.entry("repo") == QueueEntry("repo", due_in=19.5, attempts=1, hunting=False)
+    engine.advance(19.5)
+    assert engine.is_served(state)

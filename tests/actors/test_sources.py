@@ -234,7 +234,7 @@ def test_a_fetch_offers_what_is_here(tmp_path, alice):
 def test_git_gets_half_an_hour_to_check_a_pack_without_a_hedge():
     flows, url = Flows(lambda _: None), parse_url("https://a.example/repo.git")
     want = Want(RepoAddress("1" * 64, "repo"), (), (), (url,), ())
-    watchdog = Watchdog(flows, Settings())
+    watchdog = Watchdog(flows, Settings(), pytest.fail)
     fetch = watchdog.watch(Source(url, url, want, True, Life.IN_FLIGHT, False), pytest.fail)
     watchdog.progressed(FetchProgressed(fetch.job.id, 10, checking=True))
     assert (flows.next_alarm(), fetch.is_silent(1799), fetch.given_up) == (1800, False, None)

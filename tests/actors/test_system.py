@@ -85,7 +85,7 @@ def test_threads_that_outrun_the_actors_are_made_to_wait(tmp_path):
     def produce(system, number):
         for n in range(1500):
             system.tell(EnqueueSync(f"{number}-{n}"))
-            depths.append(system._wiring.purgatory.actor.actor_inbox.qsize())
+            depths.append(system.actors()[0].inbox)
 
     with purgatorio.start(Settings(data=tmp_path)) as system:
         threads = [threading.Thread(target=produce, args=(system, n)) for n in range(2)]

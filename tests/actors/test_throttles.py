@@ -7,6 +7,7 @@ import pytest
 from purgatorio import (
     AwaitIdle,
     EnqueueSync,
+    Explain,
     FetchOutcome,
     FetchResult,
     GetDomain,
@@ -353,3 +354,58 @@ def test_idleness_is_not_put_off_by_retries(start, alice):
     assert not idle.done()
     engine.advance(0.1)
     assert idle.done()
+
+
+def test_a_host_that_always_refuses_costs_a_few_tries_and_one_warning(engine, alice, caplog):
+    for n in range(100):
+        engine.fetcher.script(url(n), *[slow_down(None)] * 100)
+        engine.system.tell(HoldEvent(alice.state(f"r{n}", "1" * 40), 0.5, [url(n)]))
+    idle = engine.system.ask_later(AwaitIdle())
+    engine.advance(180.5)
+    assert idle.done() and len(engine.urls()) <= 4 * engine.settings.max_concurrent
+
+    engine.advance(420)
+    assert len(engine.urls()) <= 8 * engine.settings.max_concurrent
+    assert caplog.messages == ["host.example:443 is down: at every try it asked us to slow down"]
+    answers = {why.sources[0].last.result for why in engine.ask(Explain())}
+    assert answers == {FetchResult.RATE_LIMITED}
+
+
+def test_a_host_that_delivers_between_its_pauses_is_waited_for(start, alice, caplog):
+    engine = start(max_concurrent=1)
+    states = []
+    for n in range(3):
+        engine.fetcher.script(url(n), slow_down(10), slow_down(10))
+        states.append(engine.want(alice, f"r{n}", url(n), offered=True)[0])
+        engine.advance(21)
+    assert all(map(engine.is_served, states)) and caplog.messages == []
+
+
+def test_a_host_that_stops_refusing_is_used_again(engine, alice):
+    engine.fetcher.script(url("a"), *[slow_down(10)] * 5)
+    state, _ = engine.want(alice, "repo", url("a"), offered=True)
+    engine.advance(300)
+    assert engine.is_served(state) and domain(engine).down == ()
+
+
+def test_a_fetch_that_ignores_cancel_costs_a_warning_and_itself(start, alice, caplog):
+    engine = start(max_concurrent=1, fetch_workers=2)
+    for name in "abc":  # More than there are workers.
+        engine.fetcher.hang(url(name))
+        engine.ask(HoldEvent(alice.state(name, "1" * 40), 0, [url(name)]))
+    state, _ = engine.want(alice, "repo", url("repo"), offered=True)
+    engine.advance(3 * (30 + 10))
+
+    assert engine.is_served(state)
+    assert [text.partition(" was cancelled")[0] for text in caplog.messages] == [
+        f"the fetch of {name} from host.example" for name in "abc"
+    ]
+    assert engine.ask(Explain("a"))[0].sources[0].last.result is FetchResult.TIMED_OUT
+    stuck = [one for one in engine.system.actors() if one.stuck]
+    assert [(one.name[:12], one.handling) for one in stuck] == [("FetchWorker(", "Fetch")] * 3
+
+    for name in "abc":
+        engine.fetcher.unblock(url(name))
+    engine.advance(200)
+    assert domain(engine).in_flight == 0
+    assert [one.name[:11] for one in engine.system.actors()].count("FetchWorker") == 2

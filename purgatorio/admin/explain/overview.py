@@ -28,7 +28,7 @@ def status(
     peers: Sequence[PeerStatus],
     webhooks: Sequence[WebhookStatus] = (),
 ) -> Status:
-    oldest = system.ask(Explain(limit=ROWS))
+    oldest = [one for one in system.ask(Explain(limit=ROWS)) if not one.parked]
     domains = [system.ask_later(GetDomain(name)) for name in system.ask(ListDomains())]
     return Status(
         running,

@@ -81,7 +81,8 @@ class Target:
         return printable(str(self.repo or self.name), 400)
 
     def held(self, system: System, limit: int | None = None) -> tuple[Explanation, ...]:
-        return system.ask(Explain(self.name, limit, self.repo))
+        explained = system.ask(Explain(self.name, limit, self.repo))
+        return tuple(one for one in explained if not one.parked)
 
     def repositories(self, system: System) -> list[RepositoryInfo]:
         known = system.ask(GetRepositories(self.name))
