@@ -6,7 +6,7 @@ from typing import assert_never
 
 from purgatorio.actors.base import Actor, Ref, log
 from purgatorio.git.fetch.contract import FetchOutcome, FetchResult
-from purgatorio.messages.job import JobId
+from purgatorio.messages.base import JobId
 from purgatorio.messages.pool import Fetch, PoolMessage, WorkerFreed
 from purgatorio.messages.purgatory import FetchFinished
 from purgatorio.messages.throttle import Abandon, CapacityFreed, Recalled

@@ -8,8 +8,7 @@ from typing import Any
 from purgatorio.actors.subscriptions.live import Subscription
 from purgatorio.git.fetch.contract import FetchOutcome
 from purgatorio.messages import notices
-from purgatorio.messages.base import Call
-from purgatorio.messages.job import JobId
+from purgatorio.messages.base import Call, JobId
 from purgatorio.messages.purgatory import Asked
 from purgatorio.messages.reports import CALLER, SUBSCRIBERS, Traced
 from purgatorio.messages.throttle import CapacityFreed

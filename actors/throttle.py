@@ -7,8 +7,8 @@ from typing import assert_never
 from purgatorio.actors.base import Actor, Wiring
 from purgatorio.actors.clock import Deadlines, later
 from purgatorio.messages import throttle as told
-from purgatorio.messages.base import Done, Wake
-from purgatorio.messages.job import FetchJob, JobId
+from purgatorio.messages.base import Done, JobId, Wake
+from purgatorio.messages.job import FetchJob
 from purgatorio.messages.pool import Fetch, WorkerFreed
 from purgatorio.messages.purgatory import Retired, Throttled, TurnOffered
 from purgatorio.messages.reports import DomainState

@@ -1,7 +1,7 @@
 """What every conversation shares."""
 
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from purgatorio.errors import PurgatorioError
 
@@ -33,6 +33,15 @@ class Done:
 
     token: int
     result: object
+
+
+class JobId(NamedTuple):
+    """Every message about a fetch has this, so a trace can say what each one concerns."""
+
+    number: int
+    """Never used twice, so that a late result cannot be taken for a new one."""
+    identifier: str
+    domain: str
 
 
 class Failure(PurgatorioError):

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from purgatorio.messages.base import Recipient
-from purgatorio.messages.job import FetchJob, JobId
+from purgatorio.messages.base import JobId, Recipient
+from purgatorio.messages.job import FetchJob
 from purgatorio.messages.throttle import Abandon, ThrottleMessage
 
 

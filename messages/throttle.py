@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from purgatorio.messages.base import Wake
-from purgatorio.messages.job import FetchJob, JobId
+from purgatorio.messages.base import JobId, Wake
+from purgatorio.messages.job import FetchJob
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,8 @@ from purgatorio.actors.flows import Flows
 from purgatorio.actors.pool import strangers_share
 from purgatorio.cancel import Cancel
 from purgatorio.git.fetch.contract import FetchOutcome, FetchRequest, FetchResult
-from purgatorio.messages.job import FetchJob, JobId
+from purgatorio.messages.base import JobId
+from purgatorio.messages.job import FetchJob
 from purgatorio.messages.notices import FetchBegan
 from purgatorio.messages.purgatory import FetchFinished, FetchProgressed, Throttled
 from purgatorio.messages.throttle import Abandon

@@ -1,5 +1,9 @@
 """Answers to questions about what is held and hosted."""
 
+import math
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import cache, partial
 from itertools import islice
 
@@ -18,15 +22,28 @@ from purgatorio.messages.reports import (
     SourceReport,
 )
 from purgatorio.nostr import kinds
-from purgatorio.nostr.event import Pubkey
+from purgatorio.nostr.event import Event, Pubkey
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.announcement import Announcement, skipped_urls
+from purgatorio.nostr.nip34.git_event import identifier_of
+from purgatorio.nostr.nip34.policy import Origin
+from purgatorio.nostr.nip34.pull_request import repositories_named
 from purgatorio.settings import Settings
 from purgatorio.store import overview
 from purgatorio.store.changes import Attempt, Hold
 
 MAX_SOURCES_SHOWN = 64
 _PAGE = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Parked:
+    """An event that came before what it depends on."""
+
+    event: Event
+    origin: Origin
+    awaits: tuple[str, ...]
+    since: float
 
 
 class Reports:
@@ -61,8 +78,13 @@ class Reports:
         return tuple(found)
 
     async def explain(
-        self, target: str | None, limit: int | None, repo: RepoAddress | None
+        self,
+        target: str | None,
+        limit: int | None,
+        repo: RepoAddress | None,
+        parked: Iterable[Parked] = (),
     ) -> tuple[Explanation, ...]:
+        """The parked ones come last. They concern no repository yet."""
         name = repo.identifier if repo and target is None else target
         held = await self._flows.read(overview.held_ids, name, None if repo else limit)
         found: list[Explanation] = []
@@ -77,7 +99,35 @@ class Reports:
                 concerns = hold and (repo is None or repo in family.concerned(hold.subject))
                 if hold and concerns and len(found) != limit:
                     found.append(self._explain(family, hold, wants(family), attempts))
+        if repo is None:
+            room = None if limit is None else min(int(limit), sys.maxsize) - len(found)
+            found += islice(self._explain_parked(target, parked), room)
         return tuple(found)
+
+    def _explain_parked(
+        self, target: str | None, parked: Iterable[Parked]
+    ) -> Iterator[Explanation]:
+        for one in parked:
+            event = one.event
+            named = (repo.identifier for repo in repositories_named(event))
+            identifier = identifier_of(event) or next(named, "")
+            if target in (None, event.id, identifier):
+                yield Explanation(
+                    event.id,
+                    event.kind,
+                    event.pubkey,
+                    identifier,
+                    repositories=(),
+                    origin=one.origin,
+                    age=later(self._flows.now, -one.since),
+                    missing=(),
+                    sources=(),
+                    hunting=False,
+                    next_try_in=None,
+                    expires_in=math.inf,
+                    parked=True,
+                    awaits=one.awaits,
+                )
 
     def _explain(
         self, family: Family, hold: Hold, wants: list[Want], attempts: overview.Attempts
