@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from purgatorio.actors.system import System
+from purgatorio.admin.control.listener import taking_commands
 from purgatorio.cli import tuning
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
@@ -75,6 +76,9 @@ def run_mirror(
     for reason in outcome.incomplete:
         if reason not in errors:
             _say(f"Incomplete: {reason}")
+    # Some losses are told only once, so they are noted after they have been told.
+    sys.stdout.flush()
+    mirror.run.inspection.ledger.save(DataDirectory(settings.data))
     if errors:
         raise PurgatorioError("\n".join(errors))
     return 0 if outcome.is_clean else 1
@@ -105,6 +109,7 @@ class _Mirror:
             first_seq = last_seq(database)
         try:
             with ExitStack() as stack:
+                stack.enter_context(taking_commands(self._system))
                 stack.enter_context(run.supply)
                 self._show_progress(stack)
                 self._copy()
@@ -118,7 +123,6 @@ class _Mirror:
 
         caught_up = run.caught_up or CaughtUp()
         unseen = run.unseen([*self._listings_of_files(), *caught_up.listings])
-        run.inspection.ledger.save(self._data)
         held = self._system.ask(Explain())
         self._system.stop()  # Else events would move on while they are being sorted.
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import msgspec
 
 from purgatorio.errors import cause_of
-from purgatorio.git.directory import DataDirectory
+from purgatorio.git.directory import DataDirectory, DirectoryInUse
 from purgatorio.git.files import replace_file
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId
@@ -84,14 +84,15 @@ class Ledger(msgspec.Struct):
             return cls()
 
     def save(self, data: DataDirectory) -> None:
-        """The caller must be the directory's only writer."""
+        """Call it when the engine has stopped."""
         # Dumps that come under a new name every night would pile up.
         latest = max((source.read_at for source in self.sources.values()), default=0.0)
         oldest = latest - _SOURCE_SECONDS
         self.sources = {key: one for key, one in self.sources.items() if one.read_at >= oldest}
         try:
-            replace_file(data.root / "mirror.json", msgspec.json.encode(self))
-        except OSError as error:
+            with data.locked():
+                replace_file(data.root / "mirror.json", msgspec.json.encode(self))
+        except (OSError, DirectoryInUse) as error:
             log.warning("cannot write mirror.json: %s", cause_of(error))
 
     def compare(self, listing: Listing, here: Iterable[RepoAddress]) -> list[Unseen]:
