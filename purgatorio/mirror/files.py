@@ -58,6 +58,10 @@ def parse_events(source: str, text: str) -> Iterator[Entry]:
     while (position := _skip_separators(text, position)) < len(text):
         line += text.count("\n", counted, position)
         start = counted = position
+        if event := _event_filling_line(text, start):
+            position = text.find("\n", start) % (len(text) + 1)
+            yield Entry(source, line, event, event.id if is_hex32(event.id) else None)
+            continue
         try:
             value, position = _item_at(text, start)
         except Refused as refusal:
@@ -84,6 +88,16 @@ def _decode(source: str, content: bytes) -> str:
 def _skip_separators(text: str, position: int) -> int:
     found = _SEPARATORS.match(text, position)
     return found.end() if found else position
+
+
+def _event_filling_line(text: str, start: int) -> Event | None:
+    """Most files have an event a line, and those are read much faster."""
+    if start > 0 and text[start - 1] != "\n":
+        return None
+    try:
+        return Event.from_json(text[start : text.find("\n", start) % (len(text) + 1)])
+    except Refused:
+        return None
 
 
 def _item_at(text: str, start: int) -> tuple[Any, int]:

@@ -44,6 +44,7 @@ from purgatorio.nostr.nip34.policy import Origin
 from purgatorio.settings import Settings
 from purgatorio.store import overview
 from purgatorio.store.database import reading
+from purgatorio.store.feed import last_seq
 from purgatorio.store.lookups import served_at, served_events
 from purgatorio.store.records import is_served
 
@@ -108,6 +109,8 @@ class MirrorRun:
         self._deadline = None if timeout is None else time.monotonic() + timeout
         self.on_wait = on_wait
         self._refreshed_at = time.monotonic()
+        self._checked_at: int | None = None
+        """Where the change feed stood."""
         self._fresh: list[Event] = []
         self._parked: dict[EventId, int] = {}
         """With their sizes."""
@@ -123,6 +126,7 @@ class MirrorRun:
     def mend(self) -> None:
         """Comes first: what is fetched on top of damage is refused, as if its source were bad."""
         self._call_off_unwanted_hunts()
+        self._checked_at = self._last_change()
         self.inspection.look_at_all(trust_new_packs=False)
         damaged = {repo: one for repo, one in self.inspection.damaged.items() if one.may_realign}
         for repo, damage in damaged.items():
@@ -184,7 +188,8 @@ class MirrorRun:
     def do_upkeep(self) -> None:
         """A directory that is never served gets no other. A new one needs no sweep for a day."""
         ledger, now = self.inspection.ledger, time.time()
-        self.check()
+        if self.inspection.damaged or self._last_change() != self._checked_at:
+            self.check()
         is_due = ledger.swept_at is not None and abs(now - ledger.swept_at) >= _SWEEP_SECONDS
         crowded = self.inspection.crowded(self._system.settings.max_packs)
         self._wait(self._system.ask_later(RunUpkeep(tuple(crowded), sweep=is_due)))
@@ -246,6 +251,10 @@ class MirrorRun:
             self._refreshed_at = now
             self.on_wait()
         return min(left, _REFRESH_SECONDS if self.on_wait else _SIGNAL_SECONDS)
+
+    def _last_change(self) -> int:
+        with reading(self._data.database) as database:
+            return last_seq(database)
 
     def _call_off_unwanted_hunts(self) -> None:
         """An earlier run may have left events held that the lists now leave out."""

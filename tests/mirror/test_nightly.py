@@ -178,3 +178,12 @@ def test_the_proxy_variables_are_obeyed(backup, host, commit, alice, monkeypatch
         monkeypatch.setenv("http_proxy", proxy.url)
         assert backup.run(events, "--no-use-proxy").returncode == 1
         assert backup.run(events).returncode == 0
+
+
+def test_an_unchanged_run_loads_nothing_for_fetching_or_drawing(backup, project):
+    backup.run(project("repo"))
+    command = [COMMAND[0], "-X", "importtime", *COMMAND[1:], "mirror", backup.file, "--quiet"]
+    done = subprocess.run([*command, "--data", backup.data], capture_output=True, text=True)
+    modules = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert (done.returncode, "pykka" in modules) == (0, True)
+    assert not modules & {"requests", "rich", "aiohttp", "jinja2"}
