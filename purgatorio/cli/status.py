@@ -8,7 +8,7 @@ from purgatorio.settings import Settings
 @json_switch
 @switch("--watch", help="Refresh every second.")
 def status(settings: Settings, as_json: bool, watch: bool) -> None:
-    """Show what is held, the sync queue, each domain and each peer."""
+    """Show what is held, the sync queue, each domain, each peer and each actor."""
     from rich.console import Console
 
     from purgatorio.admin.control.client import ask, existing

@@ -2,9 +2,9 @@
 
 import socket
 import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TypeVar
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import Any, TypeVar, cast
 
 import msgspec
 
@@ -18,11 +18,18 @@ from purgatorio.admin.control.commands import (
 )
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
+from purgatorio.messages.reports import Traced
 from purgatorio.settings import Settings
 
 R = TypeVar("R")
 
 _QUESTION_SECONDS = 120.0
+
+
+class AskTrace(msgspec.Struct, tag=True):
+    """Answered with None once the engine sends its messages, and then with each `Traced`."""
+
+    target: str | None
 
 
 class NoServer(PurgatorioError):
@@ -53,10 +60,7 @@ def explained(data: DataDirectory) -> Iterator[None]:
 
 def ask(settings: Settings, command: Command, answer: type[R]) -> R:
     data = existing(settings)
-    try:
-        msgspec.json.encode(command)
-    except UnicodeError:
-        raise PurgatorioError("an argument is not valid UTF-8") from None
+    _require_utf_8(command)
     try:
         return ask_server(data, command, answer)
     except NoServer:
@@ -68,18 +72,54 @@ def ask(settings: Settings, command: Command, answer: type[R]) -> R:
 
 
 def ask_server(data: DataDirectory, command: Command | DoReload, answer: type[R]) -> R:
-    with explained(data), socket.socket(socket.AF_UNIX) as connection:
-        connection.settimeout(None if isinstance(command, Repair | DoPurge) else _QUESTION_SECONDS)
+    patience = None if isinstance(command, Repair | DoPurge) else _QUESTION_SECONDS
+    with closing(_answers(data, command, answer, patience)) as answers:
+        return cast(R, next(answers))
+
+
+@contextmanager
+def tracing(settings: Settings, target: str | None) -> Iterator[Iterator[Traced]]:
+    """Inside the block the engine is sending its messages, and they end when it stops."""
+    command = AskTrace(target)
+    _require_utf_8(command)
+    with closing(_answers(existing(settings), command, Traced | None, None)) as answers:
         try:
-            with socket_address(data.root) as address:
-                connection.connect(address)
-            connection.sendall(msgspec.json.encode(command) + b"\n")
-            with connection.makefile("rb") as stream:
-                line = stream.readline()
-        except (FileNotFoundError, ConnectionError):
-            line = b""
-    if not line.endswith(b"\n"):
+            next(answers)
+        except NoServer as error:
+            raise NoServer(f"{error}, and no mirror or import either: nothing to trace") from None
+        yield answers
+
+
+def _require_utf_8(command: object) -> None:
+    try:
+        msgspec.json.encode(command)
+    except UnicodeError:
+        raise PurgatorioError("an argument is not valid UTF-8") from None
+
+
+def _answers(
+    data: DataDirectory, command: object, answer: Any, patience: float | None
+) -> Generator[Any, None, None]:
+    """Send a command, and yield each answer, as the type `answer`. There is at least one."""
+    is_answered = False
+    with (
+        explained(data),
+        suppress(FileNotFoundError, ConnectionError),
+        socket.socket(socket.AF_UNIX) as connection,
+        connection.makefile("rb") as stream,
+    ):
+        connection.settimeout(patience)
+        with socket_address(data.root) as address:
+            connection.connect(address)
+        connection.sendall(msgspec.json.encode(command) + b"\n")
+        while (line := stream.readline()).endswith(b"\n"):
+            is_answered = True
+            yield _decoded(line, answer)
+    if not is_answered:
         raise NoServer(f"No server is running in {data.root}")
+
+
+def _decoded(line: bytes, answer: Any) -> Any:
     try:
         reply = msgspec.json.decode(line, type=Reply)
         if reply.error is not None:

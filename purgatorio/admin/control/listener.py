@@ -1,4 +1,4 @@
-"""The engine's end of the socket in the data directory: a line of JSON in, and one out."""
+"""The engine's end of the socket in the data directory: a line of JSON in, and the answer out."""
 
 import asyncio
 import logging
@@ -15,9 +15,11 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from purgatorio.actors.system import System
+from purgatorio.admin.control.client import AskTrace
 from purgatorio.admin.control.commands import SOCKET, Command, DoReload, Reply, socket_address
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError, cause_of
+from purgatorio.messages.reports import Traced
 from purgatorio.settings import SettingsError
 
 if TYPE_CHECKING:
@@ -87,7 +89,7 @@ def _listening(system: System, obey: _Obey) -> Iterator[None]:
 
     def talk(connection: socket.socket, ended: futures.Future[None]) -> None:
         with connection, suppress(OSError):  # The caller may leave at any time.
-            _talk(connection, obey, stopping)
+            _talk(connection, system, obey, stopping)
         talks.discard(ended)
         ended.set_result(None)
 
@@ -112,30 +114,54 @@ def _listening(system: System, obey: _Obey) -> Iterator[None]:
         futures.wait(talks.copy(), _PARTING_SECONDS)
 
 
-def _talk(connection: socket.socket, obey: _Obey, stopping: Cancel) -> None:
-    with stopping.interrupting(partial(_hang_up, connection)):
-        with connection.makefile("rb") as stream:
-            line = stream.readline(_LONGEST_COMMAND)
-        try:
-            command = msgspec.json.decode(line, type=Command | DoReload)
-        except ValueError as error:
-            problem = f"the server runs another release, or the command is wrong: {error}"
-            _send(connection, Reply(error=problem))
-            return
-        _send(connection, _reply_of(partial(obey, command, stopping, _user_id(connection))))
-
-
-def _reply_of(work: Callable[[], object]) -> Reply:
+def _talk(connection: socket.socket, system: System, obey: _Obey, stopping: Cancel) -> None:
+    hang_up = partial(_hang_up, connection)
+    with stopping.interrupting(hang_up), connection.makefile("rb") as stream:
+        line = stream.readline(_LONGEST_COMMAND)
     try:
-        return Reply(work())
-    except TimeoutError:
-        return Reply(error="the engine does not answer; `purgatorio status` names what is stuck")
-    except SettingsError as error:  # Unlike other errors, it has several lines, all our own.
-        return Reply(error=str(error))
-    except futures.CancelledError:
-        return Reply(error="the server is stopping")
+        command = msgspec.json.decode(line, type=Command | DoReload | AskTrace)
+    except ValueError as error:
+        problem = f"the server runs another release, or the command is wrong: {error}"
+        _send(connection, Reply(error=problem))
+        return
+    try:
+        if isinstance(command, AskTrace):
+            _send_trace(connection, system, command.target, stopping)
+        else:
+            with stopping.interrupting(hang_up):
+                _send(connection, Reply(obey(command, stopping, _user_id(connection))))
     except Exception as error:
-        return Reply(error=cause_of(error))
+        _send(connection, Reply(error=_explanation(error)))
+    finally:
+        hang_up()
+
+
+def _send_trace(
+    connection: socket.socket, system: System, target: str | None, stopping: Cancel
+) -> None:
+    from purgatorio.admin.control.tracing import concerning
+
+    def notice_hang_up() -> None:
+        with suppress(OSError):
+            connection.recv(1)
+        trace.close()
+
+    with system.trace() as trace, stopping.interrupting(trace.close):
+        threading.Thread(target=notice_hang_up, daemon=True).start()
+        messages: Iterator[Traced] = trace if target is None else concerning(system, target, trace)
+        _send(connection, Reply())
+        for message in messages:
+            _send(connection, Reply(message))
+
+
+def _explanation(error: Exception) -> str:
+    if isinstance(error, TimeoutError):
+        return "the engine does not answer; `purgatorio status` names what is stuck"
+    if isinstance(error, SettingsError):  # Unlike other errors, it has several lines, all our own.
+        return str(error)
+    if isinstance(error, futures.CancelledError):
+        return "the server is stopping"
+    return cause_of(error)
 
 
 def _send(connection: socket.socket, reply: Reply) -> None:

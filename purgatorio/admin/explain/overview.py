@@ -1,11 +1,14 @@
 """Asking the engine for its `Status`."""
 
 from collections.abc import Sequence
+from concurrent import futures
+from typing import TypeVar
 
-from purgatorio.actors.system import System
+from purgatorio.actors.system import ASK_SECONDS, System
 from purgatorio.admin.domains import other_domain
 from purgatorio.admin.explain.status import Status, Waiting
 from purgatorio.admin.webhooks.status import WebhookStatus
+from purgatorio.messages.reports import ActorState
 from purgatorio.messages.requests import (
     CountHeld,
     Explain,
@@ -17,9 +20,11 @@ from purgatorio.messages.requests import (
 )
 from purgatorio.peers.status import PeerStatus
 
+R = TypeVar("R")
+
 ROWS = 20
 
-_ANSWER_SECONDS = 60.0
+_GLANCE_SECONDS = 1.0
 
 
 def status(
@@ -28,17 +33,42 @@ def status(
     peers: Sequence[PeerStatus],
     webhooks: Sequence[WebhookStatus] = (),
 ) -> Status:
-    oldest = [one for one in system.ask(Explain(limit=ROWS)) if not one.parked]
-    domains = [system.ask_later(GetDomain(name)) for name in system.ask(ListDomains())]
-    return Status(
-        running,
-        system.ask(CountHeld()),
-        [Waiting(one.id, one.kind, one.identifier, one.age, one.expires_in) for one in oldest],
-        system.ask(GetQueueSize()),
-        system.ask(GetQueue(ROWS)),
-        [answer.result(_ANSWER_SECONDS) for answer in domains],
-        list(peers),
-        other_domain=other_domain(system) if running and system.settings.domain else None,
-        damaged=list(map(str, system.ask(ListDamaged(ROWS)))),
-        webhooks=list(webhooks),
-    )
+    actors = system.actors() if running else []  # Before our own questions fill the inboxes.
+    try:
+        explained = _answer(system, system.ask_later(Explain(limit=ROWS)))
+        names = _answer(system, system.ask_later(ListDomains()))
+        domains = [system.ask_later(GetDomain(name)) for name in names]
+        return Status(
+            running,
+            _answer(system, system.ask_later(CountHeld())),
+            [
+                Waiting(one.id, one.kind, one.identifier, one.age, one.expires_in)
+                for one in explained
+                if not one.parked
+            ],
+            _answer(system, system.ask_later(GetQueueSize())),
+            _answer(system, system.ask_later(GetQueue(ROWS))),
+            [_answer(system, answer) for answer in domains],
+            list(peers),
+            other_domain=other_domain(system) if running and system.settings.domain else None,
+            damaged=list(map(str, _answer(system, system.ask_later(ListDamaged(ROWS))))),
+            webhooks=list(webhooks),
+            actors=actors,
+        )
+    except TimeoutError:
+        actors = system.actors()
+        return Status(running, None, [], 0, (), [], list(peers), [], list(webhooks), None, actors)
+
+
+def _answer(system: System, answer: "futures.Future[R]") -> R:
+    """Raises `TimeoutError` as soon as an actor is stuck that may stand in the answer's way."""
+    for _ in range(round(ASK_SECONDS / _GLANCE_SECONDS)):
+        if futures.wait([answer], _GLANCE_SECONDS).done or any(
+            map(_is_in_the_way, system.actors())
+        ):
+            break
+    return answer.result(0)
+
+
+def _is_in_the_way(actor: ActorState) -> bool:
+    return actor.stuck and actor.name.startswith(("PurgatoryActor", "StoreActor", "ThrottleActor"))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from purgatorio.admin.other_domain import OtherDomain
 from purgatorio.admin.webhooks.status import WebhookStatus
-from purgatorio.messages.reports import DomainState, HeldCount, QueueEntry
+from purgatorio.messages.reports import ActorState, DomainState, HeldCount, QueueEntry
 from purgatorio.nostr.event import EventId
 from purgatorio.peers.status import PeerStatus
 
@@ -21,7 +21,8 @@ class Waiting:
 @dataclass(frozen=True, slots=True)
 class Status:
     running: bool
-    held: HeldCount
+    held: HeldCount | None
+    """None if the engine does not answer. Then only peers, webhooks and actors are known."""
     oldest: list[Waiting]
     queue_size: int
     queue: tuple[QueueEntry, ...]
@@ -30,3 +31,4 @@ class Status:
     damaged: list[str] = field(default_factory=list)
     webhooks: list[WebhookStatus] = field(default_factory=list)
     other_domain: OtherDomain | None = None
+    actors: list[ActorState] = field(default_factory=list)

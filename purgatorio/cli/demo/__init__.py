@@ -1,16 +1,32 @@
+import sys
 import tempfile
 from functools import partial
 from pathlib import Path
 
 import click
 
+from purgatorio.cli.trace import mermaid_switch, timeline_option
+
 
 @click.command()
 @click.option(
     "--data", type=Path, metavar="DIR", help="Where to mirror; by default a new directory."
 )
-def demo(data: Path | None) -> None:
+@mermaid_switch
+@timeline_option
+def demo(data: Path | None, mermaid: bool, timeline: Path | None) -> None:
     """Watch the engine mirror from three awkward hosts. Needs no network."""
     from purgatorio.cli.demo.story import run_demo
+    from purgatorio.cli.display import traces
 
-    run_demo(data or Path(tempfile.mkdtemp(prefix="purgatorio-demo-")), partial(print, flush=True))
+    if mermaid and timeline:
+        raise click.UsageError("choose one of --mermaid and --timeline")
+    if timeline:
+        traces.check_writable(timeline)
+    # Standard output is for the diagram alone, so that it can be saved or piped.
+    say = partial(print, file=sys.stderr if mermaid else sys.stdout, flush=True)
+    messages = run_demo(data or Path(tempfile.mkdtemp(prefix="purgatorio-demo-")), say)
+    if mermaid:
+        print(traces.mermaid([one for one in messages if one.identifier == "inferno"]))
+    elif timeline:
+        print(traces.write_timeline(messages, timeline), file=sys.stderr)

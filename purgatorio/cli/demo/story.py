@@ -16,7 +16,8 @@ from purgatorio.git.command import run_git
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.repository import Repository
 from purgatorio.messages import notices
-from purgatorio.messages.requests import SubmitEvent
+from purgatorio.messages.reports import Traced
+from purgatorio.messages.requests import AwaitIdle, SubmitEvent
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event
 from purgatorio.nostr.keys import Signer
@@ -31,12 +32,13 @@ _SLOW_SECONDS = 1.0
 _PATIENCE_SECONDS = 60.0
 
 
-def run_demo(data: Path, say: Callable[[str], None]) -> None:
+def run_demo(data: Path, say: Callable[[str], None]) -> list[Traced]:
+    """Return every message that the actors have sent."""
     _require_at_rest(DataDirectory(data))
     with ExitStack() as stack:
         workshop = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         partial, busy, slow = (
-            stack.enter_context(_host(number, quirk))
+            stack.enter_context(GitHost(f"127.0.0.{number}", quirk))
             for number, quirk in enumerate((None, _too_many_requests_once(), _dawdle), start=2)
         )
         names = {partial.url: "the partial host", busy.url: "the busy host"}
@@ -60,11 +62,16 @@ def run_demo(data: Path, say: Callable[[str], None]) -> None:
         ]
         say(f"\n{dante.npub[:16]}… signs an announcement and a state for each.\n")
         system = stack.enter_context(start(Settings(data=data, allow_private_hosts=True)))
-        _narrate(system, events, names, say)
+        with system.trace() as trace:
+            _narrate(system, events, names, say)
+            system.ask(AwaitIdle())
 
     path = DataDirectory(data).repository(RepoAddress(dante.pubkey, "inferno")).path
-    say("\nBoth repositories now hold exactly the refs that were signed. Try:\n")
-    say(f"git clone {shlex.quote(str(path))}")
+    messages = trace.drain()
+    say(f"\nThat took {len(messages)} messages; --mermaid and --timeline FILE draw them.")
+    say("Both repositories now hold exactly the refs that were signed. Try:\n")
+    say(shlex.join(["git", "clone", str(path)]))
+    return messages
 
 
 def _require_at_rest(data: DataDirectory) -> None:
@@ -85,7 +92,7 @@ def _narrate(
     unreleased = {event.id for event in events}
     with system.subscribe() as subscription:
         for event in events:
-            system.tell(SubmitEvent(event, Origin.FILE))
+            system.ask(SubmitEvent(event, Origin.FILE))
         while unreleased:
             try:
                 notice = subscription.get(_PATIENCE_SECONDS)
@@ -118,15 +125,6 @@ def _tell(notice: notices.Notice, hosts: dict[str, str]) -> tuple[str, str] | No
 
 def _describe(event: Event) -> str:
     return f"{kinds.noun(event.kind)} of {event.value('d')}"
-
-
-def _host(number: int, quirk: Quirk | None) -> GitHost:
-    try:
-        return GitHost(f"127.0.0.{number}", quirk)
-    except (
-        OSError
-    ):  # Some systems have only this loopback address; the hosts then share a throttle.
-        return GitHost("127.0.0.1", quirk)
 
 
 def _too_many_requests_once() -> Quirk:

@@ -16,7 +16,7 @@ from purgatorio.admin.explain.words import duration
 from purgatorio.admin.webhooks.status import WebhookStatus
 from purgatorio.cli.display.terminal import show_json
 from purgatorio.git.directory import DataDirectory
-from purgatorio.messages.reports import DomainState, QueueEntry
+from purgatorio.messages.reports import ActorState, DomainState, HeldCount, QueueEntry
 from purgatorio.nostr import kinds
 from purgatorio.peers.status import PeerStatus
 from purgatorio.text import count_of, printable, size
@@ -35,7 +35,7 @@ def keep_showing(data: DataDirectory, as_json: bool) -> None:
                 found = ask_server(data, AskStatus(), Status)
             except NoServer:
                 found = None
-            view = dashboard(found) if found else Text("Stopped; waiting for a server.")
+            view = dashboard(found) if found else Text("Stopped; waiting for a server or a mirror.")
             if as_json:
                 show_json(found or {"running": False})
             elif is_live:
@@ -50,12 +50,29 @@ def dashboard(status: Status) -> Group:
 
 
 def _parts(status: Status) -> Iterator[RenderableType]:
-    held = status.held
     yield Text("Running", "green") if status.running else Text("Stopped", "yellow")
     if status.other_domain:
         yield Text(str(status.other_domain), "red")
     for repo in status.damaged:
         yield Text(f"Damaged, or lacks signed objects: {printable(repo, 400)}", "red")
+    for actor in status.actors:
+        if actor.stuck:
+            since = f"has been handling {actor.handling} for {duration(actor.busy_for)}"
+            yield Text(f"Stuck: {actor.name} {since}", "red")
+    if status.held:
+        yield from _engine(status, status.held)
+    else:
+        yield Text("The engine does not answer, so what it holds is unknown.", "red")
+    yield _heading(f"Peers: {len(status.peers)}")
+    yield from _table(("Relay", "State", "Repos", "Events", "Problem"), map(_peer, status.peers))
+    if status.webhooks:
+        yield _heading(f"Webhooks: {len(status.webhooks)}")
+        yield from _table(("URL", "State", "Behind", "Problem"), map(_webhook, status.webhooks))
+    if status.actors:
+        yield from _actors(status.actors)
+
+
+def _engine(status: Status, held: HeldCount) -> Iterator[RenderableType]:
     yield _heading(f"Held: {count_of(held.events, 'event')}, {size(held.bytes)}")
     yield Text(
         f"{count_of(held.announcements, 'announcement')}, {count_of(held.states, 'state')},"
@@ -82,11 +99,22 @@ def _parts(status: Status) -> Iterator[RenderableType]:
         ("Domain", "In flight", "This minute", "Queued", "Paused for", "Health"),
         map(_domain, busiest),
     )
-    yield _heading(f"Peers: {len(status.peers)}")
-    yield from _table(("Relay", "State", "Repos", "Events", "Problem"), map(_peer, status.peers))
-    if status.webhooks:
-        yield _heading(f"Webhooks: {len(status.webhooks)}")
-        yield from _table(("URL", "State", "Behind", "Problem"), map(_webhook, status.webhooks))
+
+
+def _actors(actors: list[ActorState]) -> Iterator[RenderableType]:
+    def is_idle_helper(actor: ActorState) -> bool:
+        return not (actor.inbox or actor.handling or "Actor" in actor.name)
+
+    shown = [actor for actor in actors if not is_idle_helper(actor)]
+    yield _heading(f"Actors: {len(actors)}")
+    yield from _table(("Actor", "Inbox", "Handling"), map(_actor, shown))
+    if len(shown) < len(actors):
+        yield Text(f"and {count_of(len(actors) - len(shown), 'idle worker')}", "dim")
+
+
+def _actor(actor: ActorState) -> tuple[object, ...]:
+    work = f"{actor.handling}, for {duration(actor.busy_for)}" if actor.handling else "-"
+    return actor.name, actor.inbox, work
 
 
 def _heading(text: str) -> Text:

@@ -1,0 +1,75 @@
+import json
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from purgatorio.cli.options import command, switch
+from purgatorio.settings import Settings
+
+if TYPE_CHECKING:
+    from purgatorio.messages.reports import Traced
+
+mermaid_switch = switch("--mermaid", help="At the end, print a Mermaid sequence diagram.")
+timeline_option = click.option(
+    "--timeline", type=Path, metavar="FILE", help="At the end, write a timeline for Perfetto."
+)
+
+_JSON_KEYS = ("at", "sender", "receiver", "name", "identifier", "domain")
+
+
+@command()
+@click.argument(
+    "text",
+    metavar="[TARGET]",
+    required=False,
+    help="An event id, an identifier, NPUB/IDENTIFIER or a domain; by default everything.",
+)
+@switch("--json", "as_json", help="Print a JSON object for each message.")
+@mermaid_switch
+@timeline_option
+def trace(
+    settings: Settings, text: str | None, as_json: bool, mermaid: bool, timeline: Path | None
+) -> None:
+    """Follow the messages between a running engine's actors, until Ctrl-C or until it stops."""
+    from purgatorio.admin.control.client import tracing
+    from purgatorio.cli.display import traces
+
+    if [as_json, mermaid, timeline is not None].count(True) > 1:
+        raise click.UsageError("choose one of --json, --mermaid and --timeline")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with tracing(settings, text) as messages:
+        if timeline:
+            traces.check_writable(timeline)
+        seen: list[Traced] = []
+        try:
+            with suppress(KeyboardInterrupt):
+                print("Tracing; Ctrl-C ends it.", file=sys.stderr, flush=True)
+                if mermaid:
+                    _collect(filter(traces.is_drawn, messages), seen, traces.MAX_ARROWS)
+                elif timeline:
+                    _collect(messages, seen, traces.MAX_IN_TIMELINE)
+                else:
+                    for one in messages:
+                        print(_json(one) if as_json else traces.line(one), flush=True)
+        finally:  # What came before a failure is still worth drawing.
+            if mermaid:
+                print(traces.mermaid(seen))
+            elif timeline:
+                print(traces.write_timeline(seen, timeline), file=sys.stderr)
+
+
+def _collect(messages: "Iterator[Traced]", seen: "list[Traced]", limit: int) -> None:
+    for one in messages:
+        seen.append(one)
+        if len(seen) == limit:
+            print(f"Stopped at {limit:,} messages; a TARGET selects fewer.", file=sys.stderr)
+            return
+
+
+def _json(message: "Traced") -> str:
+    return json.dumps({key: getattr(message, key) for key in _JSON_KEYS})
