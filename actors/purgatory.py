@@ -139,7 +139,7 @@ class PurgatoryActor(Actor[told.PurgatoryMessage]):
                 still_open = (one for one in self._subscriptions if not one.closed)
                 self._subscriptions = [*still_open, subscription]
             case asked.AwaitIdle():
-                await self.flows.until(self._is_idle)
+                await hunts.queue.until_idle(self._is_holding_idle)
             case asked.ClearAll():
                 await holding.clear()
                 hunts.clear()
@@ -161,8 +161,8 @@ class PurgatoryActor(Actor[told.PurgatoryMessage]):
             throttle.tell(Wake())
         self._send(PolicyChanged())
 
-    def _is_idle(self) -> bool:
-        return not self._stopping and self.holding.is_idle() and self.hunts.all_heard()
+    def _is_holding_idle(self) -> bool:
+        return not self._stopping and self.holding.is_idle()
 
     def close(self) -> None:
         for throttle in self.children.values():

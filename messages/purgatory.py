@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from purgatorio.git.fetch.contract import FetchOutcome
-from purgatorio.messages.base import Done, Request, Wake
+from purgatorio.messages.base import Done, JobId, Request, Wake
 from purgatorio.messages.requests import PublicRequest
 from purgatorio.messages.throttle import ThrottleMemory
 from purgatorio.store.feed import Entry
@@ -47,7 +47,7 @@ class Committed:
 @dataclass(frozen=True, slots=True)
 class Throttled:
     domain: str
-    job_id: int
+    job_id: JobId
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +68,7 @@ class Retired:
 class FetchProgressed:
     """Sent at the start, and then at most once a second while bytes arrive."""
 
-    job_id: int
+    job_id: JobId
     received: int
     checking: bool = False
     """The pack has arrived, and git is checking it."""
@@ -78,7 +78,7 @@ class FetchProgressed:
 class FetchFinished:
     """Whatever the fetch brought is in the repository."""
 
-    job_id: int
+    job_id: JobId
     outcome: FetchOutcome
     received: int = 0
     published: bool = False

@@ -8,7 +8,7 @@ from purgatorio.git.fetch.contract import FetchOutcome
 from purgatorio.git.quarantine import Quarantine
 from purgatorio.git.repack import Repacked
 from purgatorio.git.salvage import Salvaged
-from purgatorio.messages.base import Call, Request
+from purgatorio.messages.base import Call, JobId, Request
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.store.changes import Shown
 
@@ -85,7 +85,7 @@ class Run(Request[None]):
 class PublishFetch:
     """From a `FetchWorker`: publish, then pass `FetchFinished` on to purgatory."""
 
-    job_id: int
+    job_id: JobId
     outcome: FetchOutcome
     received: int
     quarantine: Quarantine
