@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from itertools import pairwise
 
 import nostr_sdk
 import pytest
@@ -63,3 +64,10 @@ with warnings.catch_warnings(action="error"):
 """
     done = subprocess.run([sys.executable, *flags, "-c", program], capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_of_two_versions_signed_in_turn_the_later_wins():
+    signer = Signer()
+    versions = [signer.sign(30618, [("d", "poem")], str(number)) for number in range(20)]
+    assert all(later.outranks(earlier) for earlier, later in pairwise(versions))
+    assert signer.sign(30618, [("d", "other")]).created_at < versions[-1].created_at
