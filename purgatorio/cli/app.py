@@ -19,12 +19,26 @@ from purgatorio.cli.repos import repos
 from purgatorio.cli.retry import retry
 from purgatorio.cli.serve import serve
 from purgatorio.cli.status import status
+from purgatorio.cli.trace import trace
 from purgatorio.cli.verify import verify
 from purgatorio.cli.why import why
 from purgatorio.errors import PurgatorioError
 from purgatorio.text import printable
 
-_COMMANDS = (serve, mirror, import_, demo, status, why, retry, history, changes, verify, backup)
+_COMMANDS = (
+    serve,
+    mirror,
+    import_,
+    demo,
+    status,
+    why,
+    retry,
+    trace,
+    history,
+    changes,
+    verify,
+    backup,
+)
 _CONTROLS = (repos, ban, unban, bans, purge, reload)
 
 
