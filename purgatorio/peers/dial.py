@@ -9,19 +9,32 @@ import threading
 from collections.abc import Collection, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 
 import aiohttp
 import msgspec
 from aiohttp.abc import AbstractResolver, ResolveResult
+from yarl import URL
 
 from purgatorio.errors import PurgatorioError
-from purgatorio.guard import PrivateAddress, Resolver, require_public, resolve
+from purgatorio.guard import (
+    BadProxy,
+    PrivateAddress,
+    Resolver,
+    proxy_for,
+    require_public,
+    require_public_by_proxy,
+    resolve,
+)
 from purgatorio.settings import Settings
 from purgatorio.text import printable
 from purgatorio.urls import Url
 
 MAX_DOCUMENT_BYTES = 1 << 20
+
+_dialling_proxy = ContextVar("dialling_proxy", default=False)
+"""The operator has named the proxy, so it may be on a private network."""
 
 
 class Unreachable(PurgatorioError):
@@ -46,7 +59,7 @@ class Guard(AbstractResolver):
                 force_close=True,
                 ssl=_tls(self._settings.ca_file),
             ),
-            middlewares=[self._check_literal],
+            middlewares=[self._check_literal, self._send_by_proxy],
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"User-Agent": "purgatorio", "Accept-Encoding": "identity"},
             auto_decompress=False,
@@ -56,7 +69,8 @@ class Guard(AbstractResolver):
         self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
     ) -> list[ResolveResult]:
         addresses = await self._look_up(host, port)
-        self._check(host, port, addresses)
+        if not _dialling_proxy.get():
+            self._check(host, port, addresses)
         return [
             ResolveResult(
                 hostname=host,
@@ -82,9 +96,34 @@ class Guard(AbstractResolver):
             self._check(host, request.url.port or 0, [host])
         return await send(request)
 
+    async def _send_by_proxy(
+        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        proxy = proxy_for(str(request.url)) if self._settings.use_proxy else None
+        if proxy is None:
+            return await send(request)
+        host, port = request.url.raw_host or "", request.url.port or 0
+        if not self._is_exempt(host, port):
+            try:
+                addresses = await self._look_up(host, port)
+            except Unreachable:
+                addresses = []
+            require_public_by_proxy(host.removesuffix("."), addresses)
+        request.update_proxy(URL(proxy), None, None)
+        before = _dialling_proxy.set(True)
+        try:
+            return await send(request)
+        except aiohttp.ClientHttpProxyError:  # Its own text would quote the proxy's password.
+            raise Unreachable("the proxy refused to connect to it") from None
+        finally:
+            _dialling_proxy.reset(before)
+
     def _check(self, host: str, port: int, addresses: list[str]) -> None:
-        if not (self._settings.allow_private_hosts or (host, port) in self._exempt):
+        if not self._is_exempt(host, port):
             require_public(host, addresses)
+
+    def _is_exempt(self, host: str, port: int) -> bool:
+        return self._settings.allow_private_hosts or (host, port) in self._exempt
 
     async def _look_up(self, host: str, port: int) -> list[str]:
         # Not in a pool: a lookup that hangs must delay neither other relays nor our exit.
@@ -121,7 +160,7 @@ def explaining_failures() -> Iterator[None]:
         raise Unreachable("it redirects to something other than an http(s) URL") from None
     except aiohttp.WSServerHandshakeError as error:
         raise Unreachable(f"it is not a relay: it answered HTTP {error.status}") from None
-    except (aiohttp.ClientError, OSError, ValueError, PrivateAddress) as error:
+    except (aiohttp.ClientError, OSError, ValueError, PrivateAddress, BadProxy) as error:
         code = getattr(error, "errno", None)
         text = os.strerror(code).lower() if code else str(error) or type(error).__name__
         raise Unreachable(printable(text)) from None
