@@ -140,7 +140,8 @@ class DataDirectory:
             return
         if repository.was_served():
             self.delete(self.withdrawn(repo).path)
-            os.utime(repository.path)
+            now = time.time()  # The clock that later says how long ago this was.
+            os.utime(repository.path, (now, now))
             move(repository.path, self.withdrawn(repo).path)
         else:
             self.delete(repository.path)
