@@ -94,12 +94,13 @@ async def _serve(
     await asyncio.to_thread(follow_settings, system)
     await asyncio.to_thread(finish_purges, system)
     await asyncio.to_thread(warn_of_other_domains, system)
-    await asyncio.to_thread(introduce, system, operator)
     async with AsyncExitStack() as stack:
+        # A new webhook starts from here, so this comes before the server signs or takes anything.
+        hooks = await stack.enter_async_context(Webhooks(system))
+        await asyncio.to_thread(introduce, system, operator)
         await stack.enter_async_context(logging_departures(system))
         if settings.private:
             await stack.enter_async_context(Roster(system, members))
-        hooks = await stack.enter_async_context(Webhooks(system))
         peers = await stack.enter_async_context(PeerSync(system, operator))
 
         async def prepare(new: Settings) -> None:
