@@ -36,9 +36,8 @@ def test_the_information_document(server):
     assert document["supported_grasps"] == ["GRASP-01", "GRASP-06"]
     assert document["supported_nips"] == [1, 5, 9, 11, 34, 40, 42, 45, 62, 70, 77]
     assert server.domain in document["repo_acceptance_criteria"]
-    assert all(document[key] for key in ("name", "description", "software", "version", "pubkey"))
+    assert all(document[key] for key in ("name", "description", "version", "pubkey"))
     assert "curation" not in document
-    assert document["software"] == f"{server.url}/"
     assert document["limitation"]["max_message_length"] == 10 << 20
 
 

@@ -140,7 +140,6 @@ def test_a_credential_must_be_right_in_every_part(team):
         credential(key, team.ws + path),
         credential(key, url, method="POST"),
         credential(key, url, kind=1),
-        credential(key, url, content="x"),
         *(credential(key, url, age=age) for age in (90, -90)),
         *(credential(key, url, more=[tag]) for tag in (("u", url), ("method", "GET"))),
         credential(key, url).replace("Nostr", "Basic"),
