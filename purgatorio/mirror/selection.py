@@ -67,6 +67,11 @@ class Selection:
             family.owners[owner] = True
             self._ask(family, [(Layer.SIBLINGS, identifier)], relays)
 
+    def want_thread(self, event_id: EventId, url: Url) -> None:
+        """The event, and all that leads to it."""
+        self._discussions.follow_cut_off([event_id])
+        self._ask(self._cut_off, [(Layer.IDS, event_id)], [url])
+
     def recall(self, stored: Iterable[RepositoryInfo], cut_off: list[EventId]) -> list[Topic]:
         """Ask about what earlier runs brought too, since a relay no longer lists what is deleted.
 

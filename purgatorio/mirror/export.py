@@ -1,0 +1,98 @@
+"""The served events of a data directory, in an order in which a relay would take them."""
+
+import sqlite3
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from purgatorio.admin.explain.target import Target
+from purgatorio.errors import PurgatorioError
+from purgatorio.git.directory import DataDirectory
+from purgatorio.mirror.selection import Selection
+from purgatorio.nostr import kinds
+from purgatorio.nostr.event import Event, is_hex32
+from purgatorio.nostr.filter import Filter
+from purgatorio.nostr.nip34.git_event import admission_stage
+from purgatorio.peers.topics import Layer, RawFilter, Topic, filters_for
+from purgatorio.store import queries
+from purgatorio.store.database import reading
+from purgatorio.store.inspection import ids_starting_with
+from purgatorio.store.lookups import served_at
+from purgatorio.store.reads import one_moment
+from purgatorio.urls import Url
+
+_HERE = Url("ws", "this-directory.invalid", None, "")
+"""Stands for our own database, which is asked what `mirror` would ask a relay."""
+_BYTES_PER_TURN = 1 << 20
+_VALUES_PER_FILTER = 1000
+
+
+def export(data: DataDirectory, target: Target | None) -> Iterator[bytes]:
+    """Yield the JSON of each event: announcements, then states, then the rest, the oldest first."""
+    if not data.database.exists():
+        raise PurgatorioError(f"{data.root} is not a data directory; name one with --data")
+    # A server may go on writing, and a state that it replaces meanwhile must not go missing.
+    with reading(data.database) as database, one_moment(database):
+        if target is None:
+            first = _find(database, kinds=[kinds.ANNOUNCEMENT])
+            first += _find(database, kinds=[kinds.STATE])
+            yield from _load(database, list(dict.fromkeys([*first, *_find(database)])))
+        else:
+            events = _belonging_to(database, target)
+            events.sort(key=lambda event: (admission_stage(event), event.created_at, event.id))
+            yield from (event.to_json() for event in events)
+
+
+def _belonging_to(database: sqlite3.Connection, target: Target) -> list[Event]:
+    selection = Selection(is_private=False, is_listed=lambda _: True)
+    for event in _roots(database, target):
+        if event.kind == kinds.ANNOUNCEMENT:
+            selection.want(event.pubkey, event.value("d"), [_HERE])
+        else:
+            selection.want_thread(event.id, _HERE)
+    asked: set[Topic] = set()
+    while topics := set(selection.questions.pop(_HERE, ())) - asked:
+        asked |= topics
+        values: defaultdict[Layer, list[str]] = defaultdict(list)
+        for layer, value in sorted(topics):
+            values[layer].append(value)
+        for layer in values:
+            for wanted in filters_for(layer, values[layer], _VALUES_PER_FILTER):
+                selection.offer(_HERE, _events(database, wanted))
+    return [event for _, event in selection.chosen]
+
+
+def _roots(database: sqlite3.Connection, target: Target) -> list[Event]:
+    """The announcements that a target stands for, or else the event."""
+    announcements: RawFilter = {"kinds": [kinds.ANNOUNCEMENT]}
+    if target.wider:
+        _, key, *identifier = target.wider.split(":", 2)
+        if identifier:
+            return list(filter(None, [served_at(database, target.wider)]))
+        return _events(database, announcements | {"authors": [key]})
+    if target.owner:
+        announcements["authors"] = [target.owner]
+    for name in (target.name, target.name.removesuffix(".git")):
+        if found := _events(database, announcements | {"#d": [name]}):
+            return found
+    if target.owner or len(target.name) < 8 or not is_hex32(target.name.ljust(64, "0")):
+        return []
+    ids = ids_starting_with(database, target.name, limit=2)
+    if len(ids) > 1:
+        raise PurgatorioError(f"several events start with {target.name}; give more of the id")
+    return _events(database, {"ids": ids}) if ids else []
+
+
+def _events(database: sqlite3.Connection, wanted: RawFilter) -> list[Event]:
+    return [Event.from_json(json) for json in _load(database, _find(database, **wanted))]
+
+
+def _find(database: sqlite3.Connection, /, **wanted: object) -> list[queries.Match]:
+    """The oldest first."""
+    return queries.find(database, [Filter.parse(wanted)], time.time(), sys.maxsize)[::-1]
+
+
+def _load(database: sqlite3.Connection, matches: Sequence[queries.Match]) -> Iterator[bytes]:
+    for batch in queries.batches(matches, _BYTES_PER_TURN):
+        yield from queries.load(database, batch)
