@@ -103,7 +103,8 @@ class System(NoticeSource):
         fetch_workers = [self._start_worker() for _ in range(settings.fetch_workers)]
         copier, packer = (_start(PackWorker, data, self._stopping, name=n) for n in (1, 2))
         purgatory = _start(PurgatoryActor, self.policy, hunting)
-        pool = _start(PoolActor, [worker.ref for worker in fetch_workers], self._replace_worker)
+        idle = [worker.ref for worker in reversed(fetch_workers)]  # The last is used first.
+        pool = _start(PoolActor, idle, self._replace_worker)
         shards = range(1, _REPOSITORY_ACTORS + 1)
         repositories = [_start(RepositoryActor, data, name=number) for number in shards]
         store = _start(StoreActor, writer, data)

@@ -10,48 +10,65 @@ Each line is one of these. A real server would get them from its relay and its g
     {"hunt": IDENTIFIER}
 """
 
-import asyncio
 import json
 import sys
+import threading
 from pathlib import Path
 from typing import Any
 
-import purgatorio
-from purgatorio import AwaitIdle, DropEvent, Dropped, Event, HoldEvent, HuntNow, Released
+try:
+    import purgatorio
+    from purgatorio import AwaitIdle, DropEvent, Dropped, Event, HoldEvent, HuntNow, Released
+except ImportError as error:
+    sys.exit(f"own_server.py: {error}; install Purgatorio, or run this with `./dev python`")
 
 
-async def handle(system: purgatorio.System, request: dict[str, Any]) -> None:
+def handle(system: purgatorio.System, request: dict[str, Any]) -> None:
     if "hold" in request:
         hold = HoldEvent(Event.from_dict(request["hold"]), delay=0, sources=request["urls"])
-        receipt = await system.ask_async(hold)
-        print(receipt.standing, receipt.id, receipt.message)
+        receipt = system.ask(hold)
+        say(f"{receipt.standing} {receipt.id} {receipt.message}")
     elif "push" in request:
         repo = purgatorio.RepoAddress(request["owner"], request["identifier"])
         with Path(request["push"]).open("rb") as pack:
-            await asyncio.to_thread(purgatorio.receive_pack, system, repo, pack)
+            purgatorio.receive_pack(system, repo, pack)
     elif "drop" in request:
-        await system.ask_async(DropEvent(request["drop"]))
+        system.ask(DropEvent(request["drop"]))
     else:
-        await system.ask_async(HuntNow(request["hunt"]))
+        system.ask(HuntNow(request["hunt"]))
 
 
-async def report(outcomes: purgatorio.Subscription[Released | Dropped]) -> None:
-    async for outcome in outcomes:
-        print("released" if isinstance(outcome, Released) else outcome.reason, outcome.event.id)
+def report(outcomes: purgatorio.Subscription[Released | Dropped]) -> None:
+    for outcome in outcomes:
+        how = "released" if isinstance(outcome, Released) else outcome.reason
+        say(f"{how} {outcome.event.id}")
 
 
-async def main(data: Path) -> None:
+def say(line: str) -> None:
+    print(line + "\n", end="", flush=True)  # In one piece, since two threads print.
+
+
+def main(data: Path) -> None:
     # Leave out `allow_private_hosts` if strangers choose the URLs.
-    async with purgatorio.start(purgatorio.Settings(data=data, allow_private_hosts=True)) as system:
-        reporting = asyncio.create_task(report(system.subscribe(Released, Dropped)))
-        while line := await asyncio.to_thread(sys.stdin.readline):
+    settings = purgatorio.Settings(data=data, allow_private_hosts=True)
+    with purgatorio.start(settings) as system, purgatorio.taking_commands(system):
+        reporter = threading.Thread(target=report, args=[system.subscribe(Released, Dropped)])
+        reporter.start()
+        for line in filter(bytes.strip, sys.stdin.buffer):
             try:
-                await handle(system, json.loads(line))
+                handle(system, json.loads(line))
             except (purgatorio.PurgatorioError, ValueError, KeyError, TypeError, OSError) as error:
                 print("bad request:", repr(error), file=sys.stderr)
-        await system.ask_async(AwaitIdle(), timeout=None)
-    await reporting
+        system.ask(AwaitIdle(), timeout=None)
+    reporter.join()
 
 
 if __name__ == "__main__":
-    asyncio.run(main(Path(sys.argv[1])))
+    if len(sys.argv) != 2 or sys.argv[1].startswith("-"):
+        sys.exit("usage: python own_server.py DATA < requests.jsonl")
+    try:
+        main(Path(sys.argv[1]))
+    except purgatorio.PurgatorioError as error:
+        sys.exit(f"own_server.py: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -77,6 +77,8 @@ def mermaid(messages: Sequence[Traced]) -> str:
 
 def _column(actor: str) -> str:
     """Workers are interchangeable, and share a column. Each throttle has its own."""
+    if actor == SUBSCRIBERS:
+        return CALLER
     return actor if actor.startswith("ThrottleActor") else actor.partition("(")[0]
 
 
@@ -96,8 +98,6 @@ class _Span:
     end: float
     about: Traced
     outcome: str = "not over when the trace ended"
-    fetch: int | None = None
-    """An arrow joins the wait in a queue to the fetch that it led to."""
 
 
 def check_writable(path: Path) -> None:
@@ -128,16 +128,13 @@ def _trace_events(messages: Sequence[Traced]) -> Iterator[dict[str, object]]:
 
     yield {"ph": "M", "pid": 1, "name": "process_name", "args": {"name": "purgatorio"}}
     for (actor, lane), thread in threads.items():
-        name, index = f"{actor} +{lane}" if lane else actor, thread["tid"]
+        name, index = f"{actor}, more" if lane else actor, thread["tid"]
         yield {"ph": "M", **thread, "name": "thread_name", "args": {"name": name}}
         yield {"ph": "M", **thread, "name": "thread_sort_index", "args": {"sort_index": index}}
     for span, lane in spans:
         start, end = microseconds(span.start), microseconds(span.end)
         args = {"identifier": span.about.identifier, "domain": span.about.domain}
         event = {"ph": "X", **threads[span.track, lane], "ts": start, "dur": end - start}
-        if span.fetch is not None:
-            direction = "flow_in" if span.about.name == "Fetch" else "flow_out"
-            event |= {"bind_id": span.fetch + 1, direction: True}
         yield event | {"name": span.name, "args": args | {"outcome": span.outcome}}
     for one in messages:
         mark = {"ph": "i", "s": "t", **threads[one.sender, 0], "ts": microseconds(one.at)}
@@ -157,7 +154,7 @@ def _spans(messages: Sequence[Traced]) -> list[_Span]:
 
     def end(key: object, message: Traced) -> None:
         if span := under_way.pop(key, None):
-            span.end, span.outcome, span.fetch = message.at, message.name, message.fetch
+            span.end, span.outcome = message.at, message.name
 
     for one in messages:
         match one.name:
