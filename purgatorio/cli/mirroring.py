@@ -20,12 +20,12 @@ from purgatorio.mirror.changes import changes_since
 from purgatorio.mirror.choice import Choice
 from purgatorio.mirror.engine import start_engine
 from purgatorio.mirror.files import STANDARD_INPUT, Entry, read_file
-from purgatorio.mirror.ledger import Listing
 from purgatorio.mirror.lenders import Lender, lender_at
 from purgatorio.mirror.outcome import Outcome, classify
 from purgatorio.mirror.run import CaughtUp, MirrorRun, OutOfTime
 from purgatorio.mirror.sources import Sources, parse_sources
 from purgatorio.mirror.supply import Supply
+from purgatorio.mirror.unseen import Listing, Unseen, find_unseen
 from purgatorio.nostr.keys import Signer
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.settings import Settings
@@ -72,7 +72,9 @@ def run_mirror(
     if mirror.run.entries or outcome.unseen or not errors:
         _report(outcome, settings, wishes)
     for repo, problem in outcome.damaged.items():
-        _say(f"Damaged: {repo}: {problem}; name a clone with --from")
+        _say(f"Damaged: {repo}: {problem}")
+    if outcome.damaged:
+        _say("If a clone has the objects that are missing, name it with --from.")
     for reason in outcome.incomplete:
         if reason not in errors:
             _say(f"Incomplete: {reason}")
@@ -122,7 +124,7 @@ class _Mirror:
             run.inspection.look_once_more()
 
         caught_up = run.caught_up or CaughtUp()
-        unseen = run.unseen([*self._listings_of_files(), *caught_up.listings])
+        unseen = self._unseen(caught_up)
         held = self._system.ask(Explain())
         self._system.stop()  # Else events would move on while they are being sorted.
 
@@ -161,14 +163,15 @@ class _Mirror:
             progress = stack.enter_context(Progress(self._system))
             self.run.on_wait = lambda: progress.refresh(self.run.reading)
 
-    def _listings_of_files(self) -> list[Listing]:
-        return [
-            Listing.of_file(
-                STANDARD_INPUT if name == "-" else os.path.abspath(name),
-                [entry.event for entry in entries if entry.event],
-            )
-            for name, entries in self._files.items()
-        ]
+    def _unseen(self, caught_up: CaughtUp) -> list[Unseen]:
+        inspection, listings = self.run.inspection, list(caught_up.listings)
+        for name, entries in self._files.items():
+            source = STANDARD_INPUT if name == "-" else os.path.abspath(name)
+            listings.append(Listing.of_file(source, [one.event for one in entries if one.event]))
+        events = (entry.event for entry in self.run.entries.values() if entry.event)
+        repos = inspection.served & inspection.wanted
+        with reading(self._data.database) as database:
+            return find_unseen(database, inspection.ledger, listings, repos, events)
 
 
 def _report(outcome: Outcome, settings: Settings, wishes: Wishes) -> None:

@@ -7,12 +7,13 @@ of `verify`. A bit that flips without a change of either is still for `verify` t
 
 import os
 import sqlite3
+import sys
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
 from purgatorio.admin.verify.differences import compare, pack_faults
-from purgatorio.admin.verify.snapshot import Snapshot
+from purgatorio.admin.verify.snapshot import HOSTED, Snapshot, repositories_in
 from purgatorio.errors import PurgatorioError, cause_of
 from purgatorio.git.align import Layout
 from purgatorio.git.directory import DataDirectory
@@ -49,17 +50,26 @@ class Inspection:
         self.ledger = Ledger.load(data)
         self.files: dict[RepoAddress, Files] = {}
         """Of every repository that the database knows, as last seen."""
+        self.wanted: set[RepoAddress] = set()
+        """Those of them that are not left out."""
         self.damaged: dict[RepoAddress, Damage] = {}
         self.mended: dict[RepoAddress, str] = {}
         """With what was wrong."""
         self.losses: dict[RepoAddress, str] = {}
-        """Repositories that are whole today, but can no longer give a former state back."""
+        """Repositories that may be whole today, but can no longer give a former state back."""
         self._data, self._is_wanted, self._on_turn = data, is_wanted, on_turn
 
     @property
     def served(self) -> set[RepoAddress]:
         marked = {repo for repo, files in self.files.items() if "git-daemon-export-ok" in files}
         return {repo for repo in marked | self.damaged.keys() if not repo.contributor}
+
+    def problems(self, database: sqlite3.Connection) -> dict[RepoAddress, str]:
+        """All that is wrong now, with what the engine has found by itself."""
+        lacking = self.wanted.intersection(overview.incomplete(database, sys.maxsize))
+        found = dict.fromkeys(lacking, "it lacks objects") | self.losses
+        found |= {repo: damage.problem for repo, damage in self.damaged.items()}
+        return dict(sorted(found.items()))
 
     def crowded(self, max_packs: int) -> list[RepoAddress]:
         return [
@@ -71,16 +81,18 @@ class Inspection:
 
     def look_at_all(self, trust_new_packs: bool) -> None:
         """Packs that came during this run have just passed the quarantine, and can be trusted."""
-        wanted = self._list_files()
+        self._list_files()
         before, self.ledger.checked = self.ledger.checked, {}
         changed = []
         for repo, files in self.files.items():
             key = digest(repo)
-            if known := before.get(key):
+            if known := before.pop(key, None):
                 self.ledger.checked[key] = known
             is_in_doubt = known is None or known.files != files or repo in self.damaged
-            if is_in_doubt and repo in wanted:
+            if is_in_doubt and repo in self.wanted:
                 changed.append(repo)
+        if before:
+            self._note_forgotten(before)
         self._examine(changed, trust_new_packs, self._on_turn)
 
     def look_once_more(self) -> None:
@@ -88,14 +100,20 @@ class Inspection:
         self._list_files()
         self._examine(list(self.damaged), False, lambda: None)
 
-    def _list_files(self) -> set[RepoAddress]:
-        """Return the repositories that are wanted."""
+    def _list_files(self) -> None:
         with reading(self._data.database) as database:
             repos = overview.repositories(database)
-            wanted = {repo for repo in repos if self._is_wanted(database, repo)}
+            self.wanted = {repo for repo in repos if self._is_wanted(database, repo)}
         self.files = {repo: _files_of(self._data.repository(repo)) for repo in repos}
         self.damaged = {repo: one for repo, one in self.damaged.items() if repo in self.files}
-        return wanted
+
+    def _note_forgotten(self, unknown: dict[str, Checked]) -> None:
+        """The database no longer knows these. If they had been withdrawn, they would have moved."""
+        with reading(self._data.database) as database:
+            for repo in filter(None, repositories_in(self._data, HOSTED).values()):
+                if (key := digest(repo)) in unknown and self._is_wanted(database, repo):
+                    self.ledger.checked[key] = unknown[key]
+                    self.losses[repo] = "the database has lost its events and former states"
 
     def _examine(
         self, repos: Collection[RepoAddress], trust_new_packs: bool, on_turn: Callable[[], object]

@@ -6,18 +6,14 @@ to give. Repositories and sources stand in it as digests, so that a purge leaves
 
 import hashlib
 import logging
-import time
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 
 import msgspec
 
 from purgatorio.errors import cause_of
 from purgatorio.git.directory import DataDirectory, DirectoryInUse
 from purgatorio.git.files import replace_file
-from purgatorio.nostr import kinds
-from purgatorio.nostr.event import Event, EventId
-from purgatorio.nostr.nip34.address import RepoAddress, is_identifier
+from purgatorio.nostr.event import EventId
+from purgatorio.nostr.nip34.address import RepoAddress
 
 log = logging.getLogger("purgatorio.mirror")
 
@@ -35,34 +31,7 @@ class Checked(msgspec.Struct):
     """Former states whose objects are gone, as a run has said already."""
 
 
-@dataclass(frozen=True, slots=True)
-class Listing:
-    """The repositories that one source has announced in this run."""
-
-    source: str
-    repos: Collection[RepoAddress]
-    is_complete: bool = True
-    """It is all that the source has. A file may hold just the news."""
-
-    @classmethod
-    def of_file(cls, source: str, events: list[Event]) -> "Listing":
-        named = ((one.pubkey, one.value("d")) for one in events if one.kind == kinds.ANNOUNCEMENT)
-        repos = {RepoAddress(key, name) for key, name in named if name and is_identifier(name)}
-        has_news = any(one.kind in kinds.GIT | kinds.ERASERS or one.references for one in events)
-        return cls(source, repos, is_complete=not has_news)
-
-
-@dataclass(frozen=True, slots=True, order=True)
-class Unseen:
-    """The copy has this repository from a source that did not list it this time."""
-
-    source: str
-    repo: RepoAddress
-    is_alarming: bool
-    """The source has just lost it, or has nothing left at all."""
-
-
-class _Source(msgspec.Struct):
+class Source(msgspec.Struct):
     repos: dict[str, bool] = {}
     """Those that it has given, each with whether it still did when it was last read."""
     read_at: float = 0.0
@@ -70,7 +39,7 @@ class _Source(msgspec.Struct):
 
 class Ledger(msgspec.Struct):
     checked: dict[str, Checked] = {}
-    sources: dict[str, _Source] = {}
+    sources: dict[str, Source] = {}
     swept_at: float | None = None
 
     @classmethod
@@ -94,21 +63,6 @@ class Ledger(msgspec.Struct):
                 replace_file(data.root / "mirror.json", msgspec.json.encode(self))
         except (OSError, DirectoryInUse) as error:
             log.warning("cannot write mirror.json: %s", cause_of(error))
-
-    def compare(self, listing: Listing, here: Iterable[RepoAddress]) -> list[Unseen]:
-        """Note what the source gives now. Return which of the repositories `here` it has lost."""
-        source = self.sources.setdefault(digest(listing.source), _Source())
-        before, source.repos, source.read_at = source.repos, {}, time.time()
-        unseen = []
-        for repo in here:
-            key = digest(repo)
-            if repo in listing.repos:
-                source.repos[key] = True
-            elif key in before:
-                source.repos[key] = False
-                is_alarming = listing.is_complete and (before[key] or not listing.repos)
-                unseen.append(Unseen(listing.source, repo, is_alarming))
-        return sorted(unseen)
 
 
 def digest(name: str | RepoAddress) -> str:

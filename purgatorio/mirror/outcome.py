@@ -13,8 +13,8 @@ from purgatorio.messages.reports import Activity, Explanation, Receipt, SourceRe
 from purgatorio.messages.requests import Explain
 from purgatorio.mirror.changes import Changes
 from purgatorio.mirror.files import Entry
-from purgatorio.mirror.ledger import Unseen
 from purgatorio.mirror.run import MirrorRun
+from purgatorio.mirror.unseen import Unseen
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
@@ -133,7 +133,7 @@ def _attempt_text(source: SourceReport) -> str:
 def classify(system: System, run: MirrorRun, held: Iterable[Explanation] | None = None) -> Outcome:
     """The engine must be at rest. If it had to be stopped for that, pass what it `held` last."""
     held = system.ask(Explain()) if held is None else held
-    explained = {one.id: one for one in held if one.id not in run.left_out}
+    explained = {one.id: one for one in held if not (one.parked or one.id in run.left_out)}
     outcome = Outcome(rejected=list(run.malformed))
     unplaced = []
 
@@ -160,7 +160,7 @@ def classify(system: System, run: MirrorRun, held: Iterable[Explanation] | None 
                 outcome.unsubmitted += 1
             else:
                 outcome.ignored.append(event)
-        outcome.damaged = run.damaged(database)
+        outcome.damaged = run.inspection.problems(database)
 
     behind = _behind_held(unplaced, explained)
     outcome.held += [waiting(event, behind[event.id]) for event in unplaced if event.id in behind]

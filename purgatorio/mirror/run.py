@@ -3,7 +3,6 @@
 import logging
 import math
 import sqlite3
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Sequence
@@ -33,19 +32,17 @@ from purgatorio.messages.requests import (
 from purgatorio.mirror.choice import Choice
 from purgatorio.mirror.damage import Damage, Inspection
 from purgatorio.mirror.files import Entry
-from purgatorio.mirror.ledger import Listing, Unseen
 from purgatorio.mirror.supply import Supply, Want
+from purgatorio.mirror.unseen import Listing
 from purgatorio.nostr import kinds
-from purgatorio.nostr.erasure import Erasure, erasure_of
 from purgatorio.nostr.event import Event, EventId, Pubkey, newest_first
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.git_event import admission_stage
 from purgatorio.nostr.nip34.policy import Origin
 from purgatorio.settings import Settings
-from purgatorio.store import overview
 from purgatorio.store.database import reading
 from purgatorio.store.feed import last_seq
-from purgatorio.store.lookups import served_at, served_events
+from purgatorio.store.lookups import served_events
 from purgatorio.store.records import is_served
 
 R = TypeVar("R")
@@ -203,30 +200,6 @@ class MirrorRun:
         """Look at what the run has written, so that the next one need not."""
         self.inspection.look_at_all(trust_new_packs=True)
 
-    def damaged(self, database: sqlite3.Connection) -> dict[RepoAddress, str]:
-        """With what is wrong."""
-        lacking = overview.incomplete(database, sys.maxsize)
-        found = {repo: "it lacks objects" for repo in lacking if self._choice.wants(database, repo)}
-        found |= self.inspection.losses
-        found |= {repo: damage.problem for repo, damage in self.inspection.damaged.items()}
-        return dict(sorted(found.items()))
-
-    def unseen(self, listings: Iterable[Listing]) -> list[Unseen]:
-        """What sources used to give and now do not, unless it is left out or deleted."""
-        erasures: defaultdict[Pubkey, list[Erasure]] = defaultdict(list)
-        for entry in self.entries.values():
-            if entry.event and (erasure := erasure_of(entry.event)):
-                erasures[erasure.author].append(erasure)
-        with reading(self._data.database) as database:
-            here = [
-                repo
-                for repo in self.inspection.served
-                if self._choice.wants(database, repo)
-                and not _is_deleted(database, repo, erasures[repo.owner])
-            ]
-        compare = self.inspection.ledger.compare
-        return [unseen for listing in listings for unseen in compare(listing, here)]
-
     def serve_stateless(self) -> None:
         # After a failed write, a state may be missing that is still to come.
         if not any(self.receipts[id].reason is Reason.ERROR for id in self._turned_away):
@@ -317,14 +290,6 @@ class MirrorRun:
 def _is_stored(database: sqlite3.Connection, event: Event) -> bool:
     """Byte for byte, so its signature has been checked, and submitting it would change nothing."""
     return event.kind != kinds.ANNOUNCEMENT and served_events(database, [event.id]) == [event]
-
-
-def _is_deleted(database: sqlite3.Connection, repo: RepoAddress, erasures: list[Erasure]) -> bool:
-    """Under `ignore-deletions`, the copy keeps what its source is right to have dropped."""
-    event = served_at(database, repo.coordinate) if erasures else None
-    if event is None:
-        return False
-    return any(one.covers(event.id, event.created_at, event.coordinate) for one in erasures)
 
 
 def _order(event: Event) -> tuple[int, tuple[int, EventId]]:

@@ -106,7 +106,7 @@ class Supply:
                 if info.damaged and info.state:
                     yield info.state.event.id, info.address, info.state.oids
         for held in sorted(ask(Explain()), key=lambda one: one.kind != kinds.STATE):
-            if held.kind != kinds.ANNOUNCEMENT:
+            if held.kind != kinds.ANNOUNCEMENT and not held.parked:
                 yield from ((held.id, repo, held.missing) for repo in _destinations(held))
 
     def _ask(self, lender: Lender, wants: Sequence[Want]) -> None:

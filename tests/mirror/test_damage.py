@@ -132,3 +132,15 @@ def test_a_broken_ledger_costs_a_warning_and_hides_no_damage(backup, work, host,
 
     assert (done.returncode, "cannot read mirror.json" in done.stderr) == (0, True)
     assert f"Mended {alice.npub}/repo" in done.stdout
+
+
+def test_a_lost_database_is_named_until_a_source_has_filled_it_again(backup, work, host, alice):
+    events = [alice.announce("repo", host.clone), alice.state("repo", work.commit("one"))]
+    backup.run(events)
+    for file in backup.data.glob("events.sqlite*"):
+        file.unlink()
+
+    for given in ([], events):
+        status, report = backup.report(given)
+        assert status == 1 and report["damaged"][0]["problem"].startswith("the database has lost")
+    assert backup.run(events).returncode == 0

@@ -4,13 +4,14 @@ import json
 import signal
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from msgspec.structs import replace
 
 from tests.git.fetch.proxy import Proxy
 from tests.peers.relay import OddRelay
-from tests.support.cli import COMMAND, write_events
+from tests.support.cli import COMMAND, purgatorio, write_events
 from tests.support.git import refs_of
 
 HOPELESS = "9" * 40
@@ -187,3 +188,30 @@ def test_an_unchanged_run_loads_nothing_for_fetching_or_drawing(backup, project)
     modules = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert (done.returncode, "pykka" in modules) == (0, True)
     assert not modules & {"requests", "rich", "aiohttp", "jinja2"}
+
+
+def test_a_host_that_always_answers_429_costs_a_few_tries_and_one_warning(backup, project, host):
+    asked = []
+    host.quirk = lambda exchange: asked.append(exchange) or exchange.reply(429, Retry_After="1")
+    events = [event for number in range(100) for event in project(f"repo{number}")]
+
+    done = backup.run(events, "--json", "--timeout=60")
+
+    report = json.loads(done.stdout)
+    assert (done.returncode, len(report["held"]), "incomplete" in report) == (1, 200, False)
+    assert len(asked) <= 20
+    assert done.stderr.count("warning") == 1 and "127.0.0.2" in done.stderr
+
+
+def test_commands_reach_a_mirror_that_is_running(backup, project, host):
+    fetching, go_on = threading.Event(), threading.Event()
+    host.quirk = lambda _: fetching.set() or not go_on.wait(60)
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(backup.run, project("repo"))
+        assert fetching.wait(60)
+        try:
+            why = purgatorio("why", "repo", "--data", backup.data)
+        finally:
+            go_on.set()
+        assert running.result().returncode == 0
+    assert (why.returncode, "Held" in why.stdout) == (0, True)
