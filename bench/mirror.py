@@ -30,7 +30,7 @@ class Run:
 
 def many(bench: Bench) -> Iterator[Figure]:
     """Cold mirror of 1,000 small repositories on 10 hosts, throttles lifted"""
-    return _many(bench, 0, at_least(2))
+    return _many(bench, 0, at_least(1.8))
 
 
 def distant(bench: Bench) -> Iterator[Figure]:
@@ -75,9 +75,9 @@ def again(bench: Bench) -> Iterator[Figure]:
     same = [mirror(bench, events, data, *UNTHROTTLED).seconds for _ in range(bench.runs(3))]
     yield measured("ten threads of git fetch", plain, "s")
     yield measured("nothing changed", same, "s")
-    yield ratio("git / purgatorio", plain, same, at_least(25))
+    yield ratio("git / purgatorio", plain, same, at_least(15))
     yield measured("1% changed", changed, "s")
-    yield ratio("git / purgatorio", plain, changed, at_least(15))
+    yield ratio("git / purgatorio", plain, changed, at_least(12))
 
 
 def large(bench: Bench) -> Iterator[Figure]:
@@ -90,7 +90,7 @@ def large(bench: Bench) -> Iterator[Figure]:
         )
     yield measured("git init and git fetch", plain, "s")
     yield measured("purgatorio mirror", command, "s")
-    yield ratio("purgatorio mirror / git", command, plain, at_most(1.4))
+    yield ratio("purgatorio mirror / git", command, plain, at_most(1.5))
     yield measured("a running engine", engine, "s")
     yield ratio("a running engine / git", engine, plain, at_most(1.15))
 

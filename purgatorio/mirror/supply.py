@@ -31,7 +31,6 @@ from purgatorio.nostr.nip34.address import Oid, RepoAddress, is_oid
 
 log = logging.getLogger("purgatorio.mirror")
 
-AGAIN_SECONDS = 60.0
 _STOP_SECONDS = 2.0
 _MOST_DAMAGED = 1000
 _COPIES_AT_ONCE = 8
@@ -42,10 +41,12 @@ Want = tuple[RepoAddress, Collection[Oid]]
 class Supply:
     """It works on a thread of its own, for the length of a `with` block."""
 
-    def __init__(self, system: System, lenders: Sequence[Lender]) -> None:
+    def __init__(
+        self, system: System, lenders: Sequence[Lender], again_seconds: float = 60.0
+    ) -> None:
         self.answers: defaultdict[str, dict[str, str]] = defaultdict(dict)
         """By identifier, the last of each lender."""
-        self._system, self._lenders = system, lenders
+        self._system, self._lenders, self._again_seconds = system, lenders, again_seconds
         self._tried: set[EventId] = set()
         self._warned: set[tuple[str, str]] = set()
         self._cancel = Cancel()
@@ -70,7 +71,7 @@ class Supply:
         return done
 
     def _work(self) -> None:
-        again_at = time.monotonic() + AGAIN_SECONDS
+        again_at = time.monotonic() + self._again_seconds
         while not self._cancel.cancelled:
             done = Future[None]()
             ahead: Sequence[Want] = ()
@@ -83,7 +84,8 @@ class Supply:
                 done.set_result(None)
             except Exception as error:
                 done.set_exception(error)
-            again_at = time.monotonic() + AGAIN_SECONDS if is_due else again_at
+            if is_due:
+                again_at = time.monotonic() + self._again_seconds
         for lender in self._lenders:
             lender.close()
 

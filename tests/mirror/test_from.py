@@ -5,7 +5,6 @@ import os
 import pytest
 
 from purgatorio import Origin, PurgatorioError, Settings, SubmitEvent, start
-from purgatorio.mirror import supply
 from purgatorio.mirror.files import Entry
 from purgatorio.mirror.lenders import lender_at
 from purgatorio.mirror.outcome import classify
@@ -121,12 +120,11 @@ def test_the_time_limit_ends_a_remote_that_hangs(tmp_path, alice, ssh):
     wait_for(lambda: not list(tmp_path.glob("data/tmp/tmp*")), 10)
 
 
-def test_objects_that_come_after_their_state_are_found_later(tmp_path, work, alice, monkeypatch):
-    monkeypatch.setattr(supply, "AGAIN_SECONDS", 0.05)
+def test_objects_that_come_after_their_state_are_found_later(tmp_path, work, alice):
     commit, settings = work.commit("one"), Settings(data=tmp_path / "data")
     git(tmp_path, "init", "--bare", "late")
     lenders = [lender_at(str(tmp_path / "late"), settings)]
-    with start(settings) as system, Supply(system, lenders) as lent:
+    with start(settings) as system, Supply(system, lenders, again_seconds=0.05) as lent:
         for event in (alice.announce("repo"), alice.state("repo", commit)):
             system.ask(SubmitEvent(event, Origin.FILE))
         lent.ask_later().result(60)
