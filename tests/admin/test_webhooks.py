@@ -1,6 +1,8 @@
 """Webhooks: in a real server, and their rules on an engine in this process."""
 
 import asyncio
+import base64
+import hashlib
 import hmac
 import json
 import socket
@@ -10,9 +12,11 @@ from contextlib import closing
 from dataclasses import replace
 
 import pytest
+from aiohttp import web
 from rich.console import Console
 
 from purgatorio import Origin, PurgatorioError, Settings, SubmitEvent, start
+from purgatorio.admin.bans import ban
 from purgatorio.admin.control.client import ask
 from purgatorio.admin.control.commands import AskStatus
 from purgatorio.admin.explain.status import Status
@@ -20,6 +24,7 @@ from purgatorio.admin.webhooks import receiver as delivery
 from purgatorio.admin.webhooks.service import Webhooks
 from purgatorio.cli.display.dashboard import dashboard
 from purgatorio.messages.requests import ServeStateless
+from tests.peers.relay import OddRelay
 from tests.support.events import Author
 from tests.support.git import Work
 from tests.support.receiver import Receiver
@@ -50,15 +55,29 @@ def waits(monkeypatch):
     return due
 
 
-def deliver(system, url, until=lambda status: not status.behind, **settings):
+def start_at_the_beginning(system, url):
+    """Write a position as earlier releases did."""
+    home = system.settings.data / "webhooks"
+    if not home.exists():
+        home.mkdir()
+        (home / hashlib.sha256(url.encode()).hexdigest()).write_text("0\n")
+
+
+def deliver(system, url, *others, until=lambda status: not status.behind, **settings):
     async def run():
         async with Webhooks(system) as hooks, asyncio.timeout(30):
-            await hooks.use(replace(system.settings, webhooks=(url,), **settings))
+            await hooks.use(replace(system.settings, webhooks=(url, *others), **settings))
             while not until(status := hooks.statuses()[0]):
                 await asyncio.sleep(0.005)
             return status
 
+    start_at_the_beginning(system, url)
     return asyncio.run(run())
+
+
+def discuss(system, author, text):
+    system.ask(SubmitEvent(issue := author.issue(author, "repo", text), Origin.FILE))
+    return issue
 
 
 def test_a_server_posts_signed_entries_past_receivers_that_fail_or_hang(tmp_path, alice):
@@ -108,16 +127,101 @@ def test_an_entry_is_repeated_with_back_off_before_the_next_is_sent(system, wait
     assert "X-Hub-Signature-256" not in receiver.requests[0][1]
 
 
-def test_the_position_outlasts_a_stop_and_a_damaged_one_starts_over(system, alice):
+def test_the_position_outlasts_a_stop_and_a_new_token(system, alice):
+    with Receiver() as receiver:
+        for url in ("{}", "{}", "{}?token=new", "{}?token=newer"):
+            discuss(system, alice, url)
+            deliver(system, url.format(receiver.url))
+    assert receiver.seqs == [1, 2, 3, 4, 5, 6, 7, 8]
+
+
+def test_receivers_that_differ_only_in_their_query_keep_their_own_positions(system, alice):
+    def paths():
+        return [path for path, _, _ in receiver.requests]
+
+    with Receiver(lambda _: 204 if "good" in paths()[-1] else 503) as receiver:
+        start_at_the_beginning(system, receiver.url + "?bad")
+        deliver(system, receiver.url + "?bad", receiver.url + "?good", until=lambda s: s.failures)
+        discuss(system, alice, "later")
+        receiver.answer = lambda _: 204
+        urls = (receiver.url + "?mended", receiver.url + "?good2")
+        deliver(system, *urls, until=lambda s: not s.behind and "/hook?good2" in paths())
+    assert (paths().count("/hook?mended"), paths().count("/hook?good2")) == (5, 1)
+
+
+def test_a_new_receiver_starts_from_now_even_if_the_server_is_killed_at_once(tmp_path, alice):
+    with Receiver(lambda _: 503) as receiver, Server(tmp_path / "data") as server:
+        server.publish(Author().event(0))
+        server.settings["webhooks"] = receiver.url
+        server.restart().publish(profile := alice.event(0))
+        server.kill()
+        receiver.answer = lambda _: 204
+        server.start()
+        assert wait_for(lambda: receiver.taken)[0]["id"] == profile.id
+
+
+@pytest.mark.parametrize(("content", "gap"), [(b"\xff", "cannot be read"), (b"9\n", "ends at 4")])
+def test_a_position_that_is_of_no_use_replays_nothing_and_the_gap_is_told(system, content, gap):
     with Receiver() as receiver:
         deliver(system, receiver.url)
-        system.ask(SubmitEvent(alice.issue(alice, "repo", "later"), Origin.FILE))
-        deliver(system, receiver.url)
-        assert receiver.seqs == [1, 2, 3, 4, 5]
         (position,) = (system.settings.data / "webhooks").iterdir()
-        position.write_bytes(b"\xff")
+        position.write_bytes(content)
+        status = deliver(system, receiver.url, until=lambda status: status.delivered == 4)
+    assert receiver.seqs == [1, 2, 3, 4] and gap in status.gap
+
+
+@pytest.mark.parametrize(
+    ("text", "status", "tries"),
+    [("x" * 110_000, 413, 1), ("x" * 110_000, 500, 4), ("\0", 500, 13)],
+    ids=["too large", "crashes on a large one", "crashes on a small one"],
+)
+def test_an_entry_that_is_not_taken_goes_without_its_body(
+    system, alice, waits, text, status, tries
+):
+    issue, later = discuss(system, alice, text), discuss(system, alice, "later")
+    with Receiver(lambda entry: status if entry["event"] == issue.to_dict() else 204) as receiver:
         deliver(system, receiver.url)
-    assert receiver.seqs == [1, 2, 3, 4, 5] * 2
+    bare = {"seq": 5, "type": "released", "id": issue.id, "event": None, "omitted": True}
+    assert receiver.taken[4] == bare and receiver.taken[5]["event"] == later.to_dict()
+    assert len(receiver.requests) == 6 + tries
+
+
+def test_a_receiver_that_is_down_loses_no_body(system, waits):
+    answers = iter([*[503] * 21, 500])
+    with Receiver(lambda _: next(answers, 204)) as receiver:
+        deliver(system, receiver.url)
+    assert all(entry["event"] for entry in receiver.taken)
+
+
+@pytest.mark.parametrize(("asked", "wait"), [("120", 120), ("soon", 1), ("9" * 30, 6 * 3600)])
+def test_retry_after_is_obeyed(system, asked, wait):
+    with OddRelay() as host:
+        host.pages["/hook"] = lambda: web.Response(status=429, headers={"Retry-After": asked})
+        url = f"http://127.0.0.1:{host.port}/hook"
+        status = deliver(system, url, until=lambda status: status.retry_in)
+    assert wait - 1 < status.retry_in <= wait
+
+
+def test_the_url_is_sent_as_written(system):
+    with Receiver() as receiver:
+        deliver(system, receiver.url.replace("//", "//me:p%C3%A4ss%40@") + "/%7E/ü?a=%2F%3d+b")
+    path, headers, _ = receiver.requests[0]
+    assert path == "/hook/%7E/%C3%BC?a=%2F%3d+b"
+    assert base64.b64decode(headers["Authorization"].split()[1]).decode() == "me:päss@"
+
+
+def test_an_event_that_is_hidden_while_its_receiver_is_behind_is_not_sent(system, alice):
+    issue = discuss(system, alice, "a secret")
+
+    def answer(entry):
+        if entry["seq"] == 1:
+            ban(system, issue.id, "", "command", "a test")
+        return 204
+
+    with Receiver(answer) as receiver:
+        deliver(system, receiver.url)
+    assert receiver.taken[4] == {"seq": 5, "type": "released", "id": issue.id, "event": None}
+    assert not any(b"a secret" in body for _, _, body in receiver.requests)
 
 
 def test_a_receiver_that_the_feed_has_left_behind_goes_on_and_the_gap_is_told(system, waits):

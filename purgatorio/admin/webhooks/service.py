@@ -2,17 +2,21 @@
 
 import asyncio
 import ssl
+from contextlib import AsyncExitStack, closing
 from pathlib import Path
 from typing import Self
 
 import aiohttp
 
-from purgatorio.actors.library.directory import Directory
 from purgatorio.actors.system import System
+from purgatorio.admin.webhooks.position import positions_of
 from purgatorio.admin.webhooks.receiver import Receiver
 from purgatorio.admin.webhooks.status import WebhookStatus
 from purgatorio.errors import PurgatorioError
+from purgatorio.git.directory import DataDirectory
 from purgatorio.settings import Settings
+from purgatorio.store.database import open_for_following
+from purgatorio.store.feed import last_seq
 
 
 class Webhooks:
@@ -20,7 +24,7 @@ class Webhooks:
 
     def __init__(self, system: System) -> None:
         self._system = system
-        self._session: aiohttp.ClientSession | None = None
+        self._resources = AsyncExitStack()
         self._receivers: list[Receiver] = []
         self._tasks: list[asyncio.Task[None]] = []
 
@@ -38,28 +42,31 @@ class Webhooks:
             return
         secret, tls = _secret(settings.webhook_secret_file), _tls(settings.ca_file)
         await self._stop()
-        self._session = session = aiohttp.ClientSession(
+        session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=tls),
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"User-Agent": "purgatorio", "Accept-Encoding": "identity"},
             auto_decompress=False,
         )
-        for url in dict.fromkeys(settings.webhooks):
-            self._receivers.append(receiver := Receiver(self._system, url, session, secret))
-            self._tasks.append(asyncio.create_task(receiver.run()))
-            self._tasks.append(asyncio.create_task(receiver.position.keep_saving()))
+        await self._resources.enter_async_context(session)
+        data, urls = DataDirectory(settings.data), list(dict.fromkeys(settings.webhooks))
+        database = self._resources.enter_context(closing(open_for_following(data.database)))
+        self._database = database
+        for url, position in zip(urls, positions_of(urls, data, last_seq(database)), strict=True):
+            receiver = Receiver(self._system, database, session, url, secret, position)
+            self._receivers.append(receiver)
+            self._tasks += map(asyncio.create_task, (receiver.run(), position.keep_saving()))
 
     def statuses(self) -> list[WebhookStatus]:
-        last = Directory(self._system.settings.data).last_seq() if self._receivers else 0
-        return [receiver.status(last) for receiver in self._receivers]
+        newest = last_seq(self._database) if self._receivers else 0
+        return [receiver.status(newest) for receiver in self._receivers]
 
     async def _stop(self) -> None:
-        for task in self._tasks:
+        tasks, self._tasks, self._receivers = self._tasks, [], []
+        for task in tasks:
             task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-        if self._session:
-            await self._session.close()
-        self._session, self._receivers, self._tasks = None, [], []
+        await asyncio.gather(*tasks, return_exceptions=True)
+        await self._resources.aclose()
 
 
 def _secret(file: str | None) -> bytes | None:

@@ -21,40 +21,46 @@ def running(*command):
             process.kill()
 
 
-def test_each_commit_is_built_and_told_of_beside_a_server(tmp_path):
-    alice, work, data, cursor = (
-        Author(),
-        Work(tmp_path / "work"),
-        tmp_path / "data",
-        tmp_path / "seq",
-    )
-    trigger = (sys.executable, ROOT / "examples/ci_trigger.py", data, cursor, "git", "diff")
+def test_changes_prints_the_feed_beside_a_server(tmp_path):
+    alice, work, data = Author(), Work(tmp_path / "work"), tmp_path / "data"
     with Server(data) as server, running(*COMMAND, "changes", "--follow", "--data", data) as feed:
-        first = work.commit("one")
+        commit = work.commit("one")
         server.host_repository(alice, "tool", work)
         assert [json.loads(next(feed))["event"]["kind"] for _ in range(2)] == [0, 10002]
         assert json.loads(next(feed)) == {
             "seq": 3,
             "type": "refs",
             "repo": f"{alice.npub}/tool",
-            "updates": [{"ref": "refs/heads/main", "old": None, "new": first}],
+            "updates": [{"ref": "refs/heads/main", "old": None, "new": commit}],
         }
+        work.commit("two")
+        state = server.push(alice, "tool", work)
+    rest = purgatorio("changes", "--after", "6", "--data", data).stdout
+    last = {"seq": 7, "type": "released", "id": state.id, "event": state.to_dict()}
+    assert json.loads(rest) == last
+
+
+def test_each_new_commit_of_the_chosen_repository_is_built_once(tmp_path):
+    alice, work, state_file = Author(), Work(tmp_path / "work"), tmp_path / "ci.json"
+    with Server(tmp_path / "data") as server:
+        trigger = (sys.executable, ROOT / "examples/ci_trigger.py", "--repo", f"{alice.npub}/tool")
+        trigger += (server.data, state_file, "git", "diff", "--quiet")
+        work.commit("before there was CI")
+        server.host_repository(alice, "tool", work)
         with running(*trigger) as builds:
+            wait_for(state_file.exists)
+            work.commit("by a stranger")
+            server.host_repository(Author(), "tool", work)
+            first = work.commit("one")
+            work.git("branch", "same")
+            server.push(alice, "tool", work)
             assert next(builds).split()[:2] == ["passed", first]
-            wait_for(cursor.exists)
+        work.git("branch", "same-again")
+        server.push(alice, "tool", work)
         second = work.commit("two")
-        state = alice.state("tool", second)
-        server.publish(state)
-        work.git("push", server.clone_url(alice, "tool"), "main")
+        server.push(alice, "tool", work)
         with running(*trigger) as builds:
             assert next(builds).split()[:2] == ["passed", second]
-    rest = purgatorio("changes", "--after", "6", "--data", data).stdout
-    assert json.loads(rest) == {
-        "seq": 7,
-        "type": "released",
-        "id": state.id,
-        "event": state.to_dict(),
-    }
 
 
 def test_a_server_of_ones_own_holds_fetches_receives_and_drops(tmp_path):
