@@ -123,6 +123,11 @@ class Catalogue:
         interest = self.interests.get(url)
         return url == self.bootstrap or bool(interest and interest.hosted_there)
 
+    def served_under(self, identifier: str) -> dict[str, frozenset[Pubkey]]:
+        """The coordinates of its served repositories, each with its maintainers."""
+        served = filter(self.serves, self._families.get(identifier, ()))
+        return {coordinate: self._repositories[coordinate].maintainers for coordinate in served}
+
     def serves(self, coordinate: str) -> bool:
         return coordinate in self._repositories and self._repositories[coordinate].is_served
 
@@ -167,15 +172,15 @@ class Catalogue:
         """If there are too many, half the places go to the relays of the oldest repositories.
 
         The rest go by numbers, and held announcements, which cost nothing to make, count least.
-        What no repository names comes last: index relays, then inboxes, then outboxes.
+        What no repository names comes last: index relays, then those asked about discussion.
         """
 
         def rank(url: Url) -> tuple[int, ...]:
             interest = self.interests[url]
             if interest.repositories:
                 return True, interest.served, url in followed, interest.repositories
-            is_inbox = any(layer is Layer.THREADS for layer, _ in interest.topics)
-            return False, url in self.named, is_inbox, url in followed, len(interest.topics)
+            has_discussion = any(layer is not Layer.PROFILES for layer, _ in interest.topics)
+            return False, url in self.named, has_discussion, url in followed, len(interest.topics)
 
         self.needs_choosing = False
         chosen: set[Url] = set()

@@ -69,8 +69,8 @@ class Discussions:
         self._file(_Branch(CUT_OFF, self._branch_events), ids)
 
     def follow_root(self, root: Event) -> None:
-        """From now on, `add` knows it. Its author's key stands for the repository."""
-        self._file(self._trunk(root.pubkey), [root.id])
+        """From now on, `add` knows it. Its id stands for the repository."""
+        self._file(self._trunk(root.id), [root.id])
 
     def forget(self, repository: str) -> None:
         if discussion := self._discussions.get(repository):
@@ -94,7 +94,7 @@ class Discussions:
         if not gained or branch.room <= 0:
             return Change(repository, [], [])
         assets = [value for layer, value in gained if layer is Layer.IDS]
-        is_root = event.kind in kinds.ROOTS and repository in (*event.references, event.pubkey)
+        is_root = event.kind in kinds.ROOTS and repository in (*event.references, event.id)
         if branch is discussion.trunk and not (is_root or event.kind in kinds.REPOSITORY):
             branch = _Branch(repository, self._branch_events)
         if branch is not discussion.trunk:

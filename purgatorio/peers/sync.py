@@ -177,7 +177,7 @@ class _Follower:
         add = self._catalogue.add
         await self._scans.walk([topic for event in released for topic in add(event)], add)
         if authors:
-            await authors.hear(released, bool(changed))
+            await authors.hear(notices, changed)
             if any(isinstance(notice, PolicyChanged) for notice in notices):
                 await authors.load()
 

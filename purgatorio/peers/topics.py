@@ -43,8 +43,8 @@ class Layer(IntEnum):
     """Coordinates that some relays refuse, and that so share no request with the others."""
     PROFILES = 11
     """Profiles and relay lists, by author. Never live."""
-    ROOTS = 12
-    """Issues, patches and pull requests, by author. Only our own storage is asked."""
+    WRITINGS = 12
+    """Any event, by author. Only our own storage is asked."""
 
 
 Topic = tuple[Layer, str]
@@ -65,7 +65,7 @@ _SHAPES: dict[Layer, tuple[RawFilter, tuple[str, ...]]] = {
     Layer.VANISHINGS: ({"kinds": [kinds.VANISH]}, ("authors",)),
     Layer.LONG_ADDRESSES: _BY_COORDINATE,
     Layer.PROFILES: ({"kinds": [kinds.METADATA, kinds.RELAY_LIST]}, ("authors",)),
-    Layer.ROOTS: ({"kinds": sorted(kinds.ROOTS)}, ("authors",)),
+    Layer.WRITINGS: ({}, ("authors",)),
 }
 
 
@@ -76,11 +76,17 @@ def topics_about(event: Event) -> list[Topic]:
         (Layer.VANISHINGS, event.pubkey),
     ]
     if (coordinate := event.coordinate) and len(coordinate) <= MAX_VALUE_LENGTH:
-        usual = Layer.REPOSITORIES if event.kind == kinds.ANNOUNCEMENT else Layer.ADDRESSES
-        topics.append((usual if _is_portable(coordinate) else Layer.LONG_ADDRESSES, coordinate))
+        topics.append(address_topic(coordinate))
     if event.kind == kinds.RELEASE:
         topics += ((Layer.IDS, id) for id in event.values("e")[:MAX_ASSETS] if is_hex32(id))
     return topics
+
+
+def address_topic(coordinate: str) -> Topic:
+    if not _is_portable(coordinate):
+        return Layer.LONG_ADDRESSES, coordinate
+    is_repository = coordinate.startswith(f"{kinds.ANNOUNCEMENT}:")
+    return Layer.REPOSITORIES if is_repository else Layer.ADDRESSES, coordinate
 
 
 def filters_for(layer: Layer, values: Sequence[str], per_filter: int) -> list[RawFilter]:

@@ -61,14 +61,38 @@ def test_lists_come_from_peers_and_outboxes_and_the_newest_counts(us, bob):
     us.gets([live])
 
 
+@pytest.mark.parametrize("restarts", [False, True])
+def test_maintainers_inboxes_and_participants_relays_are_asked(us, bob, restarts):
+    carol, issue = Author(), bob.issue(us.owner, "repo")
+    comment, afterthought = carol.reply(issue), carol.reply(issue)
+    answer = Author().event(1111, ("e", comment.id))
+    of_owner = us.relay([issue, comment])
+    inbox, outbox = us.relay([answer]), us.relay([afterthought])
+    us.start()
+    publish(us, relay_list(carol, read=inbox, write=outbox), relay_list(us.owner, read=of_owner))
+    us.gets([issue])
+    publish(us, comment)
+    us.gets([answer, afterthought])
+    if restarts:
+        us.restart_sync()
+    of_owner.publish(second := bob.issue(us.owner, "repo"))
+    inbox.publish(thanks := bob.event(7, ("e", afterthought.id)))
+    us.gets([second, thanks])
+    assert second.id not in str(inbox.frames + outbox.frames)
+
+    publish(us, carol.delete(comment, afterthought))
+    wait_for(lambda: us.followed() == {of_owner.ws})
+
+
 @pytest.mark.parametrize("cause", ["issue deleted", "repository deleted", "ban"])
 def test_an_inbox_is_left_when_its_reason_goes(us, bob, cause):
     us.start()
     inbox, unasked, stranger, commenter = us.relay(), us.relay(), Author(), Author()
     publish(us, relay_list(stranger, read=unasked, write=unasked), relay_list(bob, read=inbox))
     issue = bob.issue(us.owner, "repo")
-    publish(us, issue, relay_list(commenter, read=unasked), commenter.reply(issue))
-    wait_for(lambda: us.followed() == {inbox.ws})
+    second = us.relay()
+    publish(us, issue, relay_list(commenter, read=second), commenter.reply(issue))
+    wait_for(lambda: us.followed() == {inbox.ws, second.ws})
     if cause == "ban":
         ban(us.system, bob.npub, "", "command", "a test")
     else:
@@ -95,7 +119,7 @@ def test_nothing_is_asked_by_a_private_server_or_when_it_is_off(us, bob, setting
 def test_an_inbox_gives_its_place_to_a_repositorys_relay(us, bob):
     us.start(max_peers=1)
     inbox, outbox, peer = us.relay(), us.relay(), us.relay()
-    publish(us, relay_list(bob, read=inbox, write=outbox), bob.issue(us.owner, "repo"))
+    publish(us, relay_list(us.owner, read=inbox, write=outbox))
     wait_for(lambda: us.followed() == {inbox.ws})
     us.system.ask(SubmitEvent(bob.announce("held", relays=[peer.ws]), Origin.FILE))
     wait_for(lambda: us.followed() == {peer.ws})
@@ -132,14 +156,20 @@ def test_only_the_operators_relays_are_exempt_from_the_guard(us, bob, monkeypatc
             asyncio.run(guard.resolve("inbox.invalid", 443))
 
 
-def test_the_first_four_of_each_count(bob):
-    tags = [("r",), ("r", "wss://us.example"), ("r", "https://web.example", "write")]
+def test_the_first_four_usable_ones_of_each_count(bob):
+    tags = [
+        ("r",),
+        ("r", "wss://a.example/", "read"),
+        ("r", "wss://A.example", "read"),
+        ("r", "wss://us.example"),
+        ("r", "https://web.example", "write"),
+    ]
     tags += [("r", "wss://odd.example", "other"), ("relay", "wss://odd.example")]
     tags += [("r", f"wss://{name}.example", "read") for name in "ab"]
     tags += [("r", f"wss://{name}.example") for name in "cde"]
     relays = Relays.listed_in(bob.event(10002, *tags), ["us.example"])
-    assert [url.host[0] for url in relays.inboxes] == ["a", "b", "c"]
-    assert [url.host[0] for url in relays.outboxes] == ["c", "d"]
+    assert [url.host[0] for url in relays.inboxes] == ["a", "b", "c", "d"]
+    assert [url.host[0] for url in relays.outboxes] == ["c", "d", "e"]
 
 
 def test_one_host_gets_four_connections_however_many_lists_name_it():
