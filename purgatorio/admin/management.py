@@ -36,7 +36,7 @@ _LISTS = ("listbannedpubkeys", "listbannedevents")
 
 class _Call(msgspec.Struct):
     method: str
-    params: list[str | None] | None = None
+    params: list[object] | None = None
 
 
 class Management:
@@ -93,7 +93,7 @@ class Management:
         if call.method not in _CHANGES:
             raise PurgatorioError(f"there is no method {printable(call.method, 60)}")
         digits, reason, *_ = (*(one or "" for one in call.params or ()), "", "")
-        if not is_hex32(digits.lower()):
+        if not (isinstance(digits, str) and is_hex32(digits.lower()) and isinstance(reason, str)):
             raise PurgatorioError(f"{call.method} takes 64 hex digits, and optionally a reason")
         bans, prefix = _CHANGES[call.method]
         text, who = encode(prefix, bytes.fromhex(digits)), f"the admin {admin}"

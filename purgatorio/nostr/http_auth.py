@@ -32,12 +32,13 @@ def read_credential(
     scheme, _, encoded = header.partition(" ")
     if scheme.lower() != "nostr":
         raise Refused("auth-required: the Authorization header must start with Nostr")
+    digits = encoded.strip().rstrip("=")  # Some clients leave the padding out.
     try:
-        event = Event.from_json(base64.b64decode(encoded.strip(), validate=True))
+        event = Event.from_json(base64.b64decode(digits + "=" * (-len(digits) % 4), validate=True))
     except ValueError:
-        raise Refused("invalid: the credential is not padded, standard base64") from None
-    if event.kind != kinds.HTTP_AUTH or event.content:
-        raise Refused(f"invalid: a credential has kind {kinds.HTTP_AUTH} and no content")
+        raise Refused("invalid: the credential is not standard base64") from None
+    if event.kind != kinds.HTTP_AUTH:
+        raise Refused(f"invalid: a credential has kind {kinds.HTTP_AUTH}")
     if abs(event.created_at - wall) > LEEWAY_SECONDS:
         raise Refused(f"invalid: created_at must be within {LEEWAY_SECONDS} seconds of now")
     if only_value(event, "method") != method:

@@ -3,10 +3,9 @@
 from importlib.metadata import version
 
 from purgatorio.nostr.event import Pubkey
-from purgatorio.nostr.nip34.policy import MAX_INDEXED_TAGS
+from purgatorio.nostr.nip34.policy import MAX_INDEXED_TAGS, MAX_SECONDS_AHEAD
 from purgatorio.server.identity import has_nip05
 from purgatorio.settings import Settings
-from purgatorio.urls import tls_suffix
 
 MEDIA_TYPE = "application/nostr+json"
 
@@ -15,6 +14,7 @@ _BYTES_PER_TAG = 128
 
 
 def relay_information(settings: Settings, operator: Pubkey) -> dict[str, object]:
+    """It has no `software`, which must be the URL of a project's home page."""
     grasps = {
         "GRASP-01": True,
         "GRASP-02": settings.sync,
@@ -31,14 +31,13 @@ def relay_information(settings: Settings, operator: Pubkey) -> dict[str, object]
         98: bool(settings.admins or settings.private),
     }
     optional = {"contact": settings.contact, "icon": settings.icon}
-    domain = settings.domain or settings.listen
     event_bytes = min(settings.max_event_bytes, settings.max_message_bytes)
     document: dict[str, object] = {
         "name": settings.name,
         "description": settings.description,
-        "software": f"http{tls_suffix(domain)}://{domain}/",
         "version": version("purgatorio"),
         "pubkey": operator,
+        "self": operator,
         **{name: value for name, value in optional.items() if value},
         "supported_nips": sorted(number for number, enabled in nips.items() if enabled),
         "supported_grasps": [name for name, enabled in grasps.items() if enabled],
@@ -51,6 +50,8 @@ def relay_information(settings: Settings, operator: Pubkey) -> dict[str, object]
             "max_limit": settings.max_results,
             "default_limit": settings.max_results,
             "max_subid_length": settings.max_subscription_id_bytes,
+            "created_at_upper_limit": MAX_SECONDS_AHEAD,
+            "restricted_writes": True,
             **({"auth_required": True} if settings.private else {}),
         },
     }

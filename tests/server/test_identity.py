@@ -1,8 +1,11 @@
 import json
+from base64 import b64encode
+from hashlib import sha256
 
 import pytest
 
 from purgatorio import PurgatorioError, Settings
+from purgatorio.admin.management import MEDIA_TYPE
 from purgatorio.git.directory import DataDirectory
 from purgatorio.nostr.bech32 import encode
 from purgatorio.server.identity import introduce
@@ -98,3 +101,25 @@ def test_an_icon_is_a_url():
     with pytest.raises(SettingsError, match=r"icon: 'logo\.png': expected an http"):
         Settings(icon="logo.png")
     assert "icon" not in relay_information(Settings(), KEY.pubkey)
+
+
+def test_the_information_document_follows_the_nip():
+    document = relay_information(Settings(domain="git.example"), KEY.pubkey)
+    assert document["self"] == KEY.pubkey and "software" not in document
+    assert document["limitation"]["restricted_writes"] is True
+    assert document["limitation"]["created_at_upper_limit"] == 900
+
+
+def test_calls_are_read_as_other_clients_write_them(tmp_path):
+    def call(content, method, *params):
+        body = json.dumps({"method": method, "params": params}).encode()
+        tags = [("u", server.url), ("method", "POST"), ("payload", sha256(body).hexdigest())]
+        unpadded = b64encode(KEY.sign(27235, tags, content).to_json()).decode().rstrip("=")
+        headers = {"Authorization": f"Nostr {unpadded}", "Content-Type": MEDIA_TYPE}
+        return json.loads(server.request("POST", "/", body, headers).data)
+
+    with Server(tmp_path / "data", admins=KEY.npub) as server:
+        for content in ("a", "ab", "abc"):
+            assert call(content, "listbannedevents") == {"result": []}
+        assert call("", "allowkind", 1) == {"error": "there is no method allowkind"}
+        assert "64 hex digits" in call("", "banpubkey", 1)["error"]
