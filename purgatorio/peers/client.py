@@ -3,18 +3,25 @@
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
+
+import aiohttp
+import msgspec
 
 from purgatorio.nostr.event import EventId
 from purgatorio.nostr.filter import Filter
-from purgatorio.nostr.negentropy import Initiator, Items
+from purgatorio.nostr.negentropy import MESSAGE_BYTES, Initiator, Items
 from purgatorio.nostr.negentropy_wire import BadMessage, from_hex
+from purgatorio.peers.backoff import CONNECT_SECONDS
+from purgatorio.peers.dial import Guard, explaining_failures
 from purgatorio.peers.limits import Complaint, Declined, Limits, Pace, classify
 from purgatorio.peers.link import Channel, Link
 from purgatorio.peers.tasks import wait_for
 from purgatorio.peers.topics import RawFilter, has_long_value
 from purgatorio.text import printable
+from purgatorio.urls import Url
 
 T = TypeVar("T")
 
@@ -28,6 +35,27 @@ _PAGE_SECONDS = 300.0
 _MAX_PAUSES = 5
 _MAX_ROUNDS = 1000
 _NO_ANSWER = "it did not answer in time"
+_HEARTBEAT_SECONDS = 45.0
+_GOODBYE_SECONDS = 0.2
+
+
+@asynccontextmanager
+async def dial(
+    guard: Guard, url: Url, max_bytes: int
+) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+    """Raises `Unreachable`."""
+    async with guard.session() as session:
+        with explaining_failures():
+            async with asyncio.timeout(CONNECT_SECONDS):
+                socket = await session.ws_connect(
+                    str(url), heartbeat=_HEARTBEAT_SECONDS, max_msg_size=max_bytes
+                )
+        try:
+            yield socket
+        finally:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_GOODBYE_SECONDS):
+                    await socket.close()
 
 
 class Client:
@@ -100,7 +128,10 @@ class Client:
         """The ids that the relay has and we lack; None if paging has to find them."""
 
         async def attempt() -> Initiator:
-            initiator, channel = Initiator(items), self.link.open([])
+            initiator = Initiator(
+                items, min(MESSAGE_BYTES, self.limits.value_bytes // 2)
+            )  # As hex.
+            channel = self.link.open([])
             frame: tuple[object, ...] = (
                 "NEG-OPEN",
                 channel.name,
@@ -137,6 +168,8 @@ class Client:
         self, channel: Channel, frame: tuple[object, ...], patience: float
     ) -> tuple[str, str]:
         """Send, and wait for the frame that answers, for as long as events keep coming."""
+        if len(msgspec.json.encode(frame)) > self.limits.message_bytes:
+            return "CLOSED", "blocked: the request is longer than it takes"
         channel.answer = None
         channel.answered.clear()
         sent = time.monotonic()
@@ -175,7 +208,7 @@ class Client:
     def _declined(self, text: str, filters: list[RawFilter]) -> Declined:
         """Learn from a refusal. A reconciliation has no `filters` to learn about."""
         complaint = Complaint.SILENT if text == _NO_ANSWER else classify(text)
-        if not filters and text.startswith("blocked:"):
+        if not filters and "blocked:" in text:
             complaint = Complaint.OTHER  # "Too many records" is about size, not speed.
         elif complaint is Complaint.TOO_FAST:
             self._pause()

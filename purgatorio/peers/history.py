@@ -6,7 +6,8 @@ from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, datetime
 from typing import Protocol
 
-from purgatorio.nostr.event import Event, EventId
+from purgatorio.nostr import kinds
+from purgatorio.nostr.event import MAX_TIME, Event, EventId
 from purgatorio.nostr.filter import Filter
 from purgatorio.nostr.negentropy import Items
 from purgatorio.peers.client import Client
@@ -20,6 +21,7 @@ from purgatorio.urls import Url
 FILTER_SECONDS = 3600.0
 
 _YEAR_10000 = 253402300800
+_PROBED_KINDS = sorted(kinds.GIT | kinds.ROOTS)
 
 
 class Sink(Protocol):
@@ -63,17 +65,34 @@ class History:
                     refusal = declined
         return refusal
 
+    async def everything(self) -> None:
+        """All that it serves: by pages, since relays cap negentropy too. Raises `Declined`."""
+        until: int | None = None
+        while True:
+            oldest = await self._page_through({} if until is None else {"until": until})
+            # ngit-grasp drops expired events from a page after it has applied the limit, so a run
+            # of those looks like the end. Its negentropy is right.
+            oldest = min(oldest, int(time.time()) if until is None else until)
+            if oldest == 0 or await self._fetch_listed({"until": oldest - 1}):
+                return
+            until = await self._find_older(oldest)
+            if until is None and not self._client.may_reconcile:
+                return
+            self._on_gap(f"it may hide events from before {_moment(oldest)} behind expired ones")
+            if until is None:
+                return
+
     async def by_id(self, ids: Sequence[EventId]) -> list[EventId]:
         """Return those that the relay did not deliver."""
         wanted = await self._sink.lacking(self._url, ids)
         undelivered: list[EventId] = []
         while wanted:
-            count = min(3 * self._client.limits.values, self._client.limits.page)
+            count = self._client.limits.ids
             asked, wanted = wanted[:count], wanted[count:]
             try:
                 page = (await self._client.query({"ids": asked, "limit": len(asked)})).page or {}
             except Declined:
-                if 3 * self._client.limits.values >= count:
+                if self._client.limits.ids >= count:
                     return undelivered + asked + wanted
                 wanted += asked
                 continue
@@ -93,21 +112,49 @@ class History:
         else:
             self._missing.add(await self.by_id(needed), time.monotonic(), rounds=1)
 
-    async def _page_through(self, wanted: RawFilter) -> None:
+    async def _page_through(self, wanted: RawFilter) -> int:
+        """Return the oldest date that came."""
         limit = self._client.limits.page
-        pager, more = Pager(limit), True
+        pager, more, oldest = Pager(limit), True, MAX_TIME
+        doubtful: dict[int, str] = {}
         while more:
             until = {} if pager.until is None else {"until": pager.until}
             answer = await self._client.query({**wanted, **until, "limit": limit})
-            if answer.strays and not answer.page:
-                self._on_gap("it answered a request with events that do not match it")
-            more = pager.turn(answer.page or {})
-            is_cut = answer.page and (answer.answer is None or answer.answer[0] != "EOSE")
-            if is_cut and pager.until not in (answer.page or {}).values():
-                self._on_gap("it broke off an answer, so events of that second may be missing")
-        for second in pager.gaps:
-            moment = datetime.fromtimestamp(min(second, _YEAR_10000 - 1), UTC)
-            self._on_gap(
-                f"events of {moment:%Y-%m-%d %H:%M:%S} UTC fill a whole page,"
-                " so more of that second may be out of reach"
-            )
+            page = answer.page or {}
+            # Where all was asked for, an event that does not match cannot be read.
+            if answer.strays and not (page and wanted):
+                self._on_gap("it sent events that are malformed, or were not asked for")
+            oldest = min([oldest, *page.values()])
+            more = pager.turn(page)
+            is_cut = page and (answer.answer is None or answer.answer[0] != "EOSE")
+            if is_cut and pager.until not in page.values():
+                doubtful[min(page.values())] = "it broke off an answer"
+        doubtful = dict.fromkeys(pager.gaps, "they fill a whole page") | doubtful
+        for second, why in sorted(doubtful.items()):
+            if not await self._fetch_listed({**wanted, "since": second, "until": second}):
+                self._on_gap(f"events of {_moment(second)} may be missing: {why}")
+        return oldest
+
+    async def _fetch_listed(self, wanted: RawFilter) -> bool:
+        """By negentropy. Return whether that gave all that matches."""
+        if not self._client.may_reconcile or has_long_value(wanted):
+            return False
+        needed = await self._client.reconcile(wanted, await self._sink.items(Filter.parse(wanted)))
+        return needed is not None and not await self.by_id(needed)
+
+    async def _find_older(self, oldest: int) -> int | None:
+        """Ask by kind, and then ever further back. Return the date of an event that turns up."""
+        probes: list[RawFilter] = [{"kinds": [kind], "until": oldest - 1} for kind in _PROBED_KINDS]
+        step = 2
+        while step <= oldest:
+            probes.append({"until": oldest - step})
+            step += step // 4 + 1
+        for probe in probes:
+            answer = await self._client.query({**probe, "limit": self._client.limits.page})
+            if answer.page:
+                return max(answer.page.values())
+        return None
+
+
+def _moment(second: int) -> str:
+    return f"{datetime.fromtimestamp(min(second, _YEAR_10000 - 1), UTC):%Y-%m-%d %H:%M:%S} UTC"

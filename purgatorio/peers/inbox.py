@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Collection
+from itertools import groupby
 
 from cachetools import TTLCache
 
@@ -76,7 +77,13 @@ class Inbox:
         lasting = {event.id for event in events if not kinds.is_ephemeral(event.kind)}
         fresh = set(await self.lacking(peer, lasting))
         wanted = [event for event in events if event.id in fresh and not event.is_protected]
-        wanted.sort(key=admission_stage)
+        again = []
+        # An announcement may take away the say of a state in the same batch, so stages take turns.
+        for _, stage in groupby(sorted(wanted, key=admission_stage), admission_stage):
+            again += await self._judge(peer, list(stage))
+        return again
+
+    async def _judge(self, peer: Url, wanted: list[Event]) -> list[EventId]:
         vouched = self._vouches(peer)
         answers = [await self._submit(SubmitEvent(one, Origin.PEER, vouched)) for one in wanted]
         again = []

@@ -13,6 +13,10 @@ MAX_PAGE = 5000
 
 _HISTORY_REQUESTS = 3
 _FEWEST_VALUES = 10
+_SMALLEST_MESSAGE = 2048
+_ID_BYTES = 67
+_ENVELOPE_BYTES = 700
+"""All of a request but its values."""
 
 
 class Complaint(Enum):
@@ -35,22 +39,22 @@ class Declined(PurgatorioError):
 
 def classify(text: str) -> Complaint:
     """Relays agree on few prefixes, so this goes by their words."""
-    text = text.lower()
+    text = text.lower()  # strfry puts `ERROR: bad req: ` first, so a prefix may be anywhere.
     # The prefix alone says little: relays put `rate-limited:` before caps on size too.
     if re.search(r"slow down|throttl|rate limit|per (second|minute|hour)", text):
         return Complaint.TOO_FAST
-    excess = re.search(r"too (many|large|big|long)|exceed|\bmax", text)
+    excess = re.search(r"too (many|large|big|long)|exceed|\bmax|number of", text)
     if excess and "filter" in text:
         return Complaint.TOO_LARGE
     if excess and re.search(r"subscriptions|concurrent|\breqs\b", text):
         return Complaint.TOO_MANY_OPEN
     if "too many" in text or ("rate" in text and "limit" in text):
         return Complaint.TOO_FAST
-    if text.startswith("auth-required:"):
+    if "auth-required:" in text:
         return Complaint.AUTH_REQUIRED
     if re.search(r"too (large|big|long)", text):
         return Complaint.TOO_LARGE
-    return Complaint.FORBIDDEN if text.startswith(("blocked:", "restricted:")) else Complaint.OTHER
+    return Complaint.FORBIDDEN if re.search("(blocked|restricted):", text) else Complaint.OTHER
 
 
 @dataclass(slots=True)
@@ -62,6 +66,7 @@ class Limits:
     values: int = 100
     """In one filter."""
     page: int = 500
+    message_bytes: int = 1 << 20
     advertises_negentropy: bool = False
 
     @classmethod
@@ -82,7 +87,21 @@ class Limits:
         )
         limits.filters = number("max_filters", limits.filters, limits.filters)
         limits.page = number("max_limit", limits.page, MAX_PAGE)
+        limits.keep_within(number("max_message_length", limits.message_bytes, limits.message_bytes))
         return limits
+
+    def keep_within(self, message_bytes: int) -> None:
+        self.message_bytes = max(_SMALLEST_MESSAGE, min(self.message_bytes, message_bytes))
+
+    @property
+    def value_bytes(self) -> int:
+        """For the values of one request, as JSON."""
+        return self.message_bytes - _ENVELOPE_BYTES
+
+    @property
+    def ids(self) -> int:
+        """In one request."""
+        return min(3 * self.values, self.page, self.value_bytes // _ID_BYTES)
 
     @property
     def history_slots(self) -> int:

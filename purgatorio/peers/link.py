@@ -55,6 +55,18 @@ class Channel:
             self.answer = (verb, text)  # It ended before its opener had a turn.
 
 
+class NotLetIn(Unreachable):
+    """A private relay has turned our AUTH down."""
+
+
+class MessageTooLong(Unreachable):
+    """The relay has hung up over a message of at most `size` bytes."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__("it hung up because a request was too long")
+        self.size = size
+
+
 class Link:
     def __init__(
         self,
@@ -75,7 +87,7 @@ class Link:
         self._key = key
         self._room_for_large = room_for_large
         self._names = map(str, itertools.count(1))
-        self._challenges = 0
+        self._challenges = self._longest_sent = 0
 
     def open(self, filters: list[Filter]) -> Channel:
         name = next(self._names)
@@ -87,8 +99,10 @@ class Link:
             await self.send(verb, channel.name)
 
     async def send(self, *frame: object) -> None:
+        text = msgspec.json.encode(frame)
+        self._longest_sent = max(self._longest_sent, len(text))
         with explaining_failures():
-            await self._socket.send_frame(msgspec.json.encode(frame), aiohttp.WSMsgType.TEXT)
+            await self._socket.send_frame(text, aiohttp.WSMsgType.TEXT)
 
     async def read(self, on_notice: Callable[[str], None]) -> None:
         """Raises `Unreachable` when the connection ends."""
@@ -96,8 +110,11 @@ class Link:
             message = await self._socket.receive()
             if message.type is aiohttp.WSMsgType.ERROR:
                 raise Unreachable(printable(f"the connection broke: {message.data}"))
+            if message.type in _CLOSED and message.data == aiohttp.WSCloseCode.MESSAGE_TOO_BIG:
+                raise MessageTooLong(self._longest_sent)
             if message.type in _CLOSED:
-                raise Unreachable(self._refused() or "it closed the connection")
+                refused = self._refused()
+                raise NotLetIn(refused) if refused else Unreachable("it closed the connection")
             with suppress(msgspec.DecodeError, UnicodeError, RecursionError, IndexError):
                 await self._hear(_FRAME.decode(message.data), on_notice)
             if count % _FRAMES_PER_TURN == 0:
@@ -107,7 +124,7 @@ class Link:
         """A private relay challenges us unasked, and refuses whatever comes before the answer."""
         await wait_for(self.authenticated, _ADMISSION_SECONDS)
         if refused := self._refused():
-            raise Unreachable(refused)
+            raise NotLetIn(refused)
 
     def _refused(self) -> str | None:
         return None if self._refusal is None else f"it refuses {self._key.npub}: {self._refusal}"

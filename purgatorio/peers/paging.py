@@ -26,7 +26,7 @@ class Pager:
             return False
         if self._stuck:
             # Older events exist, so it was the cap that ended the page before.
-            self.gaps = [*self.gaps[-99:], self._stuck[0]]
+            self.gaps.append(self._stuck[0])
             self._stuck = None
         fresh = page.keys() - self._seen_at_until
         self._total += len(fresh)

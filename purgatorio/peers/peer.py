@@ -2,24 +2,22 @@
 
 import asyncio
 import logging
+import sys
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import assert_never
-
-import aiohttp
 
 from purgatorio.nostr.event import MAX_LARGE_IN_FLIGHT, Event
 from purgatorio.nostr.keys import Signer
 from purgatorio.peers.backlog import Backlog
-from purgatorio.peers.backoff import CONNECT_SECONDS, Backoff
-from purgatorio.peers.client import Client
-from purgatorio.peers.dial import Guard, Unreachable, explaining_failures
+from purgatorio.peers.backoff import Backoff
+from purgatorio.peers.client import Client, dial
+from purgatorio.peers.dial import Guard, Unreachable
 from purgatorio.peers.document import Document, read_document
 from purgatorio.peers.history import History, Sink
 from purgatorio.peers.limits import Declined
-from purgatorio.peers.link import Channel, Link
+from purgatorio.peers.link import Channel, Link, MessageTooLong
 from purgatorio.peers.missing import Refetch
 from purgatorio.peers.plan import Backfill, Batch, Job, Plan, Unwatch, Watch
 from purgatorio.peers.status import PeerState, PeerStatus
@@ -33,9 +31,7 @@ log = logging.getLogger("purgatorio.sync")
 
 MAX_GAPS = 20
 
-_HEARTBEAT_SECONDS = 45.0
 _PRIVATE_SECONDS = 86400.0
-_GOODBYE_SECONDS = 0.2
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +67,8 @@ class Peer:
         self._watches: dict[Batch, list[Channel]] = {}
         self._connected = self._shut_out = False
         self._received = 0
+        self._message_bytes = sys.maxsize
+        """Lowered when it hangs up over a length that it had not stated."""
         self._failure = ""
         self._retry_at: float | None = None
 
@@ -120,6 +118,9 @@ class Peer:
                 await keeping_cancellation(self._converse())
             except* Unreachable as failures:
                 self._failure = str(failures.exceptions[0])
+                for failure in failures.exceptions:
+                    if isinstance(failure, MessageTooLong):
+                        self._message_bytes = failure.size // 2
             except* Exception:
                 log.exception("sync with %s failed", self.url)
                 self._failure = "an internal error; see the log"
@@ -137,7 +138,9 @@ class Peer:
 
     async def _converse(self) -> None:
         document, key = await self._read_document()
-        async with self._dial() as socket, asyncio.TaskGroup() as tasks:
+        document.limits.keep_within(self._message_bytes)
+        dialled = dial(self._means.guard, self.url, self._means.settings.max_message_bytes)
+        async with dialled as socket, asyncio.TaskGroup() as tasks:
             plan = self.plan
             plan.connected(document.limits, time.monotonic())
             backlog = Backlog(self._deliver)
@@ -181,23 +184,6 @@ class Peer:
                 return document, key
             means.on_change()
             await asyncio.sleep(_PRIVATE_SECONDS)
-
-    @asynccontextmanager
-    async def _dial(self) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
-        async with self._means.guard.session() as session:
-            with explaining_failures():
-                async with asyncio.timeout(CONNECT_SECONDS):
-                    socket = await session.ws_connect(
-                        str(self.url),
-                        heartbeat=_HEARTBEAT_SECONDS,
-                        max_msg_size=self._means.settings.max_message_bytes,
-                    )
-            try:
-                yield socket
-            finally:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_GOODBYE_SECONDS):
-                        await socket.close()
 
     async def _do(self, job: Job, client: Client, history: History) -> None:
         match job:

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 
+import msgspec
+
 from purgatorio.peers.backoff import doubled
 from purgatorio.peers.limits import Complaint, Declined, Limits, Pace
 from purgatorio.peers.missing import Missing, Refetch
@@ -28,6 +30,7 @@ class Batch:
 
     layer: Layer
     values: tuple[str, ...]
+    is_full: bool = False
     slots: int = 0
     """The live subscriptions that it takes. With none, its history is asked for now and then."""
     backfill_at: float = math.inf
@@ -98,6 +101,7 @@ class Plan:
             if batch and batch.layer is Layer.REPLIES and len(batch.values) > 1:
                 # Each push retires a state's id. That can wait until the batch is repacked.
                 batch.values = tuple(value for value in batch.values if value != topic[1])
+                batch.is_full = False
                 del self._batch_of[topic]
             elif batch:
                 self._dissolve(batch, now)
@@ -230,7 +234,7 @@ class Plan:
             while unasked and self._due[layer] <= now:
                 slots = math.ceil(filters_per_value(layer) / self.limits.filters)
                 fits = self._is_watched(layer) and self._make_room(layer, slots, now)
-                batch = Batch(layer, tuple(islice(unasked, self._capacity(layer))))
+                batch = self._next_batch(layer)
                 self._batches[batch] = None
                 for value in batch.values:
                     del unasked[value]
@@ -244,7 +248,7 @@ class Plan:
         return None
 
     def _make_room(self, layer: Layer, slots: int, now: float) -> bool:
-        loose = [batch for batch in self._live() if len(batch.values) < self._capacity(batch.layer)]
+        loose = [batch for batch in self._live() if not batch.is_full]
         filters = sum(
             filters_per_value(batch.layer) * math.ceil(len(batch.values) / self.limits.values)
             for batch in loose
@@ -260,8 +264,18 @@ class Plan:
             self._dissolve(max(lesser, key=lambda batch: batch.layer), now)
         return self._free_slots() >= slots
 
-    def _capacity(self, layer: Layer) -> int:
-        return self.limits.values * max(1, self.limits.filters // filters_per_value(layer))
+    def _next_batch(self, layer: Layer) -> Batch:
+        """As many of the waiting values as one request takes."""
+        limits, copies = self.limits, filters_per_value(layer)
+        most = limits.values * max(1, limits.filters // copies)
+        room = limits.value_bytes
+        values: list[str] = []
+        for value in islice(self._unasked[layer], most):
+            room -= copies * (len(msgspec.json.encode(value)) + 1)
+            if room < 0 and values:
+                break
+            values.append(value)
+        return Batch(layer, tuple(values), is_full=len(values) == most or room < 0)
 
     def _live(self) -> list[Batch]:
         return [batch for batch in self._batches if batch.slots]

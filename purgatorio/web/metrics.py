@@ -22,11 +22,13 @@ from purgatorio.actors.system import System
 from purgatorio.admin.webhooks.status import WebhookStatus
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.fetch.contract import FetchResult
-from purgatorio.messages.notices import Expired, FetchEnded, HuntEnded, Notice, Released
+from purgatorio.messages.notices import Dropped, FetchEnded, HuntEnded, Notice, Released
 from purgatorio.messages.reports import Vitals
 from purgatorio.messages.requests import CountRepositories, ListDamaged
+from purgatorio.nostr import kinds
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.peers.status import PeerState, PeerStatus
+from purgatorio.store.feed import DropReason
 from purgatorio.web import questions
 from purgatorio.web.clients.traffic import Traffic
 
@@ -88,7 +90,7 @@ class Metrics:
         """Runs until it is cancelled or the system stops."""
         while True:
             try:
-                with self._system.subscribe(Released, Expired, FetchEnded, HuntEnded) as notices:
+                with self._system.subscribe(Released, Dropped, FetchEnded, HuntEnded) as notices:
                     async for notice in notices:
                         self._count(notice)
                 return
@@ -120,7 +122,7 @@ class Metrics:
                 self._served.inc()
                 if waited is not None:
                     self._release_seconds.observe(waited)
-            case Expired():
+            case Dropped(event, DropReason.EXPIRED) if event.kind in kinds.GIT:
                 self._expired.inc()
             case FetchEnded(_, _, outcome, received):
                 self._fetches.labels(outcome.result).inc()
@@ -143,12 +145,12 @@ def _of_engine(reading: Reading) -> Iterator[Metric]:
     yield _gauge("damaged_repositories", "Those that lack signed objects.", len(reading.damaged))
     damaged = [(str(repo), 1) for repo in reading.damaged if reading.may_name]
     yield _gauges("repository_damaged", "It lacks signed objects.", "repository", damaged)
-    kinds = {
+    counts = {
         "announcement": held.announcements,
         "state": held.states,
         "pull_request": held.pull_requests,
     }
-    yield _gauges("held_events", "Events in purgatory.", "kind", kinds.items())
+    yield _gauges("held_events", "Events in purgatory.", "kind", counts.items())
     yield _gauge("held_bytes", "Size of the events in purgatory.", held.bytes)
     yield _gauge("oldest_held_seconds", "Age of the oldest held event.", held.oldest_age)
     yield _gauge("placeholders", "Pushes that wait for their pull request.", held.placeholders)

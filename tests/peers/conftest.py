@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from purgatorio.actors.system import start
+from purgatorio.actors.system import System
 from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.requests import ServeStateless, SubmitEvent
 from purgatorio.nostr.nip34.policy import Origin
@@ -30,7 +30,7 @@ class Follower:
     def start(self, *relays, **settings):
         """Serve the repository `repo`, which names these relays."""
         settings = {"allow_private_hosts": True, **settings}
-        self.system = self._stack.enter_context(start(Settings(data=self._data, **settings)))
+        self.system = self._stack.enter_context(System(Settings(data=self._data, **settings)))
         self.announce(*relays)
         self._loop = asyncio.new_event_loop()
         thread = threading.Thread(target=self._loop.run_forever, daemon=True)

@@ -24,6 +24,8 @@ class OddRelay:
         self.greeting = more.pop("greeting", [])
         self.pages = more.pop("pages", {})
         """By path: a function that returns the response."""
+        self.longest = more.pop("longest", 1 << 22)
+        """It hangs up over a longer message."""
         self.limitation = more
         self.frames = []
         self.connections = self.most_open = 0
@@ -79,7 +81,7 @@ class OddRelay:
     async def _handle(self, request):
         if request.path in self.pages:
             return self.pages[request.path]()
-        socket = web.WebSocketResponse(timeout=0.1)
+        socket = web.WebSocketResponse(timeout=0.1, max_msg_size=self.longest + 1)
         if not socket.can_prepare(request):
             return web.json_response({"limitation": self.limitation})
         await socket.prepare(request)
@@ -90,6 +92,8 @@ class OddRelay:
             for frame in self.greeting:
                 await _send(socket, frame)
             async for message in socket:
+                if message.type is web.WSMsgType.ERROR:
+                    break
                 self.frames.append(frame := message.json())
                 answers = self.quirk(frame) if self.quirk else None
                 if answers is None:

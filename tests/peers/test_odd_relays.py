@@ -230,6 +230,33 @@ def test_a_relay_with_few_subscriptions_and_filters_still_yields_everything(us, 
     assert relay.most_open <= 4
 
 
+def test_a_relay_that_counts_filters_as_strfry_does_is_watched_live(us):
+    def count(frame):
+        reason = f"filter validation failed: invalid number of filters: {len(frame) - 2}"
+        is_over = frame[0] == "REQ" and len(frame) > 5
+        return [["CLOSED", frame[1], f"ERROR: bad req: {reason}"]] if is_over else None
+
+    relay = us.relay(issues := us.issues(120), negentropy=True, quirk=count)
+    us.start(relay)
+    us.gets(issues)
+    us.restart_sync()
+    us.status(relay, PeerState.LIVE)
+    relay.publish(reply := us.owner.reply(issues[0]))
+    us.gets([reply])
+
+
+@pytest.mark.parametrize("stated", [{"max_message_length": 16384}, {}], ids=["stated", "learnt"])
+def test_no_message_is_longer_than_a_relay_takes(us, stated):
+    issues = us.issues(300)
+    relay = us.relay(issues, negentropy=True, longest=16384, **stated)
+    us.start(relay)
+    us.gets(issues)
+    relay.publish(reply := us.owner.reply(issues[0]))
+    us.gets([reply])
+    us.status(relay, PeerState.LIVE)
+    assert relay.connections == (1 if stated else 2)
+
+
 def test_only_the_operator_can_name_a_private_relay(us):
     named, private, target = us.relay(), us.relay(), us.relay()
     by_name = f"ws://localhost:{private.port}"

@@ -181,6 +181,9 @@ def test_a_pause_does_not_stack_and_history_then_goes_once_a_second():
         ("blocked: too many values in your subscriptions; 100000 at most", Complaint.TOO_MANY_OPEN),
         ("invalid: too many filters", Complaint.TOO_LARGE),
         ("restricted: members only", Complaint.FORBIDDEN),
+        ("ERROR: bad req: invalid number of filters: 6", Complaint.TOO_LARGE),
+        ("ERROR: auth-required: who is it?", Complaint.AUTH_REQUIRED),
+        ("ERROR: bad req: restricted: members only", Complaint.FORBIDDEN),
         ("error: shutting down", Complaint.OTHER),
     ],
 )

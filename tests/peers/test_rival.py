@@ -23,14 +23,22 @@ def is_listening(server):
 
 
 @contextmanager
-def ngit_grasp(directory):
+def ngit_grasp(directory, *flags, domain=None):
     """Yields a `Server` that was never started, for its helpers. Any port is free in here."""
     rival = Server(directory, host="127.0.0.3", port=7334)
     directory.mkdir()
     command = [
-        *("ngit-grasp", "serve", "--domain", rival.address, "--bind-address", rival.address),
+        *(
+            "ngit-grasp",
+            "serve",
+            "--domain",
+            domain or rival.address,
+            "--bind-address",
+            rival.address,
+        ),
         *("--sync-allow-non-global-targets", "--sync-plus-enabled=false"),
         *("--user-index-relays=", "--sync-plus-fallback-relays=", "--sync-base-backoff-secs=1"),
+        *flags,
     ]
     environment = {"PATH": os.environ["PATH"], "HOME": str(directory)}
     with (directory / "log").open("w") as log:

@@ -12,18 +12,16 @@ from purgatorio.nostr.filter import Filter
 from purgatorio.nostr.keys import Signer
 from purgatorio.nostr.negentropy import Items
 from purgatorio.peers.backlog import Backlog
-from purgatorio.peers.backoff import CONNECT_SECONDS
-from purgatorio.peers.client import Client
-from purgatorio.peers.dial import Guard, Unreachable, explaining_failures
+from purgatorio.peers.client import Client, dial
+from purgatorio.peers.dial import Guard, Unreachable
 from purgatorio.peers.document import Document, read_document
 from purgatorio.peers.history import History
 from purgatorio.peers.limits import Pace
-from purgatorio.peers.link import Link
+from purgatorio.peers.link import Link, NotLetIn
 from purgatorio.peers.missing import Missing
-from purgatorio.peers.paging import Pager
 from purgatorio.settings import Settings
 from purgatorio.text import size
-from purgatorio.urls import Url
+from purgatorio.urls import WEBSOCKET, Url, parse_url, tls_suffix
 
 
 @dataclass(slots=True)
@@ -54,13 +52,25 @@ class Harvest:
 
 def read_relay(url: Url, settings: Settings, member_key: Signer | None, into: Harvest) -> None:
     """Raises `PurgatorioError` unless the relay answers to the end."""
-    try:
-        asyncio.run(_converse(url, settings, member_key, into))
-    except* PurgatorioError as failures:
-        raise PurgatorioError(f"cannot read {url}: {failures.exceptions[0]}") from None
+    # A private relay that is dialled over loopback takes AUTH only for its public name.
+    public = (parse_url(f"ws{tls_suffix(one)}://{one}", WEBSOCKET) for one in settings.domains)
+    problem = ""
+    for name in dict.fromkeys([url, *filter(None, public)]):
+        try:
+            return asyncio.run(_converse(url, name, settings, member_key, into))
+        except* NotLetIn as refusals:
+            problem = f"{refusals.exceptions[0]}; if that key is a member, give the old --domain"
+        except* PurgatorioError as failures:
+            raise PurgatorioError(f"cannot read {url}: {failures.exceptions[0]}") from None
+    raise PurgatorioError(f"cannot read {url}: {problem}")
 
 
-async def _converse(url: Url, settings: Settings, member_key: Signer | None, into: Harvest) -> None:
+async def _converse(
+    url: Url, name: Url, settings: Settings, member_key: Signer | None, into: Harvest
+) -> None:
+    async def deliver(events: list[Event]) -> None:
+        await into.deliver(url, events)
+
     guard = Guard(settings, [url])
     try:
         document = await read_document(guard, url)
@@ -68,45 +78,16 @@ async def _converse(url: Url, settings: Settings, member_key: Signer | None, int
         document = Document()
     if document.is_private and not member_key:
         raise PurgatorioError("it is private; give a member's key with --auth-key-file")
-    async with guard.session() as session:
-        with explaining_failures():
-            async with asyncio.timeout(CONNECT_SECONDS):
-                socket = await session.ws_connect(str(url), max_msg_size=settings.max_message_bytes)
-
-        async def deliver(events: list[Event]) -> None:
-            await into.deliver(url, events)
-
-        link = Link(socket, url, member_key or Signer(), Backlog(deliver), asyncio.Semaphore())
+    async with dial(guard, url, settings.max_message_bytes) as socket, asyncio.TaskGroup() as tasks:
+        link = Link(socket, name, member_key or Signer(), Backlog(deliver), asyncio.Semaphore())
         client = Client(link, document.limits, Pace(), wake=lambda: None)
-        async with asyncio.TaskGroup() as tasks:
-            helpers = [
-                tasks.create_task(one) for one in (link.read(client.on_notice), link.backlog.run())
-            ]
-            if document.is_private:
-                await link.be_let_in()
-            await _read_all(client, url, into)
-            for helper in helpers:
-                helper.cancel()
-
-
-async def _read_all(client: Client, url: Url, into: Harvest) -> None:
-    """By pages, since relays cap negentropy too. That serves for a second which fills a page."""
-    limit = client.limits.page
-    pager, more = Pager(limit), True
-    crowded: set[int] = set()
-    while more:
-        until = {} if pager.until is None else {"until": pager.until}
-        answer = await client.query({**until, "limit": limit})
-        page = answer.page or {}
-        if answer.strays:
-            into.gaps.append(f"{url} sent events that are malformed, or were not asked for")
-        if page and (answer.answer is None or answer.answer[0] != "EOSE"):
-            crowded.add(min(page.values()))
-        more = pager.turn(page)
-        crowded.update(pager.gaps)
-    history = History(client, url, into, Missing(), into.gaps.append)
-    for second in sorted(crowded):
-        wanted = {"since": second, "until": second}
-        listed = await client.reconcile(wanted, Items(())) if client.may_reconcile else None
-        if listed is None or await history.by_id(listed):
-            into.gaps.append(f"{url} may not have given all events whose created_at is {second}")
+        reading = tasks.create_task(link.read(client.on_notice))
+        judging = tasks.create_task(link.backlog.run())
+        if document.is_private:
+            await link.be_let_in()
+        history = History(
+            client, url, into, Missing(), lambda gap: into.gaps.append(f"{url}: {gap}")
+        )
+        await history.everything()
+        reading.cancel()
+        judging.cancel()

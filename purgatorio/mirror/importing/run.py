@@ -6,6 +6,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
+from purgatorio.admin.control.listener import taking_commands
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
 from purgatorio.key_files import read_key
@@ -46,7 +47,7 @@ def run_import(
     entries = [entry for name in sources.files for entry in read_file(name)]
     key, member_key = (read_key(one) if one else None for one in (key_file, auth_key_file))
     try:
-        with start_engine(settings, member_key) as system:
+        with start_engine(settings, member_key) as system, taking_commands(system):
             if key:
                 adopt_key(data, key)
             remember_privacy(system.settings)

@@ -10,6 +10,8 @@ from purgatorio.mirror.importing.disk import GitDirectory
 from purgatorio.mirror.importing.key import adopt_key
 from purgatorio.mirror.importing.relay import Harvest, read_relay
 from purgatorio.nostr.bech32 import encode
+from purgatorio.nostr.event import newest_first
+from purgatorio.nostr.filter import Filter
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.nostr_url import parse_relay
 from purgatorio.settings import Settings
@@ -213,7 +215,35 @@ def test_a_second_that_fills_a_page_is_reconciled_or_else_reported(negentropy):
         assert sorted(entry.id for entry in harvest.entries) == sorted(e.id for e in events)
         assert harvest.gaps == []
     else:
-        assert len(harvest.entries) == 24 and harvest.gaps[0].endswith("created_at is 1000")
+        assert len(harvest.entries) == 24 and "1970-01-01 00:16:40 UTC" in harvest.gaps[0]
+
+
+@pytest.mark.parametrize("negentropy", [True, "notice"])
+@pytest.mark.parametrize(("kind", "newest"), [(1, 1100), (1621, 10**9)])
+def test_a_run_of_expired_events_hides_no_older_ones(negentropy, kind, newest):
+    events = [bob.event(kind, at=999), bob.event(kind, at=1000), bob.event(1, at=newest)]
+    expired = [bob.event(1, ("expiration", "1"), at=at) for at in range(1001, 1070)]
+
+    def drop_after_the_limit(frame):
+        if frame[0] != "REQ":
+            return None
+        matches = filter(Filter.parse(frame[2]).matches, events + expired)
+        page = sorted(matches, key=newest_first)[:50]
+        return [*(["EVENT", frame[1], one] for one in page if one in events), ["EOSE", frame[1]]]
+
+    with OddRelay(events, negentropy=negentropy, quirk=drop_after_the_limit) as relay:
+        harvest = harvest_of(relay)
+    assert {entry.event for entry in harvest.entries} == set(events)
+    assert any("behind expired ones" in gap for gap in harvest.gaps) == (negentropy is not True)
+
+
+def test_a_private_server_is_read_over_loopback_under_its_own_name(tmp_path):
+    with PrivateServer(tmp_path / "theirs", alice, domain="git.example") as old:
+        url = parse_relay(old.ws)
+        with pytest.raises(PurgatorioError, match="give the old --domain"):
+            read_relay(url, Settings(), alice, Harvest([]))
+        read_relay(url, Settings(domain="git.example"), alice, harvest := Harvest([]))
+    assert {entry.event.kind for entry in harvest.entries} == {0, 10002}
 
 
 def test_a_relay_that_refuses_or_is_down_is_an_error():

@@ -14,6 +14,7 @@ from purgatorio.nostr.event import Event
 from tests.mirror.importing.old import fingerprint, interrupt_import, packs, run_import
 from tests.peers.test_rival import ngit_grasp
 from tests.server.test_ngit import User
+from tests.support.events import Author
 from tests.support.git import git
 from tests.support.netns import loopback_only
 from tests.support.server import Server, wait_for
@@ -98,3 +99,13 @@ def test_a_server_moves_and_its_users_carry_on(tmp_path):
         alice.git("push", "origin", "main")
         assert git(tmp_path, "ls-remote", url, "main").startswith(after)
         new.assert_verifies()
+
+
+@loopback_only
+def test_a_private_server_is_read_over_loopback(tmp_path):
+    member, git_dir, data = Author(), tmp_path / "rival/data/git", tmp_path / "ours"
+    (key_file := tmp_path / "member").write_text(member.secret.hex())
+    private = ("--private-mode", "--private-members", member.npub)
+    with ngit_grasp(tmp_path / "rival", *private, domain="git.example") as old:
+        git_dir.mkdir(parents=True, exist_ok=True)
+        run_import(old.ws, git_dir, data, "--auth-key-file", key_file, "--domain", "git.example")
