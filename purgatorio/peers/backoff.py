@@ -1,4 +1,9 @@
-"""How long to leave a relay alone after it has failed."""
+"""Waiting and trying again."""
+
+import asyncio
+import math
+from collections.abc import Coroutine
+from contextlib import suppress
 
 CONNECT_SECONDS = 5.0
 STANDBY_SECONDS = 30.0
@@ -13,6 +18,8 @@ def doubled(first: float, times: int, most: float) -> float:
 
 
 class Backoff:
+    """How long to leave a relay alone after it has failed."""
+
     def __init__(self) -> None:
         self._failures = 0
         self._failing_since = 0.0
@@ -37,3 +44,22 @@ class Backoff:
         if now - self._failing_since >= _DAY:
             return _DAY
         return doubled(CONNECT_SECONDS, earlier, _HOUR)
+
+
+async def wait_for(event: asyncio.Event, seconds: float) -> None:
+    """Until it is set, or the time is up."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(None if seconds == math.inf else seconds):
+            await event.wait()
+
+
+async def keeping_cancellation(work: Coroutine[None, None, None]) -> None:
+    """A task group that fails just as it is cancelled reports the failure alone.
+
+    Whoever retries after failures would then never stop.
+    """
+    try:
+        await asyncio.create_task(work)
+    finally:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise asyncio.CancelledError

@@ -14,11 +14,10 @@ from purgatorio.nostr.event import EventId
 from purgatorio.nostr.filter import Filter
 from purgatorio.nostr.negentropy import MESSAGE_BYTES, Initiator, Items
 from purgatorio.nostr.negentropy_wire import BadMessage, from_hex
-from purgatorio.peers.backoff import CONNECT_SECONDS
+from purgatorio.peers.backoff import CONNECT_SECONDS, wait_for
 from purgatorio.peers.dial import Guard, explaining_failures
 from purgatorio.peers.limits import Complaint, Declined, Limits, Pace, classify
 from purgatorio.peers.link import Channel, Link
-from purgatorio.peers.tasks import wait_for
 from purgatorio.peers.topics import RawFilter, has_long_value
 from purgatorio.text import printable
 from purgatorio.urls import Url

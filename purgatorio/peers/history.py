@@ -11,10 +11,8 @@ from purgatorio.nostr.event import MAX_TIME, Event, EventId
 from purgatorio.nostr.filter import Filter
 from purgatorio.nostr.negentropy import Items
 from purgatorio.peers.client import Client
-from purgatorio.peers.limits import Complaint, Declined
-from purgatorio.peers.missing import Missing
-from purgatorio.peers.paging import Pager
-from purgatorio.peers.plan import Backfill
+from purgatorio.peers.limits import MAX_PAGE, Complaint, Declined
+from purgatorio.peers.plan import Backfill, Missing
 from purgatorio.peers.topics import RawFilter, filters_for, has_long_value
 from purgatorio.urls import Url
 
@@ -22,6 +20,9 @@ FILTER_SECONDS = 3600.0
 
 _YEAR_10000 = 253402300800
 _PROBED_KINDS = sorted(kinds.GIT | kinds.ROOTS)
+
+_ROUND_NUMBER = 50
+_MOST_IN_A_SECOND = 10 * MAX_PAGE
 
 
 class Sink(Protocol):
@@ -158,3 +159,53 @@ class History:
 
 def _moment(second: int) -> str:
     return f"{datetime.fromtimestamp(min(second, _YEAR_10000 - 1), UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+class Pager:
+    """Walking backwards through a filter's history, on a relay that caps each answer.
+
+    Ask with `until`, hand each page to `turn`, and go on while that returns True.
+    """
+
+    def __init__(self, limit: int) -> None:
+        self.until: int | None = None
+        self.gaps: list[int] = []
+        """Seconds that filled a whole page, and so may hold events that no page reaches."""
+        self._limit = limit
+        self._seen_at_until: set[EventId] = set()
+        self._total = self._largest = 0
+        self._stuck: tuple[int, int] | None = None
+
+    def turn(self, page: dict[EventId, int]) -> bool:
+        """`page` gives each event's `created_at`."""
+        if not page:
+            self._finish()
+            return False
+        if self._stuck:
+            # Older events exist, so it was the cap that ended the page before.
+            self.gaps.append(self._stuck[0])
+            self._stuck = None
+        fresh = page.keys() - self._seen_at_until
+        self._total += len(fresh)
+        self._largest = max(self._largest, len(page))
+        oldest = min(page.values())
+        if oldest != self.until:
+            self._seen_at_until = set()
+        self._seen_at_until.update(id for id, created_at in page.items() if created_at == oldest)
+        self.until = oldest
+        if not fresh or len(self._seen_at_until) > _MOST_IN_A_SECOND:
+            self._stuck = (oldest, len(page))
+            self.until = oldest - 1
+        if self.until < 0:
+            self._finish()
+        return self.until >= 0
+
+    def _finish(self) -> None:
+        """The oldest second always ends on a page of its own. Was that page full?"""
+        if self._stuck:
+            second, size = self._stuck
+            # Where one page held everything, only a round number betrays a cap.
+            capped = self._total > size or size >= self._limit or size % _ROUND_NUMBER == 0
+            # A relay that caps by bytes fills its pages unevenly.
+            if size >= 0.9 * self._largest and capped:
+                self.gaps.append(second)

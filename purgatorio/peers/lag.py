@@ -23,10 +23,9 @@ from purgatorio.nostr.event import Event, EventId, coordinate_of, newest_first
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.git_event import identifier_of
 from purgatorio.nostr.nip34.policy import Origin
-from purgatorio.peers.backoff import doubled
+from purgatorio.peers.backoff import doubled, wait_for
 from purgatorio.peers.catalogue import Catalogue, servers_of
 from purgatorio.peers.reader import Reader
-from purgatorio.peers.tasks import wait_for
 from purgatorio.store import lookups, overview
 from purgatorio.store.feed import DropReason
 from purgatorio.store.records import departures

@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -14,10 +14,9 @@ from purgatorio.nostr import kinds
 from purgatorio.nostr.event import LARGE_BYTES, Event, EventId
 from purgatorio.nostr.filter import Filter
 from purgatorio.nostr.keys import Signer
-from purgatorio.peers.backlog import Backlog
+from purgatorio.peers.backoff import wait_for
 from purgatorio.peers.dial import Unreachable, explaining_failures
 from purgatorio.peers.limits import MAX_PAGE
-from purgatorio.peers.tasks import wait_for
 from purgatorio.text import printable
 from purgatorio.urls import Url
 
@@ -28,6 +27,46 @@ _FRAMES_PER_TURN = 50
 _FRAME = msgspec.json.Decoder(list[msgspec.Raw])
 _TEXT = msgspec.json.Decoder(str)
 _CLOSED = (aiohttp.WSMsgType.CLOSE, aiohttp.WSMsgType.CLOSING, aiohttp.WSMsgType.CLOSED)
+
+_BACKLOG_EVENTS = 200
+_BACKLOG_BYTES = 512 << 10
+
+
+class Backlog:
+    """The events that one relay has sent and that have not been judged yet.
+
+    While it is full the socket is not read, so the relay has to wait.
+    """
+
+    def __init__(self, deliver: Callable[[list[Event]], Awaitable[None]]) -> None:
+        self._deliver = deliver
+        self._events: list[Event] = []
+        self._bytes = 0
+        self._arrived = asyncio.Event()
+        self._next_delivered = asyncio.Event()
+        self._last_delivered = asyncio.Event()
+        self._last_delivered.set()
+
+    async def put(self, event: Event, size: int) -> None:
+        self._events.append(event)
+        self._bytes += size
+        self._last_delivered = self._next_delivered
+        self._arrived.set()
+        if len(self._events) >= _BACKLOG_EVENTS or self._bytes >= _BACKLOG_BYTES:
+            await self.delivered()
+
+    async def delivered(self) -> None:
+        """Wait for all that has been put so far."""
+        await self._last_delivered.wait()
+
+    async def run(self) -> None:
+        while True:
+            await self._arrived.wait()
+            self._arrived.clear()
+            events, self._events, self._bytes = self._events, [], 0
+            done, self._next_delivered = self._next_delivered, asyncio.Event()
+            await self._deliver(events)
+            done.set()
 
 
 @dataclass(slots=True)

@@ -10,18 +10,15 @@ from typing import assert_never
 
 from purgatorio.nostr.event import MAX_LARGE_IN_FLIGHT, Event
 from purgatorio.nostr.keys import Signer
-from purgatorio.peers.backlog import Backlog
-from purgatorio.peers.backoff import Backoff
+from purgatorio.peers.backoff import Backoff, keeping_cancellation, wait_for
 from purgatorio.peers.client import Client, dial
 from purgatorio.peers.dial import Guard, Unreachable
 from purgatorio.peers.document import Document, read_document
 from purgatorio.peers.history import History, Sink
 from purgatorio.peers.limits import Declined
-from purgatorio.peers.link import Channel, Link, MessageTooLong
-from purgatorio.peers.missing import Refetch
-from purgatorio.peers.plan import Backfill, Batch, Job, Plan, Unwatch, Watch
+from purgatorio.peers.link import Backlog, Channel, Link, MessageTooLong
+from purgatorio.peers.plan import Backfill, Batch, Job, Plan, Refetch, Unwatch, Watch
 from purgatorio.peers.status import PeerState, PeerStatus
-from purgatorio.peers.tasks import keeping_cancellation, wait_for
 from purgatorio.peers.topics import PORTABLE_BYTES, filters_for
 from purgatorio.settings import Settings
 from purgatorio.text import count_of

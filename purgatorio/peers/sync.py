@@ -23,6 +23,7 @@ from purgatorio.messages.requests import GetRepositories
 from purgatorio.nostr import kinds
 from purgatorio.nostr.keys import Signer
 from purgatorio.peers.authors import Authors
+from purgatorio.peers.backoff import keeping_cancellation
 from purgatorio.peers.catalogue import Catalogue
 from purgatorio.peers.dial import Guard
 from purgatorio.peers.inbox import Inbox
@@ -31,7 +32,6 @@ from purgatorio.peers.peer import Means, Peer
 from purgatorio.peers.plan import Plan
 from purgatorio.peers.reader import Reader
 from purgatorio.peers.status import PeerStatus
-from purgatorio.peers.tasks import keeping_cancellation
 from purgatorio.urls import Url
 
 log = logging.getLogger("purgatorio.sync")

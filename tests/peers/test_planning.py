@@ -10,15 +10,14 @@ from hypothesis import strategies as st
 from purgatorio.guard import PrivateAddress
 from purgatorio.messages.reports import RepositoryInfo, RepoStatus
 from purgatorio.nostr.nip34.announcement import Announcement
-from purgatorio.peers import refusals
-from purgatorio.peers.backlog import Backlog
 from purgatorio.peers.backoff import Backoff
 from purgatorio.peers.catalogue import Catalogue
 from purgatorio.peers.dial import Guard
+from purgatorio.peers.history import Pager
+from purgatorio.peers.inbox import MAX_REFUSALS, Refusals
 from purgatorio.peers.limits import Complaint, Declined, Limits, Pace, classify
-from purgatorio.peers.missing import Missing
-from purgatorio.peers.paging import Pager
-from purgatorio.peers.plan import Backfill, Plan, Unwatch, Watch
+from purgatorio.peers.link import Backlog
+from purgatorio.peers.plan import Backfill, Missing, Plan, Unwatch, Watch
 from purgatorio.peers.topics import ALL_ANNOUNCEMENTS, Layer, filters_for
 from purgatorio.settings import Settings
 from purgatorio.urls import WEBSOCKET, parse_url
@@ -214,11 +213,12 @@ def test_undelivered_ids_are_retried_twelve_times():
     assert waits == [30, 60, 120, 240, 480, *[900] * 7] and missing.abandoned == 1
 
 
-def test_refusals_are_bounded_in_number_and_time(monkeypatch):
-    monkeypatch.setattr(refusals, "MAX_REFUSALS", 2)
-    memory, one, two = refusals.Refusals(), url("ws://one"), url("ws://two")
+def test_refusals_are_bounded_in_number_and_time():
+    memory, one, two = Refusals(), url("ws://one"), url("ws://two")
     for event_id, identifier in (("a", "repo"), ("b", "repo"), ("c", None)):
         memory.add(event_id, one, 0, identifier)
+    for number in range(MAX_REFUSALS - 2):
+        memory.add(str(number), one, 0, None)
     assert [memory.recalls(event_id, two, 7 * DAY - 1) for event_id in "abc"] == [False, True, True]
     assert memory.reconsider("repo") == {one: ["b"], two: ["b"]}
     assert not memory.recalls("c", one, 7 * DAY)

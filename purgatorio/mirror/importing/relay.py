@@ -11,14 +11,13 @@ from purgatorio.nostr.event import Event, EventId
 from purgatorio.nostr.filter import Filter
 from purgatorio.nostr.keys import Signer
 from purgatorio.nostr.negentropy import Items
-from purgatorio.peers.backlog import Backlog
 from purgatorio.peers.client import Client, dial
 from purgatorio.peers.dial import Guard, Unreachable
 from purgatorio.peers.document import Document, read_document
 from purgatorio.peers.history import History
 from purgatorio.peers.limits import Pace
-from purgatorio.peers.link import Link, NotLetIn
-from purgatorio.peers.missing import Missing
+from purgatorio.peers.link import Backlog, Link, NotLetIn
+from purgatorio.peers.plan import Missing
 from purgatorio.settings import Settings
 from purgatorio.text import size
 from purgatorio.urls import WEBSOCKET, Url, parse_url, tls_suffix
