@@ -2,25 +2,27 @@
 
 import msgspec
 from aiohttp import web
-from aiohttp.typedefs import Handler
+from aiohttp.typedefs import Handler, Middleware
 
 from purgatorio.actors.system import System
 from purgatorio.admin.management import Management
+from purgatorio.admin.tokens import Tokens
 from purgatorio.git.directory import DataDirectory
 from purgatorio.nostr.event import Pubkey
 from purgatorio.nostr.nip34.address import RepoAddress
-from purgatorio.server.front import private_front
 from purgatorio.server.gate import Gate
 from purgatorio.server.identity import NIP05_PATH, has_nip05, nip05_names
 from purgatorio.server.information import MEDIA_TYPE, relay_information
-from purgatorio.server.private.gate import members_only
+from purgatorio.server.private.gate import TOKEN, members_only
 from purgatorio.server.private.members import Members
 from purgatorio.server.relay.relay import Relay
 from purgatorio.server.smart_http.service import SERVICES, GitService
 from purgatorio.server.smart_http.unsupported import no_dumb_http, no_lfs
+from purgatorio.urls import below, path_of
 from purgatorio.web import Site
+from purgatorio.web.builder import Archive
 from purgatorio.web.clients.proxies import SETTINGS
-from purgatorio.web.clients.routes import ROUTE, under_our_path
+from purgatorio.web.clients.routes import ROUTE
 
 CORS = {
     "Access-Control-Allow-Origin": "*",
@@ -36,9 +38,10 @@ _READING = ("GET", "HEAD")
 def make_app(
     system: System, operator: Pubkey, relay: Relay, git: GitService, site: Site, members: Members
 ) -> web.Application:
-    app = web.Application(middlewares=[_preflight, under_our_path])
+    app = web.Application(middlewares=[_preflight, _under_our_path(site)])
     if system.settings.private:
-        app.middlewares.append(members_only(members))
+        tokens = Tokens(DataDirectory(system.settings.data))
+        app.middlewares.append(members_only(members, tokens, site.private_front))
     app[SETTINGS] = system.settings
     # One route, because aiohttp's router decodes a path before splitting it.
     app.router.add_route("*", r"/{path:[\s\S]*}", _Router(system, operator, relay, git, site).route)
@@ -54,15 +57,19 @@ class _Router:
         self._relay = relay
         self._git = git
         self._site = site
-        self._landing = private_front(settings) if settings.private else site.landing
         self._data = DataDirectory(settings.data)
         self._policy = system.policy
         self._operator = operator
         self._management = Management(system)
         self._sockets = Gate(settings)
         self._transfers = Gate(settings)
-        self._pages = {"/": self._root, "/metrics": site.metrics, "/healthz": site.healthz}
-        self._pages["/robots.txt"] = site.robots
+        self._pages: dict[str, Handler] = {
+            "/": self._root,
+            "/healthz": site.healthz,
+            "/login": site.login,
+            "/metrics": site.metrics,
+            "/robots.txt": site.robots,
+        }
 
     async def route(self, request: web.Request) -> web.StreamResponse:
         path = request[ROUTE]
@@ -79,7 +86,11 @@ class _Router:
         if repo is None:
             return await self._site.not_found(request)
         if request.method in _READING and not rest.startswith("info/") and not repo.contributor:
-            return await self._site.repository(request, repo, rest)
+            answer = await self._site.repository(request, repo, rest)
+            if not isinstance(answer, Archive):
+                return answer
+            with self._transfers.admitting(request):
+                return await self._git.send_archive(request, repo, answer)
         service = request.query.get("service")
         if request.method in _READING and rest == "info/refs" and service in SERVICES:
             with self._transfers.admitting(request):
@@ -101,8 +112,10 @@ class _Router:
         if MEDIA_TYPE in ",".join(request.headers.getall("Accept", ())).lower():
             information = msgspec.json.encode(relay_information(self._settings, self._operator))
             response = web.Response(body=information, content_type=MEDIA_TYPE)
+        elif self._settings.private and TOKEN not in request:
+            response = self._site.private_front()
         else:
-            response = await self._landing(request)
+            response = await self._site.landing(request)
         response.headers.add("Vary", "Accept")
         return response
 
@@ -117,6 +130,20 @@ class _Router:
         if repo.contributor:
             return self._settings.contributor_repos
         return self._data.repository(repo).exists()
+
+
+def _under_our_path(site: Site) -> Middleware:
+    """An alias's path counts too, so that the URLs of a former domain keep working."""
+
+    @web.middleware
+    async def find_route(request: web.Request, handler: Handler) -> web.StreamResponse:
+        route = below(map(path_of, request.app[SETTINGS].domains), request.rel_url.raw_path)
+        if route is None:
+            return site.elsewhere()
+        request[ROUTE] = route or "/"
+        return await handler(request)
+
+    return find_route
 
 
 @web.middleware

@@ -19,6 +19,7 @@ from aiohttp import web
 
 from purgatorio.git.command import after_spawn, kill_group
 from purgatorio.messages.reports import Explanation
+from purgatorio.nostr.nip34.address import Oid
 from purgatorio.settings import MIB, Settings
 from purgatorio.web.clients.proxies import client_address
 from purgatorio.web.clients.shares import Shares
@@ -48,6 +49,15 @@ class Order:
     query: Mapping[str, str]
 
 
+@dataclass(frozen=True, slots=True)
+class Archive:
+    """An answer that is too large to be built here: a commit's files, to be streamed."""
+
+    commit: Oid
+    format: str
+    name: str
+
+
 class Builder:
     """Builds one page at a time. Addresses take turns."""
 
@@ -58,10 +68,10 @@ class Builder:
         self._turn = asyncio.Lock()
         self._places = Shares(1)
         self._connections = Shares(8)
-        self._building: asyncio.Task[Answer] | None = None
+        self._building: asyncio.Task[Answer | Archive] | None = None
         self._unsent = 0
 
-    async def answer(self, request: web.Request, order: Order) -> web.StreamResponse:
+    async def answer(self, request: web.Request, order: Order) -> web.StreamResponse | Archive:
         """Raises `Busy` or `TimeoutError`."""
         address = client_address(request)
         async with asyncio.timeout(WAIT_SECONDS) as waiting, self._connections.of(address):
@@ -72,7 +82,7 @@ class Builder:
                 building.add_done_callback(self._end_turn)
                 # A visitor who hangs up must not leave an answer in the pipe for the next one.
                 answer = await asyncio.shield(building)
-            return await self._send(request, answer)
+            return answer if isinstance(answer, Archive) else await self._send(request, answer)
 
     async def close(self) -> None:
         if self._building:
@@ -80,13 +90,13 @@ class Builder:
             await asyncio.wait([self._building])
         await self._stop()
 
-    def _end_turn(self, building: "asyncio.Task[Answer]") -> None:
+    def _end_turn(self, building: "asyncio.Task[Answer | Archive]") -> None:
         self._building = None
         self._turn.release()
         if not building.cancelled():
             building.exception()  # Marks it as seen, in case the visitor has left.
 
-    async def _build(self, order: Order) -> Answer:
+    async def _build(self, order: Order) -> Answer | Archive:
         if self._told != self._settings:  # They have been reloaded.
             self._told = copy(self._settings)
             await self._stop()
@@ -98,7 +108,8 @@ class Builder:
             async with asyncio.timeout(2 * PAGE_SECONDS):
                 self._process.stdin.write(pickle.dumps(order))
                 (length,) = LENGTH.unpack(await self._process.stdout.readexactly(LENGTH.size))
-                answer: Answer = pickle.loads(await self._process.stdout.readexactly(length))
+                pickled = await self._process.stdout.readexactly(length)
+                answer: Answer | Archive = pickle.loads(pickled)
                 return answer
         except (OSError, EOFError) as error:
             await self._stop()

@@ -57,6 +57,24 @@ class Events:
     def with_ids(self, ids: Iterable[EventId], kinds: Iterable[int]) -> list[Event]:
         return self.read(Filter(ids=frozenset(ids), kinds=frozenset(kinds)))
 
+    def descendants(
+        self,
+        roots: Iterable[EventId],
+        kinds: Collection[int],
+        authors: Collection[Pubkey] | None,
+        depth: int,
+    ) -> list[Match]:
+        """The replies to `roots`, the replies to those, and so on. The newest first."""
+        found: set[Match] = set()
+        parents = set(roots)
+        for _ in range(depth):
+            new = set(self.find(where(kinds, authors, e=parents))) - found
+            found |= new
+            parents = {event_id for _, event_id, _, _ in new}
+            if not new or len(found) >= MAX_EVENTS:
+                break
+        return sorted(found)
+
     def count(self, *filters: Filter) -> int:
         return queries.count(self._database, filters, time.time())
 

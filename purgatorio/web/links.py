@@ -60,9 +60,15 @@ class PublicUrls:
     def workshop_url(self, repo: RepoAddress) -> str:
         return f"https://gitworkshop.dev/{self._nostr_path(repo)}"
 
+    def init_command(self, private: bool) -> str:
+        flags = ["--private"] if private else []
+        return shlex.join(["ngit", "init", *flags, "--defaults", "--grasp-server", self.relay])
+
     @property
-    def init_command(self) -> str:
-        return shlex.join(["ngit", "init", "--defaults", "--grasp-server", self.relay])
+    def only_relay_command(self) -> str:
+        """Puts this server in place of ngit's public relays."""
+        lists = ("RELAY_DEFAULT", "RELAY_ANNOUNCEMENT_INDEXER", "GRASP_DEFAULT")
+        return shlex.join(["export", *(f"NGIT_{name}_SET={self.relay}" for name in lists)])
 
     def _nostr_path(self, repo: RepoAddress) -> str:
         """For ngit, wss:// goes without saying, and ws:// does not."""

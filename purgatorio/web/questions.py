@@ -23,7 +23,7 @@ from purgatorio.messages.requests import (
     ListDomains,
 )
 from purgatorio.nostr import kinds
-from purgatorio.nostr.event import EventId, Pubkey, is_hex32
+from purgatorio.nostr.event import Event, EventId, Pubkey
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.announcement import MAX_NAMED_KEYS
 from purgatorio.store.database import reading
@@ -79,11 +79,38 @@ async def hosted(system: System, repo: RepoAddress) -> Hosted | None:
         for one in siblings
         if one.status is RepoStatus.SERVED and one.address.owner in info.maintainers
     ]
-    roles = (role for one in team for role in islice(one.event.named("o"), MAX_NAMED_KEYS))
-    # After the key come the times at which the role started and ended, in turn.
-    moderators = (role[0] for role in roles if len(role) == 1 or (role and len(role) % 2 == 0))
-    urls = (str(url) for one in team for url in one.clone_urls)
-    return Hosted(info, frozenset(filter(is_hex32, moderators)), frozenset(urls))
+    announcements = {one.address.owner: one.announcement.event for one in siblings}
+    invited = {key for one in team for key in _holding("o", one.event)}
+    moderators = _accepted(invited, info.maintainers, announcements)
+    return Hosted(info, moderators, frozenset(str(url) for one in team for url in one.clone_urls))
+
+
+def _accepted(
+    invited: set[Pubkey], maintainers: frozenset[Pubkey], announcements: dict[Pubkey, Event]
+) -> frozenset[Pubkey]:
+    """As for ngit, a moderator's own announcement must take the role, and name a member."""
+    willing = {
+        key: _holding("Mmo", event) - {key}
+        for key, event in announcements.items()
+        if key in invited and key in _holding("o", event)
+    }
+    members = set(maintainers)
+    while joining := {key for key, named in willing.items() if named & members} - members:
+        members |= joining
+    return frozenset(members - maintainers)
+
+
+def _holding(letters: str, announcement: Event) -> set[Pubkey]:
+    """After a role's key come the times at which it started and ended, in turn."""
+    roles = (role for one in letters for role in islice(announcement.named(one), MAX_NAMED_KEYS))
+    return {role[0] for role in roles if len(role) == 1 or (role and len(role) % 2 == 0)}
+
+
+async def held_request(
+    system: System, repo: RepoAddress, event_id: EventId
+) -> tuple[Explanation, ...]:
+    found = await system.ask_async(Explain(event_id, 1, repo))
+    return tuple(one for one in found if one.kind in kinds.PULL_REQUESTS)
 
 
 async def held(

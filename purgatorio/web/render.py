@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -10,7 +11,7 @@ from importlib.resources import files
 
 from aiohttp import web
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from purgatorio.admin.explain import words
 from purgatorio.nostr import kinds
@@ -28,6 +29,7 @@ CAUTIOUS = {
 
 _LONGEST_VALUE = 4096
 _END_OF_9999 = 253_402_300_799
+_FOREIGN_WORD = re.compile(r"[^\x00-\x7f]([0-9A-Za-z_.-]*[^\x00-\x7f])*")
 _ISOLATE, _END_ISOLATE = "\u2068", "\u2069"
 
 
@@ -46,8 +48,8 @@ class Answer:
 class Renderer:
     def __init__(self, settings: Settings) -> None:
         style = _asset("style.css") + _asset("repository.css")
-        script, logo = _asset("copy.js"), _asset("logo.svg")
-        self.link = Links.of(settings)
+        script, logo = _asset("script.js"), _asset("logo.svg")
+        self.settings, self.link = settings, Links.of(settings)
         self._headers = CAUTIOUS | {
             "Content-Type": "text/html; charset=utf-8",
             "Content-Security-Policy": f"default-src 'none'; style-src {_hash(style)};"
@@ -64,10 +66,12 @@ class Renderer:
             lstrip_blocks=True,
         )
         self._environment.filters.update(
+            arguments=_arguments,
             clip=clip,
             count_of=count_of,
             day=_day,
             isolated=_isolated,
+            moment=_moment,
             noun=kinds.noun,
             npub=encode_npub,
             size=size,
@@ -96,8 +100,10 @@ class Renderer:
     def notice(self, status: int, heading: str, text: str) -> Answer:
         return self.answer("notice.html", status, heading=heading, text=text)
 
-    def not_found(self, error: NotFound, search: str) -> Answer:
-        return self.answer("missing.html", 404, error=error, search=search)
+    def not_found(self, error: NotFound, search: str, is_repository: bool = False) -> Answer:
+        return self.answer(
+            "missing.html", 404, error=error, search=search, is_repository=is_repository
+        )
 
     def busy(self) -> Answer:
         text = "The server has too much to do just now. Try again in a few seconds."
@@ -126,6 +132,16 @@ def clip(text: str, limit: int) -> str:
 def _isolated(text: str) -> Markup:
     """Does what <bdi> does, where there can be no element."""
     return Markup(f"{_ISOLATE}{{}}{_END_ISOLATE}").format(spelled_out(text))
+
+
+def _arguments(command: str) -> Markup:
+    """Whole, however long. Right-to-left names would otherwise change places on the screen."""
+    return Markup(_FOREIGN_WORD.sub(r"<bdi>\g<0></bdi>", str(escape(spelled_out(command)))))
+
+
+def _moment(unix_time: int) -> str:
+    moment = datetime.fromtimestamp(min(unix_time, _END_OF_9999), UTC)
+    return f"{_day(unix_time)}, {moment:%H:%M}\N{NO-BREAK SPACE}UTC"
 
 
 def _day(unix_time: int) -> str:

@@ -15,11 +15,12 @@ from purgatorio.admin.changes import on_policy_change
 from purgatorio.admin.webhooks.status import WebhookStatus
 from purgatorio.errors import Stopped
 from purgatorio.messages.reports import Explanation
+from purgatorio.nostr.event import is_hex32
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.peers.status import PeerStatus
 from purgatorio.web import questions
-from purgatorio.web.builder import Builder, Order
-from purgatorio.web.catalogue import PAGE_SIZE, catalogue, page_from, search
+from purgatorio.web.builder import Archive, Builder, Order
+from purgatorio.web.catalogue import PAGE_SIZE, best_first, catalogue, page_from, search
 from purgatorio.web.clients.routes import ROUTE
 from purgatorio.web.clients.traffic import Traffic
 from purgatorio.web.links import PublicUrls
@@ -75,8 +76,8 @@ class Site:
         except _NO_ANSWER:
             return self._renderer.busy().response()
         query = request.query
-        text, by_name = clip(query.get("q", ""), 200), query.get("order") == "name"
-        found = search(listed.by_name if by_name else listed.by_change, text)
+        text, by_name = clip(query.get("q", ""), 1000), query.get("order") == "name"
+        found = search(listed.by_name, text) if by_name else best_first(listed.by_change, text)
         link = partial(self._renderer.link, q=text)
         try:
             if by_name:
@@ -100,7 +101,7 @@ class Site:
 
     async def repository(
         self, request: web.Request, repo: RepoAddress, rest: str
-    ) -> web.StreamResponse:
+    ) -> web.StreamResponse | Archive:
         """`rest` is the path below the repository, still percent-encoded."""
         section, _, path = unquote(rest, errors="surrogateescape").partition("/")
         ask = self._for_repositories.get
@@ -111,6 +112,8 @@ class Site:
             held: tuple[Explanation, ...] = ()
             if not section:
                 held = await ask(questions.held, self._system, repo, hosted.info.maintainers)
+            elif section == "held" and is_hex32(path):
+                held = await ask(questions.held_request, self._system, repo, path)
             order = Order(hosted, held, PublicUrls.of(request), section, path, dict(request.query))
             return await self._builder.answer(request, order)
         except _NO_ANSWER:
@@ -125,12 +128,29 @@ class Site:
             "Nothing is hosted at this address. A repository is here only if its"
             " announcement was accepted, and its commits came in time."
         )
-        return self._renderer.not_found(NotFound(why, unquote(path)), name).response()
+        is_repository = owner.startswith("npub1") and bool(below)
+        return self._renderer.not_found(
+            NotFound(why, unquote(path)), name, is_repository
+        ).response()
+
+    def elsewhere(self) -> web.Response:
+        """For any address outside the server's path."""
+        text = f"This server answers only under {self._renderer.link()}."
+        return self._renderer.notice(404, "Not found", text).response()
+
+    def private_front(self) -> web.Response:
+        """Made from the settings alone, so it cannot tell of anything that is stored."""
+        return self._renderer.page("private.html")
+
+    async def login(self, request: web.Request) -> web.Response:
+        """A private server's gate has the browser ask for a token on the way here."""
+        return web.Response(status=303, headers={"Location": self._renderer.link(), **_NO_STORE})
 
     async def robots(self, request: web.Request) -> web.Response:
         """History has no end of pages, and each search is another."""
         home = self._renderer.link()
-        closed = ("*?", *(f"*/*/{section}/" for section in ("tree", "raw", "log", "commit")))
+        endless = ("tree", "raw", "log", "commit", "archive")
+        closed = ("*?", *(f"*/*/{section}/" for section in endless))
         rules = "".join(f"Disallow: {home}{pattern}\n" for pattern in closed)
         return web.Response(text=f"User-agent: *\nAllow: {home}?page=\n{rules}Crawl-delay: 2\n")
 

@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import pytest
+from bs4 import BeautifulSoup
 
 from tests.support.cli import purgatorio
 from tests.support.events import Author
@@ -28,8 +29,7 @@ def text_of(response):
 
 
 def commands_on(response):
-    found = re.findall(r'<code tabindex="0">(.*?)</code>', response.data.decode())
-    return [html.unescape(command) for command in found]
+    return [one.text for one in BeautifulSoup(response.data, "html.parser").select(".command code")]
 
 
 def links_on(response):
@@ -78,6 +78,13 @@ def failing_host():
         host.shutdown()
 
 
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """For the tests that add to it, each under a key of its own."""
+    with Server(tmp_path_factory.mktemp("pages") / "data", sync=False, **UNHURRIED) as server:
+        yield server
+
+
 @pytest.fixture
 def work(tmp_path):
     work = Work(tmp_path / "work")
@@ -103,7 +110,8 @@ def site(tmp_path_factory, failing_host):
             server.announcement(owner, "stars", source, tags=about, maintainers=[partner])
         )
         talk = discuss_the_project(server, work, owner, stranger)
-        held_state = owner.state("stars", {"refs/heads/main": tip, "refs/heads/lost": ABSENT})
+        refs = {f"refs/heads/{name}": tip for name in ("main", "نسخه/یک")}
+        held_state = owner.state("stars", refs | {"refs/heads/lost": ABSENT})
         subject = [("subject", "secret-subject")]
         request = stranger.pull_request(
             owner, "stars", ABSENT, f"{failing_host}/secret-path.git", tags=subject
@@ -128,7 +136,7 @@ def site(tmp_path_factory, failing_host):
         )
         page_with(server, paths.served, "published.git failed")
         page_with(server, paths.held, "127.0.0.2 failed")
-        page_with(server, "/", "Repositories 3")
+        page_with(server, "/", "Repositories 2")
         yield SimpleNamespace(
             server=server,
             paths=paths,

@@ -12,6 +12,9 @@ FILES = {
     "src/sky.py": "# <b>\u202e\ndef brightest():\n    return 'Sirius'\n",
     "docs/chart.svg": '<svg xmlns="http://www.w3.org/2000/svg" width="7" height="7">'
     '<script>document.documentElement.setAttribute("width", 8)</script></svg>',
+    "docs/dark.svg": '<svg xmlns="http://www.w3.org/2000/svg" width="7" height="7"/>',
+    "docs/picture.md": '<picture><source media="(prefers-color-scheme: dark)" srcset="dark.svg">'
+    '<img alt="Square" src="chart.svg" width="900" height="900"></picture>',
     "hostile.md": f"""<script>document.title = 1</script><style>* {{ color: red }}</style>
 <img src="{OUTSIDE}/a" srcset="{OUTSIDE}/b" onerror="document.title = 1">
 <iframe src="{OUTSIDE}/c"></iframe><link rel="stylesheet" href="{OUTSIDE}/d">

@@ -6,6 +6,10 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from purgatorio.admin.tokens import Tokens
+from purgatorio.git.directory import DataDirectory
+from tests.server.private.conftest import PrivateServer
+from tests.support.events import Author
 from tests.web.conftest import MARKUP, SPELLED_OUT, landing_after_a_fetch
 from tests.web.project import PERSIAN
 
@@ -119,6 +123,43 @@ def test_right_to_left_text_is_kept_and_reorders_nothing_around_it(page, site):
     assert title < label
     row.get_by_role("link", name=PERSIAN).click()
     expect(page.get_by_text("run()")).to_have_css("direction", "ltr")
+
+
+def test_a_command_is_shown_whole_and_in_its_order(page, site):
+    page.goto(site.paths.served)
+    for box in page.locator(".command code:visible").all():
+        assert box.evaluate("box => box.scrollWidth <= box.clientWidth")
+    page.get_by_text("git push --force").evaluate("box => box.style.whiteSpace = 'pre'")
+    first, second = (page.locator("#held .command bdi").nth(n).bounding_box() for n in (0, 1))
+    assert first["x"] < second["x"]
+
+
+def test_an_image_keeps_its_proportions_and_follows_the_theme(page, site):
+    page.set_viewport_size({"width": 320, "height": 700})
+    for scheme, name in (("light", "chart.svg"), ("dark", "dark.svg")):
+        page.emulate_media(color_scheme=scheme)
+        page.goto(f"{site.paths.served}/tree/main/docs/picture.md")
+        image = page.get_by_alt_text("Square")
+        image.evaluate("image => image.decode()")
+        assert image.evaluate("image => image.currentSrc").endswith(name)
+        assert image.bounding_box()["width"] == image.bounding_box()["height"] < 320
+
+
+def test_a_range_of_lines_in_the_address_is_marked(page, site):
+    page.goto(f"{site.paths.served}/tree/main/src/sky.py#L2-L3")
+    expect(page.locator(".marked")).to_have_count(2)
+
+
+def test_a_token_takes_a_browser_from_the_front_page_to_a_file(browser, tmp_path, work):
+    with PrivateServer(tmp_path / "data", owner := Author()) as server:
+        server.host_repository(owner, "secret", work)
+        secret = Tokens(DataDirectory(server.data)).add("browser")
+        with browser.new_context(http_credentials={"username": "", "password": secret}) as context:
+            page = context.new_page()
+            page.goto(server.url)
+            for name in ("Sign in with a token", "secret", "README"):
+                page.get_by_role("link", name=name).first.click()
+            expect(page.locator("#L1")).to_contain_text("Hello")
 
 
 def test_markup_stays_text_and_the_policy_would_stop_a_script_anyway(page, site):

@@ -3,17 +3,18 @@ import shutil
 import subprocess
 from contextlib import closing
 from http.client import HTTPConnection
+from urllib.parse import urlencode
 
 import pytest
 
-from purgatorio import Origin, RepoAddress, Settings, SubmitEvent
+from purgatorio import Origin, Settings, SubmitEvent
 from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.requests import Explain, GetRepositories
-from purgatorio.nostr.bech32 import encode_npub
+from purgatorio.nostr.bech32 import encode_naddr
 from purgatorio.store.database import reading
 from purgatorio.testing import FrozenSystem, ScriptedFetcher
 from purgatorio.web.builder import Order
-from purgatorio.web.catalogue import PAGE_SIZE, Entry, search
+from purgatorio.web.catalogue import PAGE_SIZE
 from purgatorio.web.links import PublicUrls
 from purgatorio.web.questions import MAX_HELD_SHOWN, MAX_OWN_SHOWN, Hosted
 from purgatorio.web.render import Renderer
@@ -25,7 +26,7 @@ from tests.support.cli import purgatorio, write_events
 from tests.support.events import Author
 from tests.support.git import ENV, git
 from tests.support.netns import loopback_only
-from tests.support.server import UNHURRIED, Server, wait_for
+from tests.support.server import Server, wait_for
 from tests.web.conftest import (
     ABSENT,
     MARKUP,
@@ -43,20 +44,12 @@ def repositories_on(response):
     return re.findall(r'<a href="(/npub[^"]+)"', response.data.decode())
 
 
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    """For the tests that add to it."""
-    data = tmp_path_factory.mktemp("pages") / "data"
-    with Server(data, sync=False, **UNHURRIED) as server:
-        yield server
-
-
 def test_the_landing_page_lists_what_is_served_and_only_counts_what_is_held(site):
     response = site.server.get("/")
     assert response.status == 200
     assert response.getheader("Content-Type") == "text/html; charset=utf-8"
-    sibling = site.server.path(site.partner, "stars")
-    assert repositories_on(response) == [site.paths.odd, site.paths.served, sibling]
+    # The partner's copy of `stars` is the same project.
+    assert repositories_on(response) == [site.paths.odd, site.paths.served]
     for words in ("Test <Git>", "Astrolabe Star charts.", "Held events 4", site.server.ws):
         assert words in text_of(response)
 
@@ -67,24 +60,37 @@ def test_the_landing_page_shows_each_domains_use_against_its_own_limits(site):
 
 
 def test_the_search_takes_names_identifiers_descriptions_and_owners(site):
-    sibling = site.server.path(site.partner, "stars")
     for words, found in {
         "ASTRO": [site.paths.served],
-        "stars": [site.paths.served, sibling],
+        "stars": [site.paths.served],
         "ada+%3Cb": [site.paths.served],
         "stars+charts": [site.paths.served],
-        site.partner.npub[:20]: [sibling],
+        site.partner.npub[:20]: [site.paths.served],
         "secret": [],
         "%00%ff(": [],
     }.items():
         assert repositories_on(site.server.get(f"/?q={words}")) == found, words
 
 
-def test_a_search_by_npub_encodes_no_key():
-    repo = RepoAddress("a" * 64, "x")
-    entries, before = [Entry(repo, "", "", "", repo.npub, "", 0, "", "")], encode_npub.cache_info()
-    assert search(entries, "npub1") == entries
-    assert encode_npub.cache_info() == before
+def test_a_search_finds_what_people_type_or_paste_and_exact_names_first(server, work):
+    owner, book = Author(), "کتاب\u200cخوب"
+    server.publish(owner.event(0, content='{"name": "Zelda"}'))
+    server.host_repository(owner, "quoin", work)
+    for identifier, name in (("quoins", "Many"), ("odd one", f"Crème {book}")):
+        about = [("name", name), ("description", "Like quoin")]
+        server.host_repository(owner, identifier, work, tags=about)
+    page_with(server, "/", book)
+    exact, longer, odd = (server.path(owner, name) for name in ("quoin", "quoins", "odd one"))
+
+    def found(text):
+        return repositories_on(server.get(f"/?{urlencode({'q': text})}"))
+
+    pasted = (server.url + exact, f"{server.url}{exact}/tree/main", *commands_on(server.get(exact)))
+    naddr = encode_naddr(30617, owner.pubkey, "quoin")
+    for text in ("quoin", " QUOIN ", "zelda/quoin", "quoin.git", f"nostr://{naddr}", *pasted):
+        assert found(text) == [exact, longer, odd], text
+    for text in ("creme", "Cre\u0300me", "کتابخوب", "كتاب خوب", server.url + odd):
+        assert found(text) == [odd], text
 
 
 def test_a_repository_page_has_its_maintainers_and_clone_commands(site):

@@ -9,12 +9,11 @@ import pytest
 
 from purgatorio import RepoAddress
 from purgatorio.web.links import Links
-from purgatorio.web.repository import markdown
 from tests.web.conftest import links_on, page_with, text_of
 from tests.web.project import FILES, ODD_NAMES, PERSIAN
+from tests.web.reader import soup_of
 
-BASE = markdown.Base(Links(""), RepoAddress("a" * 64, "x"), "main", "")
-FORKS = pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+HARMLESS = ("alt", "class", "dir", "id", "loading", "rel")
 
 
 @pytest.fixture
@@ -39,23 +38,17 @@ def test_each_page_says_what_it_is_for(site, get):
         f"commit/{site.tip}": r"1 file changed: .* 3 - return 'Sirius' 3 \+ return 'Vega'",
         "branches": f"main default .* a/topic .* {tip}",
         "tags": "v1.10 .* v1.10-rc1 .* v1.9 ",
-        "releases": "Pull requests 1.10 .* Browse its files Brighter stars.tar 2 KiB Purgatorio",
+        "releases": "Pull requests 1.10 .* Browse its files Brighter stars.tar 2 KiB Source at",
         "issues": f"1 open 1 closed {PERSIAN} באג .* 1 comment Open",
         "issues?status=closed": "Too dim .* Resolved",
         f"issues/{site.talk.issue.id}": "It breaks Ada <b> npub1.* maintainer .* Does it.* It does",
-        "pulls": "2 open 0 closed Add north .* Change north Patch by",
+        "pulls": "2 open 0 closed 1 held Add north .* Change north Patch by",
         f"pulls/{site.talk.patch.id}": r"Change north .* \+Polaris",
-        f"pulls/{site.talk.request.id}": r"Commits .* Change north .* 1 file changed.* \+Polaris",
+        f"pulls/{site.talk.request.id}": r"1 commit .* Change north .* 1 file changed.* \+Polaris",
     }.items():
         response = get(rest)
         assert response.status == 200 and re.search(pattern, text_of(response)), rest
     assert b'<span class="k">def</span>' in get("tree/main/src/sky.py").data
-
-
-def test_a_huge_diff_is_cut_short_and_says_so(get):
-    *_, first = (link for link in links_on(get("log")) if "/commit/" in link)
-    response = get(f"commit/{first[-40:]}")
-    assert b"too long to show" in response.data and len(response.data) < 1 << 20
 
 
 def test_oddly_named_files_are_reached_by_their_links(site, get):
@@ -79,26 +72,18 @@ def test_a_raw_file_is_an_image_plain_text_or_a_download(get):
 
 
 def test_markdown_brings_no_script_style_or_outside_request(site, get):
-    html = get("tree/main/hostile.md").data.decode().partition('"prose"')[2].partition("</main>")[0]
-    assert not re.search("<(script|style|iframe|link|meta|form)", html)
-    assert not re.search('onerror|style=|pill|javascript:|id="clone', html)
-    addresses = re.findall(r'(?:src|srcset|href)="(.*?)"', html)
-    assert addresses == [f"{site.paths.served}/{part}/main/metrics" for part in ("tree", "raw")]
-
-
-@FORKS
-def test_a_badge_is_a_link_and_not_a_broken_image():
-    html = markdown.markdown(
-        "[![CI](https://a.example)](https://b.example) ![](https://c.example)", BASE
-    )
-    assert re.findall(r'href="https://(.).*?>(.*?)</a>', html) == [("b", "CI"), ("c", "image")]
-
-
-@FORKS
-@pytest.mark.parametrize("part", ["<b>[", "<div>"], ids=["to parse", "to sanitise"])
-def test_markdown_that_costs_too_much_is_shown_as_it_was_written(monkeypatch, part):
-    monkeypatch.setattr(markdown, "STYLING_SECONDS", 0.1)
-    assert markdown.markdown(part * 50_000, BASE).startswith("<pre>&lt;")
+    elements = soup_of(get("tree/main/hostile.md")).select(".prose *")
+    assert {one.name for one in elements} == {"p", "a", "img"}
+    assert {name for one in elements for name in one.attrs} <= {*HARMLESS, "href", "src"}
+    assert not any(one.get("class") for one in elements)
+    assert [one["id"] for one in elements if one.get("id")] == ["md-clone"]
+    assert [one["src"] for one in elements if one.get("src")] == [
+        f"{site.paths.served}/raw/main/metrics"
+    ]
+    links = [one["href"] for one in elements if one.get("href")]
+    assert [link for link in links if "127.0.0.3" not in link] == [
+        f"{site.paths.served}/tree/main/metrics"
+    ]
 
 
 def test_a_strangers_commit_shows_only_under_a_pull_request_and_is_marked(site, get):

@@ -1,9 +1,10 @@
-"""The four endpoints of a repository, and what clients are told when one fails."""
+"""A repository's four git endpoints and its archives, and what clients are told when one fails."""
 
 import asyncio
 import logging
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Self
+from urllib.parse import quote
 
 from aiohttp import web
 
@@ -24,16 +25,20 @@ from purgatorio.server.smart_http.transfer import BadRequest, Transfer
 from purgatorio.server.smart_http.upload import UploadPack
 from purgatorio.settings import GIB
 from purgatorio.text import printable
+from purgatorio.web.builder import Archive
 from purgatorio.web.clients.traffic import Traffic
+from purgatorio.web.render import CAUTIOUS
 
 log = logging.getLogger("purgatorio.git")
 
 UPLOAD = "git-upload-pack"
 SERVICES = (UPLOAD, "git-receive-pack")
 
+_ARCHIVE_TYPES = {"tar.gz": "application/gzip", "zip": "application/zip"}
+
 
 class GitService:
-    """Every answer is a 200, since git shows the body of no other."""
+    """Every answer to git is a 200, since it shows the body of no other."""
 
     def __init__(self, system: System, traffic: Traffic) -> None:
         self.transfers = Transfers(system.policy)
@@ -41,9 +46,9 @@ class GitService:
         self._settings = system.settings
         self._data = DataDirectory(system.settings.data)
         self._traffic = traffic
-        slots = Slots(system.settings.max_git_processes, "max-git-processes", traffic)
-        self._upload = UploadPack(slots)
-        self._receive = ReceivePack(system, slots)
+        self._slots = Slots(system.settings.max_git_processes, "max-git-processes", traffic)
+        self._upload = UploadPack(self._slots)
+        self._receive = ReceivePack(system, self._slots)
 
     async def __aenter__(self) -> Self:
         return self
@@ -83,6 +88,40 @@ class GitService:
             self._traffic.git_requests[service.removeprefix("git-"), outcome] += 1
         if outcome == "failed":
             await self._examine(repo)
+        return transfer.response
+
+    async def send_archive(
+        self, request: web.Request, repo: RepoAddress, archive: Archive
+    ) -> web.StreamResponse:
+        media_type = _ARCHIVE_TYPES[archive.format]
+        transfer = Transfer(request, media_type, self._settings.client_idle_seconds)
+        disposition = f"attachment; filename*=UTF-8''{quote(archive.name)}.{archive.format}"
+        transfer.response.headers.update(CAUTIOUS | {"Content-Disposition": disposition})
+        if request.method == "HEAD":
+            return transfer.response
+        command = (
+            *("-c", "core.bigFileThreshold=4m"),  # Larger files are streamed.
+            *("-c", "tar.umask=022"),
+            *("archive", f"--format={archive.format}", f"--prefix={archive.name}/", archive.commit),
+        )
+        output, outcome = (
+            self._slots.output_of_git(transfer, self._find(repo).path, command),
+            "failed",
+        )
+        try:
+            with self.transfers.running(repo, request):
+                async with aclosing(output):
+                    async for chunk in output:
+                        await transfer.write(chunk)
+            await transfer.finish()
+            outcome = "ok"
+        except (PurgatorioError, OSError) as error:
+            log.debug("an archive of %s broke off: %s", printable(str(repo)), error)
+            if not transfer.response.prepared:
+                return web.Response(status=503, text=f"{cause_of(error)}\n")
+            transfer.drop()  # Or half an archive would pass for a whole one.
+        finally:
+            self._traffic.git_requests["archive", outcome] += 1
         return transfer.response
 
     async def _examine(self, repo: RepoAddress) -> None:

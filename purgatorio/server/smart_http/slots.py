@@ -1,17 +1,23 @@
-"""The bound on git processes, and who gets the next one."""
+"""The bound on git processes, who gets the next one, and running it."""
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
+from subprocess import PIPE
 
 from purgatorio.counting import adjust
 from purgatorio.errors import PurgatorioError
+from purgatorio.git.command import failure_of, git_environment, git_program, kill_group
 from purgatorio.server.smart_http.transfer import Transfer
+from purgatorio.settings import KIB
 from purgatorio.web.clients.traffic import Traffic
 
 WAIT_SECONDS = 20.0
+
+_CHUNK_BYTES = 128 * KIB
 
 
 class Busy(PurgatorioError):
@@ -67,6 +73,43 @@ class Slots:
                 self._review()
             else:
                 self._waiting.remove(claim)
+
+    async def output_of_git(
+        self,
+        transfer: Transfer,
+        repository: Path,
+        arguments: Sequence[str],
+        stdin: bytes | bytearray = b"",
+        env: Mapping[str, str] | None = None,
+    ) -> AsyncGenerator[bytes, None]:
+        """Run git in a slot. Closing the generator kills it."""
+        async with self.taken(transfer.address, transfer):
+            git = await asyncio.create_subprocess_exec(
+                git_program(),
+                *arguments,
+                cwd=repository,
+                env=git_environment(env),
+                stdin=PIPE,
+                stdout=PIPE,
+                stderr=PIPE,
+                limit=_CHUNK_BYTES,
+                start_new_session=True,
+            )
+            assert git.stdin and git.stdout and git.stderr
+            complaint = asyncio.create_task(git.stderr.read())
+            try:
+                git.stdin.write(stdin)
+                git.stdin.close()
+                while chunk := await git.stdout.read(_CHUNK_BYTES):
+                    yield chunk
+                if status := await git.wait():
+                    raise failure_of(status, await complaint)
+            finally:
+                if git.returncode is None:
+                    kill_group(git.pid)
+                await git.stdout.read()  # A pipe that is not read to its end stays open.
+                await complaint
+                await git.wait()
 
     def _review(self) -> None:
         while len(self._holding) < self._count and (ready := [*filter(self._fits, self._waiting)]):

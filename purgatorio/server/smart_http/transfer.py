@@ -8,6 +8,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from purgatorio.errors import PurgatorioError
+from purgatorio.server.private.gate import is_revoked
 from purgatorio.settings import KIB, MIB
 from purgatorio.web.clients.proxies import client_address
 
@@ -90,6 +91,9 @@ class Transfer:
             self.response.force_close()
 
     async def write(self, data: bytes) -> None:
+        if is_revoked(self.request):
+            self.drop()
+            raise ConnectionResetError("its token was revoked")
         await self.response.prepare(self.request)
         if self.request.method != "HEAD":
             await self._wait(self.response.write(data))

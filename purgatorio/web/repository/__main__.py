@@ -15,10 +15,18 @@ from purgatorio.logs import configure_logging
 from purgatorio.settings import MIB, Settings
 from purgatorio.store.database import reading
 from purgatorio.text import printable
-from purgatorio.web.builder import LENGTH, PAGE_SECONDS, Order
+from purgatorio.web.builder import LENGTH, PAGE_SECONDS, Archive, Order
 from purgatorio.web.paging import NotFound
 from purgatorio.web.render import Answer, Renderer
-from purgatorio.web.repository import discussion, files, history, overview, releases
+from purgatorio.web.repository import (
+    archives,
+    discussion,
+    files,
+    history,
+    overview,
+    releases,
+    stuck,
+)
 from purgatorio.web.repository.limits import TooSlow, within
 from purgatorio.web.repository.visit import Visit
 
@@ -27,10 +35,11 @@ log = logging.getLogger("purgatorio.web")
 MAX_MEMORY = 1024 * MIB
 NICENESS = 5
 
-_SECTIONS: dict[str, Callable[[Visit], Answer]] = {
+_SECTIONS: dict[str, Callable[[Visit], Answer | Archive]] = {
     "": overview.overview,
     "tree": files.tree,
     "raw": files.raw,
+    "archive": archives.archive,
     "log": history.log,
     "commit": history.commit,
     "branches": history.refs,
@@ -38,6 +47,7 @@ _SECTIONS: dict[str, Callable[[Visit], Answer]] = {
     "releases": releases.releases,
     "issues": discussion.discussion,
     "pulls": discussion.discussion,
+    "held": stuck.held_request,
 }
 
 
@@ -60,7 +70,7 @@ def main() -> None:
 
 def _answer(
     order: Order, renderer: Renderer, data: DataDirectory, database: sqlite3.Connection
-) -> Answer:
+) -> Answer | Archive:
     try:
         with within(PAGE_SECONDS):
             return _page(Visit(order, renderer, data, database))
@@ -73,7 +83,7 @@ def _answer(
         return renderer.notice(500, "Something went wrong", "The server's log says what.")
 
 
-def _page(visit: Visit) -> Answer:
+def _page(visit: Visit) -> Answer | Archive:
     section = visit.order.section
     try:
         if section not in _SECTIONS or (section and not visit.served):

@@ -1,15 +1,29 @@
-"""A unified diff, from git or from a patch event, taken apart for showing."""
+"""Diffs, from git or from patch events, taken apart for showing."""
 
+import codecs
+import hashlib
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from markupsafe import Markup
+from unidiff.errors import UnidiffParseError
+from unidiff.patch import Hunk, PatchSet
 
-from purgatorio.web.repository.highlight import plain
+from purgatorio.nostr.event import Event
+from purgatorio.nostr.nip34.address import Oid
+from purgatorio.settings import MIB
+from purgatorio.web.repository.highlight import decoded, plain
+from purgatorio.web.repository.objects import Objects
 
-MAX_DIFF_LINES = 10_000
+MAX_LINES = 10_000
+MAX_BYTES = MIB
+"""For all the diffs of a page together, like the lines."""
+ALONE = 4
+"""A file that is asked for by itself may be this many times larger."""
 
-_HUNK = re.compile(r"@@ -([0-9]{1,9})(?:,[0-9]+)? \+([0-9]{1,9})(?:,[0-9]+)? @@")
+_MAX_PATHS_ASKED = 1000
+_FILE_START = re.compile(rb"^(?=diff --git )", re.MULTILINE)
 _NOTES = {
     "new file": "added",
     "deleted file": "deleted",
@@ -17,65 +31,143 @@ _NOTES = {
     "Binary files": "binary",
     "GIT binary patch": "binary",
 }
+_ROWS = {"+": "added", "-": "removed", " ": "same", "\\": "hunk"}
 
 
 @dataclass(slots=True)
 class FileDiff:
     name: str
     renamed_from: str = ""
-    notes: list[str] = field(default_factory=list)
     added: int = 0
     removed: int = 0
-    rows: list[str] = field(default_factory=list)
-
-    @property
-    def html(self) -> Markup:
-        return Markup("".join(self.rows))
-
-    def show(self, kind: str, line: str, old: int | str = "", new: int | str = "") -> None:
-        self.rows.append(f'<span class="{kind}"><i>{old}</i><i>{new}</i>{plain(line)}\n</span>')
+    notes: list[str] = field(default_factory=list)
+    hunks: bytes = b""
+    anchor: str = ""
+    html: Markup | None = None
+    """None while it is folded."""
 
 
-@dataclass(frozen=True, slots=True)
-class Diff:
-    files: list[FileDiff]
-    whole: bool
+class Diffs:
+    """The diffs of one page. The largest files are folded until the rest fit."""
+
+    def __init__(self, objects: Objects, only: str) -> None:
+        """`only` is the anchor of a file to show, instead of all that fit."""
+        self.only = only
+        self._objects = objects
+        self._lines_left = MAX_LINES * (ALONE if only else 1)
+        self._bytes_left = MAX_BYTES * (ALONE if only else 1)
+
+    def between(self, base: Oid | None, tip: Oid, paths: Collection[str] = ()) -> list[FileDiff]:
+        """Of all files, or of those at `paths`."""
+        files = [FileDiff(*counts) for counts in self._objects.changed_files(base, tip)]
+        files = [file for file in files if not paths or file.name in paths]
+        for file in files:
+            file.anchor = _anchor(file.name)
+        wanted = {file.name: file for file in files if self._may_fit(file)}
+        if not wanted:
+            return files
+        asked = [
+            name for file in wanted.values() for name in (file.name, file.renamed_from) if name
+        ]
+        output, whole = self._objects.diff(
+            base, tip, asked if len(asked) < _MAX_PATHS_ASKED else []
+        )
+        parts = _split(output)
+        found = {}
+        for part in parts if whole else parts[:-1]:
+            if part.name in wanted:
+                # A file that turns into a link has two parts.
+                found[part.name] = file = wanted[part.name]
+                file.notes += part.notes
+                file.hunks += part.hunks
+        self._unfold(list(found.values()))
+        return files
+
+    def of_patch(self, patch: Event) -> list[FileDiff]:
+        files = _split(patch.content.encode())
+        for number, file in enumerate(files):
+            file.anchor = _anchor(f"{patch.id} {number}")
+            hunks = _parsed(file.hunks.decode(), count_only=True) or []
+            file.added = sum(hunk.added for hunk in hunks)
+            file.removed = sum(hunk.removed for hunk in hunks)
+        self._unfold([file for file in files if self._may_fit(file)])
+        return files
+
+    def _may_fit(self, file: FileDiff) -> bool:
+        return self.only in ("", file.anchor) and file.added + file.removed <= self._lines_left
+
+    def _unfold(self, files: list[FileDiff]) -> None:
+        for file in sorted(files, key=lambda file: len(file.hunks)):
+            lines = file.hunks.count(b"\n") + 1
+            if lines <= self._lines_left and len(file.hunks) <= self._bytes_left:
+                self._lines_left -= lines
+                self._bytes_left -= len(file.hunks)
+                file.html = _rows(file)
 
 
-def parse_diff(text: str, whole: bool = True) -> Diff:
-    lines = text.replace("\r\n", "\n").removesuffix("\n").split("\n", MAX_DIFF_LINES)
-    files: list[FileDiff] = []
-    old = new = 0
-    for line in lines[:MAX_DIFF_LINES]:
-        if line.startswith("diff --git "):
-            names = line.removeprefix("diff --git ")  # The same one twice, unless it is renamed.
-            files.append(FileDiff(names[len(names) // 2 + 1 :].strip('"').removeprefix("b/")))
-        elif not files:
-            continue
-        elif hunk := _HUNK.match(line):
-            old, new = int(hunk[1]), int(hunk[2])
-            files[-1].show("hunk", line)
-        elif not files[-1].rows:
-            _read_header(files[-1], line)
-        elif line.startswith("+"):
-            files[-1].show("added", line, new=new)
-            files[-1].added += 1
-            new += 1
-        elif line.startswith("-"):
-            files[-1].show("removed", line, old=old)
-            files[-1].removed += 1
-            old += 1
-        elif line.startswith("\\"):
-            files[-1].show("hunk", line)
-        else:
-            files[-1].show("same", line, old, new)
-            old, new = old + 1, new + 1
-    return Diff(files, whole and len(lines) <= MAX_DIFF_LINES)
+def _anchor(name: str) -> str:
+    return "diff-" + hashlib.sha256(name.encode(errors="surrogateescape")).hexdigest()[:12]
 
 
-def _read_header(file: FileDiff, line: str) -> None:
-    if line.startswith("rename from "):
-        file.renamed_from = line.removeprefix("rename from ")
-    elif line.startswith("rename to "):
-        file.name = line.removeprefix("rename to ")
-    file.notes += (note for start, note in _NOTES.items() if line.startswith(start))
+def _split(diff: bytes) -> list[FileDiff]:
+    files = []
+    for part in _FILE_START.split(diff)[1:]:
+        header, start, hunks = part.partition(b"\n@@ ")
+        first, *lines = header.decode(errors="surrogateescape").replace("\r", "").split("\n")
+        names = first.removeprefix("diff --git ")  # The same one twice, unless it is renamed.
+        file = FileDiff(_unquoted(names[len(names) // 2 + 1 :]).removeprefix("b/"))
+        file.hunks = start[1:] + hunks
+        for line in lines:
+            if line.startswith(("rename from ", "copy from ")):
+                file.renamed_from = _unquoted(line.split(" ", 2)[2])
+            elif line.startswith(("rename to ", "copy to ")):
+                file.name = _unquoted(line.split(" ", 2)[2])
+            file.notes += (note for begin, note in _NOTES.items() if line.startswith(begin))
+        files.append(file)
+    return files
+
+
+def _unquoted(name: str) -> str:
+    """Git writes an unusual name as C would."""
+    if not re.fullmatch(r'"([^\\]|\\[abtnvfr"\\]|\\[0-3][0-7]{2})*"', name):
+        return name
+    escaped = name[1:-1].encode(errors="surrogateescape")
+    return (
+        codecs.decode(escaped, "unicode_escape").encode("latin-1").decode(errors="surrogateescape")
+    )
+
+
+def _parsed(hunks: str, count_only: bool = False) -> list[Hunk] | None:
+    """Each hunk ends where its own counts say, so a signature is no part of it."""
+    try:
+        files = PatchSet(f"--- a\n+++ b\n{hunks}", metadata_only=count_only)
+    except (UnidiffParseError, ValueError):
+        return None
+    return [hunk for file in files for hunk in file]
+
+
+def _rows(file: FileDiff) -> Markup:
+    text = decoded(file.hunks)[0].replace("\ufeff", r"\ufeff")
+    hunks = _parsed(text)
+    if hunks is None:
+        file.notes.append("malformed")
+        return Markup("<span>{}</span>").format(plain(text))
+    # Carriage returns are spelled out only where they tell lines apart.
+    numbered = (line for hunk in hunks for line in hunk if line.line_type in ("+", "-", " "))
+    line_end = "\r\n" if all(line.value.endswith("\r\n") for line in numbered) else "\n"
+    rows = []
+    for hunk in hunks:
+        header = str(hunk).partition("\n")[0].removesuffix("\r")
+        rows.append(f'<span class="hunk"><i></i><i></i>{plain(header)}\n</span>')
+        for line in hunk:
+            if line.line_type not in _ROWS:
+                continue
+            old, new = line.source_line_no or "", line.target_line_no or ""
+            value = line.value.removesuffix(line_end).removesuffix("\n")
+            start, numbers = f'<span class="{_ROWS[line.line_type]}"', f"<i>{old}</i><i>{new}</i>"
+            if old or new:
+                place = f"{file.anchor}R{new}" if new else f"{file.anchor}L{old}"
+                start += f' id="{place}"'
+                numbers = f'<a href="#{place}" tabindex="-1">{numbers}</a>'
+            rows.append(f"{start}>{numbers}{plain(line.line_type + value)}\n</span>")
+    return Markup("".join(rows))

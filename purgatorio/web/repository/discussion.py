@@ -1,39 +1,61 @@
-"""The lists of issues and of proposals, and the thread of each."""
+"""The lists of issues and of proposals, and the page of each."""
 
+import shlex
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from markupsafe import Markup
+from msgspec.structs import replace
 
 from purgatorio.nostr import kinds
-from purgatorio.nostr.event import Event, is_hex32
-from purgatorio.nostr.nip34.address import Oid
+from purgatorio.nostr.event import Event, EventId, Pubkey
+from purgatorio.nostr.filter import Filter
+from purgatorio.nostr.nip34.pull_request import NOSTR_REFS
 from purgatorio.store.queries import Match
-from purgatorio.web.events import MAX_EVENTS, where
-from purgatorio.web.paging import NotFound, page_of
+from purgatorio.web.events import where
+from purgatorio.web.paging import NotFound, Page, page_of
 from purgatorio.web.render import Answer
-from purgatorio.web.repository.diffs import Diff, parse_diff
-from purgatorio.web.repository.markdown import markdown
-from purgatorio.web.repository.objects import Commit
+from purgatorio.web.repository import stuck
+from purgatorio.web.repository.checks import Run, runs_of
+from purgatorio.web.repository.diffs import FileDiff
+from purgatorio.web.repository.highlight import MAX_STYLED_BYTES, plain
+from purgatorio.web.repository.mentions import Prose
+from purgatorio.web.repository.proposals import (
+    Changes,
+    Version,
+    changes_of,
+    target_of,
+    versions_of,
+)
 from purgatorio.web.repository.topics import (
     COMMENTS,
     COVER_NOTE,
+    MAX_DEPTH,
     STATUSES,
     Topic,
     deciders,
-    is_revision,
-    split_patch,
+    is_cover_letter,
+    issues,
+    message_of,
+    parent_of,
+    proposals,
     title_of,
-    topics,
+    topic_of,
 )
-from purgatorio.web.repository.visit import Visit
+from purgatorio.web.repository.visit import BRANCHES, Visit
 
 TOPICS_PER_PAGE = 30
 POSTS_PER_PAGE = 50
-MAX_DEPTH = 16
-MAX_COMMITS = 100
 
-_KINDS = {"issues": {kinds.ISSUE}, "pulls": {kinds.PATCH, kinds.PULL_REQUEST}}
+
+@dataclass(frozen=True, slots=True)
+class Patch:
+    event: Event
+    title: str
+    message: Markup
+    files: list[FileDiff]
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,112 +64,182 @@ class Post:
     deed: str
     """What its author did, such as `commented`."""
     html: Markup
-    title: str = ""
-    diff: Diff | None = None
+    answers: tuple[Pubkey, str, str] | None = None
+    """The author, first line and address of the earlier post that it replies to."""
+    version: Version | None = None
+    patch: Patch | None = None
+    """One that is no part of a version."""
 
 
 @dataclass(frozen=True, slots=True)
-class Proposed:
-    tip: Oid
-    commits: list[Commit]
-    diff: Diff
+class Review:
+    """One version of a proposal, with what a reviewer needs."""
+
+    versions: list[Version]
+    version: Version
+    target: str
+    changes: Changes | None
+    files: list[FileDiff]
+    patches: list[Patch]
+    runs: list[Run]
+    more_runs: int
+    commands: dict[str, str]
 
 
 def discussion(visit: Visit) -> Answer:
     section, asked = visit.order.section, visit.order.path
     if not asked:
         return _list(visit)
-    found = visit.events.with_ids(filter(is_hex32, [asked]), _KINDS[section])
-    if not found or set(visit.coordinates).isdisjoint(found[0].values("a")):
+    topic = topic_of(visit, asked)
+    if topic is None or (topic.root.kind == kinds.ISSUE) != (section == "issues"):
         noun = "issue" if section == "issues" else "pull request or patch"
         raise NotFound(f"This repository has no such {noun}.", asked)
-    return _thread(visit, *topics(visit, found))
+    versions = versions_of(visit, topic) if section == "pulls" else []
+    review = _review(visit, topic, versions) if versions else None
+    thread = _Thread(visit, topic, versions)
+    notes = visit.events.find(where([COVER_NOTE], deciders(visit, [topic.root]), e=topic.ids))
+    cover_notes = [thread.post(event) for event in visit.events.load(notes[:1])]
+    page = thread.page()
+    events = visit.events.load(page.items)
+    posts = [thread.post(event) for event in (events if page.previous else [topic.root, *events])]
+    return visit.page("thread", topic=topic, page=page, posts=cover_notes + posts, review=review)
 
 
 def _list(visit: Visit) -> Answer:
-    section, here = visit.order.section, visit.coordinates
-    if section == "issues":
-        roots = visit.events.read(where([kinds.ISSUE], a=here))
-    else:
-        series = where([kinds.PATCH], a=here, t=["root"])
-        found = visit.events.read(where([kinds.PULL_REQUEST], a=here), series)
-        roots = [one for one in found if one.kind != kinds.PATCH or not is_revision(one)]
-    closed = visit.order.query.get("status") == "closed"
-    every = topics(visit, roots)
-    chosen = [topic for topic in every if topic.is_open != closed]
-    link = partial(visit.link, section, status="closed" if closed else None)
-    page = page_of(chosen, TOPICS_PER_PAGE, visit.page_asked, link)
-    ids = [topic.root.id for topic in page.items]
-    comments = {i: visit.events.count(where(COMMENTS, E=[i]), where(COMMENTS, e=[i])) for i in ids}
-    still_open = sum(topic.is_open for topic in every)
-    counts = {"open": still_open, "closed": len(every) - still_open}
-    return visit.page("topics", page=page, closed=closed, counts=counts, comments=comments)
-
-
-def _thread(visit: Visit, topic: Topic) -> Answer:
-    root = topic.root
-    link = partial(visit.link, visit.order.section, root.id)
-    page = page_of(_replies(visit, root), POSTS_PER_PAGE, visit.page_asked, link)
-    events = [root, *visit.events.load(page.items)]
-    posts = [_post(visit, topic, event) for event in events[bool(page.previous) :]]
-    proposed = _proposed(visit, root) if root.kind == kinds.PULL_REQUEST else None
-    return visit.page("thread", topic=topic, page=page, posts=posts, proposed=proposed)
-
-
-def _replies(visit: Visit, root: Event) -> list[Match]:
-    """The oldest first. A reply need name only its parent."""
-    team, this = deciders(visit, [root]), [root.id]
-    found = set(
-        visit.events.find(
-            where(COMMENTS, E=this),
-            where([*STATUSES, COVER_NOTE], team, e=this),
-            where([kinds.PULL_REQUEST_UPDATE], team, E=this),
+    section = visit.order.section
+    every = issues(visit) if section == "issues" else proposals(visit)
+    lists: dict[str, Sequence[Topic | stuck.HeldRequest]] = {
+        "open": [topic for topic in every if topic.is_open],
+        "closed": [topic for topic in every if not topic.is_open],
+        "held": stuck.held_requests(visit) if section == "pulls" else [],
+    }
+    status = visit.order.query.get("status", "")
+    status = status if status in lists else "open"
+    link = partial(visit.link, section, status=None if status == "open" else status)
+    page = page_of(lists[status], TOPICS_PER_PAGE, visit.page_asked, link)
+    comments = {
+        topic.root.id: visit.events.count(
+            where(COMMENTS, E=topic.ids), where(COMMENTS, e=topic.ids)
         )
+        for topic in page.items
+        if isinstance(topic, Topic)
+    }
+    counts = {name: len(items) for name, items in lists.items()}
+    return visit.page("topics", page=page, chosen=status, counts=counts, comments=comments)
+
+
+class _Thread:
+    """All that followed a topic's first event, the oldest first."""
+
+    def __init__(self, visit: Visit, topic: Topic, versions: list[Version]) -> None:
+        self._visit, self._topic, self._prose = visit, topic, Prose(visit)
+        self._link: Callable[..., str] = partial(visit.link, visit.order.section, topic.root.id)
+        self._versions = {version.event.id: version for version in versions}
+        self._patches = {patch.id: one for one in versions for patch in one.patches}
+        self._matches = self._in_order(self._find())
+        self._places = {match[1]: place for place, match in enumerate(self._matches)}
+
+    def page(self) -> Page[Match]:
+        return page_of(self._matches, POSTS_PER_PAGE, self._visit.page_asked, self._link)
+
+    def post(self, event: Event) -> Post:
+        if version := self._versions.get(event.id):
+            deed = "opened this" if version.number == 1 else f"sent version {version.number}"
+            return Post(event, deed, self._description(event), version=version)
+        if event.kind == kinds.PATCH:
+            patch = _patch(self._visit, event)
+            return Post(event, "suggested a patch", Markup(), self._answered(event), patch=patch)
+        html = self._prose.of(event)
+        if event.kind in STATUSES:
+            return Post(event, f"marked this as {self._topic.status_after(event)}", html)
+        if event.kind == COVER_NOTE:
+            return Post(event, "wrote this cover note", html)
+        if event.kind == kinds.ISSUE:
+            return Post(event, "opened this", html)
+        return Post(event, "commented", html, self._answered(event))
+
+    def _description(self, event: Event) -> Markup:
+        if event.kind != kinds.PATCH:
+            return self._prose.of(event)
+        if is_cover_letter(event):
+            return self._prose.of(replace(event, content=message_of(event)))
+        return Markup()
+
+    def _answered(self, event: Event) -> tuple[Pubkey, str, str] | None:
+        parent = parent_of(event)
+        if parent in self._places:
+            address = self._link(page=self._places[parent] // POSTS_PER_PAGE + 1)
+        elif parent in self._patches and parent != self._topic.root.id:
+            address = self._link(version=self._patches[parent].number)
+        else:
+            return None
+        found = self._visit.events.read(Filter(ids=frozenset([parent])))
+        return (found[0].pubkey, title_of(found[0]), f"{address}#{parent}") if found else None
+
+    def _find(self) -> set[Match]:
+        events, topic = self._visit.events, self._topic
+        known = {*self._versions, *(status.id for status in topic.statuses)}
+        found = {*events.find(Filter(ids=frozenset(known)), where(COMMENTS, E=topic.ids))}
+        # A reply need name only its parent.
+        parents = {topic.root.id, *self._patches, *(match[1] for match in found)}
+        replying = COMMENTS | {kinds.PATCH} if self._versions else COMMENTS
+        replies = events.descendants(parents, replying, None, MAX_DEPTH)
+        found.update(match for match in replies if match[1] not in self._patches)
+        return {match for match in found if match[1] != topic.root.id}
+
+    def _in_order(self, matches: set[Match]) -> list[Match]:
+        """Within one second, a reply follows what it answers."""
+        seconds = Counter(match[0] for match in matches)
+        tied = self._visit.events.load([match for match in matches if seconds[match[0]] > 1])
+        parents = {event.id: parent_of(event) for event in tied}
+
+        def depth(event_id: EventId | None) -> int:
+            steps = 0
+            while event_id in parents and steps < MAX_DEPTH:
+                event_id, steps = parents[event_id], steps + 1
+            return steps
+
+        return sorted(matches, key=lambda match: (-match[0], depth(match[1]), match[2]))
+
+
+def _review(visit: Visit, topic: Topic, versions: list[Version]) -> Review:
+    asked = visit.order.query.get("version", str(len(versions)))
+    version = next((one for one in versions if str(one.number) == asked), None)
+    if version is None:
+        raise NotFound(f"The versions go from 1 to {len(versions)}.", asked)
+    changes, target = changes_of(visit, topic, version), target_of(visit, topic)
+    return Review(
+        versions,
+        version,
+        target,
+        changes,
+        visit.diffs.between(changes.base, changes.tip, changes.paths) if changes else [],
+        [_patch(visit, event) for event in version.patches],
+        *runs_of(visit, topic, version.event),
+        _commands(visit, topic, version, target, is_latest=version is versions[-1]),
     )
-    replying = COMMENTS if root.kind == kinds.ISSUE else COMMENTS | {kinds.PATCH}
-    parents = {root.id, *(event_id for _, event_id, _, _ in found)}
-    for _ in range(MAX_DEPTH):
-        new = set(visit.events.find(where(replying, e=parents))) - found
-        found |= new
-        parents = {event_id for _, event_id, _, _ in new}
-        if not new or len(found) >= MAX_EVENTS:
-            break
-    # The patches of a series share a second, and were sent in their order.
-    return sorted(found, key=lambda match: (-match[0], match[2]))
 
 
-def _post(visit: Visit, topic: Topic, event: Event) -> Post:
-    rendered = partial(markdown, base=visit.base(), breaks=True)
-    if event.kind == kinds.PATCH:
-        message, diff = split_patch(event.content)
-        deed = "sent a new version" if is_revision(event) else "sent a patch"
-        html = rendered(message, breaks=False)
-        return Post(event, deed, html, title_of(event), parse_diff(diff) if diff else None)
-    if event.kind in STATUSES:
-        deed = f"marked this as {topic.status_after(event)}"
-    elif event.kind == kinds.PULL_REQUEST_UPDATE:
-        deed = f"updated this to {(event.value('c') or '')[:10]}"
-    elif event.kind == COVER_NOTE:
-        deed = "added a cover note"
-    else:
-        deed = "opened this" if event is topic.root else "commented"
-    return Post(event, deed, rendered(event.content))
+def _patch(visit: Visit, event: Event) -> Patch:
+    message = plain(message_of(event)[:MAX_STYLED_BYTES])
+    return Patch(event, title_of(event), message, visit.diffs.of_patch(event))
 
 
-def _proposed(visit: Visit, root: Event) -> Proposed | None:
-    """What the latest version of a pull request would bring."""
-    updates = where([kinds.PULL_REQUEST_UPDATE], deciders(visit, [root]), E=[root.id])
-    latest, *_ = *visit.events.load(visit.events.find(updates)[:1]), root
-    objects = visit.objects
-    tip = objects.as_commit(latest.value("c") or "")
-    if tip is None:
-        return None
-    # The author says where it forked. That could hide commits, unless it is signed history.
-    fork = objects.as_commit(latest.value("merge-base") or "")
-    if not (fork and visit.is_signed(fork)):
-        fork = visit.refs.get(visit.head)
-    base = objects.merge_base(tip, fork) if fork else None
-    if base == tip:  # It has been merged, and nothing says where it began.
-        base = next(iter(objects.commit(tip).parents), None)
-    commits = objects.log(f"{base}..{tip}" if base else tip, MAX_COMMITS)
-    return Proposed(tip, commits[::-1], parse_diff(*objects.diff(base, tip)))
+def _commands(
+    visit: Visit, topic: Topic, version: Version, target: str, is_latest: bool
+) -> dict[str, str]:
+    """By their labels. ngit knows a proposal only by its first event, and in its latest version."""
+    commands, root = {}, topic.root.id
+    if is_latest and topic.is_open:
+        commands["Check it out with ngit"] = f"ngit pr checkout {root}"
+    if version.tip:
+        url, ref = visit.order.public.clone_url(visit.repo), NOSTR_REFS + version.event.id
+        fetch = shlex.join(["git", "fetch", url, ref])
+        commands["Check it out with git alone"] = f"{fetch} && git switch --detach FETCH_HEAD"
+    if is_latest and topic.is_open and target in visit.refs:
+        steps = [f"ngit pr reopen {root}"] if topic.is_closed_for_ngit else []
+        branch = target.removeprefix(BRANCHES)
+        # Git would take a leading - or + for an option or for force.
+        push = shlex.join(["git", "push", "origin", target if branch[0] in "-+" else branch])
+        commands["Merge it, as a maintainer"] = " && ".join([*steps, f"ngit pr merge {root}", push])
+    return commands

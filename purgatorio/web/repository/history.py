@@ -5,7 +5,6 @@ from functools import partial
 
 from purgatorio.web.paging import NotFound, Page, page_number, page_of
 from purgatorio.web.render import Answer
-from purgatorio.web.repository.diffs import parse_diff
 from purgatorio.web.repository.highlight import MAX_STYLED_BYTES, plain
 from purgatorio.web.repository.visit import BRANCHES, TAGS, Visit
 
@@ -14,11 +13,10 @@ REFS_PER_PAGE = 100
 
 
 def log(visit: Visit) -> Answer:
-    revision, path = visit.locate()
+    revision, path = visit.locate(visit.order.path)
     number = page_number(visit.page_asked)
     skip = (number - 1) * COMMITS_PER_PAGE
-    exists = visit.objects.entry(revision.commit, path)
-    commits = visit.objects.log(revision.commit, COMMITS_PER_PAGE + 1, skip, path) if exists else []
+    commits = visit.objects.log([revision.commit], COMMITS_PER_PAGE + 1, skip, path)
     if not commits:
         raise NotFound("The log has no such page.", visit.order.path)
     link = partial(visit.link, "log", revision.name, path)
@@ -28,15 +26,16 @@ def log(visit: Visit) -> Answer:
         link(page=number - 1) if number > 1 else None,
         link(page=number + 1) if len(commits) > COMMITS_PER_PAGE else None,
     )
-    return visit.page("log", revision=revision, path=path, page=page)
+    exists = bool(visit.objects.entry(revision.commit, path))
+    return visit.page("log", revision=revision, path=path, page=page, exists=exists)
 
 
 def commit(visit: Visit) -> Answer:
-    revision, _ = visit.locate()
+    revision, _ = visit.locate(visit.order.path)
     shown = visit.objects.commit(revision.commit)
-    diff = parse_diff(*visit.objects.diff(next(iter(shown.parents), None), shown.oid))
+    files = visit.diffs.between(next(iter(shown.parents), None), shown.oid)
     body = plain(shown.body[:MAX_STYLED_BYTES])
-    return visit.page("commit", revision=revision, commit=shown, body=body, diff=diff)
+    return visit.page("commit", revision=revision, commit=shown, body=body, files=files)
 
 
 def refs(visit: Visit) -> Answer:
@@ -45,7 +44,7 @@ def refs(visit: Visit) -> Answer:
         raise NotFound("This repository has no such page.", f"{section}/{visit.order.path}")
     names = tags(visit) if section == "tags" else branches(visit)
     page = page_of(names, REFS_PER_PAGE, visit.page_asked, partial(visit.link, section))
-    described = visit.objects.described((name, visit.refs[name]) for name in page.items)
+    described = visit.objects.described({name: visit.refs[name] for name in page.items})
     return visit.page("refs", page=page, described=described)
 
 

@@ -2,17 +2,22 @@
 
 import posixpath
 import re
+import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 import nh3
-from markdown_it import MarkdownIt
+from bs4 import BeautifulSoup
+from markdown_it import MarkdownIt, rules_block, rules_inline
+from markdown_it.common.html_re import open_tag
 from markdown_it.token import Token
-from markupsafe import Markup
+from markupsafe import Markup, escape
+from mdit_py_plugins.footnote import footnote_plugin
+from mdit_py_plugins.front_matter import front_matter_plugin
 from pygments.token import STANDARD_TYPES
 
 from purgatorio.nostr.nip34.address import RepoAddress
@@ -23,13 +28,21 @@ from purgatorio.web.repository.limits import TooCostly, apart, remembered, withi
 
 MAX_HTML_BYTES = MIB
 
+MENTION = re.compile(r"\b(nostr:n[a-z]+1[a-z0-9]{58,1000}|(?<![#/.-])[0-9a-f]{7,40})\b")
+"""What may name a person, an event or a commit."""
+
+Mentions = Mapping[str, tuple[str, str]]
+"""The address and the label of each."""
+
 _OWN_IDS = "md-"
 """Keeps a document's ids apart from the page's."""
 _BLOCKS = {"p", "div", "h1", "h2", "h3", "h4", "h5", "h6", "ul", "ol", "blockquote", "table"}
 _TAGS = _BLOCKS | {
-    *("a", "abbr", "b", "bdi", "br", "caption", "code", "dd", "del", "details", "dl", "dt", "em"),
-    *("hr", "i", "img", "input", "ins", "kbd", "li", "pre", "q", "s", "samp", "span", "strong"),
-    *("sub", "summary", "sup", "tbody", "td", "tfoot", "th", "thead", "tr"),
+    *("a", "abbr", "b", "bdi", "br", "caption", "center", "cite", "code", "dd", "del", "details"),
+    *("dl", "dt", "em", "figcaption", "figure", "font", "hr", "i", "img", "ins", "kbd", "li"),
+    *("mark", "picture", "pre", "q", "rp", "rt", "ruby", "s", "samp", "section", "small"),
+    *("source", "span", "strike", "strong", "sub", "summary", "sup", "tbody", "td", "tfoot", "th"),
+    *("thead", "tr", "tt", "u", "var", "wbr"),
 }
 _ATTRIBUTES = {
     "*": {"align", "id", "title"},
@@ -38,6 +51,7 @@ _ATTRIBUTES = {
     "img": {"alt", "height", "src", "width"},
     "input": {"checked"},
     "ol": {"start"},
+    "source": {"media", "srcset"},
     "td": {"colspan", "rowspan"},
     "th": {"colspan", "rowspan"},
 }
@@ -51,7 +65,13 @@ _CLASSES = {
     "div": {"markdown-alert"},
     "p": {"markdown-alert-title"},
     "li": {"task-list-item"},
+    "section": {"footnotes"},
 }
+
+_TAG_START = re.compile(r"<(/?)([a-z][a-z0-9]*)(?=[\s/>]|$)(\s[^<>=]{0,200}=)?", re.IGNORECASE)
+_NO_ALLOWED_TAG = re.compile(rf"<(?!!--|/?({'|'.join(_TAGS)})[\s/>])", re.IGNORECASE)
+_IMAGE_OR_LINK = re.compile(rf"(?=<(?:img|a)\s){open_tag}|</a>", re.IGNORECASE)
+_LINE_LINK = re.compile(r"L([0-9]+)(?:C[0-9]+)?(?:-L?([0-9]+)(?:C[0-9]+)?)?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,75 +83,160 @@ class Base:
     revision: str
     directory: str
 
-    def resolve(self, section: str, path: str) -> str:
+    def resolve(self, section: str, path: str, **query: object) -> str:
         """No path leads out of the repository."""
         joined = posixpath.join("/", self.directory, unquote(path, errors="surrogateescape"))
-        return self.link(self.repo, section, self.revision, posixpath.normpath(joined).strip("/"))
+        inside = posixpath.normpath(joined).strip("/")
+        return self.link(self.repo, section, self.revision, inside, **query)
 
 
 @remembered
-def markdown(text: str, base: Base, *, breaks: bool = False) -> Markup:
-    """What is too long or costly is shown as it was written. `breaks` keeps each line's end."""
+def markdown(
+    text: str,
+    base: Base,
+    *,
+    breaks: bool = False,
+    mentions: Mentions | None = None,
+    name: str = "",
+    seconds: float = STYLING_SECONDS,
+) -> Markup:
+    """What is too long or costly is shown as it was written.
+
+    `breaks` keeps each line's end. `name` keeps its footnotes apart from others on the page.
+    """
     if len(text) <= MAX_STYLED_BYTES:
-        parser = _PARSERS[breaks]
+        parser, mentions = _PARSERS[breaks], mentions or {}
         with suppress(TooCostly, RecursionError, MemoryError):
-            with within(STYLING_SECONDS, of_processor=True):
-                tokens = parser.parse(text)
-                _prepare(tokens)
-                html = parser.renderer.render(tokens, parser.options, {})
+            with within(seconds, of_processor=True):
+                env = {"docId": name, "paired": _paired_tags(text)}
+                tokens = parser.parse(text, env)
+                _prepare(tokens, mentions)
+                html = _without_outside_images(parser.renderer.render(tokens, parser.options, env))
+            clean = partial(_cleaned, html, base, {address for address, _ in mentions.values()})
             # A tag that is left open is repeated in every paragraph, and deep nesting is slow.
-            return Markup(apart(partial(_cleaned, html, base), STYLING_SECONDS, MAX_HTML_BYTES))
+            return Markup(apart(clean, seconds, MAX_HTML_BYTES))
     return Markup("<pre>{}</pre>").format(plain(text))
+
+
+def _paired_tags(text: str) -> set[str]:
+    """The names of the tags that are both opened and closed."""
+    found = {(slash, name.lower()) for slash, name, _ in _TAG_START.findall(text)}
+    paired = {name for slash, name in found if slash and ("", name) in found}
+    return paired | {"!--"} if "-->" in text else paired
+
+
+def _is_markup(text: str, at: int, paired: set[str]) -> bool:
+    """People write `Vec<String>`, `Option<S>` and `cp <source>`, and mean no tag by it."""
+    if text.startswith("<!--", at):
+        return "!--" in paired
+    tag = _TAG_START.match(text, at)
+    if tag is None or (name := tag[2].lower()) not in _TAGS:
+        return False
+    has_attribute = bool(tag[3])
+    return has_attribute or name in paired or name in ("br", "hr", "wbr")
+
+
+def _html_block(state: rules_block.StateBlock, line: int, end: int, silent: bool) -> bool:
+    if not _is_markup(state.src, state.bMarks[line] + state.tShift[line], state.env["paired"]):
+        return False
+    return rules_block.html_block(state, line, end, silent)
+
+
+def _html_inline(state: rules_inline.StateInline, silent: bool) -> bool:
+    if not _is_markup(state.src, state.pos, state.env["paired"]):
+        return False
+    return rules_inline.html_inline(state, silent)
 
 
 def _parser(breaks: bool) -> MarkdownIt:
     parser = MarkdownIt("gfm-like2", {"highlight": snippet, "breaks": breaks})
     assert parser.linkify
     parser.linkify.set({"fuzzy_link": False})  # Or README.md would be a host in Moldova.
+    parser.use(footnote_plugin, inline=False).use(front_matter_plugin)
+    ends = ["paragraph", "reference", "blockquote"]
+    parser.block.ruler.at("html_block", _html_block, {"alt": ends})
+    parser.inline.ruler.at("html_inline", _html_inline)
     return parser
 
 
 _PARSERS = {breaks: _parser(breaks) for breaks in (False, True)}
 
 
-def _prepare(tokens: Sequence[Token]) -> None:
+def _prepare(tokens: Sequence[Token], mentions: Mentions) -> None:
     """Name headings as other forges do, and turn what the sanitiser would drop into what stays."""
     seen: Counter[str] = Counter()
     for index, token in enumerate(tokens):
         if token.type == "heading_open":
             parts = tokens[index + 1].children or ()
-            title = "".join(one.content for one in parts if one.type in ("text", "code_inline"))
-            slug = re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-")
+            slug = _slug("".join(t.content for t in parts if t.type in ("text", "code_inline")))
             token.attrSet("id", f"{slug}-{seen[slug]}" if seen[slug] else slug)
             seen[slug] += 1
+        elif token.type == "front_matter":
+            token.type, token.info, token.hidden = "fence", "yaml", False
+        elif token.type == "html_block":
+            token.content = _NO_ALLOWED_TAG.sub("&lt;", token.content)
         if style := token.attrGet("style"):
             token.attrSet("align", str(style).removeprefix("text-align:"))
-        if token.children:
-            token.children = _linking_to_outside_images(token.children)
+        if token.children and mentions:
+            _link_mentions(token.children, mentions)
 
 
-def _linking_to_outside_images(tokens: list[Token]) -> list[Token]:
-    """They are not loaded, so each gives way to its description."""
-    linked: list[Token] = []
+def _slug(title: str) -> str:
+    """Many scripts write their vowels as marks, which Python does not count as letters."""
+    composed = unicodedata.normalize("NFC", title).lower().replace(" ", "-")
+    return "".join(c for c in composed if c in "-_" or unicodedata.category(c)[0] in "LMN")
+
+
+def _link_mentions(tokens: list[Token], mentions: Mentions) -> None:
+    def link(found: re.Match[str]) -> str:
+        if found[0] not in mentions:
+            return found[0]
+        return Markup('<a href="{}"><bdi>{}</bdi></a>').format(*mentions[found[0]])
+
     depth = 0
     for token in tokens:
-        depth += token.nesting if token.tag == "a" else 0
-        source = str(token.attrGet("src"))
-        if token.type == "image" and source.startswith(("http://", "https://")):
-            words = Token("text", "", 0, content=token.content or "image")
-            start, end = Token("link_open", "a", 1, {"href": source}), Token("link_close", "a", -1)
-            linked += [words] if depth else [start, words, end]
-        else:
-            linked.append(token)
-    return linked
+        if token.tag == "a":
+            depth += token.nesting
+        elif token.type == "text" and not depth:
+            token.type = "html_inline"
+            token.content = MENTION.sub(link, str(escape(token.content)))
 
 
-def _cleaned(html: str, base: Base) -> str:
+def _without_outside_images(html: str) -> str:
+    """They are not loaded, so each gives way to its description, as a link unless it is in one."""
+    in_link = False
+
+    def replace(found: re.Match[str]) -> str:
+        nonlocal in_link
+        if not found[0].lower().startswith("<img"):
+            in_link = not found[0].startswith("</")
+            return found[0]
+        image = BeautifulSoup(found[0], "html.parser").img
+        source = str(image.get("src", "")).strip() if image else ""
+        if not image or (source and not re.match(r"//|[a-zA-Z][\w+.-]*:", source)):
+            return found[0]
+        words = escape(image.get("alt") or "image")
+        return words if in_link else Markup('<a href="{}">{}</a>').format(source, words)
+
+    return _IMAGE_OR_LINK.sub(replace, html)
+
+
+def _cleaned(html: str, base: Base, own_addresses: set[str]) -> str:
+    def attribute(_tag: str, name: str, value: str) -> str | None:
+        if name in ("id", "name"):
+            return _OWN_IDS + _slug(value)
+        if name == "href" and value in own_addresses:
+            return value
+        try:
+            return _address(base, name, value) if name in ("href", "src", "srcset") else value
+        except ValueError:
+            return None
+
     return nh3.clean(
         html,
-        tags=_TAGS,
+        tags=_TAGS | {"input"},  # For a task's box.
         attributes=_ATTRIBUTES,
-        attribute_filter=partial(_attribute, base),
+        attribute_filter=attribute,
         set_tag_attribute_values=_FORCED,
         allowed_classes=_CLASSES,
         url_schemes={"http", "https", "mailto", "nostr"},
@@ -139,19 +244,24 @@ def _cleaned(html: str, base: Base) -> str:
     )
 
 
-def _attribute(base: Base, _tag: str, name: str, value: str) -> str | None:
-    if name in ("id", "name"):
-        return _OWN_IDS + value
-    if name not in ("href", "src"):
-        return value
-    try:
-        url = urlsplit(value)
-    except ValueError:
-        return None
+def _address(base: Base, attribute: str, value: str) -> str | None:
+    if attribute == "srcset":  # Of several sizes, the first will do.
+        value = re.split(r"[\s,]+", value.strip())[0]
+    url = urlsplit(value)
     if url.scheme or url.netloc:
-        return value if name == "href" else None
-    if name == "src":
+        return value if attribute == "href" else None
+    if attribute != "href":
+        theme = f"#{url.fragment}" if re.fullmatch(r"gh-\w+-mode-only", url.fragment) else ""
+        return base.resolve("raw", url.path) + theme
+    asked = parse_qs(url.query)
+    lines = _LINE_LINK.fullmatch(url.fragment)
+    fragment = url.fragment and f"#{_OWN_IDS}{_slug(unquote(url.fragment))}"
+    if lines:
+        fragment = f"#L{lines[1]}"
+    if not url.path:
+        return fragment or "#"
+    if "raw" in asked:
         return base.resolve("raw", url.path)
-    is_line = re.fullmatch(r"L[0-9]+", url.fragment)
-    fragment = url.fragment and f"#{'' if is_line else _OWN_IDS}{url.fragment}"
-    return (url.path and base.resolve("tree", url.path)) + fragment
+    marked = f"{lines[1]}-{lines[2]}" if lines and lines[2] else None
+    as_source = 1 if "plain" in asked else None
+    return base.resolve("tree", url.path, plain=as_source, lines=marked) + fragment

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from subprocess import DEVNULL
 
@@ -12,13 +13,15 @@ from purgatorio.nostr.event import EventId, is_hex32
 from purgatorio.nostr.nip34.address import Oid, is_oid
 from purgatorio.nostr.nip34.pull_request import NOSTR_REFS
 from purgatorio.settings import MIB
+from purgatorio.web.repository.highlight import decoded
 from purgatorio.web.repository.limits import remembered
 
 MAX_OUTPUT_BYTES = 4 * MIB
-MAX_DIFF_BYTES = MIB
+MAX_DIFF_BYTES = 8 * MIB
 
 _OPTIONS = ("--literal-pathspecs", "-c", "core.quotePath=false", "-c", "core.bigFileThreshold=4m")
 _COMMIT = "--format=%H%x00%P%x00%an%x00%at%x00"
+_TIPS_AT_ONCE = 2000
 _EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 _MODES = {"040000": "directory", "120000": "link", "160000": "submodule"}
 
@@ -53,9 +56,29 @@ class Objects:
                 return self._read("rev-parse", "--verify", f"{text}^{{commit}}").decode().strip()
         return None
 
+    def starting_with(self, prefix: str) -> list[Oid]:
+        """The objects whose ids begin with these hex digits."""
+        return run_git(self.path, "rev-parse", f"--disambiguate={prefix}").decode().split()
+
     def is_under(self, commit: Oid, tips: Iterable[Oid]) -> bool:
-        excluded = lines([f"^{tip}" for tip in tips])
-        return not self._read("rev-list", "--max-count=1", commit, "--stdin", stdin=excluded)
+        """Whether the history of any of `tips` has `commit`.
+
+        `rev-list` would stop too early where a commit is dated before its parent.
+        """
+        distinct = list(dict.fromkeys(tips))
+        if commit in distinct:
+            return True
+        for start in range(0, len(distinct), _TIPS_AT_ONCE):
+            commits = filter(None, self._peeled(distinct[start : start + _TIPS_AT_ONCE]))
+            if self.merge_base(commit, *commits) == commit:
+                return True
+        return False
+
+    def _peeled(self, oids: list[Oid]) -> list[Oid | None]:
+        """The commit that each leads to. A tag can name a tree or a file, too."""
+        asked = lines([f"{oid}^{{commit}}" for oid in oids])
+        output = run_git(self.path, "cat-file", "--batch-check=%(objectname)", stdin=asked)
+        return [line if is_oid(line) else None for line in output.decode().splitlines()]
 
     def proposing(self, commit: Oid) -> list[EventId]:
         """The ids under refs/nostr/ whose history has `commit`."""
@@ -63,26 +86,39 @@ class Objects:
         found = run_git(self.path, "for-each-ref", *listing, NOSTR_REFS)
         return list(filter(is_hex32, _text(found).split()))
 
-    def merge_base(self, one: Oid, other: Oid) -> Oid | None:
+    def merge_base(self, one: Oid, *others: Oid) -> Oid | None:
         with suppress(GitError):
-            return self._read("merge-base", one, other).decode().strip()
+            return self._read("merge-base", one, *others).decode().strip()
         return None
 
-    def commit(self, oid: Oid) -> Commit:
-        output = self._read("log", "--max-count=1", f"{_COMMIT}%B", oid, "--")
-        return _commit(_text(output).split("\0"))
+    def first_parents(self, tip: Oid, without: Oid) -> list[Oid]:
+        """Where a branch has been, the newest first, leaving out the history of `without`."""
+        output = self._read("rev-list", "--first-parent", tip, f"^{without}").decode()
+        return list(filter(is_oid, output.split()))
 
-    def log(self, revisions: str, count: int, skip: int = 0, path: str = "") -> list[Commit]:
+    def commit(self, oid: Oid) -> Commit:
+        return _commit(self._read("log", "--max-count=1", f"{_COMMIT}%B", oid, "--").split(b"\0"))
+
+    def log(self, revisions: list[str], count: int, skip: int = 0, path: str = "") -> list[Commit]:
         """With their subjects only."""
-        limits = (f"--max-count={count}", f"--skip={skip}", revisions, "--", *filter(None, [path]))
-        output = self._read("log", "-z", f"{_COMMIT}%<(200,trunc)%s", *limits)
-        fields = _text(output).split("\0")[:-1]
+        if not _is_path(path):
+            return []
+        limits = (f"--max-count={count}", f"--skip={skip}", *revisions, "--", *filter(None, [path]))
+        fields = self._read("log", "-z", f"{_COMMIT}%<(200,trunc)%s", *limits).split(b"\0")[:-1]
         return [_commit(fields[start : start + 5]) for start in range(0, len(fields) - 4, 5)]
+
+    def count(self, revisions: list[str]) -> int:
+        return int(self._read("rev-list", "--count", *revisions))
+
+    def touched(self, revisions: list[str]) -> set[str]:
+        """The paths that these commits change. A merge counts for what it changes by itself."""
+        output = self._read("log", "-z", "--format=", "--name-only", "--cc", *revisions, "--")
+        return set(_names(output))
 
     def entry(self, commit: Oid, path: str) -> Entry | None:
         if not path:
             return Entry("", "directory", commit, 0)
-        if "\0" in path or {"", ".", ".."}.intersection(path.split("/")):
+        if not _is_path(path):
             return None
         return next(iter(_entries(self._read("ls-tree", "-z", "-l", commit, "--", path))), None)
 
@@ -92,31 +128,48 @@ class Objects:
         found = sorted(_entries(output), key=lambda e: (e.kind != "directory", e.name.casefold()))
         return found, len(output) < MAX_OUTPUT_BYTES
 
+    def measure(self, commit: Oid, most: int) -> tuple[int, int]:
+        """How many files and directories it has, and their bytes. Counting stops at `most`."""
+        listing = ("ls-tree", "-r", "-t", "--format=%(objectsize)", commit)
+        with spawn_git(self.path, listing, Cancel(), stderr=DEVNULL) as git:
+            assert git.stdout
+            sizes = [int(line) if line[:1].isdigit() else 0 for line in islice(git.stdout, most)]
+        return len(sizes), sum(sizes)
+
     def content(self, entry: Entry) -> bytes:
         return self._read("cat-file", "blob", entry.oid, limit=entry.size + 1)
 
-    def diff(self, base: Oid | None, commit: Oid) -> tuple[str, bool]:
-        """And whether that is all of it."""
-        sides = (base or _EMPTY_TREE, commit)
-        output = self._read("diff-tree", "-r", "-p", "-M", *sides, limit=MAX_DIFF_BYTES)
-        return _text(output), len(output) < MAX_DIFF_BYTES
+    def changed_files(self, base: Oid | None, commit: Oid) -> list[tuple[str, str, int, int]]:
+        """Each one's name, its former name if it had another, and the lines added and removed."""
+        output = self._read("diff-tree", "-r", "-M", "-z", "--numstat", base or _EMPTY_TREE, commit)
+        fields, found = iter(_names(output)), []
+        for counts in fields:
+            added, removed, name = counts.split("\t", 2)
+            former, name = ("", name) if name else (next(fields, ""), next(fields, ""))
+            found.append((name, former, _number(added), _number(removed)))
+        return found
 
-    def described(self, refs: Iterable[tuple[str, Oid]]) -> dict[str, tuple[int, str]]:
-        """The time and subject of each ref's tag or commit."""
-        named = dict(refs)
+    def diff(self, base: Oid | None, commit: Oid, paths: list[str]) -> tuple[bytes, bool]:
+        """Of these paths, or without any of all. And whether that is all of it."""
+        asked = (base or _EMPTY_TREE, commit, "--", *paths)
+        output = self._read("diff-tree", "-r", "-p", "-M", *asked, limit=MAX_DIFF_BYTES)
+        return output, len(output) < MAX_DIFF_BYTES
+
+    def described(self, refs: dict[str, Oid]) -> dict[str, tuple[int, str]]:
+        """The time and subject of each ref's tag or commit, if it leads to a commit."""
         fields = "--format=%(refname)%00%(creatordate:unix)%00%(subject)"
         # The ids are no use to git, but keep the answer from being remembered once a ref moves.
-        output = self._read("for-each-ref", fields, *named, *named.values()) if named else b""
-        rows = (line.split("\0") for line in _text(output).split("\n"))
-        return {row[0]: (_time(row[1]), row[2]) for row in rows if len(row) == 3}
+        output = self._read("for-each-ref", fields, *refs, *refs.values()) if refs else b""
+        rows = (_text(line).split("\0") for line in output.split(b"\n"))
+        found = {row[0]: (_number(row[1]), row[2]) for row in rows if len(row) == 3}
+        peeled = zip(refs, self._peeled(list(refs.values())), strict=True)
+        return {name: found.get(name, (0, "")) for name, commit in peeled if commit}
 
     @remembered
-    def _read(self, *arguments: str, stdin: bytes = b"", limit: int = MAX_OUTPUT_BYTES) -> bytes:
+    def _read(self, *arguments: str, limit: int = MAX_OUTPUT_BYTES) -> bytes:
         """Git is stopped at `limit`, since a small object can stand for an endless output."""
         with spawn_git(self.path, (*_OPTIONS, *arguments), Cancel(), stderr=DEVNULL) as git:
-            assert git.stdin and git.stdout
-            with suppress(BrokenPipeError), git.stdin:
-                git.stdin.write(stdin)
+            assert git.stdout
             output = git.stdout.read(limit)
             if len(output) < limit and git.wait() != 0:
                 raise GitError(f"git {arguments[0]} failed")
@@ -124,24 +177,32 @@ class Objects:
 
 
 def _text(output: bytes) -> str:
-    return output.decode(errors="replace")
+    return decoded(output)[0]
 
 
-def _time(text: str) -> int:
+def _names(output: bytes) -> list[str]:
+    """What `-z` gave, without a last one that is cut short."""
+    return output.decode(errors="surrogateescape").split("\0")[:-1]
+
+
+def _number(text: str) -> int:
     return int(text[:18]) if text.isascii() and text.isdigit() else 0
 
 
-def _commit(fields: list[str]) -> Commit:
-    oid, parents, author, at, message, *_ = *fields, "", "", "", ""
+def _is_path(path: str) -> bool:
+    return not path or ("\0" not in path and {"", ".", ".."}.isdisjoint(path.split("/")))
+
+
+def _commit(fields: list[bytes]) -> Commit:
+    oid, parents, author, at, message, *_ = *map(_text, fields), "", "", "", ""
     subject, _break, body = message.strip().partition("\n")
-    return Commit(oid, parents.split()[:16], author, _time(at), subject, body.strip("\n"))
+    return Commit(oid, parents.split()[:16], author, _number(at), subject, body.strip("\n"))
 
 
 def _entries(output: bytes) -> list[Entry]:
     found = []
-    for record in output.decode(errors="surrogateescape").split("\0")[:-1]:
+    for record in _names(output):
         facts, _, path = record.partition("\t")
         mode, _, oid, size = facts.split()
-        length = int(size) if size.isdigit() else 0
-        found.append(Entry(path.rpartition("/")[2], _MODES.get(mode, "file"), oid, length))
+        found.append(Entry(path.rpartition("/")[2], _MODES.get(mode, "file"), oid, _number(size)))
     return found

@@ -10,13 +10,13 @@ from purgatorio.nostr.event import Event, is_hex32
 from purgatorio.web.events import where
 from purgatorio.web.paging import NotFound, page_of
 from purgatorio.web.render import Answer
-from purgatorio.web.repository.markdown import markdown
-from purgatorio.web.repository.visit import TAGS, Visit
+from purgatorio.web.repository.mentions import Prose
+from purgatorio.web.repository.visit import TAGS, Revision, Visit
 
 RELEASES_PER_PAGE = 10
 MAX_ASSETS = 50
 
-_APPLICATION, _ASSET = 32267, 3063
+_APPLICATION = 32267
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +31,8 @@ class Asset:
 class Release:
     event: Event
     version: str
-    tag: str | None
+    channel: str
+    source: Revision | None
     notes: Markup
     assets: list[Asset]
 
@@ -43,16 +44,28 @@ def releases(visit: Visit) -> Answer:
     subjects = [*visit.coordinates, *filter(None, (one.coordinate for one in applications))]
     found = visit.events.find(where([kinds.RELEASE], visit.maintainers, a=subjects))
     page = page_of(found, RELEASES_PER_PAGE, visit.page_asked, partial(visit.link, "releases"))
-    shown = [_release(visit, event) for event in visit.events.load(page.items)]
+    prose = Prose(visit)
+    shown = [_release(visit, prose, event) for event in visit.events.load(page.items)]
     return visit.page("releases", page=page, releases=shown)
 
 
-def _release(visit: Visit, event: Event) -> Release:
+def _release(visit: Visit, prose: Prose, event: Event) -> Release:
     version = event.value("version") or (event.value("d") or "").rpartition("@")[2]
-    tag = next((ref for ref in (TAGS + version, f"{TAGS}v{version}") if ref in visit.refs), None)
-    files = visit.events.with_ids(filter(is_hex32, event.values("e")[:MAX_ASSETS]), [_ASSET])
+    source = _source(visit, event, version)
+    files = visit.events.with_ids(filter(is_hex32, event.values("e")[:MAX_ASSETS]), [kinds.ASSET])
     assets = sorted(map(_asset, files), key=lambda asset: asset.name)
-    return Release(event, version, tag, markdown(event.content, visit.base(tag)), assets)
+    notes = prose.of(event, source.name if source else None, breaks=False)
+    return Release(event, version, event.value("c") or "", source, notes, assets)
+
+
+def _source(visit: Visit, event: Event, version: str) -> Revision | None:
+    """A tag of the same name may be older than the release, so it counts only as a last resort."""
+    if commit := event.value("commit"):
+        return visit.commit_named(commit)
+    for ref in (TAGS + version, f"{TAGS}v{version}"):
+        if commit := visit.objects.as_commit(visit.refs.get(ref, "")):
+            return Revision(visit.short(ref), commit)
+    return None
 
 
 def _asset(event: Event) -> Asset:

@@ -1,21 +1,27 @@
-"""What keeps a maintainer's state from being served, and what would mend it."""
+"""What keeps a state or a pull request from being served, and what would mend it."""
 
 import shlex
+import time
 from dataclasses import dataclass
 
 from purgatorio.messages.reports import Explanation
 from purgatorio.nostr import kinds
-from purgatorio.nostr.event import newest_first
+from purgatorio.nostr.event import EventId, Pubkey, newest_first
 from purgatorio.nostr.nip34.address import is_oid
 from purgatorio.nostr.nip34.state import State
 from purgatorio.store.bans import load_bans
 from purgatorio.store.changes import Departure
 from purgatorio.store.lookups import held_events
+from purgatorio.store.overview import held_ids
 from purgatorio.store.records import departures
 from purgatorio.text import printable
+from purgatorio.web.events import MAX_EVENTS
+from purgatorio.web.paging import NotFound
+from purgatorio.web.render import Answer
 from purgatorio.web.repository.visit import Visit
 
-MAX_COMMAND_LENGTH = 2000
+MAX_COMMAND_LENGTH = 100_000
+"""A shell takes no more than 128 KiB as one argument."""
 
 _DEPARTURES_READ = 200
 
@@ -28,6 +34,12 @@ class HeldState:
     missing: list[str]
     """The refs whose objects are not here."""
     push: str | None
+    lost: list[str]
+    """The refs that it would have brought, and the state that has overtaken it does not."""
+
+    @property
+    def needs_attention(self) -> bool:
+        return not self.overtaken or bool(self.lost)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,32 +49,60 @@ class ExpiredState:
     """Those that it would have moved."""
 
 
+@dataclass(frozen=True, slots=True)
+class HeldRequest:
+    """Nothing that it says is shown while it is held."""
+
+    id: EventId
+    kind: int
+    author: Pubkey
+
+
 def held_states(visit: Visit) -> list[HeldState]:
     """The newest first."""
     explained = {one.id: one for one in visit.order.held if one.kind == kinds.STATE}
-    events = sorted(held_events(visit.database, explained), key=newest_first)
-    current = visit.info.state
-    found: list[HeldState] = []
-    for state in map(State.parse, events):
+    states = [State.parse(event) for event in held_events(visit.database, explained)]
+    states.sort(key=lambda state: newest_first(state.event))
+    rivals = filter(None, (visit.info.state, *states))
+    newest = min(rivals, key=lambda state: newest_first(state.event), default=None)
+    found = []
+    for state in states:
         why = explained[state.event.id]
-        overtaken = bool(found or (current and current.event.outranks(state.event)))
         lacking = set(why.missing)
         missing = [name for name, oid in state.refs if oid in lacking]
-        push = _push(visit, state) if missing and all(map(is_oid, lacking)) else None
-        found.append(HeldState(why, state, overtaken, missing, push))
+        if newest and newest.event != state.event:
+            found.append(HeldState(why, state, True, missing, None, _lost(state, missing, newest)))
+        else:
+            push = _push(visit, state) if missing and all(map(is_oid, lacking)) else None
+            found.append(HeldState(why, state, False, missing, push, []))
     return found
 
 
+def _lost(state: State, missing: list[str], newest: State) -> list[str]:
+    """Whoever moves a ref twice means the second. Another maintainer never saw the first."""
+    kept = dict(newest.refs)
+    unseen = set(missing) if newest.event.pubkey != state.event.pubkey else set()
+    return [
+        name
+        for name, oid in state.refs
+        if name not in kept or (name in unseen and kept[name] != oid)
+    ]
+
+
 def _push(visit: Visit, state: State) -> str:
-    """A push is taken only if it arrives at the whole state, so it names every ref that differs."""
+    """A push is taken only if it arrives at the whole state, so it names every ref that differs.
+
+    It names objects by their ids, since a clone may know a branch under another name, or none.
+    """
     signed = dict(state.refs)
     moved = [f"{oid}:{name}" for name, oid in state.refs if visit.refs.get(name) != oid]
     gone = [f":{name}" for name in visit.refs if name not in signed and name not in state.symbolic]
-    start = ["git", "push", "--force", visit.order.public.clone_url(visit.repo)]
-    command = shlex.join([*start, *moved, *gone])
-    if printable(command, MAX_COMMAND_LENGTH) == command:
-        return command
-    return shlex.join([*start, "--prune", "refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*"])
+    url = visit.order.public.clone_url(visit.repo)
+    command = shlex.join(["git", "push", "--force", url, *moved, *gone])
+    # Git alone cannot prove membership to a private server.
+    if visit.settings.private or printable(command, MAX_COMMAND_LENGTH) != command:
+        return "ngit sync"
+    return command
 
 
 def expired_state(visit: Visit, held: list[HeldState]) -> ExpiredState | None:
@@ -76,3 +116,21 @@ def expired_state(visit: Visit, held: list[HeldState]) -> ExpiredState | None:
             signed = State.parse(gone.event).refs
             return ExpiredState(gone, [name for name, oid in signed if visit.refs.get(name) != oid])
     return None
+
+
+def held_requests(visit: Visit) -> list[HeldRequest]:
+    """The pull requests and updates that wait for their commits, the oldest first."""
+    found, here = [], set(visit.coordinates)
+    for event_id in held_ids(visit.database, visit.repo.identifier, MAX_EVENTS):
+        for event in held_events(visit.database, [event_id]):
+            if event.kind in kinds.PULL_REQUESTS and not here.isdisjoint(event.values("a")):
+                found.append(HeldRequest(event.id, event.kind, event.pubkey))
+    return found
+
+
+def held_request(visit: Visit) -> Answer:
+    # The engine's answer may be seconds old, and a push or a ban may have come since.
+    for why in visit.order.held:
+        if held_events(visit.database, [why.id]):
+            return visit.page("request", why=why, now=time.time())
+    raise NotFound("No such pull request is held. It may be served by now.", visit.order.path)

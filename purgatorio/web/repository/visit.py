@@ -1,23 +1,28 @@
 """What every page of a repository knows."""
 
+import re
 import sqlite3
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.packs import Damaged
 from purgatorio.messages.reports import RepoStatus
 from purgatorio.nostr import kinds
-from purgatorio.nostr.nip34.address import Oid, RepoAddress
+from purgatorio.nostr.nip34.address import Oid, RepoAddress, is_oid
 from purgatorio.web.builder import Order
 from purgatorio.web.catalogue import about
 from purgatorio.web.events import Events
 from purgatorio.web.paging import NotFound
 from purgatorio.web.render import Answer, Renderer
+from purgatorio.web.repository.diffs import Diffs
 from purgatorio.web.repository.markdown import Base
 from purgatorio.web.repository.objects import Objects
 
 BRANCHES, TAGS = "refs/heads/", "refs/tags/"
+
+COMMIT_ID = re.compile(r"[0-9a-f]{7,40}")
+"""Whole, or shortened."""
 
 _PREFIXES = (BRANCHES, TAGS, "")
 
@@ -44,6 +49,7 @@ class Visit:
         self.repo = repo = info.address
         self.served = info.status is RepoStatus.SERVED
         self.name, self.description = about(info)
+        self.settings, self.site_link = renderer.settings, renderer.link
         self.link = partial(renderer.link, repo)
         self.page_asked = order.query.get("page", "1")
 
@@ -55,6 +61,7 @@ class Visit:
 
         repository = data.repository(repo)
         self.objects = Objects(repository.path)
+        self.diffs = Diffs(self.objects, order.query.get("file", ""))
         self.refs: dict[str, Oid] = {}
         self.head = ""
         try:
@@ -67,35 +74,60 @@ class Visit:
     def page(self, template: str, status: int = 200, **values: object) -> Answer:
         return self._renderer.answer(f"repository/{template}.html", status, visit=self, **values)
 
+    def again(self, **query: object) -> str:
+        """The address of this page, with these parameters changed."""
+        kept = {name: self.order.query.get(name) for name in ("page", "version")}
+        return self.link(self.order.section, self.order.path, **(kept | query))
+
     def base(self, revision: str | None = None, directory: str = "") -> Base:
         """Where relative links start, by default the top of the default branch."""
         revision = revision or self.short(self.head)
-        return Base(self._renderer.link, self.repo, revision, directory)
+        return Base(self.site_link, self.repo, revision, directory)
 
     def refs_under(self, prefix: str) -> list[str]:
         return [name for name in self.refs if name.startswith(prefix)]
 
     def short(self, ref: str) -> str:
-        """A tag keeps its full name if the short one could lead to a branch."""
+        """A ref keeps its full name if the short one could lead somewhere else."""
         name = ref.split("/", 2)[-1]
-        return name if self._ref_at(name) == (ref, name) else ref
+        is_shadowed = ref.startswith(TAGS) and BRANCHES + name in self._branch_folders
+        return name if self._ref_at(name) == (ref, name) and not is_shadowed else ref
+
+    @cached_property
+    def _branch_folders(self) -> set[str]:
+        branches = self.refs_under(BRANCHES)
+        return {name[:end] for name in branches for end, c in enumerate(name) if c == "/"}
 
     def default(self) -> Revision | None:
         commit = self.objects.as_commit(self.refs.get(self.head, ""))
         return Revision(self.short(self.head), commit) if commit else None
 
-    def locate(self) -> tuple[Revision, str]:
-        """Split the address into a revision, and a path in it."""
-        asked = self.order.path
+    def locate(self, asked: str) -> tuple[Revision, str]:
+        """Split an address into a revision, and a path in it."""
         if not asked and (default := self.default()):
             return default, ""
         ref, name = self._ref_at(asked)
-        commit = self.objects.as_commit(self.refs.get(ref, name))
-        signed = bool(commit and (ref or self.is_signed(commit)))
-        # Anybody can push under refs/nostr/. That is shown only once a pull request answers for it.
-        if not commit or not (signed or self._is_proposed(commit)):
+        if not ref:
+            revision = self.commit_named(name)
+        elif commit := self.objects.as_commit(self.refs[ref]):
+            revision = Revision(name, commit)
+        else:
+            revision = None
+        if revision is None:
             raise NotFound("This repository has no such branch, tag or commit.", asked)
-        return Revision(name, commit, signed), asked[len(name) + 1 :]
+        return revision, asked[len(name) + 1 :]
+
+    def commit_named(self, text: str) -> Revision | None:
+        """The one commit that may be shown and whose id starts with `text`."""
+        if not COMMIT_ID.fullmatch(text := text.lower()):
+            return None
+        oids = [text] if is_oid(text) else self.objects.starting_with(text)
+        found = []
+        for commit in filter(None, map(self.objects.as_commit, oids)):
+            # Anybody can push under refs/nostr/. That is shown once a pull request answers for it.
+            if (signed := self.is_signed(commit)) or self._is_proposed(commit):
+                found.append(Revision(commit, commit, signed))
+        return found[0] if len(found) == 1 else None
 
     def is_signed(self, commit: Oid) -> bool:
         return self.objects.is_under(commit, self.refs.values())
@@ -106,6 +138,8 @@ class Visit:
     def _ref_at(self, path: str) -> tuple[str, str]:
         """The ref that `path` starts with, if any, and that start. Names may have slashes."""
         parts = path.split("/")
+        if is_oid(parts[0]):  # As for git, no ref can stand in for a commit.
+            return "", parts[0]
         starts = ["/".join(parts[:end]) for end in range(1, len(parts) + 1)]
         named = ((prefix + start, start) for prefix in _PREFIXES for start in starts)
         return next((pair for pair in named if pair[0] in self.refs), ("", parts[0]))

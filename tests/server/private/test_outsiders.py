@@ -9,20 +9,19 @@ from unittest.mock import patch
 
 import msgspec
 import pytest
-from aiohttp import web
-from aiohttp.test_utils import make_mocked_request
 
 from purgatorio import start
+from purgatorio.admin.tokens import Tokens
 from purgatorio.errors import Stopped
+from purgatorio.git.directory import DataDirectory
 from purgatorio.server.private import door
-from purgatorio.server.private.gate import OPEN_PATHS, members_only
+from purgatorio.server.private.gate import OPEN_PATHS
 from purgatorio.server.private.members import Members
 from purgatorio.settings import Settings
 from purgatorio.web import Site
-from purgatorio.web.clients.proxies import SETTINGS
-from purgatorio.web.clients.routes import ROUTE
 from purgatorio.web.clients.traffic import Traffic
 from tests.server.private.conftest import answer_to, authenticate, credential, encoded
+from tests.server.private.test_tokens import basic
 from tests.support.cli import ROOT
 from tests.support.events import Author
 from tests.support.git import Work, try_git
@@ -45,17 +44,19 @@ def seen(response):
 
 
 def test_every_route_gives_the_same_empty_refusal(team):
-    words = texts_in("server", "web", "smart_http", like=r"[a-z./][a-z0-9./-]*")
+    words = texts_in("server", "web", like=r"[a-z./][a-z0-9./-]*")
     assert {"info/refs", "git-upload-pack", "/metrics"} <= set(words)
     real = team.path(team.member, "secret")
     status, headers, body = refusal = seen(team.get(real))
     assert (status, body) == (401, b"")
-    assert headers["WWW-Authenticate"] == f'Nostr realm="{team.domain}", method="GET"'
+    realm = f'realm="{team.domain}"'
+    challenges = team.get(real).headers.get_all("WWW-Authenticate")
+    assert challenges == [f'Nostr {realm}, method="GET"', f"Basic {realm}"]
     assert headers["Access-Control-Allow-Origin"] == "*"
 
     for word in words:
         for path in {f"{base}/{word.lstrip('/')}" for base in ("", real)}:
-            if path not in (*OPEN_PATHS, "/metrics"):
+            if path not in OPEN_PATHS:
                 assert seen(team.get(path)) == refusal, path
     absent = (team.path(team.member, "absent"), team.path(Author(), "secret"))
     for base in (real, real.removesuffix(".git"), f"/prs{real}", f"/healthz/..{real}", *absent):
@@ -84,20 +85,12 @@ def test_the_open_routes_do_not_depend_on_what_is_stored(team):
     assert document["limitation"]["auth_required"] is True
 
 
-def test_metrics_are_for_the_local_network(team):
-    assert team.get("/metrics").status == 200
-    for header in ("X-Forwarded-For", "Forwarded", "X-Real-IP"):
-        assert team.get("/metrics", {header: "10.0.0.1"}).status == 404
-
-    class Transport(asyncio.Transport):
-        def get_extra_info(self, name, default=None):
-            return ("203.0.113.7", 1) if name == "peername" else default
-
-    app = web.Application()
-    app[SETTINGS] = Settings()
-    request = make_mocked_request("GET", "/metrics", app=app, transport=Transport())
-    request[ROUTE] = "/metrics"
-    assert asyncio.run(members_only(Members([]))(request, None)).status == 404
+def test_a_browser_gets_one_page_that_leads_on_whatever_it_asks_for(team):
+    real, absent = (team.path(team.member, name) for name in ("secret", "absent"))
+    status, _, body = refusal = seen(team.get(real, {"Accept": "text/html"}))
+    assert status == 401 and b'href="/login"' in body
+    for path in (absent, f"{real}/tree/main", "/login", "/metrics"):
+        assert seen(team.get(path, {"Accept": "text/html"})) == refusal
 
 
 def test_metrics_count_a_damaged_repository_without_naming_it(team, tmp_path):
@@ -108,8 +101,9 @@ def test_metrics_count_a_damaged_repository_without_naming_it(team, tmp_path):
     pack.chmod(0o644)
     os.truncate(pack, 40)
     try_git(tmp_path, *team.signed(owner, "broken"), "clone", team.clone_url(owner, "broken"))
+    token = basic(Tokens(DataDirectory(team.data)).add("Prometheus"))
     metrics = wait_for(
-        lambda: b"damaged_repositories 1" in (text := team.get("/metrics").data) and text
+        lambda: b"damaged_repositories 1" in (text := team.get("/metrics", token).data) and text
     )
     assert b"broken" not in metrics and b"npub" not in metrics
 
@@ -166,7 +160,7 @@ def test_membership_lets_one_clone_but_not_push(team, tmp_path):
 
 
 def test_every_verb_is_refused_until_a_member_has_authenticated(team):
-    verbs = texts_in("relay", like=r"[A-Z][A-Z-]+")
+    verbs = texts_in("server/relay", like=r"[A-Z][A-Z-]+")
     assert {"REQ", "COUNT", "NEG-OPEN", "NEG-MSG", "CLOSE"} <= set(verbs)
     issue, why = Author().issue(team.member, "secret"), door.AUTH_REQUIRED
     answers = {"REQ": "CLOSED", "COUNT": "CLOSED", "NEG-OPEN": "NEG-ERR"}

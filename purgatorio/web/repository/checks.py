@@ -1,0 +1,108 @@
+"""The CI results of a pull request's version, as ngit reads them. Anybody can publish one."""
+
+from dataclasses import dataclass
+
+from purgatorio.nostr.event import Event, Pubkey, is_hex32, newest_first
+from purgatorio.web.events import where
+from purgatorio.web.repository.topics import Topic
+from purgatorio.web.repository.visit import Visit
+
+TRIGGER, JOB, RESULT, REQUEST, STOP, PROGRESS = 9840, 9841, 9842, 9843, 9844, 39842
+MAX_RUNS = 30
+MAX_JOBS = 50
+
+_CONCLUSIONS = frozenset(
+    {"success", "failure", "neutral", "cancelled", "skipped", "timed_out", "startup_failure"}
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    name: str
+    state: str
+    logs: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    workflow: str
+    coordinator: Pubkey
+    state: str
+    """A conclusion, `queued` or `in_progress`."""
+    requested: bool
+    """By a maintainer."""
+    jobs: list[Job]
+
+
+def runs_of(visit: Visit, topic: Topic, version: Event) -> tuple[list[Run], int]:
+    """Each coordinator's latest run of each workflow, those that were asked for first.
+
+    And how many more there are.
+    """
+    by_run: dict[tuple[Pubkey, str], Event] = {}
+    # A run's result counts before its progress. The store serves no progress that has expired.
+    found = visit.events.read(where([RESULT, PROGRESS], E=topic.ids))
+    for event in sorted(found, key=lambda event: event.kind):
+        is_about_it = (event.value("e") or event.value("E")) == version.id
+        if is_about_it and _state(event) and _run_id(event) and event.value("w"):
+            by_run.setdefault((event.pubkey, _run_id(event)), event)
+    latest: dict[tuple[Pubkey, str | None], Event] = {}
+    for event in sorted(by_run.values(), key=_latest_attempt_first):
+        latest.setdefault((event.pubkey, event.value("w")), event)
+
+    orders = visit.events.read(
+        where([TRIGGER, REQUEST, STOP], visit.maintainers, a=visit.coordinates)
+    )
+    requested = {event.id for event in latest.values() if _was_requested(event, orders)}
+    ranked = sorted(latest.values(), key=lambda one: (one.id not in requested, one.value("w")))
+    runs = [
+        Run(one.value("w") or "", one.pubkey, _state(one), one.id in requested, _jobs(visit, one))
+        for one in ranked[:MAX_RUNS]
+    ]
+    return runs, len(ranked) - len(runs)
+
+
+def _run_id(event: Event) -> str:
+    return event.value("d" if event.kind == PROGRESS else "r") or ""
+
+
+def _state(event: Event) -> str:
+    """Empty if it says nothing that ngit would understand."""
+    conclusion, status = event.value("conclusion"), event.value("status")
+    if conclusion in _CONCLUSIONS:
+        return conclusion
+    is_running = event.kind == PROGRESS and event.value("expiration")
+    return status if is_running and status in ("queued", "in_progress") else ""
+
+
+def _time(event: Event, name: str) -> int | None:
+    text = event.value(name) or ""
+    return int(text) if text.isdecimal() and len(text) < 20 else None
+
+
+def _latest_attempt_first(event: Event) -> tuple[int, str]:
+    return -(_time(event, "started_at") or event.created_at), event.id
+
+
+def _was_requested(run: Event, orders: list[Event]) -> bool:
+    """By a standing request that was in force when it began, or by a trigger that it quotes."""
+    began = _time(run, "started_at") or _time(run, "queued_at") or 0
+    earlier = [one for one in orders if one.value("p") == run.pubkey and one.created_at <= began]
+    standing = min((one for one in earlier if one.kind != TRIGGER), key=newest_first, default=None)
+    if standing and standing.kind == REQUEST:
+        return True
+    quoted = (one for one in earlier if one.kind == TRIGGER and one.id in run.values("q"))
+    return any(all(one.value(tag) == run.value(tag) for tag in ("c", "w", "E")) for one in quoted)
+
+
+def _jobs(visit: Visit, run: Event) -> list[Job]:
+    """Those whose results the coordinator vouches for, by quoting them."""
+    jobs = []
+    for event in visit.events.with_ids(filter(is_hex32, run.values("q")[:MAX_JOBS]), [JOB]):
+        logs = event.value("logs") or ""
+        if state := _state(event):
+            name = event.value("name") or event.value("job") or "Unnamed"
+            jobs.append(
+                Job(name, state, logs if logs.startswith(("https://", "http://")) else None)
+            )
+    return sorted(jobs, key=lambda job: job.name)
