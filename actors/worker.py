@@ -90,6 +90,8 @@ class _Transfer:
         result, pause = outcome.result, None
         if result is FetchResult.FETCHED:
             count = len(self.present(job.request.wants))
+            if job.cancel.cancelled and not count:  # It was cut short, and the host may have them.
+                return FetchOutcome(FetchResult.CANCELLED)
             if count < len(job.request.wants):
                 result = FetchResult.PARTIAL if count else FetchResult.MISSING
         elif result is FetchResult.RATE_LIMITED:

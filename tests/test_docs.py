@@ -1,13 +1,28 @@
 """The examples in the docs run, and their links lead somewhere."""
 
+import os
 import re
+import signal
 import subprocess
 import sys
 
+import pytest
+
 import purgatorio
-from purgatorio import Origin, Released, Settings, SubmitEvent
+from purgatorio import (
+    FetchBegan,
+    FetchEnded,
+    FetchResult,
+    HoldEvent,
+    Origin,
+    Released,
+    RemoveFromQueue,
+    Settings,
+    SubmitEvent,
+)
 from purgatorio.cli.demo.host import GitHost
 from purgatorio.testing import FrozenSystem
+from tests.support import cli
 from tests.support.cli import ROOT
 from tests.support.events import Author
 from tests.support.git import Work
@@ -17,20 +32,20 @@ def examples(page):
     return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-def library_example(name):
+def example(page, name):
     names = {}
-    exec("".join(examples("docs/library.md")), names)
+    exec("".join(examples(page)), names)
     return names[name]
 
 
 def test_the_readme_example_mirrors_a_repository(tmp_path):
-    (example,) = examples("README.md")
+    (program,) = examples("README.md")
     work, alice = Work(tmp_path / "work"), Author()
     with GitHost("127.0.0.2") as host:
         url = host.add("x", work.git_dir)
         events = [alice.announce("repo", url), alice.state("repo", work.commit("one"))]
         done = subprocess.run(
-            [sys.executable, "-c", example.replace("hosts=False", "hosts=True")],
+            [sys.executable, "-c", program.replace("hosts=False", "hosts=True")],
             input=b"not \xff JSON\n\n" + b"\n".join(event.to_json() for event in events),
             cwd=tmp_path,
             capture_output=True,
@@ -43,7 +58,7 @@ def test_the_readme_example_mirrors_a_repository(tmp_path):
 def test_the_fetcher_example_delivers(tmp_path):
     work, alice = Work(tmp_path / "work"), Author()
     state = alice.state("repo", work.commit("one"))
-    fetcher = library_example("FromCache")(work.path)
+    fetcher = example("docs/library.md", "FromCache")(work.path)
     with FrozenSystem(Settings(data=tmp_path / "data"), fetcher) as kit:
         for event in (alice.announce("repo", "https://git.example/x"), state):
             kit.ask(SubmitEvent(event, Origin.FILE))
@@ -51,8 +66,56 @@ def test_the_fetcher_example_delivers(tmp_path):
     assert Released(state, 0.5) in kit.notices
 
 
-def test_the_frozen_time_example_passes(tmp_path):
-    library_example("test_the_commit_is_found_by_the_second_hunt")(tmp_path)
+def test_the_fetcher_example_ends_when_it_is_cancelled(tmp_path, caplog):
+    work, alice = Work(tmp_path / "work"), Author()
+    state = alice.state("repo", work.commit("one"))
+    os.mkfifo(work.git_dir / "objects/info/alternates")  # Git waits for ever to read it.
+    fetcher = example("docs/library.md", "FromCache")(work.path)
+    with purgatorio.start(Settings(data=tmp_path / "data"), fetcher=fetcher) as system:
+        notices = system.subscribe(FetchBegan, FetchEnded)
+        system.ask(HoldEvent(state, 0, ["https://git.example/x"]))
+        notices.get(30)
+        system.ask(RemoveFromQueue("repo"))
+        assert notices.get(30).outcome.result is FetchResult.CANCELLED
+    assert caplog.messages == []
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "test_freed_capacity_starts_the_fetch_that_was_enqueued",
+        "test_an_entry_with_nothing_pending_leaves_the_queue",
+    ],
+)
+def test_a_frozen_time_example_passes(tmp_path, name):
+    example("docs/watching.md", name)(tmp_path)
+
+
+def test_the_diagram_is_what_the_demo_draws(tmp_path):
+    def arrows(diagram):
+        """On a slow machine, pauses differ, and a first hunt may end before the state has come."""
+        lines = diagram.splitlines()
+        return [line for line in lines if not re.search(r"s later|HuntEnded \(complete", line)]
+
+    (shown,) = re.findall(r"(?s)```mermaid\n(.*?)```", (ROOT / "docs/watching.md").read_text())
+    assert arrows(cli.purgatorio("demo", "--mermaid", "--data", tmp_path).stdout) == arrows(shown)
+
+
+@pytest.mark.parametrize("program", ["run.py", "examples/own_server.py"])
+def test_a_program_that_lacks_its_libraries_gives_a_hint(program):
+    done = subprocess.run([sys.executable, "-S", ROOT / program], capture_output=True, text=True)
+    assert done.returncode and "./dev" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_the_example_server_gives_its_usage_and_stops_at_ctrl_c(tmp_path):
+    command, pipe = [sys.executable, ROOT / "examples/own_server.py"], subprocess.PIPE
+    assert subprocess.run(command, capture_output=True, text=True).stderr.startswith("usage:")
+    with subprocess.Popen([*command, tmp_path], stdin=pipe, stderr=pipe) as server:
+        server.stdin.write(b"nonsense\n")
+        server.stdin.flush()
+        assert b"bad request" in server.stderr.readline()
+        server.send_signal(signal.SIGINT)
+        assert (server.wait(30), server.stderr.read()) == (130, b"")
 
 
 def test_every_public_message_is_documented():
