@@ -10,6 +10,7 @@ from purgatorio.cli.backup import backup
 from purgatorio.cli.bans import ban, bans, unban
 from purgatorio.cli.changes import changes
 from purgatorio.cli.demo import demo
+from purgatorio.cli.export import export
 from purgatorio.cli.history import history
 from purgatorio.cli.import_ import import_
 from purgatorio.cli.mirror import mirror
@@ -28,6 +29,7 @@ from purgatorio.text import printable
 _COMMANDS = (
     serve,
     mirror,
+    export,
     import_,
     demo,
     status,

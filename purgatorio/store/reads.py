@@ -19,7 +19,10 @@ def address(row: sqlite3.Row) -> RepoAddress:
 
 @contextmanager
 def one_moment(database: sqlite3.Connection) -> Iterator[None]:
-    """Nothing that is written during the block is seen in it."""
+    """Nothing that is written during the block is seen in it. Blocks may be nested."""
+    if database.in_transaction:
+        yield
+        return
     database.execute("BEGIN")
     try:
         yield
