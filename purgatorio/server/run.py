@@ -12,7 +12,7 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from functools import partial
 
-from purgatorio.actors.system import System, start
+from purgatorio.actors.system import System
 from purgatorio.admin.bans import follow_settings
 from purgatorio.admin.changes import on_policy_change
 from purgatorio.admin.control.listener import control_socket
@@ -61,7 +61,7 @@ def run(settings: Settings, read_again: Callable[[], Settings]) -> None:
         # Unset would keep the directory as it is, which is for all other commands.
         settings = replace(settings, ignore_deletions=bool(settings.ignore_deletions))
         fetcher = DiscreetFetcher(settings) if settings.private else None
-        with start(settings, fetcher=fetcher) as system:
+        with System(settings, fetcher) as system:
             remember_privacy(system.settings)
             operator = operator_key(DataDirectory(settings.data))
             if fetcher:
