@@ -55,6 +55,9 @@ def _parts(status: Status) -> Iterator[RenderableType]:
         yield Text(str(status.other_domain), "red")
     for repo in status.damaged:
         yield Text(f"Damaged, or lacks signed objects: {printable(repo, 400)}", "red")
+    for peer in status.peers:
+        for repo in peer.behind:
+            yield Text(printable(f"Behind {peer.url}: {repo}", 600), "red")
     for actor in status.actors:
         if actor.stuck:
             since = f"has been handling {actor.handling} for {duration(actor.busy_for)}"
