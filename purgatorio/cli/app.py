@@ -20,6 +20,7 @@ from purgatorio.cli.repos import repos
 from purgatorio.cli.retry import retry
 from purgatorio.cli.serve import serve
 from purgatorio.cli.status import status
+from purgatorio.cli.token import token
 from purgatorio.cli.trace import trace
 from purgatorio.cli.verify import verify
 from purgatorio.cli.why import why
@@ -41,7 +42,7 @@ _COMMANDS = (
     verify,
     backup,
 )
-_CONTROLS = (repos, ban, unban, bans, purge, reload)
+_CONTROLS = (repos, ban, unban, bans, purge, reload, token)
 
 
 class _App(click.Group):

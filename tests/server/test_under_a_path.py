@@ -74,7 +74,7 @@ def test_every_link_carries_the_path_and_leads_somewhere(mounted):
         seen.add(path := min(found - seen))
         response = mounted.get(path)
         assert response.status == 200, path
-        links = re.findall(r'(?:href|src|action)="(/[^"#]*)', response.data.decode())
+        links = re.findall(r'(?:href|src|action)="(/[^"#]*)', response.data.decode("latin-1"))
         found |= {link.replace("&amp;", "&") for link in links}
     assert any("/commit/" in path for path in seen)
     page = mounted.get(ROOT + mounted.path(OWNER, "stars")).data.decode()
@@ -155,7 +155,7 @@ def test_the_private_gate_stands_below_the_path(tmp_path):
     with PrivateServer(tmp_path / "data", OWNER, domain=DOMAIN, sync=False) as server:
         repo = server.path(OWNER, "secret")
         assert server.get(ROOT).status == server.get(f"{ROOT}/healthz").status == 200
-        assert server.get(f"{ROOT}/metrics", {"X-Forwarded-For": "127.0.0.7"}).status == 404
+        assert server.get(f"{ROOT}/metrics", {"X-Forwarded-For": "127.0.0.7"}).status == 401
         assert server.get(ROOT + repo).status == 401
         # The gate lets a member through, to find that nothing is hosted yet.
         for root in (*ELSEWHERE, ROOT):

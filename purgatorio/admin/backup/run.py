@@ -13,6 +13,7 @@ from pathlib import Path
 
 from purgatorio.admin.backup import destination
 from purgatorio.admin.backup.copier import Copier, Draft, Wanted
+from purgatorio.admin.tokens import Tokens
 from purgatorio.admin.verify.audit import finish_interrupted_work
 from purgatorio.admin.verify.differences import LOOKS
 from purgatorio.admin.verify.snapshot import (
@@ -71,6 +72,7 @@ def _back_up(source: DataDirectory, target: DataDirectory) -> BackedUp:
         if not (damaged := sorted(path for path, draft in drafts.items() if not draft.is_whole)):
             break
     _copy_key(source, target)
+    Tokens(source).copy_to(Tokens(target))
     _move_in(target, database, drafts, set(wanted))
     destination.label(target, source, copied)
     return BackedUp(len(wanted), len(drafts), copier.packs, copier.bytes, damaged)

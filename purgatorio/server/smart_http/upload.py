@@ -1,12 +1,9 @@
 """Clones and fetches, through `git upload-pack`."""
 
-import asyncio
 import re
 from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack, aclosing
-from subprocess import PIPE
 
-from purgatorio.git.command import failure_of, git_environment, git_program, kill_group
 from purgatorio.git.repository import Repository
 from purgatorio.nostr.nip34.address import ZERO_OID
 from purgatorio.server.smart_http.listings import Listings
@@ -21,7 +18,6 @@ MAX_REQUEST_BYTES = 10 * MIB
 
 _SMALL_REQUEST_BYTES = 256 * KIB
 _LARGE_REQUESTS = 8
-_CHUNK_BYTES = 128 * KIB
 _LS_REFS = re.compile(rb"(?s)001[34]command=ls-refs.{0,8192}")
 _COMMAND = (
     # Of the commands that we run, only this one minds who owns the data directory.
@@ -88,35 +84,12 @@ class UploadPack:
 
         return await self._listings.get(repository, b"%d%b" % (_version(transfer), request), ask)
 
-    async def _run(
+    def _run(
         self, transfer: Transfer, repository: Repository, request: bytes | bytearray, *options: str
     ) -> AsyncGenerator[bytes, None]:
-        async with self._slots.taken(transfer.address, transfer):
-            git = await asyncio.create_subprocess_exec(
-                *(git_program(), *_COMMAND, *options, "."),
-                cwd=repository.path,
-                env=git_environment({"GIT_PROTOCOL": f"version={_version(transfer)}"}),
-                stdin=PIPE,
-                stdout=PIPE,
-                stderr=PIPE,
-                limit=_CHUNK_BYTES,
-                start_new_session=True,
-            )
-            assert git.stdin and git.stdout and git.stderr
-            complaint = asyncio.create_task(git.stderr.read())
-            try:
-                git.stdin.write(request)
-                git.stdin.close()
-                while chunk := await git.stdout.read(_CHUNK_BYTES):
-                    yield chunk
-                if status := await git.wait():
-                    raise failure_of(status, await complaint)
-            finally:
-                if git.returncode is None:
-                    kill_group(git.pid)
-                await git.stdout.read()  # A pipe that is not read to its end stays open.
-                await complaint
-                await git.wait()
+        arguments = (*_COMMAND, *options, ".")
+        env = {"GIT_PROTOCOL": f"version={_version(transfer)}"}
+        return self._slots.output_of_git(transfer, repository.path, arguments, request, env)
 
 
 def _version(transfer: Transfer) -> int:
