@@ -25,8 +25,7 @@ from purgatorio.nostr.nip34.authority import maintainers_by_owner
 from purgatorio.nostr.nip34.git_event import parse_git_event
 from purgatorio.nostr.nip34.pull_request import PullRequest
 from purgatorio.peers.catalogue import MAX_PEERS_PER_HOST, is_outsider
-from purgatorio.peers.dial import Guard, Unreachable
-from purgatorio.peers.document import read_document
+from purgatorio.peers.dial import Guard, Unreachable, read_document
 from purgatorio.settings import Settings
 from purgatorio.store import queries
 from purgatorio.store.database import reading

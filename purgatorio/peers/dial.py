@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import cache
 
 import aiohttp
@@ -27,6 +28,8 @@ from purgatorio.guard import (
     require_public_by_proxy,
     resolve,
 )
+from purgatorio.nostr.event import Pubkey, is_hex32
+from purgatorio.peers.limits import Limits
 from purgatorio.settings import Settings
 from purgatorio.text import printable
 from purgatorio.urls import Url
@@ -35,6 +38,8 @@ MAX_DOCUMENT_BYTES = 1 << 20
 
 _dialling_proxy = ContextVar("dialling_proxy", default=False)
 """The operator has named the proxy, so it may be on a private network."""
+
+_DOCUMENT_SECONDS = 2.0
 
 
 class Unreachable(PurgatorioError):
@@ -188,3 +193,27 @@ def _tls(ca_file: str | None) -> ssl.SSLContext:
         return ssl.create_default_context(cafile=ca_file)
     except OSError as error:
         raise Unreachable(f"ca-file cannot be used: {error}") from None
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    """What a relay says of itself (NIP-11). The defaults are an ordinary relay's."""
+
+    limits: Limits = field(default_factory=Limits)
+    is_private: bool = False
+    peer_key: Pubkey | None = None
+    """The key with which a private relay reads its peers."""
+
+
+async def read_document(guard: Guard, relay: Url) -> Document:
+    """Trusts nothing about its shape. Raises `Unreachable`."""
+    address = "http" + str(relay).removeprefix("ws")
+    with explaining_failures():
+        async with asyncio.timeout(_DOCUMENT_SECONDS), guard.session() as session:
+            document = await get_json(session, address, "application/nostr+json")
+    limits = Limits.advertised(document)
+    match document:
+        case {"supported_grasps": [*grasps], **rest} if "GRASP-08" in grasps:
+            key = rest.get("pubkey")
+            return Document(limits, True, key if isinstance(key, str) and is_hex32(key) else None)
+    return Document(limits)

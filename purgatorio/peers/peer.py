@@ -12,8 +12,7 @@ from purgatorio.nostr.event import MAX_LARGE_IN_FLIGHT, Event
 from purgatorio.nostr.keys import Signer
 from purgatorio.peers.backoff import Backoff, keeping_cancellation, wait_for
 from purgatorio.peers.client import Client, dial
-from purgatorio.peers.dial import Guard, Unreachable
-from purgatorio.peers.document import Document, read_document
+from purgatorio.peers.dial import Document, Guard, Unreachable, read_document
 from purgatorio.peers.history import History, Sink
 from purgatorio.peers.limits import Declined
 from purgatorio.peers.link import Backlog, Channel, Link, MessageTooLong

@@ -11,6 +11,7 @@ import threading
 from contextlib import closing
 from dataclasses import replace
 
+import aiohttp
 import pytest
 from aiohttp import web
 from rich.console import Console
@@ -21,9 +22,12 @@ from purgatorio.admin.control.client import ask
 from purgatorio.admin.control.commands import AskStatus
 from purgatorio.admin.explain.status import Status
 from purgatorio.admin.webhooks import receiver as delivery
+from purgatorio.admin.webhooks.position import Position
 from purgatorio.admin.webhooks.service import Webhooks
 from purgatorio.cli.display.dashboard import dashboard
+from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.requests import ServeStateless
+from purgatorio.store.database import reading
 from tests.peers.relay import OddRelay
 from tests.support.events import Author
 from tests.support.git import Work
@@ -222,6 +226,28 @@ def test_an_event_that_is_hidden_while_its_receiver_is_behind_is_not_sent(system
         deliver(system, receiver.url)
     assert receiver.taken[4] == {"seq": 5, "type": "released", "id": issue.id, "event": None}
     assert not any(b"a secret" in body for _, _, body in receiver.requests)
+
+
+def test_an_event_that_is_hidden_during_a_slow_connect_is_not_sent(system, alice, tmp_path):
+    issue, data = discuss(system, alice, "a secret"), DataDirectory(system.settings.data)
+
+    async def hide(*_):
+        if not receiver.requests:
+            await asyncio.to_thread(ban, system, issue.id, "", "command", "a test")
+
+    async def run(database):
+        connecting = aiohttp.TraceConfig()
+        connecting.on_connection_create_end.append(hide)
+        async with aiohttp.ClientSession(trace_configs=[connecting]) as session:
+            position = Position(tmp_path / "position", None, 4)
+            hook = delivery.Receiver(system, database, session, receiver.url, None, position)
+            task = asyncio.create_task(hook.run())
+            await asyncio.to_thread(wait_for, lambda: receiver.taken)
+            task.cancel()
+
+    with Receiver() as receiver, reading(data.database) as database:
+        asyncio.run(run(database))
+    assert receiver.taken[0] == {"seq": 5, "type": "released", "id": issue.id, "event": None}
 
 
 def test_a_receiver_that_the_feed_has_left_behind_goes_on_and_the_gap_is_told(system, waits):

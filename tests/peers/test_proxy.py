@@ -6,8 +6,7 @@ import socket
 import pytest
 
 from purgatorio import Settings
-from purgatorio.peers.dial import Guard, Unreachable
-from purgatorio.peers.document import read_document
+from purgatorio.peers.dial import Guard, Unreachable, read_document
 from purgatorio.urls import WEBSOCKET, parse_url
 from tests.git.fetch.proxy import Proxy
 from tests.peers.relay import OddRelay

@@ -12,8 +12,7 @@ from purgatorio.nostr.filter import Filter
 from purgatorio.nostr.keys import Signer
 from purgatorio.nostr.negentropy import Items
 from purgatorio.peers.client import Client, dial
-from purgatorio.peers.dial import Guard, Unreachable
-from purgatorio.peers.document import Document, read_document
+from purgatorio.peers.dial import Document, Guard, Unreachable, read_document
 from purgatorio.peers.history import History
 from purgatorio.peers.limits import Pace
 from purgatorio.peers.link import Backlog, Link, NotLetIn

@@ -1,6 +1,7 @@
 """One import, from its arguments to its exit status."""
 
 import json
+import os
 import signal
 import sys
 from dataclasses import asdict
@@ -9,19 +10,18 @@ from pathlib import Path
 from purgatorio.admin.control.listener import taking_commands
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
-from purgatorio.key_files import read_key
+from purgatorio.key_files import read_key, write_key
 from purgatorio.mirror.display import Progress
 from purgatorio.mirror.engine import start_engine
 from purgatorio.mirror.files import read_file
-from purgatorio.mirror.importing.comparison import compare
+from purgatorio.mirror.importing.comparison import compare, lines_of
 from purgatorio.mirror.importing.disk import GitDirectory
-from purgatorio.mirror.importing.display import lines_of
-from purgatorio.mirror.importing.key import adopt_key
 from purgatorio.mirror.importing.relay import Harvest, read_relay
 from purgatorio.mirror.importing.transfer import transfer
 from purgatorio.mirror.run import MirrorRun
 from purgatorio.mirror.sources import parse_sources
 from purgatorio.mirror.supply import Supply
+from purgatorio.nostr.keys import Signer
 from purgatorio.nostr.nip34.policy import Origin
 from purgatorio.settings import Settings
 from purgatorio.store.remembered import remember_privacy
@@ -72,3 +72,14 @@ def run_import(
     else:
         print("\n".join(printable(line, 2000) for line in lines_of(comparison)))
     return 1 if comparison.differences else 0
+
+
+def adopt_key(data: DataDirectory, key: Signer) -> None:
+    """Take over the old server's key. The caller must be the directory's only writer."""
+    path = data.operator_key
+    if not os.path.lexists(path):
+        write_key(path, key)
+    elif (present := read_key(path)).pubkey != key.pubkey:
+        raise PurgatorioError(
+            f"{path} holds another key, {present.npub}; move it away, or leave out --key-file"
+        )

@@ -22,7 +22,6 @@ from purgatorio.nostr.nip34.pull_request import NOSTR_REFS, PullRequest
 from purgatorio.nostr.nip34.state import State
 from purgatorio.store.database import reading
 from purgatorio.store.erasures import is_erased
-from purgatorio.store.lookups import served_events
 from purgatorio.store.records import is_served
 
 _IDENTIFIERS_PER_TURN = 100
@@ -46,7 +45,6 @@ def transfer(system: System, run: MirrorRun, entries: Iterable[Entry], old: GitD
     for start in range(0, len(identifiers), _IDENTIFIERS_PER_TURN):
         turn = identifiers[start : start + _IDENTIFIERS_PER_TURN]
         _bring(system, run, [entry for identifier in turn for entry in families[identifier]])
-    _pass_over_served(system, run, others)
     run.add(others)
     run.submit()
     _restore_contributions(system, run, old)
@@ -60,15 +58,6 @@ def _bring(system: System, run: MirrorRun, entries: list[Entry]) -> None:
     genuine = (one.event for one in rest if one.event and run.entries.get(one.event.id) is one)
     run.borrow(_wants(system, list(_newcomers(system, genuine))))
     run.submit()
-
-
-def _pass_over_served(system: System, run: MirrorRun, entries: list[Entry]) -> None:
-    """Catching up is downtime, and most of it would go to verifying what is here already."""
-    lasting = [one for one in entries if one.event and not one.event.coordinate]
-    with reading(DataDirectory(system.settings.data).database) as database:
-        for entry in lasting:
-            if entry.id and served_events(database, [entry.id]) == [entry.event]:
-                run.entries.setdefault(entry.id, entry)
 
 
 def _restore_contributions(system: System, run: MirrorRun, old: GitDirectory) -> None:

@@ -15,8 +15,7 @@ from purgatorio.messages.requests import GetRepositories
 from purgatorio.nostr.event import Pubkey
 from purgatorio.peers.backoff import STANDBY_SECONDS, doubled
 from purgatorio.peers.catalogue import is_outsider
-from purgatorio.peers.dial import Guard, Unreachable
-from purgatorio.peers.document import read_document
+from purgatorio.peers.dial import Guard, Unreachable, read_document
 from purgatorio.server.private.members import Members
 from purgatorio.urls import Url
 
