@@ -6,12 +6,15 @@ import re
 import subprocess
 import tarfile
 import zipfile
+from contextlib import closing
+from http.client import HTTPConnection, IncompleteRead
 
 import pytest
 
 from tests.support.cli import purgatorio
 from tests.support.events import Author
 from tests.support.git import ENV, Work
+from tests.support.server import wait_for
 from tests.web.reader import crawl, diffs_on, soup_of, texts
 
 NAMES = ("größe.txt", "plan b/a b.txt", 'say "hi"\\', os.fsdecode(b"latin-\xe9"), ":(glob)*")
@@ -167,3 +170,16 @@ def test_an_archive_is_refused_for_a_strangers_commit_a_tree_without_end_and_a_b
     assert get("archive/main.zip").status == 200
     assert purgatorio("ban", get.owner.npub, "--data", server.data).returncode == 0
     assert get("archive/main.zip").status == 404
+
+
+def test_a_download_takes_a_slot_and_ends_with_a_ban(server, work):
+    commit(work, dict.fromkeys(map(str, range(24)), os.urandom(1 << 20)))
+    get = hosted(server, work)
+    with closing(HTTPConnection(server.address)) as connection:
+        connection.request("GET", f"{get.path}/archive/main.zip")
+        response = connection.getresponse()
+        wait_for(lambda: b"git_processes 1.0" in server.get("/metrics").data)
+        assert purgatorio("ban", get.owner.npub, "--data", server.data).returncode == 0
+        with pytest.raises((IncompleteRead, ConnectionError)):
+            response.read()
+    wait_for(lambda: b"git_processes 0.0" in server.get("/metrics").data)

@@ -127,3 +127,11 @@ def test_a_run_shows_while_it_goes_on_and_counts_as_asked_for_until_a_stop(proje
         ("c", "Failure", True),
         ("b", "Success", False),
     ]
+
+
+def test_a_strangers_huge_patch_leaves_the_rest_of_the_page_whole(project):
+    request = project.propose(project.commit("topic", "a"))
+    huge = Author().event(1617, ("e", request.id), content="\ndiff --git a/x b/x" * 50_000)
+    project.server.publish(huge)
+    assert project.changes(request) == (1, ["a"])
+    assert "too long to show here" in project.page(request).text

@@ -22,6 +22,10 @@ MAX_BYTES = MIB
 ALONE = 4
 """A file that is asked for by itself may be this many times larger."""
 
+MAX_PATCH_BYTES = 8 * MIB
+MAX_PATCH_FILES = 5000
+"""How much of a page's patches is read at all, like the bytes."""
+
 _MAX_PATHS_ASKED = 1000
 _FILE_START = re.compile(rb"^(?=diff --git )", re.MULTILINE)
 _NOTES = {
@@ -56,6 +60,7 @@ class Diffs:
         self._objects = objects
         self._lines_left = MAX_LINES * (ALONE if only else 1)
         self._bytes_left = MAX_BYTES * (ALONE if only else 1)
+        self._patch_bytes_left, self._patch_files_left = MAX_PATCH_BYTES, MAX_PATCH_FILES
 
     def between(self, base: Oid | None, tip: Oid, paths: Collection[str] = ()) -> list[FileDiff]:
         """Of all files, or of those at `paths`."""
@@ -83,8 +88,15 @@ class Diffs:
         self._unfold(list(found.values()))
         return files
 
-    def of_patch(self, patch: Event) -> list[FileDiff]:
-        files = _split(patch.content.encode())
+    def of_patch(self, patch: Event) -> list[FileDiff] | None:
+        """None if the page has no room for it."""
+        content = patch.content.encode()
+        count = content.count(b"\ndiff --git ")
+        if len(content) > self._patch_bytes_left or count > self._patch_files_left:
+            return None
+        self._patch_bytes_left -= len(content)
+        self._patch_files_left -= count
+        files = _split(content)
         for number, file in enumerate(files):
             file.anchor = _anchor(f"{patch.id} {number}")
             hunks = _parsed(file.hunks.decode(), count_only=True) or []

@@ -55,7 +55,7 @@ class Patch:
     event: Event
     title: str
     message: Markup
-    files: list[FileDiff]
+    files: list[FileDiff] | None
 
 
 @dataclass(frozen=True, slots=True)

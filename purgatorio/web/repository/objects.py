@@ -21,7 +21,8 @@ MAX_DIFF_BYTES = 8 * MIB
 
 _OPTIONS = ("--literal-pathspecs", "-c", "core.quotePath=false", "-c", "core.bigFileThreshold=4m")
 _COMMIT = "--format=%H%x00%P%x00%an%x00%at%x00"
-_TIPS_AT_ONCE = 2000
+_TIPS_AT_ONCE = 500
+"""So few that the question, or the answer, fits into a pipe."""
 _EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 _MODES = {"040000": "directory", "120000": "link", "160000": "submodule"}
 
@@ -77,7 +78,7 @@ class Objects:
     def _peeled(self, oids: list[Oid]) -> list[Oid | None]:
         """The commit that each leads to. A tag can name a tree or a file, too."""
         asked = lines([f"{oid}^{{commit}}" for oid in oids])
-        output = run_git(self.path, "cat-file", "--batch-check=%(objectname)", stdin=asked)
+        output = self._read("cat-file", "--batch-check=%(objectname)", stdin=asked)
         return [line if is_oid(line) else None for line in output.decode().splitlines()]
 
     def proposing(self, commit: Oid) -> list[EventId]:
@@ -166,10 +167,12 @@ class Objects:
         return {name: found.get(name, (0, "")) for name, commit in peeled if commit}
 
     @remembered
-    def _read(self, *arguments: str, limit: int = MAX_OUTPUT_BYTES) -> bytes:
+    def _read(self, *arguments: str, stdin: bytes = b"", limit: int = MAX_OUTPUT_BYTES) -> bytes:
         """Git is stopped at `limit`, since a small object can stand for an endless output."""
         with spawn_git(self.path, (*_OPTIONS, *arguments), Cancel(), stderr=DEVNULL) as git:
-            assert git.stdout
+            assert git.stdin and git.stdout
+            with suppress(BrokenPipeError), git.stdin:
+                git.stdin.write(stdin)
             output = git.stdout.read(limit)
             if len(output) < limit and git.wait() != 0:
                 raise GitError(f"git {arguments[0]} failed")

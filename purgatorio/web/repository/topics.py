@@ -23,6 +23,7 @@ MAX_DEPTH = 500
 """Of replies to replies. The patches of a series may each name only the one before."""
 
 _MARKERS = frozenset({"root", "revision-root", "root-revision", "cover-letter"})
+_MAX_HEADER_LENGTH = 4096
 _HANDING_OVER = "Git patch closed as forthcoming update is too large"
 
 
@@ -116,8 +117,8 @@ def topic_of(visit: Visit, event_id: str) -> Topic | None:
     for _ in range(MAX_DEPTH):
         if not found:
             break
-        event = found[0]
-        named = [*event.values("E"), *event.values("e")][:8]
+        event = found[-1]  # The oldest, which is nearest to the beginning.
+        named = (event.values("E") or event.values("e"))[:8]
         earlier = visit.events.with_ids(filter(is_hex32, named), wanted)
         found = [one for one in earlier if _continues(visit, event, one)]
         is_here = not set(visit.coordinates).isdisjoint(event.values("a"))
@@ -179,21 +180,22 @@ def is_cover_letter(patch: Event) -> bool:
 
 def title_of(event: Event) -> str:
     title = event.value("subject") or event.content.strip().partition("\n")[0]
-    if event.kind == kinds.PATCH and (subject := _as_mail(event.content[:4096])[0]):
+    if event.kind == kinds.PATCH and (subject := _as_mail(event.content)[0]):
         title = subject
     return clip(title, 160) or "Untitled"
 
 
 def message_of(patch: Event) -> str:
     """What stands between its subject and its diff."""
-    body = _as_mail(patch.content.partition("\ndiff --git ")[0])[1]
+    body = _as_mail(patch.content)[1]
     return re.split(r"(?m)^(?:---|-- |diff --git .*)\r?$", body, maxsplit=1)[0].strip()
 
 
 def _as_mail(text: str) -> tuple[str, str]:
     """The subject and the body of what `git format-patch` wrote."""
-    mail = HeaderParser().parsestr(text)
+    mail = HeaderParser().parsestr(text[:_MAX_HEADER_LENGTH])
+    body = str(mail.get_payload()) + text[_MAX_HEADER_LENGTH:]
     subject = str(mail.get("Subject", ""))
     with suppress(MessageError, LookupError, ValueError):
         subject = str(make_header(decode_header(subject)))
-    return re.sub(r"^\[[^\]]*PATCH[^\]]*\]\s*", "", subject), str(mail.get_payload())
+    return re.sub(r"^\[[^\]]*PATCH[^\]]*\]\s*", "", subject), body
