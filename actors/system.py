@@ -5,11 +5,11 @@ import itertools
 import math
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, suppress
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any, Self, TypeVar, cast, get_args
 
@@ -41,7 +41,7 @@ from purgatorio.messages.purgatory import Asked, Restore, Shutdown
 from purgatorio.messages.reports import ActorState, Traced, Vitals
 from purgatorio.messages.requests import CountHeld, HoldEvent, SubmitEvent
 from purgatorio.nostr.nip34.policy import Policy
-from purgatorio.settings import Settings
+from purgatorio.settings import RELAY, SERVER, SYNC, Settings, SettingsError
 from purgatorio.store.database import open_for_writing
 from purgatorio.store.overview import Saved, load
 from purgatorio.store.writer import Writer
@@ -53,6 +53,7 @@ STUCK_SECONDS = 5.0
 MAX_HUNG_WORKERS = 256
 """Each keeps a thread. Beyond these, a hung fetch keeps its worker and its slot too."""
 
+_ALSO_THE_ENGINES = ("domain", "aliases", "sync_delay", "contributor_repos")
 _REPOSITORY_ACTORS = 4
 _TELLS_PER_WAIT = 256
 _DRAIN_SECONDS = 1.0
@@ -296,7 +297,21 @@ class System(NoticeSource):
 
 def start(settings: Settings | None = None, *, fetcher: Fetcher | None = None) -> System:
     """Start the engine on `settings.data`. Use the result in a `with` block, or call `stop`."""
-    return System(settings or Settings(), fetcher)
+    settings = settings or Settings()
+    if problems := list(_settings_that_would_be_ignored(settings)):
+        raise SettingsError("\n".join(problems))
+    return System(settings, fetcher)
+
+
+def _settings_that_would_be_ignored(settings: Settings) -> Iterator[str]:
+    for setting in fields(Settings):
+        name, value = setting.name, getattr(settings, setting.name)
+        if value == setting.default or value in (False, []):  # To switch a thing off does no harm.
+            continue
+        if name in ("log_format", "log_level"):
+            yield f'{name}: the library leaves that to you; use logging.getLogger("purgatorio")'
+        elif setting.metadata["group"] in (SERVER, RELAY, SYNC) and name not in _ALSO_THE_ENGINES:
+            yield f"{name}: only `purgatorio serve` obeys it, and the library starts no server"
 
 
 def _log_if_failed(answer: "Future[Any]") -> None:

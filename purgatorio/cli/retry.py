@@ -8,7 +8,7 @@ from purgatorio.settings import FETCHING, POLICY, STORAGE, Settings
 @command(FETCHING, STORAGE, POLICY)
 @target_argument
 def retry(settings: Settings, text: str) -> None:
-    """Hunt for git data now, reviving what has expired. A running server uses its own settings."""
+    """Hunt for git data now, reviving what has expired. A running engine uses its own settings."""
     from purgatorio.admin.control.client import ask
     from purgatorio.admin.control.commands import Retry
     from purgatorio.admin.control.retry import Retried

@@ -158,3 +158,11 @@ def test_a_stop_at_exit_still_cancels_fetches(tmp_path, alice):
 def test_any_real_number_is_a_delay(engine):
     engine.ask(EnqueueSync("repo", Fraction(1, 2)))
     assert engine.entry("repo").due_in == 0.5
+
+
+def test_a_setting_that_the_library_would_ignore_is_refused(tmp_path):
+    settings = Settings(data=tmp_path / "data", webhooks=("https://ci.example",), log_level="debug")
+    with pytest.raises(purgatorio.SettingsError, match=r"log_level: .*\nwebhooks: only"):
+        purgatorio.start(settings)
+    assert not settings.data.exists()
+    purgatorio.start(Settings(data=tmp_path, domain="here.example", sync=False)).stop()

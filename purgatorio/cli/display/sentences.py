@@ -59,7 +59,7 @@ def describe_retry(retried: Retried) -> Iterator[str]:
             yield f"Could not revive {event}: {receipt.message}"
     if retried.released is None:
         for identifier in retried.hunted:
-            yield f"Hunting for {identifier} now, under the running server's settings."
+            yield f"Hunting for {identifier} now, under the running engine's settings."
         yield "`purgatorio why` shows how it goes."
         return
     yield from (f"Released {event_id}" for event_id in retried.released)
