@@ -68,7 +68,7 @@ class Flows:
         self._at_store: set[int] = set()
         self._at_repositories: set[int] = set()
         self._lull: Promise[None] | None = None
-        self._last_store_failure = ("", 0.0)
+        self._last_failure = ("", 0.0)
         self._conditions: dict[Promise[None], Callable[[], bool]] = {}
         self._alarms: Deadlines[tuple[Callable[[Any], object], Any]] = Deadlines()
 
@@ -113,17 +113,21 @@ class Flows:
         return token, self._expected.setdefault(token, self.promise())
 
     def done(self, done: Done) -> None:
-        if done.token in self._at_store and isinstance(done.result, Failure):
-            self._log_store_failure(str(done.result))
+        answer = self._expected.pop(done.token)
+        # Whoever waits for the store may only put the failure in a receipt that nobody reads.
+        if isinstance(done.result, Failure) and (
+            done.token in self._at_store or not answer.waiting
+        ):
+            self._log_unless_repeated(str(done.result))
         self._at_store.discard(done.token)
         self._at_repositories.discard(done.token)
-        self._expected.pop(done.token).keep(done.result)
+        answer.keep(done.result)
 
-    def _log_store_failure(self, text: str) -> None:
-        """Perhaps nobody waits for it. A full disk fails every write, so repeats are spaced out."""
-        last_text, logged_at = self._last_store_failure
+    def _log_unless_repeated(self, text: str) -> None:
+        """A full disk fails every write, so repeats are spaced out."""
+        last_text, logged_at = self._last_failure
         if text != last_text or self.now >= logged_at + _REPEAT_SECONDS:
-            self._last_store_failure = (text, self.now)
+            self._last_failure = (text, self.now)
             log.error("%s", text)
 
     def ask(self, request: Request[T]) -> Promise[T]:

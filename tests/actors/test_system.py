@@ -29,8 +29,11 @@ from purgatorio import (
     SubmitEvent,
 )
 from purgatorio.actors import repository as repository_actor
+from purgatorio.actors.flows import Flows
 from purgatorio.actors.holding.reports import Reports
 from purgatorio.git.directory import DataDirectory
+from purgatorio.messages.base import Done, Failure
+from purgatorio.messages.packer import PurgeWithdrawn
 from purgatorio.messages.requests import Realign
 from purgatorio.nostr.nip34.policy import ProfileTerms
 from purgatorio.store.writer import Writer
@@ -292,3 +295,11 @@ def test_a_failed_write_that_nobody_waits_for_is_logged_but_not_at_each_repeat(
         engine.system.tell(SubmitEvent(alice.issue(alice, "unknown")))
     engine.settle()
     assert caplog.messages == ["could not store it: no such table: main.lost"]
+
+
+def test_a_failed_request_that_no_flow_waits_for_is_logged(caplog):
+    calls = []
+    flows = Flows(calls.append)
+    flows.ask(PurgeWithdrawn())
+    flows.done(Done(calls[0].token, Failure("Permission denied")))
+    assert caplog.messages == ["Permission denied"]

@@ -5,12 +5,14 @@ import signal
 import socket
 import stat
 import subprocess
+from contextlib import ExitStack
 
 import pytest
 
 from purgatorio.actors.system import start
 from purgatorio.admin.control.commands import socket_address
 from purgatorio.admin.control.listener import taking_commands
+from purgatorio.errors import Stopped
 from purgatorio.messages.requests import HoldEvent
 from purgatorio.settings import Settings
 from tests.admin.conftest import run, serving
@@ -92,3 +94,14 @@ def test_commands_reach_a_programs_own_system_while_it_takes_them(tmp_path, alic
             assert "Hunting for tool now" in run(data, "retry", "tool").out
             assert "only a server reloads" in run(data, "reload", status=2).err
         assert not (data / "control.sock").exists()
+
+
+def test_a_stopped_system_leaves_its_successors_socket_alone(tmp_path):
+    with start(Settings(data=tmp_path)) as old, ExitStack() as of_old:
+        of_old.enter_context(taking_commands(old))
+        old.stop()
+        with start(Settings(data=tmp_path)) as new, taking_commands(new):
+            of_old.close()
+            with pytest.raises(Stopped), taking_commands(old):
+                pass
+            assert run(tmp_path, "status", "--json").json["running"]

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import socket
 import struct
 import threading
@@ -18,7 +19,7 @@ from purgatorio.actors.system import System
 from purgatorio.admin.control.client import AskTrace
 from purgatorio.admin.control.commands import SOCKET, Command, DoReload, Reply, socket_address
 from purgatorio.cancel import Cancel
-from purgatorio.errors import PurgatorioError, cause_of
+from purgatorio.errors import PurgatorioError, Stopped, cause_of
 from purgatorio.messages.reports import Traced
 from purgatorio.settings import SettingsError
 
@@ -79,8 +80,11 @@ async def control_socket(
 def _listening(system: System, obey: _Obey) -> Iterator[None]:
     """Each caller has a thread. Only the directory's owner can connect."""
     directory, stopping = system.settings.data, Cancel()
+    if system.stopped.done():
+        raise Stopped("the system has stopped")
     try:
         listener = _bind(directory)
+        ours = (directory / SOCKET).stat()
     except OSError as error:
         log.warning("cannot make %s, so commands cannot reach this process: %s", SOCKET, error)
         yield
@@ -108,7 +112,10 @@ def _listening(system: System, obey: _Obey) -> Iterator[None]:
     try:
         yield
     finally:
-        (directory / SOCKET).unlink(missing_ok=True)
+        # If the system has stopped already, another process may have the directory by now.
+        with suppress(FileNotFoundError):
+            if os.path.samestat(ours, (directory / SOCKET).stat()):
+                (directory / SOCKET).unlink()
         stopping.cancel()
         _hang_up(listener)
         futures.wait(talks.copy(), _PARTING_SECONDS)
