@@ -7,6 +7,7 @@ from purgatorio.actors.base import Actor, Ref, settle
 from purgatorio.actors.fetching.hunts import Hunts
 from purgatorio.actors.flows import Flows, log_failure
 from purgatorio.actors.holding.holding import Holding
+from purgatorio.actors.outcomes import Outcomes
 from purgatorio.actors.subscriptions.live import Subscription
 from purgatorio.actors.throttle import ThrottleActor
 from purgatorio.cancel import Cancel
@@ -14,7 +15,7 @@ from purgatorio.errors import PurgatorioError, Stopped
 from purgatorio.messages import purgatory as told
 from purgatorio.messages import requests as asked
 from purgatorio.messages.base import Call, Done, Request, Wake
-from purgatorio.messages.notices import Notice, PolicyChanged
+from purgatorio.messages.notices import Notice
 from purgatorio.messages.packer import CopyObjects, PackRequest
 from purgatorio.messages.repository import RepositoryRequest
 from purgatorio.messages.throttle import StartThrottle, ToThrottle
@@ -37,6 +38,7 @@ class PurgatoryActor(Actor[told.PurgatoryMessage]):
         self.hunts = Hunts(flows, policy.settings, lambda name: self.holding.look(name))
         self.holding: Holding = Holding(flows, policy, self.hunts, repacking=hunting)
         self._subscriptions: list[Subscription[Any]] = []
+        self._outcomes = Outcomes(flows)
         self._policy = policy
         self._hunting = hunting
         self._stopping = False
@@ -95,7 +97,7 @@ class PurgatoryActor(Actor[told.PurgatoryMessage]):
             case asked.CountHeld():
                 return await holding.reports.count_held(len(holding.intake.parking))
             case asked.Explain(target, limit, repo):
-                return await holding.reports.explain(target, limit, repo)
+                return await holding.reports.explain(target, limit, repo, holding.intake.parking)
             case asked.GetRepositories(identifier):
                 return await holding.reports.repositories(identifier)
             case asked.CountRepositories():
@@ -112,10 +114,11 @@ class PurgatoryActor(Actor[told.PurgatoryMessage]):
                 await holding.takedowns.change(change)
             case asked.Reconfigure(settings):
                 self._reconfigure(settings)
-            case asked.WithRepositories(identifier, work):
-                await holding.takedowns.run(identifier, work)
+                await holding.takedowns.load_policy()
+            case asked.WithRepositories(identifier, prepare):
+                await holding.takedowns.run(identifier, prepare)
             case asked.Compact():
-                await self.flows.ask(request)
+                return await holding.expiry.give_back_room()
 
             case asked.EnqueueSync(identifier, delay):
                 usual = self.wiring.settings.sync_delay
@@ -140,6 +143,8 @@ class PurgatoryActor(Actor[told.PurgatoryMessage]):
                 self._subscriptions = [*still_open, subscription]
             case asked.AwaitIdle():
                 await hunts.queue.until_idle(self._is_holding_idle)
+            case asked.AwaitOutcome(event_id):
+                return await self._outcomes.wait_for(event_id)
             case asked.ClearAll():
                 await holding.clear()
                 hunts.clear()
@@ -159,7 +164,6 @@ class PurgatoryActor(Actor[told.PurgatoryMessage]):
         self._policy.read_lists()
         for throttle in self.children.values():
             throttle.tell(Wake())
-        self._send(PolicyChanged())
 
     def _is_holding_idle(self) -> bool:
         return not self._stopping and self.holding.is_idle()
@@ -174,6 +178,7 @@ class PurgatoryActor(Actor[told.PurgatoryMessage]):
         if isinstance(message, Call):
             self._callee(message.request).tell(message)
         elif isinstance(message, Notice):
+            self._outcomes.hear(message)
             for subscription in self._subscriptions:
                 subscription._offer(message)
         elif isinstance(message, ToThrottle):

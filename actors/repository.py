@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import assert_never
 
 from purgatorio.actors.base import Actor
@@ -14,16 +15,27 @@ from purgatorio.git.directory import DataDirectory
 from purgatorio.git.packs import Damaged
 from purgatorio.git.quarantine import Quarantine
 from purgatorio.git.repack import is_due, repack, swap
-from purgatorio.git.salvage import install, salvage
+from purgatorio.git.salvage import flipped_bit, install, salvage
 from purgatorio.messages import repository as asked
 from purgatorio.messages.base import Call, Done, Failure
-from purgatorio.messages.packer import CopyObjects, PackRequest, PurgeWithdrawn, Repack, Salvage
+from purgatorio.messages.packer import (
+    CopyObjects,
+    DeleteWithdrawn,
+    Examine,
+    PackRequest,
+    Prepare,
+    Repack,
+    Salvage,
+)
 from purgatorio.messages.purgatory import FetchFinished
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
-from purgatorio.store.bans import hidden_identifiers
-from purgatorio.store.changes import Shown
+from purgatorio.settings import DAY
+from purgatorio.store.bans import spared_identifiers
+from purgatorio.store.changes import Measured, Shown
 from purgatorio.store.database import reading
+from purgatorio.store.reach import Reach
 from purgatorio.store.records import former_objects
+from purgatorio.store.usage import usage_for_transfer
 
 log = logging.getLogger("purgatorio.repository")
 
@@ -31,15 +43,16 @@ log = logging.getLogger("purgatorio.repository")
 class RepositoryActor(Actor[asked.RepositoryMessage]):
     """The only writer of the repositories in its share of identifiers."""
 
-    def __init__(self, data: DataDirectory) -> None:
+    def __init__(self, data: DataDirectory, reach: Reach | None = None) -> None:
         super().__init__()
         self._data = data
+        self._reach = reach or Reach(data)
 
     def handle(self, message: asked.RepositoryMessage) -> None:
         if isinstance(message, asked.PublishFetch):
             outcome = message.outcome
             try:
-                _publish(message.quarantine)
+                self._publish(message.quarantine)
             except Exception as error:
                 outcome = failed(error)
             finished = FetchFinished(message.job_id, outcome, message.received, published=True)
@@ -57,8 +70,8 @@ class RepositoryActor(Actor[asked.RepositoryMessage]):
                 return self._survey(request)
             case asked.Align():
                 return self._align(request)
-            case asked.PublishPush(_, quarantine):
-                _publish(quarantine)
+            case asked.PublishPush(_, quarantine, proposed):
+                self._publish(quarantine, proposed)
             case asked.InstallSalvaged(_, salvaged):
                 try:
                     install(self._data, salvaged)
@@ -72,41 +85,48 @@ class RepositoryActor(Actor[asked.RepositoryMessage]):
                 assert_never(request)
         return None
 
+    def _publish(self, quarantine: Quarantine, proposed: frozenset[Oid] = frozenset()) -> None:
+        try:
+            if proposed or quarantine.guest:
+                self._reach.check_guest(quarantine, proposed)
+            quarantine.publish()
+        finally:
+            quarantine.discard()
+
     def _survey(self, survey: asked.Survey) -> asked.Surveyed:
-        present, not_commits, damaged = {}, set[Oid](), set[RepoAddress]()
-        for repo, oids in survey.wanted.items():
-            repository = self._data.repository(repo)
-            # One that is announced again is surveyed before it is moved back.
-            if not repository.exists():
-                repository = self._data.withdrawn(repo)
+        present, barred, not_commits, damaged = {}, {}, set[Oid](), set[RepoAddress]()
+        for repo, wanted in survey.wanted.items():
+            repository = self._data.wherever(repo)  # One that is announced again is not back yet.
             try:
                 repository.check_packs()
-                if found := repository.present(oids):
-                    not_commits |= repository.not_commits(found & survey.branch_tips)
+                if found := repository.present(chain.from_iterable(wanted)):
+                    not_commits |= repository.not_commits(found)
                     present[repo] = found
+                if proposed := found & survey.unvouched:
+                    barred[repo] = frozenset(self._reach.barred(repo, proposed))
             except Damaged:
                 damaged.add(repo)
-        return asked.Surveyed(present, frozenset(not_commits), frozenset(damaged))
+        return asked.Surveyed(present, frozenset(not_commits), frozenset(damaged), barred)
 
     def _align(self, align: asked.Align) -> asked.Aligned | tuple[Copy, ...]:
         """A damaged repository is left as it is, and holds up none of its siblings."""
         kept = {plan.repo: plan.layout for plan in align.plans if plan.layout}
         repositories = {repo: self._data.ensure(repo) for repo in kept}
-        packs_before = [repository.packs() for repository in repositories.values()]
+        packs_before = {repo: one.packs() for repo, one in repositories.items()}
         for repository in repositories.values() if align.recovering else ():
             repository.clear_debris()
         copies: list[Copy] = []
         for plan in align.plans if align.copied is None else ():
             with suppress(Damaged):
-                copies += gather(self._data, plan, plan.layout) if plan.layout else ()
+                copies += gather(self._data, plan, kept, self._reach) if plan.layout else ()
         if copies:
             return tuple(copies)
         for quarantine in align.copied or ():
             try:
-                _publish(quarantine)
+                self._publish(quarantine)
             except PurgatorioError as error:
                 log.warning("could not copy objects into %s: %s", quarantine.repo, error)
-        lacking, shown, damaged = {}, [], {}
+        lacking, shown, damaged = {}, list[Shown | Measured](), {}
         for repo, layout in ((plan.repo, plan.layout) for plan in align.plans):
             if layout is None:
                 self._data.remove(repo)
@@ -118,12 +138,14 @@ class RepositoryActor(Actor[asked.RepositoryMessage]):
                 shown.append(Shown(repo, refs, None if layout.afresh else tuple(layout.pull_refs)))
             except Damaged as damage:
                 lacking[repo], damaged[repo] = layout.oids, str(damage)
-        packs = [repository.packs() for repository in repositories.values()]
+        for repo in (plan.repo for plan in align.plans if not plan.repo.contributor):
+            shown.append(Measured(repo, *self._data.wherever(repo).measure()))
+        shared = (repo for repo, one in repositories.items() if one.packs() != packs_before[repo])
         return asked.Aligned(
             lacking,
             tuple(shown),
             tuple(repo for repo in kept if is_due(repositories[repo], self.wiring.settings)),
-            align.copied is not None or packs_before != packs,
+            tuple(shared if align.copied is None else kept),
             damaged,
         )
 
@@ -153,10 +175,15 @@ class PackWorker(Actor[Call[PackRequest]]):
                 return repack(self.wiring.settings, repo, keep, self._stopping, signed, lender)
             case Salvage(repo, keep):
                 return salvage(self._data, repo, keep | self._former_objects(repo), self._stopping)
-            case PurgeWithdrawn():
+            case Examine(repo):
+                return flipped_bit(self._data.repository(repo))
+            case DeleteWithdrawn(at):
                 with reading(self._data.database) as database:
-                    self._data.purge_withdrawn(set(hidden_identifiers(database)))
+                    spared = spared_identifiers(database)
+                self._data.delete_withdrawn(at - self.wiring.settings.withdrawn_days * DAY, spared)
                 return None
+            case Prepare(work):
+                return work()
             case _:
                 assert_never(request)
 
@@ -169,16 +196,11 @@ class PackWorker(Actor[Call[PackRequest]]):
         for copy in copies:
             quarantine = None
             try:
-                quarantine = Quarantine.open(self.wiring.settings, copy.target, guest=copy.guest)
+                settings, wall = self.wiring.settings, self.wiring.clock.wall()
+                usage = usage_for_transfer(settings, copy.target, copy.guest, wall)
+                quarantine = Quarantine.open(settings, copy.target, guest=copy.guest, usage=usage)
                 copy_objects(copy, quarantine, self._stopping)
             except Exception as error:
                 log.warning("could not copy objects into %s: %s", copy.target, cause_of(error))
             if quarantine:
                 yield quarantine
-
-
-def _publish(quarantine: Quarantine) -> None:
-    try:
-        quarantine.publish()
-    finally:
-        quarantine.discard()

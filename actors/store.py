@@ -7,14 +7,28 @@ from contextlib import suppress
 from purgatorio.actors.base import Actor
 from purgatorio.errors import cause_of
 from purgatorio.git.directory import DataDirectory
-from purgatorio.git.quarantine import disk_is_full
+from purgatorio.git.quarantine import DISK_IS_LOW, disk_is_full
 from purgatorio.messages.base import Call, Done, Failure
 from purgatorio.messages.purgatory import Committed
-from purgatorio.messages.requests import Compact
-from purgatorio.messages.store import Flush, Read, StoreMessage, StoreRequest, Write
+from purgatorio.messages.store import (
+    Admit,
+    Flush,
+    Maintain,
+    Read,
+    StoreMessage,
+    StoreRequest,
+    Write,
+)
 from purgatorio.nostr import kinds
-from purgatorio.store.purging import compact
+from purgatorio.nostr.nip34.policy import Origin
+from purgatorio.reserves import GUEST, MOST_OF_THE_DISK, NEWCOMER
+from purgatorio.store.database import empty_log
+from purgatorio.store.inspection import has_events
+from purgatorio.store.usage import claim_of, disk_reserve
 from purgatorio.store.writer import Writer
+
+_PLENTY = 2 * MOST_OF_THE_DISK
+_SMALL_REQUEST = 64 << 10
 
 
 class StoreActor(Actor[StoreMessage]):
@@ -23,13 +37,16 @@ class StoreActor(Actor[StoreMessage]):
         self._writer = writer
         self._data = data
         self._batch: list[Call[StoreRequest]] = []
+        self._room = 0
+        """The free bytes above the floor, as of this transaction."""
+        self._reserve: float | None = None
 
     def handle(self, message: StoreMessage) -> None:
         if isinstance(message, Flush):
             self._flush()
-        elif isinstance(message.request, Compact):  # It cannot be part of a transaction.
+        elif isinstance(message.request, Maintain):
             self._flush()
-            self.wiring.purgatory.tell(Done(message.token, self._read(Read(compact))))
+            self.wiring.purgatory.tell(Done(message.token, self._read(Read(message.request.work))))
         elif self._batch:
             self._batch.append(message)
         elif isinstance(message.request, Read):
@@ -42,6 +59,7 @@ class StoreActor(Actor[StoreMessage]):
         self._flush()
         with suppress(sqlite3.Error):  # Held events then live a little longer, no more.
             self._writer.save_clock(self.wiring.clock.now())
+            empty_log(self._writer.database)
 
     def _flush(self) -> None:
         if batch := self._batch:
@@ -51,9 +69,10 @@ class StoreActor(Actor[StoreMessage]):
     def _commit(self, batch: Sequence[Call[StoreRequest]]) -> None:
         clock, tell = self.wiring.clock, self.wiring.purgatory.tell
         try:
-            has_room = self._data.free_bytes() >= self.wiring.settings.min_free_bytes
+            self._room = self._data.free_bytes() - self.wiring.settings.min_free_bytes
+            self._reserve = None
             with self._writer.transaction(clock.now(), clock.wall()):
-                results = [Done(call.token, self._do(call.request, has_room)) for call in batch]
+                results = [Done(call.token, self._do(call.request)) for call in batch]
             tell(Committed(tuple(results), tuple(self._writer.feed.appended)))
         except Exception as error:
             if len(batch) == 1:
@@ -61,14 +80,38 @@ class StoreActor(Actor[StoreMessage]):
             for call in batch if len(batch) > 1 else ():  # Only the one at fault should fail.
                 self._commit([call])
 
-    def _do(self, request: StoreRequest, has_room: bool) -> object:
+    def _do(self, request: StoreRequest) -> object:
         if isinstance(request, Read):
             return self._read(request)
         if isinstance(request, Write):
             return self._writer.write(request.changes)
-        if has_room or request.event.kind in kinds.ERASERS:
-            return self._writer.admit(request.event, request.origin, request.terms)
-        return Failure(disk_is_full(self.wiring.settings))
+        if self._room < _PLENTY and (shortage := self._shortage_for(request)):
+            return Failure(shortage)
+        return self._writer.admit(request.event, request.origin, request.terms)
+
+    def _shortage_for(self, request: Admit) -> str | None:
+        """A small deletion always fits, since it may make room."""
+        event, database = request.event, self._writer.database
+        size = len(event.to_json())
+        if (
+            event.kind in kinds.ERASERS
+            and size <= _SMALL_REQUEST
+            and has_events(database, event.pubkey)
+        ):
+            return None
+        if self._room < size:
+            return disk_is_full(self.wiring.settings)
+        if self._reserve is None:
+            self._reserve = disk_reserve(database, self._room)
+        room = self._room - 2 * size  # It is written to the log, and later to the database.
+        if room < self._reserve and request.origin in (Origin.CLIENT, Origin.PEER):
+            claim = claim_of(database, event.pubkey, request.terms.wall)
+            if claim is NEWCOMER and event.kind not in kinds.REPOSITORY:
+                claim = GUEST
+            if room < claim.must_leave(self._reserve):
+                return DISK_IS_LOW
+        self._room = room
+        return None
 
     def _read(self, read: Read[object]) -> object:
         try:

@@ -44,6 +44,7 @@ from purgatorio.nostr.nip34.policy import Policy
 from purgatorio.settings import RELAY, SERVER, SYNC, Settings, SettingsError
 from purgatorio.store.database import open_for_writing
 from purgatorio.store.overview import Saved, load
+from purgatorio.store.remembered import in_force
 from purgatorio.store.writer import Writer
 
 R = TypeVar("R")
@@ -88,8 +89,7 @@ class System(NoticeSource):
         data = DataDirectory(settings.data)
         if settings.private is None and data.is_private:
             settings = replace(settings, private=True)
-        self.settings = settings = replace(settings, data=data.root)
-        self.policy = Policy(settings)
+        self.settings = replace(settings, data=data.root)
         self.stopped: Future[None] = Future()
         """Completes once the system has stopped; with `Stopped` if an actor died."""
         self.stopped.set_running_or_notify_cancel()
@@ -98,6 +98,8 @@ class System(NoticeSource):
         self._stopping = Cancel()
         self._unanswered: set[Future[Any]] = set()
         writer, saved = self._open(data)
+        settings = self.settings
+        self.policy = Policy(settings)
 
         self._fetcher = fetcher
         self._worker_numbers = itertools.count(1)
@@ -223,11 +225,12 @@ class System(NoticeSource):
         try:
             with ExitStack() as opened:
                 opened.enter_context(data.locked())
+                data.check_one_file_system()
                 database = opened.enter_context(closing(open_for_writing(data.database)))
                 data.reset_scratch()
                 replay_journal(data)
+                self.settings = in_force(database, self.settings)
                 writer = Writer(database, self.settings)
-                writer.follow_ignore_deletions(time.time())
                 saved = load(database)
                 self._resources = opened.pop_all()
         except PurgatorioError:

@@ -15,7 +15,7 @@ from purgatorio.messages.purgatory import FetchFinished, FetchProgressed
 from purgatorio.messages.repository import PublishFetch
 from purgatorio.messages.throttle import CapacityFreed, HostContacted
 from purgatorio.nostr.nip34.address import Oid
-from purgatorio.store.usage import discussed_under_quota
+from purgatorio.store.usage import usage_for_transfer
 from purgatorio.text import printable
 
 DEFAULT_PAUSE = 60.0
@@ -69,10 +69,8 @@ class _Transfer:
     def __init__(self, wiring: Wiring, fetch: Fetch) -> None:
         self._job = job = fetch.job
         settings, repo = wiring.settings, job.request.repo
-        discussed = None if job.trusted else discussed_under_quota(settings, repo)
-        self.quarantine = Quarantine.open(
-            settings, repo, guest=not job.trusted, discussed=discussed
-        )
+        usage = usage_for_transfer(settings, repo, not job.trusted, wiring.clock.wall())
+        self.quarantine = Quarantine.open(settings, repo, guest=not job.trusted, usage=usage)
         self.cancel = job.cancel
         self.received = 0
         self.worth_keeping = False

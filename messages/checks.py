@@ -7,7 +7,7 @@ from numbers import Integral, Real
 from purgatorio.errors import PurgatorioError
 from purgatorio.messages import requests
 from purgatorio.messages.base import Request
-from purgatorio.nostr.event import Event
+from purgatorio.nostr.event import Event, is_hex32
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.policy import Origin
 from purgatorio.urls import parse_url
@@ -37,6 +37,9 @@ def check_request(request: object) -> None:
             _check_text("oid", oid)
         case requests.DropEvent(event_id):
             _check_text("event_id", event_id)
+        case requests.AwaitOutcome(event_id):
+            is_id = isinstance(event_id, str) and is_hex32(event_id)
+            _expect(is_id, "event_id", "64 hex digits in lower case", event_id)
         case requests.EnqueueSync(identifier, delay):
             _check_text("identifier", identifier)
             _check_delay(delay)

@@ -17,13 +17,6 @@ class Held:
 
 
 @dataclass(frozen=True, slots=True)
-class Expired:
-    """A held event's git data never came."""
-
-    event: Event
-
-
-@dataclass(frozen=True, slots=True)
 class HuntEnded:
     identifier: str
     complete: bool
@@ -70,7 +63,6 @@ Notice = (
     | Released
     | Dropped
     | RefsChanged
-    | Expired
     | HuntEnded
     | FetchBegan
     | FetchEnded

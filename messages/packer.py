@@ -1,5 +1,6 @@
 """To a `PackWorker`: git work that takes too long for a `RepositoryActor`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from purgatorio.git.align import Copy
@@ -37,8 +38,24 @@ class Salvage(Request[Salvaged]):
 
 
 @dataclass(frozen=True, slots=True)
-class PurgeWithdrawn(Request[None]):
-    """Delete the repositories that have been withdrawn for too long."""
+class Examine(Request[str | None]):
+    """Read a repository's packs, and say what is wrong with them."""
+
+    repo: RepoAddress
 
 
-PackRequest = CopyObjects | Repack | Salvage | PurgeWithdrawn
+@dataclass(frozen=True, slots=True)
+class DeleteWithdrawn(Request[None]):
+    """Delete the repositories that have been withdrawn for too long by this Unix time."""
+
+    at: float
+
+
+@dataclass(frozen=True, slots=True)
+class Prepare(Request[Callable[[], None]]):
+    """The slow part of the operator's own work."""
+
+    work: Callable[[], Callable[[], None]]
+
+
+PackRequest = CopyObjects | Repack | Salvage | Examine | DeleteWithdrawn | Prepare

@@ -1,7 +1,7 @@
 """To the `RepositoryActor` that owns an identifier."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from purgatorio.git.align import Copy, Plan
 from purgatorio.git.fetch.contract import FetchOutcome
@@ -10,7 +10,7 @@ from purgatorio.git.repack import Repacked
 from purgatorio.git.salvage import Salvaged
 from purgatorio.messages.base import Call, JobId, Request
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
-from purgatorio.store.changes import Shown
+from purgatorio.store.changes import Measured, Shown
 
 Objects = Mapping[RepoAddress, frozenset[Oid]]
 
@@ -20,25 +20,28 @@ class Surveyed:
     present: Objects
     not_commits: frozenset[Oid] = frozenset()
     damaged: frozenset[RepoAddress] = frozenset()
+    barred: Objects = field(default_factory=dict)
+    """Present, but taken down: no pull request may bring them back by naming them."""
 
 
 @dataclass(frozen=True, slots=True)
 class Survey(Request[Surveyed]):
-    """Which of these objects does each repository have, and which branch tips are no commits?"""
+    """Which of these objects does each repository have, and which are no commits?"""
 
     identifier: str
-    wanted: Objects
-    branch_tips: frozenset[Oid]
+    wanted: Mapping[RepoAddress, Sequence[frozenset[Oid]]]
+    unvouched: frozenset[Oid]
+    """The commits of the pull requests that nobody has pushed."""
 
 
 @dataclass(frozen=True, slots=True)
 class Aligned:
     lacking: Objects
-    shown: tuple[Shown, ...]
+    shown: tuple[Shown | Measured, ...]
     crowded: tuple[RepoAddress, ...]
     """Repositories with enough packs to be worth repacking."""
-    shared: bool
-    """Objects went from one sibling to another."""
+    shared: tuple[RepoAddress, ...]
+    """Those that got objects from a sibling."""
     damaged: Mapping[RepoAddress, str]
     """Each with what is wrong. They count as lacking everything."""
 
@@ -58,6 +61,8 @@ class Align(Request[Aligned | tuple[Copy, ...]]):
 class PublishPush(Request[None]):
     identifier: str
     quarantine: Quarantine
+    proposed: frozenset[Oid]
+    """The commits that it pushes for pull requests."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from purgatorio.git.quarantine import Quarantine
 from purgatorio.git.salvage import Salvaged
 from purgatorio.messages.base import Request
+from purgatorio.messages.notices import Dropped, Released
 from purgatorio.messages.reports import (
     DomainState,
     Explanation,
@@ -21,7 +22,7 @@ from purgatorio.nostr.nip34.policy import Origin
 from purgatorio.nostr.nip34.push import RefUpdate
 from purgatorio.nostr.nip34.state import Refs
 from purgatorio.settings import Settings
-from purgatorio.store.changes import Destroy, ForgetHistory, SetBans
+from purgatorio.store.changes import Destroy, ForgetStates, KeepOut, SetBans
 
 SOON = 0.5
 """Seconds until a hunt that has no push to wait for."""
@@ -116,7 +117,7 @@ class ClearAll(Request[None]):
 
 @dataclass(frozen=True, slots=True)
 class Explain(Request[tuple[Explanation, ...]]):
-    """Explain the held events with this id or identifier, or all of them; the oldest first."""
+    """Explain the held, and then the parked, events with this id or identifier, or all."""
 
     target: str | None = None
     limit: int | None = None
@@ -164,6 +165,13 @@ class AwaitIdle(Request[None]):
 
 
 @dataclass(frozen=True, slots=True)
+class AwaitOutcome(Request[Released | Dropped]):
+    """Answered with the notice that ends, or has ended, this event's holding."""
+
+    event_id: EventId
+
+
+@dataclass(frozen=True, slots=True)
 class SkipDelays(Request[None]):
     """Begin the hunts that only wait for more events to arrive. Back-off still holds."""
 
@@ -203,7 +211,7 @@ class RunUpkeep(Request[None]):
 class Administer(Request[None]):
     """Answered once repositories and refs have followed."""
 
-    change: SetBans | Destroy | ForgetHistory
+    change: SetBans | Destroy | ForgetStates | KeepOut
 
 
 @dataclass(frozen=True, slots=True)
@@ -215,18 +223,19 @@ class Reconfigure(Request[None]):
 
 @dataclass(frozen=True, slots=True)
 class WithRepositories(Request[None]):
-    """Run `work` as the only writer of an identifier's repositories, while its events stand still.
+    """Work on an identifier's repositories, while its events stand still.
 
-    It is given the objects that those events name.
+    `prepare` is given the objects that those events name, and may take long. What it returns is
+    then run as the repositories' only writer.
     """
 
     identifier: str
-    work: Callable[[frozenset[Oid]], None]
+    prepare: Callable[[frozenset[Oid]], Callable[[], None]]
 
 
 @dataclass(frozen=True, slots=True)
-class Compact(Request[None]):
-    """Write the database anew, so that nothing deleted is left in its files. Writes wait."""
+class Compact(Request[bool]):
+    """Leave nothing that was erased in the database's files. False if a reader is in the way."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -273,6 +282,7 @@ PublicRequest = (
     | CountRepositories
     | ListDamaged
     | AwaitIdle
+    | AwaitOutcome
     | SkipDelays
     | ServeStateless
     | HuntNow

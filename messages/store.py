@@ -6,22 +6,18 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, TypeVarTuple
 
 from purgatorio.messages.base import Call, R_co, Request
-from purgatorio.messages.requests import Compact
 from purgatorio.nostr.event import Event
 from purgatorio.nostr.nip34.policy import Origin, ProfileTerms
-from purgatorio.store.changes import Change
-from purgatorio.store.served import Finding
+from purgatorio.store.changes import Aftermath, Change
+from purgatorio.store.screening import Finding
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
 
 @dataclass(frozen=True, slots=True)
-class Admit(Request[tuple[Finding, frozenset[str]]]):
-    """Judge an event against what is served, and store it unless it is a git event.
-
-    The answer also names the identifiers under which it has deleted something.
-    """
+class Admit(Request[tuple[Finding, Aftermath]]):
+    """Judge an event against what is served, and store it unless it is a git event."""
 
     event: Event
     origin: Origin
@@ -29,8 +25,8 @@ class Admit(Request[tuple[Finding, frozenset[str]]]):
 
 
 @dataclass(frozen=True, slots=True)
-class Write(Request[frozenset[str]]):
-    """Apply all of the changes or none. Answers with the identifiers that need a review now."""
+class Write(Request[Aftermath]):
+    """Apply all of the changes or none."""
 
     changes: tuple[Change, ...]
 
@@ -47,9 +43,16 @@ class Read(Request[R_co]):
 
 
 @dataclass(frozen=True, slots=True)
+class Maintain(Request[bool]):
+    """Work on the database's files, which cannot be part of a transaction."""
+
+    work: Callable[[sqlite3.Connection], bool]
+
+
+@dataclass(frozen=True, slots=True)
 class Flush:
     """The store's note to itself: whatever came before this shares one commit."""
 
 
 StoreRequest = Admit | Write | Read[Any]
-StoreMessage = Call[StoreRequest] | Call[Compact] | Flush
+StoreMessage = Call[StoreRequest] | Call[Maintain] | Flush

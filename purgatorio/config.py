@@ -62,12 +62,16 @@ def load_settings(
     return settings
 
 
+def settings_file(flag: Path | None, environment: Mapping[str, str]) -> Path | None:
+    named = environment.get(f"{PREFIX}CONFIG")
+    return flag or (Path(named) if named else None)
+
+
 def _given(
     flags: Mapping[str, object], environment: Mapping[str, str], config: Path | None
 ) -> Iterator[tuple[str, str, object]]:
     """Yield where each value stands, its setting and the value; the weakest first."""
-    if config is None and environment.get(f"{PREFIX}CONFIG"):
-        config = Path(environment[f"{PREFIX}CONFIG"])
+    config = settings_file(config, environment)
     for key, value in _read_toml(config).items() if config else ():
         yield f"{config}: {key}", key.replace("-", "_"), value
     for key, value in environment.items():
@@ -108,7 +112,7 @@ def _convert(name: str, raw: object) -> object:
         if not found or found[2] not in _UNITS:
             raise ValueError("expected a size such as 500000, 192KiB or 2GiB")
         return int(float(found[1]) * _UNITS[found[2]])
-    if kind in (int, float):
+    if kind in (int, float, float | None):
         try:
             return int(text) if kind is int else float(text)
         except ValueError:

@@ -15,7 +15,6 @@ from purgatorio.git.fetch.contract import Fetcher, FetchOutcome, FetchRequest, F
 from purgatorio.messages.base import Request
 from purgatorio.messages.notices import (
     AnnouncementsChanged,
-    Expired,
     FetchBegan,
     FetchEnded,
     FetchQueued,
@@ -39,6 +38,7 @@ from purgatorio.messages.reports import (
 )
 from purgatorio.messages.requests import (
     AwaitIdle,
+    AwaitOutcome,
     ClearAll,
     CountHeld,
     DropEvent,

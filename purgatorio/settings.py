@@ -16,6 +16,7 @@ from purgatorio.urls import WEBSOCKET, format_authority, normal_domain, parse_au
 T = TypeVar("T")
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+DAY = 86400
 
 GENERAL, FETCHING, STORAGE = "General", "Fetching", "Storage"
 SERVER, POLICY, RELAY, SYNC = "Server", "Policy", "Relay limits", "Sync"
@@ -145,6 +146,12 @@ class Settings:
     min_free_bytes: int = _setting(STORAGE, 128 * MIB, "Refuse new data below this free space.", 0)
     max_packs: int = _setting(STORAGE, 16, "Repack a repository that has this many packs.", 3)
     feed_days: float = _setting(STORAGE, 30.0, "How long the change feed keeps its entries.")
+    keep_days: float | None = _setting(
+        STORAGE,
+        None,
+        "Days to keep former states (30) and withdrawn repositories (90); 0 for ever. Remembered.",
+        0,
+    )
 
     listen: str = _setting(SERVER, "127.0.0.1:7334", "HOST:PORT to bind.", each=_listen_address)
     domain: str | None = _setting(
@@ -207,7 +214,9 @@ class Settings:
         POLICY, 10_000, "Keys with no part in a repository whose profiles are kept for 30 days.", 0
     )
     ignore_deletions: bool | None = _setting(
-        POLICY, None, "Serve deletion requests without obeying them, until served without this."
+        POLICY,
+        None,
+        "Serve deletion requests without obeying them. The directory remembers this.",
     )
     archive_all: bool = _setting(POLICY, False, "Archive every repository that peers announce.")
     archive_repos: tuple[str, ...] = _setting(
@@ -287,6 +296,14 @@ class Settings:
     def read_only(self) -> bool:
         return self.archives if self.archive_read_only is None else self.archive_read_only
 
+    @property
+    def history_days(self) -> float:
+        return 30 if self.keep_days is None else self.keep_days or math.inf
+
+    @property
+    def withdrawn_days(self) -> float:
+        return 90 if self.keep_days is None else self.keep_days or math.inf
+
     def limits_for(self, domain: str) -> tuple[int, int]:
         """How many fetches `domain` may have in flight, and started per minute."""
         for host, concurrent, per_minute in map(_domain_limit, self.domain_limits):
@@ -298,7 +315,7 @@ class Settings:
         for setting in fields(self):
             name, value = setting.name.replace("_", "-"), getattr(self, setting.name)
             least = setting.metadata["least"]
-            if type(setting.default) in (int, float):
+            if setting.type in (int, float) or (setting.type == float | None and value is not None):
                 if not (isinstance(value, int | float) and least <= value < math.inf):
                     yield f"{name}: must be a number, at least {least}, not {value!r}"
             elif isinstance(setting.default, tuple) and isinstance(value, str):

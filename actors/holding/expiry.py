@@ -1,4 +1,4 @@
-"""Ending what is due: stays that are over, and events that their authors have taken back.
+"""Ending what is due: stays that are over, and events that the store has taken out of view.
 
 The database knows each deadline. Memory has one alarm for each identifier, set for its earliest.
 """
@@ -7,15 +7,15 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from purgatorio.actors.between import Fetching
-from purgatorio.actors.flows import Flows
+from purgatorio.actors.flows import Flows, Promise
 from purgatorio.actors.holding.rounds import RETRY_SECONDS, Rounds
 from purgatorio.actors.holding.rules import pull_refs, removal
-from purgatorio.actors.holding.upkeep import SWEEP_SECONDS
 from purgatorio.messages.base import Failure
-from purgatorio.nostr.event import Event
+from purgatorio.messages.store import Maintain, Write
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.state import State
-from purgatorio.store.changes import Change, Hold, PullRef, Serve, Tidy
+from purgatorio.store.changes import Aftermath, Change, Hold, JudgeMore, PullRef, Serve
+from purgatorio.store.database import empty_log, shrink
 from purgatorio.store.deadlines import Deadline, Due, due
 from purgatorio.store.families import state_before
 
@@ -31,6 +31,9 @@ class Expiry:
         self._rounds = rounds
         self._fetching = fetching
         self._pushing = pushing
+        self.following = 0
+        self._backlog: Promise[None] | None = None
+        """Kept when the store has judged all events."""
 
     def watch(self, deadline: Deadline) -> None:
         flows = self._flows
@@ -55,7 +58,7 @@ class Expiry:
         try:
             found = await flows.read(due, identifier, flows.now, flows.wall + _A_MOMENT)
             self.watch(found.next)
-            if found.ids:
+            if found.ids or found.has_returning:
                 await self._end(identifier, found)
         except Failure:
             flows.set_alarm_by(flows.after(RETRY_SECONDS), self.review, identifier)
@@ -70,12 +73,12 @@ class Expiry:
     async def _end(self, identifier: str, found: Due) -> None:
         async with self._rounds.visit(identifier, about=found.ids) as round:
             family = round.family
-            for event_id in found.withdrawn:
+            round.has_returning |= found.has_returning
+            for event_id, reason in found.taken.items():
                 subject, predecessor = family.events.get(event_id), None
                 if isinstance(subject, State) and event_id not in family.holds:
                     predecessor = await self._flows.read(state_before, subject, self._flows.wall)
-                is_banned = event_id in found.banned
-                round.apply(removal.retract(round.facts(), event_id, predecessor, is_banned))
+                round.apply(removal.retract(round.facts(), event_id, reason, predecessor))
             facts, pushing = round.facts(), {*self._pushing}
             busy = pushing.union(self._fetching.awaited(identifier))
             for event_id in found.ids:
@@ -83,12 +86,43 @@ class Expiry:
                 round.apply(removal.expire_event(facts, event_id, busy))
                 round.apply(removal.expire_placeholders(facts, event_id, pushing))
 
-    def watch_discussion(self, event: Event) -> None:
-        """One alarm a minute at most, and none for what the daily upkeep will reach first."""
-        flows, expiration = self._flows, event.expiration
-        if expiration is not None and expiration < flows.wall + SWEEP_SECONDS:
-            minute = expiration // 60 + 1
-            flows.set_alarm(flows.after(minute * 60 - flows.wall), self._tidy, minute)
+    async def follow(self, aftermath: Aftermath) -> None:
+        """Do what a write has left to be done."""
+        self.following += 1
+        try:
+            identifiers = set(aftermath.identifiers)
+            if aftermath.has_backlog:
+                await self._work_off_backlog(identifiers)
+            await self._flows.each(self.review_next, sorted(identifiers))
+        except Failure:
+            left = Aftermath(frozenset(identifiers), has_backlog=True)
+            self._flows.set_alarm(self._flows.after(RETRY_SECONDS), self.follow, left)
+            raise
+        finally:
+            self.following -= 1
 
-    def _tidy(self, _: int) -> None:
-        self._flows.record(Tidy(self._flows.wall))
+    async def settled(self) -> None:
+        """Following one write leads to others, as when a repository takes its discussion along."""
+        if self.following:
+            await self._flows.until(lambda: not self.following)
+
+    async def _work_off_backlog(self, identifiers: set[str]) -> None:
+        """One batch at a time, so that other writes get their turn."""
+        flows = self._flows
+        while self._backlog:
+            await self._backlog
+        self._backlog = done = flows.promise()
+        try:
+            aftermath = Aftermath(has_backlog=True)
+            while aftermath.has_backlog:
+                aftermath = await flows.ask(Write((JudgeMore(),)))
+                identifiers |= aftermath.identifiers
+        finally:
+            self._backlog = None
+            done.keep(None)
+
+    async def give_back_room(self) -> bool:
+        """Return whether the log could be emptied too. Until then it has what was erased."""
+        while await self._flows.ask(Maintain(shrink)):
+            pass
+        return await self._flows.ask(Maintain(empty_log))

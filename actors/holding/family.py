@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 from itertools import chain
 
-from purgatorio.actors.holding.teams import Teams
 from purgatorio.git.align import Layout
 from purgatorio.messages.reports import RepoStatus
 from purgatorio.nostr.event import EventId, Pubkey, newest_first
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.nostr.nip34.announcement import Announcement
+from purgatorio.nostr.nip34.authority import Siblings, limit_followers, maintainers_by_owner
 from purgatorio.nostr.nip34.git_event import GitEvent
 from purgatorio.nostr.nip34.pull_request import PullRequest
 from purgatorio.nostr.nip34.state import State
@@ -19,10 +19,30 @@ from purgatorio.store.changes import (
     Hold,
     Host,
     Incomplete,
+    InView,
     PullRef,
     Remove,
     Serve,
+    Stance,
+    Withdraw,
 )
+
+
+class Teams:
+    """Who maintains which of a family's repositories."""
+
+    def __init__(
+        self, announcements: Siblings, hosts: Iterable[Host], declining: set[Pubkey]
+    ) -> None:
+        named = maintainers_by_owner(announcements, declining)
+        counted = sorted((host.since, host.repo.owner) for host in hosts if host.since)
+        self.shrunk = limit_followers(named, (owner for _, owner in counted if owner in named))
+        self.maintainers = named | self.shrunk
+        self.owners: defaultdict[Pubkey, list[Pubkey]] = defaultdict(list)
+        """Of the announcements that each key maintains."""
+        for owner in sorted(named):
+            for key in self.maintainers[owner]:
+                self.owners[key].append(owner)
 
 
 class Family:
@@ -38,6 +58,10 @@ class Family:
         """Whichever of the events are not served."""
         self.announcements: dict[Pubkey, Announcement] = {}
         self.hosts: dict[Pubkey, Host] = {}
+        self.in_view: set[Pubkey] = set()
+        self.stances: dict[Pubkey, Stance] = {}
+        self.withdrawn: dict[EventId, Withdraw] = {}
+        """The announcements and states that may come back. Some may have been erased since."""
         self.served_states: dict[Pubkey, State] = {}
         self.held_states: dict[EventId, State] = {}
         self.requests: dict[EventId, PullRequest] = {}
@@ -65,6 +89,14 @@ class Family:
                 self._learn(subject, held=False)
             case Remove(event_id):
                 self._forget(event_id)
+            case Withdraw(event_id):
+                self._forget(event_id)
+                self.withdrawn[event_id] = change
+            case InView(repo, is_in_view):
+                (self.in_view.add if is_in_view else self.in_view.discard)(repo.owner)
+            case Stance(repo):
+                self.stances[repo.owner] = change
+                self._announcements_changed()
             case Host(repo, hosting):
                 if hosting != self.host(repo.owner).hosting:
                     self._announcements_changed()
@@ -122,6 +154,7 @@ class Family:
 
     def _forget(self, event_id: EventId) -> None:
         self.holds.pop(event_id, None)
+        self.withdrawn.pop(event_id, None)
         self.requests.pop(event_id, None)
         match self.events.pop(event_id, None):
             case Announcement(event):
@@ -138,6 +171,12 @@ class Family:
     def host(self, owner: Pubkey) -> Host:
         return self.hosts.get(owner) or Host(RepoAddress(owner, self.identifier))
 
+    def stance(self, key: Pubkey) -> Stance:
+        return self.stances.get(key) or Stance(RepoAddress(key, self.identifier))
+
+    def declining(self) -> set[Pubkey]:
+        return {key for key, stance in self.stances.items() if stance.declines}
+
     def status(self, owner: Pubkey) -> RepoStatus:
         hold = self.holds.get(self.announcements[owner].event.id)
         if hold is None:
@@ -148,7 +187,8 @@ class Family:
         return self._derived().hosted[status]
 
     def teams(self) -> Teams:
-        self._teams = self._teams or Teams(self.announcements, self.hosts.values())
+        if self._teams is None:
+            self._teams = Teams(self.announcements, self.hosts.values(), self.declining())
         return self._teams
 
     def maintainers(self, owner: Pubkey) -> frozenset[Pubkey]:
@@ -167,8 +207,13 @@ class Family:
         return cache.repos_of.get(author, [])
 
     def current_state(self, owner: Pubkey) -> State | None:
-        states = map(self.served_states.get, self.served_states.keys() & self.maintainers(owner))
-        return min(filter(None, states), key=lambda s: newest_first(s.event), default=None)
+        """The newest of its maintainers', unless it has inherited a newer one."""
+        authors = self.served_states.keys() & self.maintainers(owner)
+        states = [self.served_states[author] for author in authors]
+        if inherited := self.host(owner).inherited:
+            signed = self.served_states.get(inherited.event.pubkey, inherited)
+            states.append(signed if signed.event.id == inherited.event.id else inherited)
+        return min(states, key=lambda state: newest_first(state.event), default=None)
 
     def held_states_for(self, owner: Pubkey) -> list[State]:
         """The held states of a repository's maintainers, the newest first."""
@@ -194,7 +239,7 @@ class Family:
 
     def is_missing_objects(self) -> bool:
         holds = (self.holds.get(one) for one in chain(self.held_states, self.requests))
-        return bool(self.lacking) or any(hold and hold.missing for hold in holds)
+        return bool(self.lacking) or any(hold and hold.is_missing_objects for hold in holds)
 
     def placeholders(self) -> list[PullRef]:
         refs = (ref for refs in self.pull_refs.values() for ref in refs.values())
@@ -217,7 +262,7 @@ class Family:
                 if state := self.current_state(owner):
                     cache.states[host.repo] = state
                 served = host.was_served or status is RepoStatus.SERVED
-                cache.layouts[host.repo] = Layout(state, served=served, keeps_refs=host.keeps_refs)
+                cache.layouts[host.repo] = Layout(state, served=served)
                 cache.hosted[status].append(host.repo)
         return self._cache
 

@@ -1,6 +1,7 @@
 """The holding half, put together: what follows each round, and what concerns all families."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
 
@@ -15,7 +16,7 @@ from purgatorio.actors.holding.round import Round
 from purgatorio.actors.holding.rounds import Rounds
 from purgatorio.actors.holding.rules import release, removal
 from purgatorio.actors.holding.takedowns import Takedowns
-from purgatorio.actors.holding.upkeep import FIRST_SWEEP_SECONDS, Upkeep
+from purgatorio.actors.holding.upkeep import Upkeep
 from purgatorio.actors.holding.wanted import wants_of
 from purgatorio.messages.base import Failure
 from purgatorio.messages.requests import SOON
@@ -24,7 +25,7 @@ from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.announcement import Announcement
 from purgatorio.nostr.nip34.policy import Policy
 from purgatorio.nostr.nip34.pull_request import PullRequest
-from purgatorio.store.changes import Hold
+from purgatorio.store.changes import Aftermath, Hold
 from purgatorio.store.deadlines import earliest_deadlines
 from purgatorio.store.feed import DropReason
 from purgatorio.store.overview import Saved, held_ids
@@ -35,10 +36,10 @@ class Holding:
         self.rounds = rounds = Rounds(flows, policy, self._round_ended)
         self.pushes = Pushes(flows, rounds)
         self.repairs = Repairs(flows, rounds)
-        self.upkeep = Upkeep(flows, rounds, self.pushes.running)
-        self._expiry = Expiry(flows, rounds, fetching, self.pushes.running)
-        self.intake = Intake(flows, policy, rounds, self._expiry)
-        self.takedowns = Takedowns(flows, policy, rounds, self._expiry)
+        self.expiry = expiry = Expiry(flows, rounds, fetching, self.pushes.running)
+        self.upkeep = Upkeep(flows, rounds, expiry, self.pushes.running, self.repairs.mend)
+        self.intake = Intake(flows, policy, rounds, expiry, self.upkeep)
+        self.takedowns = Takedowns(flows, policy, rounds, expiry, self.upkeep)
         self.reports = Reports(flows, rounds, fetching, policy.settings)
         self._flows = flows
         self._settings = policy.settings
@@ -46,21 +47,22 @@ class Holding:
         self._repacking = repacking
 
     def is_idle(self) -> bool:
-        return not (self.rounds.busy or self.repairs.running or self._flows.awaits_store())
+        is_working = self.rounds.busy or self.repairs.running or self.expiry.following
+        return not (is_working or self._flows.awaits_store())
 
-    async def look(self, identifier: str, briefly: bool = False) -> None:
+    async def look(self, identifier: str, at: Collection[RepoAddress] | None = None) -> None:
         async with self.rounds.visit(identifier, patient=True) as round:
-            round.look(briefly)
+            round.look(at)
 
     def _round_ended(self, round: Round) -> None:
         flows, identifier, aligned = self._flows, round.family.identifier, round.aligned
         for notice in round.notices():
             flows.send(notice)
         self._tell_fetching(round)
-        self._expiry.watch_changes(identifier, round.changes)
+        self.expiry.watch_changes(identifier, round.changes)
         self.intake.wake_parked(round)
-        for unsettled in sorted(round.unsettled):
-            flows.start(self._expiry.review(unsettled))
+        if round.aftermath:
+            flows.start(self.expiry.follow(round.aftermath))
         for repo in aligned.crowded if self._repacking else ():
             flows.start(self.upkeep.repack(repo))
         for repo, damage in aligned.damaged.items() if self._repacking else ():
@@ -68,7 +70,7 @@ class Holding:
         if round.newly_lacking:
             flows.set_alarm(flows.after(self._settings.hold_seconds), self._give_up, identifier)
         if aligned.shared and round.family.holds:  # A sibling's objects may complete another.
-            flows.start(self.look(identifier, briefly=True))
+            flows.start(self.look(identifier, aligned.shared))
 
     def _tell_fetching(self, round: Round) -> None:
         family, identifier = round.family, round.family.identifier
@@ -105,17 +107,20 @@ class Holding:
         self.rounds.occupancy.placeholders = saved.placeholders
         for group in saved.held:
             self.rounds.occupancy.add(group)
-        self.upkeep.sweep_after(FIRST_SWEEP_SECONDS)
+        self.upkeep.start()
+        with suppress(Failure):
+            await self.takedowns.load_policy()
+        with suppress(Failure):
+            await self.expiry.follow(Aftermath(has_backlog=True))
         lagging: defaultdict[str, list[RepoAddress]] = defaultdict(list)
         for repo in saved.lagging:
             lagging[repo.identifier].append(repo)
         await self._flows.each(lambda name: self.repairs.recover(name, lagging[name]), lagging)
         unfinished = (one.identifier for one in saved.deadlines if one.is_unfinished_work)
-        await self._flows.each(self._expiry.review, unfinished)
-        with suppress(Failure):
-            await self.takedowns.follow([])
+        await self._flows.each(self.expiry.review, unfinished)
+        await self.expiry.settled()
         for deadline in saved.deadlines:
-            self._expiry.watch(deadline)
+            self.expiry.watch(deadline)
         for identifier in saved.pending:
             self._fetching.enqueue(identifier, SOON)
 

@@ -1,13 +1,16 @@
 """How full purgatory is."""
 
 from collections import Counter
+from dataclasses import replace
 
 from purgatorio.actors.holding.family import Family
 from purgatorio.counting import adjust
 from purgatorio.errors import Refused
 from purgatorio.nostr.event import Event, Pubkey
+from purgatorio.reserves import GUEST, OPERATOR, Claim, reserve_of
 from purgatorio.settings import Settings
-from purgatorio.store.changes import Change, DropPullRef, Hold, PullRef, Remove, Serve
+from purgatorio.store.changes import Change, DropPullRef, Hold, PullRef, Remove, Serve, Withdraw
+from purgatorio.store.events import weight_of
 from purgatorio.store.overview import HeldGroup
 from purgatorio.text import size
 
@@ -20,17 +23,32 @@ class Occupancy:
         self._events = self._dormant_events = self._dormant_bytes = 0
         self._by_author: dict[Pubkey, int] = {}
 
-    def check_room(self, event: Event) -> None:
-        limits = self._limits
-        if self._events >= limits.max_held_events:
+    def check_room(self, event: Event, claim: Claim) -> None:
+        """What an author has taken is what they have here now."""
+        limits, weight = self._limits, weight_of(event)
+        theirs = self._by_author.get(event.pubkey, 0)
+
+        def is_full(used: int, most: int, size: int) -> bool:
+            own = claim if claim is OPERATOR else replace(claim, taken=theirs * size)
+            return used + size + int(own.must_leave(reserve_of(most))) > most
+
+        if is_full(self._events, limits.max_held_events, 1):
             full = f"{limits.max_held_events} events (max-held-events)"
-        elif self.bytes + len(event.to_json()) > limits.max_held_bytes:
+        elif is_full(self.bytes, limits.max_held_bytes, weight):
             full = f"{size(limits.max_held_bytes)} (max-held-bytes)"
-        elif self._by_author.get(event.pubkey, 0) >= limits.max_held_per_author:
+        elif theirs >= limits.max_held_per_author:
             full = f"{limits.max_held_per_author} events by one author (max-held-per-author)"
         else:
             return
         raise Refused(f"rate-limited: purgatory is full; it holds at most {full}")
+
+    def is_low(self, event: Event) -> bool:
+        """Whether it matters who has sent the event."""
+        try:
+            self.check_room(event, GUEST)
+        except Refused:
+            return True
+        return False
 
     def has_room_for_dormant(self) -> bool:
         """They stay for a day, so a trickle of them could otherwise fill purgatory."""
@@ -45,7 +63,7 @@ class Occupancy:
             case Hold(subject) | Serve(subject):
                 self._count_hold(family.holds.get(subject.event.id), -1)
                 self._count_hold(change if isinstance(change, Hold) else None, +1)
-            case Remove(event_id):
+            case Remove(event_id) | Withdraw(event_id):
                 self._count_hold(family.holds.get(event_id), -1)
             case PullRef(repo, event_id) | DropPullRef(repo, event_id):
                 before = family.pull_refs.get(event_id, {}).get(repo)
@@ -65,6 +83,4 @@ class Occupancy:
     def _count_hold(self, hold: Hold | None, by: int) -> None:
         if hold:
             event = hold.event
-            self.add(
-                HeldGroup(event.pubkey, event.kind, hold.dormant, by, by * len(event.to_json()))
-            )
+            self.add(HeldGroup(event.pubkey, event.kind, hold.dormant, by, by * weight_of(event)))

@@ -59,11 +59,12 @@ class Pushes:
         repo, ids = push.repo, _event_ids(push)
         async with self._rounds.visit(repo.identifier, ids) as round:
             state = pushing.authorise_again(round.facts(), push)
-            round.look(briefly=True)
+            round.look([repo])
             round.dirty.add(repo)
             if repo.contributor:  # Publishing creates it, and a kill must not leave it astray.
                 await self._flows.ask(Write((Mark(repo, dirty=True),)))
-            await self._flows.ask(PublishPush(repo.identifier, quarantine))
+            tips = frozenset(one.new for one in push.updates if one.event_id and not one.deletes)
+            await self._flows.ask(PublishPush(repo.identifier, quarantine, tips))
             round.apply(
                 pushing.commit(round.facts(), push), round.facts().policy.settings.sync_delay
             )

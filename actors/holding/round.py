@@ -6,17 +6,17 @@ An event is served only once its refs are in place. A kill in between leaves the
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 from typing import Protocol
 
 from purgatorio.actors.holding.family import Family
-from purgatorio.actors.holding.rules import pull_refs, release, removal
+from purgatorio.actors.holding.rules import pull_refs, release, removal, view
 from purgatorio.actors.holding.rules.facts import Facts
 from purgatorio.git.align import Layout, Plan
 from purgatorio.messages.base import R_co, Request
-from purgatorio.messages.notices import AnnouncementsChanged, Expired, Held, Notice
+from purgatorio.messages.notices import AnnouncementsChanged, Held, Notice
 from purgatorio.messages.packer import CopyObjects
 from purgatorio.messages.reports import RepoStatus
 from purgatorio.messages.repository import Align, Aligned, Surveyed
@@ -28,7 +28,18 @@ from purgatorio.nostr.nip34.git_event import admission_stage
 from purgatorio.nostr.nip34.pull_request import NOSTR_REFS
 from purgatorio.store import changes as stored
 from purgatorio.store import families
-from purgatorio.store.changes import Change, Departure, DropPullRef, Hold, PullRef, Remove, Serve
+from purgatorio.store.changes import (
+    Aftermath,
+    Change,
+    Departure,
+    DropPullRef,
+    Hold,
+    InView,
+    PullRef,
+    Remove,
+    Serve,
+    Withdraw,
+)
 from purgatorio.store.feed import DropReason
 
 BRIEF_LOOK_REQUESTS = 128
@@ -49,16 +60,20 @@ class Round:
         """The events that are new here, each with the delay before a hunt for it."""
         self.released: dict[EventId, Event] = {}
         self.departed: dict[EventId, Departure] = {}
-        self.unsettled: set[str] = set()
-        """Identifiers under which its writes have made something fall due."""
+        self.aftermath = Aftermath()
+        """What its writes have left to be done."""
         self.dirty: set[RepoAddress] = set()
         """To be aligned even if nothing about them is decided."""
-        self.aligned = Aligned({}, (), (), False, {})
+        self.aligned = Aligned({}, (), (), (), {})
         self.looks = self.recovering = self.newly_lacking = self._judges_all = False
+        self.has_returning = False
+        """The store has events that the family is to take back."""
         self.was_missing_objects = family.is_missing_objects()
         self._insist = insist
         self._version = family.version
-        self._before, self._states = family.layouts(), family.current_states()
+        self._before = view.Before(family.layouts(), family.current_states(), family.teams())
+        self._looked_at: set[Pubkey] = set()
+        """The authors whose held states are to be judged."""
         self._audiences = self._served_audiences()
         self._to_serve: dict[EventId, Serve] = {}
         self._refs: defaultdict[RepoAddress, dict[EventId, PullRef | None]] = defaultdict(dict)
@@ -70,14 +85,20 @@ class Round:
             self.facts().occupancy.count(change, self.family)
             self.family.apply(change)
 
-    def look(self, briefly: bool = False) -> None:
+    def look(self, at: Collection[RepoAddress] | None = None) -> None:
         """Objects may have arrived, so judge the held events and not only the new ones.
 
-        A brief look leaves a crowd of pull requests to their hunt, which looks at all.
+        A look at some repositories judges their teams' states, and leaves a crowd of pull
+        requests to their hunt, which looks at all.
         """
+        family = self.family
         self.looks = True
-        self._judges_all |= not briefly
-        self.dirty.update(self.family.lacking)
+        self._judges_all |= at is None
+        teams = frozenset[Pubkey]().union(*(family.maintainers(repo.owner) for repo in at or ()))
+        self._looked_at |= teams
+        for repo in family.lacking:
+            if at is None or not teams.isdisjoint(family.maintainers(repo.owner)):
+                self.dirty.add(repo)
 
     @property
     def announcements_changed(self) -> bool:
@@ -85,9 +106,11 @@ class Round:
 
     async def carry_out(self) -> None:
         family = self.family
+        await self._follow_announcements()
         await self._release()
+        shown_last = self._follow_states()
         if self.announcements_changed or self.recovering:
-            await self._follow_authority()
+            await self._reach_new_targets()
         dirty = self._to_align()
         await self._write([*self.changes, *self._superseded(), *_marks(dirty, True)])
         if dirty:
@@ -97,7 +120,7 @@ class Round:
         for gap in gaps:
             family.apply(gap)
         served = sorted(self._to_serve.values(), key=lambda one: admission_stage(one.subject.event))
-        last = [*self.aligned.shown, *served, *_marks(dirty, False), *gaps]
+        last = [*self.aligned.shown, *served, *shown_last, *_marks(dirty, False), *gaps]
         if self.was_missing_objects and not family.is_missing_objects():
             last.append(stored.ForgetAttempts(family.identifier))
         await self._write(last)
@@ -105,7 +128,6 @@ class Round:
     def notices(self) -> Iterator[Notice]:
         holds = self.family.holds
         yield from (Held(holds[new].event) for new in self.arrivals if new in holds)
-        yield from (Expired(gone.event) for gone in self.departed.values() if gone.event)
         if self.announcements_changed:
             yield AnnouncementsChanged(self.family.identifier)
 
@@ -125,7 +147,7 @@ class Round:
                 if hold is None or (hold.dormant and not change.dormant):
                     self.arrivals[subject.event.id] = delay
                     self._take_back(subject.event.id)
-            case Remove(event_id):
+            case Remove(event_id) | Withdraw(event_id):
                 self._take_back(event_id)
             case PullRef(repo, event_id) | DropPullRef(repo, event_id):
                 self._refs[repo][event_id] = change if isinstance(change, PullRef) else None
@@ -137,10 +159,40 @@ class Round:
         self.released.pop(event_id, None)
         self._to_serve.pop(event_id, None)
 
+    async def _follow_announcements(self) -> None:
+        family, before, removed = self.family, self._before, self.removed()
+        if not (self.announcements_changed or self.recovering or self.has_returning or removed):
+            return
+        self.apply(view.keep_refs_of_the_departed(family, before, removed))
+        if self.has_returning or (family.withdrawn and self.announcements_changed):
+            arguments = (family.identifier, list(family.withdrawn), self.facts().wall)
+            absent = await self._insist(Read.of(families.absent_events, *arguments))
+            self.apply(view.bring_back(self.facts(), absent))
+        self.apply(view.withdraw_repositories(self.facts()))
+        self.apply(view.withdraw_states(family, before, removed))
+
+    def _follow_states(self) -> list[InView]:
+        """Return the repositories that come into view with their announcements, in the end."""
+        family, before = self.family, self._before
+        if family.layouts() is before.layouts and not self.recovering:
+            return []
+        self.apply(view.keep_refs_of_the_departed(family, before, self.removed()))
+        self.apply(view.update_hosts(family, before))
+        self.apply(view.withdraw_states(family, before, self.removed()))
+        last = []
+        for change in view.update_view(family):
+            announcement = family.announcements.get(change.repo.owner)
+            if announcement and announcement.event.id in self._to_serve:
+                family.apply(change)
+                last.append(change)
+            else:
+                self.apply([change])
+        return last
+
     async def _release(self) -> None:
         family, holds = self.family, self.family.holds
         removed = self.removed()
-        deleted = {repo: removed.get(state.event.id) for repo, state in self._states.items()}
+        lost = {repo: removed.get(one.event.id) for repo, one in self._before.states.items()}
         judged_at = None
         while judged_at != family.version:  # A released announcement is a new target.
             judged_at = family.version
@@ -151,7 +203,7 @@ class Round:
             here = await self._insist(survey) if survey.wanted else Surveyed({})
             self.dirty |= here.damaged & family.layouts().keys()
             self.apply(release.release_states(self.facts(), subjects, here))
-            self.apply(release.mind_lost_states(self.facts(), deleted))
+            self.apply(release.hold_emptied_repositories(self.facts(), lost))
             self.apply(release.release_announcements(self.facts(), here))
             self.apply(release.release_requests(self.facts(), subjects, here))
         self.apply(removal.drop_unused(family, bool(self.released)))
@@ -162,15 +214,14 @@ class Round:
             self._judges_all |= self._served_audiences() != self._audiences
             ids += (one for one in family.holds if one not in family.requests)
         if self.looks:
-            ids += [*family.held_states, *islice(reversed(family.requests), BRIEF_LOOK_REQUESTS)]
+            states = family.held_states.items()
+            ids += (one for one, state in states if state.event.pubkey in self._looked_at)
+            ids += islice(reversed(family.requests), BRIEF_LOOK_REQUESTS)
             ids += (one for refs in self._refs.values() for one in refs)
         return list(family.holds if self._judges_all else dict.fromkeys(ids))
 
-    async def _follow_authority(self) -> None:
+    async def _reach_new_targets(self) -> None:
         family, before = self.family, {} if self.recovering else self._audiences
-        for author, state in family.served_states.items():
-            if not family.maintained_by(author):
-                self.changes.append(stored.Orphaned(state.event.id))
         audiences = self._served_audiences().items()
         if any(keys - before.get(repo, frozenset()) for repo, keys in audiences):
             served, refs = await self._insist(
@@ -185,7 +236,7 @@ class Round:
         return {repo: family.maintainers(repo.owner) for repo in family.hosted(RepoStatus.SERVED)}
 
     def _to_align(self) -> list[RepoAddress]:
-        before, after = self._before, self.family.layouts()
+        before, after = self._before.layouts, self.family.layouts()
         repos = () if before is after else before.keys() | after.keys()
         changed = (repo for repo in repos if before.get(repo) != after.get(repo))
         with_refs = (repo for repo in self._refs if repo.contributor or repo in after)
@@ -193,7 +244,7 @@ class Round:
 
     async def _align(self, dirty: list[RepoAddress]) -> None:
         # Only a repository that was in order has nothing to change but what was just decided.
-        in_order = () if self.recovering else self._before.keys() - self.family.incomplete
+        in_order = () if self.recovering else self._before.layouts.keys() - self.family.incomplete
         afresh = {repo for repo in dirty if repo not in in_order}
         lenders = self._lenders(await self._read_refs(afresh) if afresh else [])
         plans = tuple(self._plan(repo, repo in afresh, lenders) for repo in dirty)
@@ -247,8 +298,10 @@ class Round:
 
     def _superseded(self) -> Iterator[Change]:
         after, removed = self.family.layouts(), self.removed()
-        for repo, old in self._states.items():
-            if repo in after and after[repo].state is not old and old.event.id not in removed:
+        for repo, old in self._before.states.items():
+            new = after[repo].state if repo in after else old
+            is_kept = removed.get(old.event.id) in (None, DropReason.BANNED)
+            if is_kept and not (new and new.event.id == old.event.id):
                 yield stored.Superseded(repo, old.event, self.facts().wall)
 
     def removed(self) -> dict[EventId, DropReason]:
@@ -256,7 +309,7 @@ class Round:
 
     async def _write(self, changes: list[Change]) -> None:
         if changes:
-            self.unsettled |= await self._insist(Write(tuple(changes)))
+            self.aftermath |= await self._insist(Write(tuple(changes)))
 
 
 def _marks(repos: Iterable[RepoAddress], dirty: bool) -> list[Change]:

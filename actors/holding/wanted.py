@@ -31,7 +31,9 @@ def wants_of(family: Family, domains: tuple[str, ...]) -> list[Want]:
         for_states[first] += sorted(family.lacking[repo])
     for state in sorted(family.held_states.values(), key=lambda state: newest_first(state.event)):
         for repo in fetched_into(family, state):
-            for_states[repo] += filter(is_oid, family.holds[state.event.id].missing)
+            found = family.holds[state.event.id].found
+            missing = (oid for _, oid in state.refs if oid not in found and is_oid(oid))
+            for_states[repo] += islice(missing, 2 * MAX_WANTS)
     for hold in reversed(family.holds.values()):
         if isinstance(hold.subject, PullRequest):
             for repo in fetched_into(family, hold.subject):

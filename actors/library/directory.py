@@ -77,7 +77,7 @@ class Directory(NoticeSource):
                 family.status(repo.owner) is RepoStatus.SERVED,
                 family.maintainers(repo.owner),
                 None if announcement.is_implied else announcement.event,
-                layout.state.event if layout.state else None,
+                layout.state.event if layout.state and layout.state.event.sig else None,
             )
 
     def _subscribe(

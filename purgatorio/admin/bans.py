@@ -1,18 +1,28 @@
 """Banning and unbanning, by command, by an admin or through the settings."""
 
+import json
 import logging
 import sqlite3
 import time
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
+import msgspec
+
 from purgatorio.actors.system import System
-from purgatorio.admin.targets import parse_target, resolve_target, shown, spelled
+from purgatorio.admin.purge_notes import forget_purges_but
+from purgatorio.admin.targets import (
+    BadTarget,
+    parse_spelled,
+    parse_target,
+    resolve_target,
+    shown,
+    spelled,
+)
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.requests import Administer
 from purgatorio.nostr.bech32 import decode_npub
-from purgatorio.nostr.event import is_hex32
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.bans import (
     BY_SETTINGS,
@@ -22,11 +32,13 @@ from purgatorio.nostr.nip34.bans import (
     targets_covering,
 )
 from purgatorio.nostr.nip34.repo_list import parse_entry
-from purgatorio.store.bans import is_hidden, list_bans
+from purgatorio.store.bans import list_bans
 from purgatorio.store.changes import SetBans
 from purgatorio.store.database import reading
-from purgatorio.store.inspection import find_event, private_announcements
-from purgatorio.text import printable
+from purgatorio.store.feed import last_seq, ref_changes_after
+from purgatorio.store.inspection import find_event, private_announcements, why_hidden
+from purgatorio.store.purging import identifiers_of
+from purgatorio.text import count_of, printable
 
 log = logging.getLogger("purgatorio.admin")
 
@@ -44,12 +56,23 @@ class Standing:
     """It is an event that is hidden, perhaps only with a repository that it belongs to."""
 
 
+@dataclass(frozen=True, slots=True)
+class Banned:
+    target: str
+    moved: list[str]
+    """Each is a repository, a ref and what became of it."""
+
+
+class _SavedBans(msgspec.Struct):
+    bans: list[Ban]
+
+
 def records(system: System) -> AbstractContextManager[sqlite3.Connection]:
     return reading(DataDirectory(system.settings.data).database)
 
 
-def ban(system: System, text: str, reason: str, source: str, who: str) -> str:
-    """Return the target. A repeat changes no more than the reason."""
+def ban(system: System, text: str, reason: str, source: str, who: str) -> Banned:
+    """A repeat changes no more than the reason."""
     if len(reason) > MAX_REASON:
         raise PurgatorioError(f"the reason may have {MAX_REASON} characters at most")
     with records(system) as database:
@@ -57,13 +80,43 @@ def ban(system: System, text: str, reason: str, source: str, who: str) -> str:
     return ban_target(system, target, reason, source, who)
 
 
-def ban_target(system: System, target: str, reason: str, source: str, who: str) -> str:
+def ban_target(system: System, target: str, reason: str, source: str, who: str) -> Banned:
     with records(system) as database:
         earlier = _own_bans(database, {target})
+        identifiers, before = identifiers_of(database, target), last_seq(database)
     new = earlier[0] if earlier else Ban(target, reason, time.time(), source)
     system.ask(Administer(SetBans((replace(new, reason=reason or new.reason),))), None)
     log.warning("%s banned %s%s", who, shown(target), reason and f": {printable(reason)}")
-    return target
+    with records(system) as database:
+        moved = [
+            f"{entry.repo} {update.ref}: {update.old or 'absent'} -> {update.new or 'deleted'}"
+            for entry in ref_changes_after(database, before)
+            if entry.repo.identifier in identifiers
+            for update in entry.updates
+        ]
+    return Banned(spelled(target), moved)
+
+
+def read_saved_bans(content: bytes, name: str) -> tuple[list[Ban], int]:
+    """From what `bans --json` prints. Also return how many came from the settings."""
+    try:
+        saved = msgspec.convert(json.loads(content), _SavedBans).bans
+        own = [one for one in saved if one.source != BY_SETTINGS]
+        msgspec.json.encode(own)
+        return [replace(one, target=parse_spelled(one.target)) for one in own], len(saved) - len(
+            own
+        )
+    except (ValueError, RecursionError, msgspec.ValidationError, BadTarget) as error:
+        raise PurgatorioError(f"{name} is not what `bans --json` prints: {error}") from None
+
+
+def ban_all(system: System, saved: list[Ban], who: str) -> None:
+    """Those that are banned here already keep their own reasons and dates."""
+    with records(system) as database:
+        standing = {one.target for one in list_bans(database) if one.source != BY_SETTINGS}
+    added = {one.target: one for one in saved if one.target not in standing}
+    system.ask(Administer(SetBans(tuple(added.values()))), None)
+    log.warning("%s loaded %s", who, count_of(len(added), "saved ban"))
 
 
 def unban(system: System, text: str, who: str) -> Standing:
@@ -73,6 +126,7 @@ def unban(system: System, text: str, who: str) -> Standing:
     system.ask(Administer(SetBans(lifted=lifted)), None)
     if lifted:
         log.warning("%s unbanned %s", who, shown(target))
+        forget_purges_but(system.settings.data, system.policy.bans)
     with records(system) as database:
         return standing_of(database, target)
 
@@ -81,7 +135,7 @@ def standing_of(database: sqlite3.Connection, target: str) -> Standing:
     subject = find_event(database, target) or RepoAddress.from_coordinate(target)
     covering = {target, *(targets_covering(subject) if subject else ())}
     bans = [one for one in bans_in(database) if one[0] in covering]
-    hidden = is_hex32(target) and is_hidden(database, target)
+    hidden = why_hidden(database, target) is not None
     return Standing(spelled(target), [one for _, one in bans], hidden)
 
 
@@ -97,11 +151,13 @@ def follow_settings(system: System) -> None:
     wanted |= {key_target(decode_npub(one)): "deny-authors" for one in settings.deny_authors}
     with records(system) as database:
         standing = {one.target: one for one in list_bans(database) if one.source == BY_SETTINGS}
-        exposed = [] if settings.private else private_announcements(database)
-    for private in exposed:
-        wanted[private.event.id] = PRIVATE
+        hidden = (find_event(database, t) for t, one in standing.items() if one.reason == PRIVATE)
+        latest = [e for e in hidden if e and e == find_event(database, e.coordinate or "")]
+        served = [] if settings.private else private_announcements(database)
+    for private in [] if settings.private else [*latest, *(one.event for one in served)]:
+        wanted[private.id] = PRIVATE
         log.warning(
-            "%s is private, so this public server hides it", shown(private.address.coordinate)
+            "%s is private, so this public server hides it", shown(private.coordinate or "")
         )
     added = [
         Ban(t, why, time.time(), BY_SETTINGS) for t, why in wanted.items() if t not in standing

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.repository import Repository
 from purgatorio.nostr.nip34.address import RepoAddress
-from purgatorio.store.bans import is_hidden, load_bans
+from purgatorio.store.bans import load_bans
+from purgatorio.store.changes import Hidden
 from purgatorio.store.database import reading
-from purgatorio.store.inspection import find_event
+from purgatorio.store.inspection import find_event, why_hidden
 from purgatorio.store.usage import hosted_repositories, usage_by_repository
 
 
@@ -34,14 +35,13 @@ def inventory(data: DataDirectory) -> list[Listed]:
             if repo in hosted:
                 return "held" if hosted[repo] else "served"
             announcement = find_event(database, repo.coordinate)
-            is_banned = repo in bans or (announcement and is_hidden(database, announcement.id))
+            why = why_hidden(database, announcement.id) if announcement else None
+            is_banned = repo in bans or why is Hidden.BANNED
             return "banned" if is_banned else "withdrawn"
 
         withdrawn = (one for one in data.everywhere() if data.withdrawn(one).exists())
         for repo in {*hosted, *(one for one in withdrawn if not one.contributor)}:
-            place = (
-                data.repository(repo) if data.repository(repo).exists() else data.withdrawn(repo)
-            )
+            place = data.wherever(repo)
             events, size = usage.get(repo.coordinate, (0, 0))
             about = (status(repo), place.size() + size, events, _last_push(place))
             found.append(Listed(repo.npub, repo.identifier, *about))

@@ -3,54 +3,41 @@
 The work is written down first, and every step can be repeated, so a start can finish it.
 """
 
-import hashlib
 import sqlite3
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 
 import msgspec
 
 from purgatorio.actors.system import System
 from purgatorio.admin.bans import ban_target, log, records
+from purgatorio.admin.purge_notes import Purge, forget_purges_but, note_of, noted, purge_notes
 from purgatorio.admin.targets import resolve_target, shown
-from purgatorio.errors import PurgatorioError, cause_of
+from purgatorio.errors import PurgatorioError, Refused, cause_of
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.files import replace_file
 from purgatorio.git.packs import Damaged
-from purgatorio.git.scrub import refs_reaching, scrub
+from purgatorio.git.scrub import Scrubber, commits_beyond, refs_reaching, scrubbing
+from purgatorio.messages.reports import RepositoryInfo
 from purgatorio.messages.requests import Administer, Compact, GetRepositories, WithRepositories
-from purgatorio.nostr.event import Event, EventId, Pubkey
+from purgatorio.nostr.event import Event, EventId
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.nostr.nip34.announcement import Announcement
 from purgatorio.nostr.nip34.bans import BY_COMMAND, Bans
 from purgatorio.nostr.nip34.git_event import parse_git_event
 from purgatorio.nostr.nip34.pull_request import NOSTR_REFS, PullRequest
-from purgatorio.nostr.nip34.state import State
-from purgatorio.store.bans import hidden_objects
-from purgatorio.store.changes import Destroy, ForgetHistory, Hold, Serve
+from purgatorio.store.bans import load_bans
+from purgatorio.store.changes import Destroy, ForgetStates, KeepOut
 from purgatorio.store.database import reading
-from purgatorio.store.families import identifiers_with_ref, load_family
-from purgatorio.store.purging import former_states, history_of_team
-from purgatorio.store.reach import reach_of
+from purgatorio.store.families import host_of, identifiers_with_ref
+from purgatorio.store.purging import events_of, patches_with, states_of_team
 from purgatorio.store.records import former_objects
 
-
-@dataclass(frozen=True, slots=True)
-class Purge:
-    """All that is to go."""
-
-    target: str
-    unreachable: bool
-    events: frozenset[EventId] = frozenset()
-    tips: frozenset[Oid] = frozenset()
-    """What those events name, and the branches and tags of what is deleted."""
-    deleted: frozenset[RepoAddress] = frozenset()
-    repacked: frozenset[RepoAddress] = frozenset()
-    teams: dict[str, frozenset[Pubkey]] = field(default_factory=dict)
-    """By identifier, those whose former states are forgotten."""
+PATIENCE_SECONDS = 15.0
+"""For other programs to stop reading the database."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +48,8 @@ class Purged:
     repacked: list[str]
     still_reached: list[str]
     """Each is a repository and a ref."""
+    patches: list[EventId]
+    moved: list[str] = field(default_factory=list)
 
 
 def purge(system: System, text: str, unreachable: bool, really: bool, who: str) -> Purged:
@@ -68,61 +57,78 @@ def purge(system: System, text: str, unreachable: bool, really: bool, who: str) 
     with records(system) as database:
         target = resolve_target(database, text)
     # An earlier try may have destroyed the rows that told what else is to go.
-    work = _widened(
-        system, _noted(_note_of(data, target, unreachable)) or Purge(target, unreachable)
-    )
-    if unreachable and not work.repacked:
+    work = noted(note_of(data.root, target, unreachable)) or Purge(target, unreachable)
+    if unreachable and not _widened(system, work).repacked:
         raise PurgatorioError(
             f"--unreachable needs a repository here, or its owner: {shown(target)} is neither"
         )
+    moved: list[str] = []
     if really:
-        log.warning("%s purges %s%s", who, "what is unreachable in " * unreachable, shown(target))
+        log.warning("%s purges %s", who, work)
+        if not unreachable:
+            moved = ban_target(system, target, "", BY_COMMAND, who).moved
         try:
-            work = _carry_out(system, work, who)
+            work = _carry_out(system, work)
         except (PurgatorioError, OSError) as error:
             raise PurgatorioError(
                 f"the purge is not finished: {cause_of(error)}; repeat it, or the next start will"
             ) from None
-    reached = (
-        f"{repo} {name}" + " (a commit that no branch or tag has)" * is_stray
-        for repo in sorted(work.repacked)
-        if (unreachable or really) and data.repository(repo).exists()
-        for name, is_stray in refs_reaching(data.repository(repo), work.tips).items()
-    )
+    elif unreachable:
+        work = _widened(system, work)
+    else:
+        work, moved = _foreseen(system, _widened(system, work))
+    reached = list(_still_reached(data, work)) if unreachable or really else []
     deleted, repacked = (sorted(map(str, repos)) for repos in (work.deleted, work.repacked))
-    return Purged(shown(target), len(work.events), deleted, repacked, list(reached))
+    patches = sorted(work.patches)
+    return Purged(shown(target), len(work.events), deleted, repacked, reached, patches, moved)
 
 
 def finish_purges(system: System) -> None:
     """A failure is logged: what was to go is banned, or unreachable, and the rest can be served."""
-    for note in system.settings.data.glob("purge-*.json"):
+    with records(system) as database:
+        forget_purges_but(system.settings.data, load_bans(database))
+    for note in purge_notes(system.settings.data):
         try:
-            if work := _noted(note):
-                log.warning("finishing the purge of %s", shown(work.target))
-                _carry_out(system, work, "a purge")
+            if work := noted(note):
+                log.warning("finishing the purge of %s", work)
+                _carry_out(system, work)
         except (PurgatorioError, OSError) as error:
             log.error("could not finish the purge in %s: %s", note, cause_of(error))
 
 
-def _carry_out(system: System, work: Purge, who: str) -> Purge:
-    data = DataDirectory(system.settings.data)
-    note = _note_of(data, work.target, work.unreachable)
+def _carry_out(system: System, work: Purge) -> Purge:
+    data, work = DataDirectory(system.settings.data), _widened(system, work)
+    note = note_of(data.root, work.target, work.unreachable)
     replace_file(note, msgspec.json.encode(work))
-    if not work.unreachable:
-        ban_target(system, work.target, "", BY_COMMAND, who)
-        work = _widened(system, work)  # More may have come before the ban.
-        replace_file(note, msgspec.json.encode(work))
+    # No ban stands for --unreachable, so no `unban` may let in again what it keeps out.
+    why = f"unreachable in {work.target}" if work.unreachable else work.target
+    if work.unreachable:
+        system.ask(Administer(ForgetStates(why, work.events)), None)
+    else:
         system.ask(Administer(Destroy(work.target, tuple(work.deleted))), None)
-    for identifier, team in work.teams.items():
-        system.ask(Administer(ForgetHistory(identifier, team)), None)
     failures = []
-    for repo in sorted(work.deleted | work.repacked):
-        try:
-            system.ask(WithRepositories(repo.identifier, partial(_clean, data, work, repo)), None)
-        except PurgatorioError as error:  # One that is damaged must not spare the others.
-            failures.append(f"{repo}: {error}")
+    for identifier in sorted({repo.identifier for repo in work.deleted | work.repacked}):
+        with scrubbing(data) as scrubber:
+            try:
+                commits = _dropped_commits(data, work, identifier)
+                system.ask(Administer(KeepOut(why, identifier, commits)), None)
+            except PurgatorioError as error:
+                commits = frozenset()
+                failures.append(f"{identifier}: {error}")
+            for repo in sorted(
+                r for r in work.deleted | work.repacked if r.identifier == identifier
+            ):
+                prepare = partial(_clean, data, scrubber, work, commits, repo)
+                try:
+                    system.ask(WithRepositories(identifier, prepare), None)
+                except PurgatorioError as error:  # One that is damaged must not spare the others.
+                    failures.append(f"{repo}: {error}")
     _drop_damaged_rows(data, work)
-    system.ask(Compact(), None)
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not system.ask(Compact(), None):
+        if time.monotonic() > deadline:
+            raise PurgatorioError("another program keeps reading the database, such as a backup")
+        time.sleep(0.1)
     if failures:
         raise PurgatorioError(failures[0])
     note.unlink(missing_ok=True)
@@ -131,85 +137,158 @@ def _carry_out(system: System, work: Purge, who: str) -> Purge:
 
 def _widened(system: System, work: Purge) -> Purge:
     """With all that the directory holds now."""
-    data = DataDirectory(system.settings.data)
-    bans, on_disk = Bans([work.target]), data.everywhere()
+    data, bans = DataDirectory(system.settings.data), Bans([work.target])
+    on_disk = data.everywhere()
     own = {repo for repo in on_disk if repo in bans}
+    ids, tips, names = set(work.events), set(work.tips), {repo.identifier for repo in own}
     with records(system) as database:
         if work.unreachable:
-            teams = _teams(system, (repo for repo in own if not repo.contributor))
-            events = [
-                one for name in teams for _, one in history_of_team(database, name, teams[name])
-            ]
-            work, own, names = replace(work, teams=work.teams | teams), set(), set(teams)
+            events, own = _former_states(system, database, own), set()
         else:
-            events = [event for event, _ in reach_of(database, bans).values()]
-            events += former_states(database, work.target)
-            names = {*_identifiers(events), *identifiers_with_ref(database, work.target)}
-            names |= {repo.identifier for repo in own}
-    # Anybody who names an owner as a maintainer is given that owner's packs, whole.
-    repacked = {repo for repo in on_disk if repo.identifier in names}
-    subjects = (one for one in map(parse_git_event, events) if isinstance(one, State | PullRequest))
+            events = events_of(database, work.target)
+            names.update(identifiers_with_ref(database, work.target))
+        for event in events:
+            ids.add(event.id)
+            with suppress(Refused):  # Its row is damaged.
+                subject = parse_git_event(event)
+                if isinstance(subject, Announcement):  # Perhaps of a copy that only followed.
+                    own |= {subject.address} & on_disk
+                elif subject:
+                    tips |= subject.oids
+                named = subject.repositories if isinstance(subject, PullRequest) else [subject]
+                names.update(one.identifier for one in named if one)
+        # A team's repositories share their packs, whole.
+        repacked = {repo for repo in on_disk if repo.identifier in names}
+        patches = _patches(data, database, repacked, tips) if work.unreachable else ()
+        return Purge(
+            work.target,
+            work.unreachable,
+            frozenset(ids),
+            frozenset(tips.union(*(_tips_of(data, repo) for repo in own))),
+            work.deleted | own,
+            (work.repacked | repacked) - work.deleted - own,
+            work.patches.union(patches),
+        )
+
+
+def _foreseen(system: System, work: Purge) -> tuple[Purge, list[str]]:
+    """Add what the ban will take along. Also say whose branches and tags it will move."""
+    events, deleted, moved = set(work.events), set(work.deleted), []
+    with records(system) as database:
+        for identifier in sorted({repo.identifier for repo in work.deleted | work.repacked}):
+            hosted = [info for info in system.ask(GetRepositories(identifier)) if info.hosted]
+            going = [info for info in hosted if info.address in work.deleted]
+            going += (info for info in hosted if _goes_along(database, info, hosted, work))
+            staying = [info for info in hosted if info not in going]
+            keys = frozenset[str]().union(*(info.maintainers for info in going))
+            keys = keys.difference(*(info.maintainers for info in staying))
+            states = states_of_team(database, identifier, keys)
+            events.update(state.id for state in states if state.pubkey in keys)
+            deleted.update(info.address for info in going)
+            for info in staying:
+                if info.state and info.state.event.id in work.events:
+                    moved.append(f"{info.address}: all that its current state has set")
+    repacked = work.repacked - deleted
     return replace(
-        work,
-        events=work.events.union(event.id for event in events),
-        tips=work.tips.union(*(one.oids for one in subjects), *(_tips_of(data, r) for r in own)),
-        deleted=work.deleted | own,
-        repacked=(work.repacked | repacked) - own,
-    )
+        work, events=frozenset(events), deleted=frozenset(deleted), repacked=repacked
+    ), moved
+
+
+def _goes_along(
+    database: sqlite3.Connection, info: RepositoryInfo, hosted: list[RepositoryInfo], work: Purge
+) -> bool:
+    host = host_of(database, info.address)
+    if host is None or host.original is None or info.address in work.deleted:
+        return False
+    followed = {host.original, *info.maintainers} - {info.address.owner}
+    return all(one.address in work.deleted for one in hosted if one.address.owner in followed)
+
+
+def _former_states(
+    system: System, database: sqlite3.Connection, repos: set[RepoAddress]
+) -> Iterator[Event]:
+    """With a co-maintainer's last one, which is still served if only others have pushed since."""
+    for repo in (repo for repo in repos if not repo.contributor):
+        siblings = system.ask(GetRepositories(repo.identifier))
+        team = {repo.owner}.union(*(one.maintainers for one in siblings if one.address == repo))
+        states = list(states_of_team(database, repo.identifier, team))
+        siblings = system.ask(GetRepositories(repo.identifier))  # One may have come meanwhile.
+        current = {one.state.event.id for one in siblings if one.state and one.hosted}
+        yield from (state for state in states if state.id not in current)
+
+
+def _patches(
+    data: DataDirectory, database: sqlite3.Connection, repos: set[RepoAddress], tips: set[Oid]
+) -> Iterator[EventId]:
+    for repo in repos:
+        repository = data.wherever(repo)
+        with suppress(Damaged, FileNotFoundError):
+            kept = repository.branches_and_tags().values()
+            dropped = repository.reached(repository.present(tips), beyond=kept)
+            yield from patches_with(database, repo.identifier, dropped) if dropped else ()
 
 
 def _tips_of(data: DataDirectory, repo: RepoAddress) -> Iterable[Oid]:
     """Its state is not among the events that go, if another repository follows that too."""
-    for repository in (data.repository(repo), data.withdrawn(repo)):
-        with suppress(Damaged, FileNotFoundError):
-            yield from repository.branches_and_tags().values()
+    with suppress(Damaged, FileNotFoundError):
+        return data.wherever(repo).branches_and_tags().values()
+    return ()
 
 
-def _teams(system: System, repos: Iterable[RepoAddress]) -> dict[str, frozenset[Pubkey]]:
-    teams = {}
-    for repo in repos:
-        siblings = system.ask(GetRepositories(repo.identifier))
-        own = (info.maintainers for info in siblings if info.address == repo)
-        teams[repo.identifier] = frozenset([repo.owner]).union(*own)
-    return teams
-
-
-def _identifiers(events: Iterable[Event]) -> Iterable[str]:
-    for subject in filter(None, map(parse_git_event, events)):
-        named = subject.repositories if isinstance(subject, PullRequest) else [subject]
-        yield from (one.identifier for one in named)
-
-
-def _clean(data: DataDirectory, work: Purge, repo: RepoAddress, in_use: frozenset[Oid]) -> None:
-    """Runs as the repository's owner. Its packs may be linked to another's, which has its turn."""
-    hosted, withdrawn = data.repository(repo), data.withdrawn(repo)
-    for path in (data.aside(repo), *([hosted.path, withdrawn.path] * (repo in work.deleted))):
-        data.delete(path)
+def _dropped_commits(data: DataDirectory, work: Purge, identifier: str) -> frozenset[Oid]:
+    """Those of its commits that no branch, tag or former state under the identifier has."""
+    dropped: set[Oid] = set()
+    views = []
     with reading(data.database) as database:
-        signed = former_objects(database, repo)
-        if work.unreachable:
-            in_use -= _named_by_served_states_alone(database, repo.identifier)
-    if withdrawn.exists():  # Nothing has moved its refs.
-        refs = withdrawn.refs().items()
-        doomed = (
+        for repo in (one for one in work.deleted | work.repacked if one.identifier == identifier):
+            repository = data.wherever(repo)
+            dropped |= repository.present(work.tips)
+            if repo in work.repacked and repository.exists():
+                kept = {*repository.branches_and_tags().values(), *former_objects(database, repo)}
+                dropped |= commits_beyond(repository, work.tips, kept)
+                views.append((repository, kept))
+    for repository, kept in views:
+        dropped -= repository.present(dropped) - commits_beyond(repository, dropped, kept)
+    return frozenset(dropped)
+
+
+def _clean(
+    data: DataDirectory,
+    scrubber: Scrubber,
+    work: Purge,
+    dropped: frozenset[Oid],
+    repo: RepoAddress,
+    in_use: frozenset[Oid],
+) -> Callable[[], None]:
+    """Does the slow part. What it returns runs as the repository's only writer."""
+    hosted, withdrawn = data.repository(repo), data.withdrawn(repo)
+    data.delete(data.aside(repo))
+    if repo in work.deleted or hosted.exists():
+        data.delete(withdrawn.path)
+    if repo in work.deleted:
+        return partial(data.delete, hosted.path)
+    if not data.wherever(repo).exists():
+        return lambda: None
+    if withdrawn.exists() and not work.unreachable:  # Nothing has moved its refs.
+        is_one_key = work.target.startswith(":")
+        doomed = [
             name
-            for name, oid in refs
-            if oid in work.tips - in_use
-            or name.removeprefix(NOSTR_REFS) in (*work.events, work.target)
-        )
-        withdrawn.update_refs(dict.fromkeys(() if work.unreachable else doomed))
-    for repository in (hosted, withdrawn):
-        if repository.exists():
-            scrub(data, repository, signed, in_use)
+            for name, oid in withdrawn.refs().items()
+            if name.removeprefix(NOSTR_REFS) in work.events
+            or (oid in work.tips and oid not in in_use and not is_one_key)
+        ]
+        withdrawn.update_refs(dict.fromkeys(doomed))
+    with reading(data.database) as database:
+        # Anybody can have a state held that names the secret.
+        keep = former_objects(database, repo) | (in_use - dropped)
+    return partial(scrubber.scrub(repo, keep).install, data)
 
 
-def _named_by_served_states_alone(database: sqlite3.Connection, identifier: str) -> frozenset[Oid]:
-    """A co-maintainer's older state may still lead to the secret. The current one has its refs."""
-    served, held = set[Oid](), set(hidden_objects(database, identifier))
-    for change in load_family(database, identifier):
-        if isinstance(change, Serve | Hold) and not isinstance(change.subject, Announcement):
-            (served if isinstance(change, Serve) else held).update(change.subject.oids)
-    return frozenset(served - held)
+def _still_reached(data: DataDirectory, work: Purge) -> Iterator[str]:
+    for repo in sorted(repo for repo in work.repacked if data.repository(repo).exists()):
+        for name, is_stray in refs_reaching(data.repository(repo), work.tips).items():
+            remark = " (a commit that no branch or tag has)" if is_stray else ""
+            yield f"{repo} {name}{remark}"
 
 
 def _drop_damaged_rows(data: DataDirectory, work: Purge) -> None:
@@ -219,17 +298,3 @@ def _drop_damaged_rows(data: DataDirectory, work: Purge) -> None:
         names = [name.encode() for name in (work.target.removeprefix(":"), *work.events)]
         rows = file.read_bytes().splitlines(keepends=True)
         replace_file(file, b"".join(r for r in rows if not any(name in r for name in names)))
-
-
-def _note_of(data: DataDirectory, target: str, unreachable: bool) -> Path:
-    digest = hashlib.sha256(f"{unreachable} {target}".encode()).hexdigest()
-    return data.root / f"purge-{digest[:16]}.json"
-
-
-def _noted(note: Path) -> Purge | None:
-    try:
-        return msgspec.json.decode(note.read_bytes(), type=Purge)
-    except FileNotFoundError:
-        return None
-    except msgspec.DecodeError as error:
-        raise PurgatorioError(f"{note} is damaged; delete it, and purge again: {error}") from None

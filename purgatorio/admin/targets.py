@@ -32,6 +32,14 @@ def parse_target(text: str) -> str:
         raise BadTarget(f"'{printable(text)}' is not a target: {error}") from None
 
 
+def parse_spelled(text: str) -> str:
+    """The reverse of `spelled`. An identifier may end in a space, or in `.git`."""
+    npub, slash, identifier = text.partition("/")
+    if slash and npub.startswith("npub1") and is_identifier(identifier):
+        return repositories_target(parse_target(npub).removeprefix(":"), identifier)
+    return parse_target(text)
+
+
 def resolve_target(database: sqlite3.Connection, text: str) -> str:
     target = parse_target(text)
     if is_hex32(text.strip().lower()) and not knows_event(database, target):

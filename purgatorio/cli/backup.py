@@ -11,7 +11,7 @@ from purgatorio.settings import Settings
 @click.argument(
     "directory", type=Path, metavar="DIR", help="A new directory, or an earlier backup."
 )
-def backup(settings: Settings, directory: Path) -> None:
+def backup(settings: Settings, directory: Path, config: Path | None) -> None:
     """Make a consistent copy that can be served as it is. A repeat copies only new packs."""
     from purgatorio.admin.backup.run import back_up
     from purgatorio.admin.control.client import existing, explained
@@ -21,6 +21,6 @@ def backup(settings: Settings, directory: Path) -> None:
 
     source, target = existing(settings), DataDirectory(directory)
     with explained(target):
-        done = back_up(source, target)
+        done = back_up(source, target, config)
     show(describe_backup(done, target.root))
     sys.exit(1 if done.damaged else 0)

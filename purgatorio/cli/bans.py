@@ -1,27 +1,60 @@
 import sys
+from types import NoneType
+from typing import BinaryIO
 
 import click
 
 from purgatorio.cli.options import command, json_switch
 from purgatorio.settings import Settings
 
-ban_target = click.argument(
-    "text", metavar="TARGET", help="An npub, note, nevent, naddr, hex id or NPUB/IDENTIFIER."
-)
+_TARGET = "An npub, note, nevent, naddr, hex id or NPUB/IDENTIFIER."
+
+ban_target = click.argument("text", metavar="TARGET", help=_TARGET)
 
 
 @command()
-@ban_target
+@click.argument("text", metavar="[TARGET]", required=False, help=_TARGET)
 @click.option("--reason", default="", help="For the log and `bans`.")
-def ban(settings: Settings, text: str, reason: str) -> None:
+@click.option(
+    "--from",
+    "saved",
+    type=click.File("rb"),
+    metavar="FILE",
+    help="Load what `bans --json` printed.",
+)
+def ban(settings: Settings, text: str | None, reason: str, saved: BinaryIO | None) -> None:
     """Hide a key, an event or a repository, and refuse it from now on. Nothing is destroyed."""
+    from purgatorio.admin.bans import Banned
     from purgatorio.admin.control.client import ask
     from purgatorio.admin.control.commands import DoBan
-    from purgatorio.admin.targets import spelled
+    from purgatorio.cli.display.admin import describe_ban
     from purgatorio.cli.display.terminal import show
 
-    target = spelled(ask(settings, DoBan(text, reason), str))
-    show([f"Banned {target}. `purgatorio unban` brings it back; `purgatorio purge` destroys it."])
+    if saved and not (text or reason):
+        show(_load_bans(settings, saved))
+    elif text and not saved:
+        show(describe_ban(ask(settings, DoBan(text, reason), Banned)))
+    else:
+        raise click.UsageError("give a TARGET, or else --from FILE alone")
+
+
+def _load_bans(settings: Settings, file: BinaryIO) -> list[str]:
+    """It makes the directory if need be: a new server must have its bans before it syncs."""
+    from purgatorio.actors.system import System
+    from purgatorio.admin.bans import read_saved_bans
+    from purgatorio.admin.control.client import ask
+    from purgatorio.admin.control.commands import DoBanAll
+    from purgatorio.git.directory import DataDirectory
+    from purgatorio.text import count_of
+
+    bans, left_out = read_saved_bans(file.read(), file.name)
+    if not DataDirectory(settings.data).database.exists():
+        System(settings, hunting=False).stop()
+    ask(settings, DoBanAll(bans), NoneType)
+    said = [f"Loaded {count_of(len(bans), 'ban')}."]
+    if left_out:
+        said.append(f"Left out {left_out} that came from deny lists: copy those to the settings.")
+    return said
 
 
 @command()

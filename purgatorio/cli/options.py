@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from purgatorio.config import FIELDS, is_list, is_size, is_switch, load_settings
+from purgatorio.config import FIELDS, is_list, is_size, is_switch, load_settings, settings_file
 from purgatorio.logs import configure_logging
 from purgatorio.settings import GENERAL
 from purgatorio.text import size
@@ -61,7 +61,10 @@ def command(*groups: str) -> Callable[[Callable[..., None]], click.Command]:
             flags = {name: value for name in names if (value := arguments.pop(name)) != ()}
             settings = load_settings(flags, os.environ, config)
             configure_logging(settings)
-            if READ_AGAIN in inspect.signature(function).parameters:
+            wanted = inspect.signature(function).parameters
+            if "config" in wanted:
+                arguments["config"] = settings_file(config, os.environ)
+            if READ_AGAIN in wanted:
                 arguments[READ_AGAIN] = partial(load_settings, flags, os.environ, config)
             function(settings, **arguments)
 
@@ -92,6 +95,6 @@ def _flag(name: str) -> click.Option:
         return click.Option([names], is_flag=True, default=None, help=text)
     if is_list(name):
         return click.Option([f"--{flag}"], multiple=True, metavar="LIST", help=text)
-    metavars: dict[object, str] = {int: "N", float: "SECONDS", Path: "DIR"}
+    metavars: dict[object, str] = {int: "N", float: "SECONDS", float | None: "N", Path: "DIR"}
     metavar = "SIZE" if is_size(name) else metavars.get(field.type, "TEXT")
     return click.Option([f"--{flag}"], metavar=metavar, help=text)

@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from pathlib import Path
 
 from purgatorio.cli import tuning
 from purgatorio.cli.options import command
@@ -6,10 +7,10 @@ from purgatorio.settings import FETCHING, POLICY, RELAY, SERVER, STORAGE, SYNC, 
 
 
 @command(SERVER, POLICY, SYNC, FETCHING, STORAGE, RELAY)
-def serve(settings: Settings, read_again: Callable[[], Settings]) -> None:
+def serve(settings: Settings, read_again: Callable[[], Settings], config: Path | None) -> None:
     """Run a GRASP server: a Nostr relay and git hosting on one port."""
     from purgatorio.server.run import run
 
     tuning.map_large_blocks_apart()
     tuning.keep_what_is_imported()
-    run(settings, read_again)
+    run(settings, read_again, config)

@@ -1,7 +1,8 @@
 """Making a repository on disk match what purgatory has decided."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from purgatorio.cancel import Cancel
 from purgatorio.git.command import lines, spawn_git
@@ -22,8 +23,6 @@ class Layout:
 
     state: State | None
     served: bool = False
-    keeps_refs: bool = False
-    """Without a state, its branches and tags stay as they are."""
     pull_refs: Mapping[str, Oid | None] = field(default_factory=dict)
     """None deletes the ref."""
     afresh: bool = False
@@ -46,6 +45,14 @@ class Plan:
     """Repositories from which it takes no more than the objects that it needs."""
 
 
+class Lending(Protocol):
+    """What a repository may pass on to its siblings."""
+
+    def is_shut(self, repo: RepoAddress, oids: Iterable[str], signed: Iterable[Oid]) -> bool: ...
+
+    def hides_anything(self, repo: RepoAddress) -> bool: ...
+
+
 @dataclass(frozen=True, slots=True)
 class Copy:
     source: RepoAddress
@@ -54,8 +61,14 @@ class Copy:
     guest: bool
 
 
-def gather(data: DataDirectory, plan: Plan, layout: Layout) -> list[Copy]:
-    """Share partners' packs with the repository. Return the copies still to be made."""
+def gather(
+    data: DataDirectory, plan: Plan, layouts: Mapping[RepoAddress, Layout], lending: Lending
+) -> list[Copy]:
+    """Share partners' packs with the repository. Return the copies still to be made.
+
+    `layouts` has all the repositories that are being aligned.
+    """
+    layout = layouts[plan.repo]
     if not (plan.partners or plan.others):
         return []
     repository = data.repository(plan.repo)
@@ -65,11 +78,16 @@ def gather(data: DataDirectory, plan: Plan, layout: Layout) -> list[Copy]:
         if not lacking:
             break
         sibling = data.repository(source)
-        if found := sibling.whole_and_present(lacking):
+        found = sibling.whole_and_present(lacking)
+        signed_there = layouts[source].oids if source in layouts else ()
+        if found and lending.is_shut(source, found, signed_there):
+            found = frozenset(o for o in found if not lending.is_shut(source, [o], signed_there))
+        if found:
             lacking -= found
             theirs, ours = sibling.packs(), repository.packs()
             twice = min(sibling.size(theirs - ours), repository.size(ours - theirs))
-            if source in plan.partners and twice <= _MOST_STORED_TWICE:
+            may_share = source in plan.partners and twice <= _MOST_STORED_TWICE
+            if may_share and not lending.hides_anything(source):
                 packs = [sibling.pack_directory / name for name in theirs - ours]
                 change_packs(data, plan.repo, packs)
             else:
@@ -98,7 +116,7 @@ def apply_layout(repository: Repository, layout: Layout) -> tuple[frozenset[Oid]
     """
     lacking = layout.oids - repository.present(layout.oids)
     state = layout.state
-    moves = lacking.isdisjoint(state.oids) if state else not layout.keeps_refs
+    moves = state is None or lacking.isdisjoint(state.oids)
     before = repository.refs() if layout.afresh else repository.branches_and_tags(layout.pull_refs)
     untouched = state.symbolic if state else ()
     after = {

@@ -18,8 +18,6 @@ from purgatorio.nostr.bech32 import decode_npub
 from purgatorio.nostr.event import is_hex32
 from purgatorio.nostr.nip34.address import RepoAddress, is_identifier
 
-WITHDRAWN_DAYS = 90
-
 
 class DirectoryInUse(PurgatorioError):
     """Another process is writing to the data directory."""
@@ -45,6 +43,11 @@ class DataDirectory:
         return self.root / "operator.key"
 
     @property
+    def settings_copy(self) -> Path:
+        """The settings file that it was last served with, for backups."""
+        return self.root / "served-with.toml"
+
+    @property
     def private_mark(self) -> Path:
         return self.root / "private"
 
@@ -66,6 +69,11 @@ class DataDirectory:
 
     def withdrawn(self, repo: RepoAddress) -> Repository:
         return Repository(self.root / f"withdrawn/{_place_of(repo)}")
+
+    def wherever(self, repo: RepoAddress) -> Repository:
+        """Where it is right now: it can be withdrawn or brought back at any moment."""
+        hosted, withdrawn = self.repository(repo), self.withdrawn(repo)
+        return withdrawn if not hosted.exists() and withdrawn.exists() else hosted
 
     def aside(self, repo: RepoAddress) -> Path:
         """Where its packs are kept when they are found damaged."""
@@ -113,6 +121,16 @@ class DataDirectory:
                 ) from None
             yield
 
+    def check_one_file_system(self) -> None:
+        """Repositories and packs move between its folders by renames and hard links."""
+        for name in ("git", "git/prs", "withdrawn", "damaged", "journal", "tmp"):
+            folder = self.root / name
+            if folder.exists() and folder.stat().st_dev != self.root.stat().st_dev:
+                raise PurgatorioError(
+                    f"{folder} is on another file system than {self.root};"
+                    " move the whole data directory there instead"
+                )
+
     def reset_scratch(self) -> None:
         # Only our own names go: the directory may have held a `tmp` before we came.
         for leftover in self.root.glob("tmp/tmp????????"):
@@ -146,12 +164,12 @@ class DataDirectory:
         else:
             self.delete(repository.path)
 
-    def purge_withdrawn(self, spared: Container[str] = ()) -> None:
-        """`spared` holds identifiers."""
+    def delete_withdrawn(self, before: float, spared: Container[str]) -> None:
+        """Those withdrawn before that Unix time. `spared` holds identifiers."""
         paths = (*self.root.glob("withdrawn/*/*.git"), *self.root.glob("withdrawn/prs/*/*.git"))
         for path in (path for path in paths if identifier_at(path) not in spared):
             with suppress(FileNotFoundError):  # It has just been announced again.
-                if path.stat().st_mtime < time.time() - WITHDRAWN_DAYS * 86400:
+                if path.stat().st_mtime < before:
                     self.delete(path)
 
     def _create(self, repository: Repository) -> None:

@@ -30,10 +30,12 @@ def write_file(path: Path, content: bytes) -> None:
         os.fsync(file.fileno())
 
 
-def replace_file(path: Path, content: bytes) -> None:
+def replace_file(path: Path, content: bytes, mode: int | None = None) -> None:
     """Readers see the old content or the new. Only one thread may write to `path`."""
     draft = path.with_name(f"{path.name}.lock")
     try:
+        if mode is not None:
+            draft.touch(mode)
         write_file(draft, content)
         draft.replace(path)
     except OSError:

@@ -36,7 +36,7 @@ def change_packs(
         for pack in add:
             link_pack(pack.parent, pack.name, draft)
         added = packs_in(draft)
-        had = sorted(added & data.repository(repo).packs())
+        had = sorted(added & data.wherever(repo).packs())
         entry = _Entry(repo, sorted(added), sorted(set(drop) - added), had)
         write_file(draft / "entry.json", msgspec.json.encode(entry))
         sync_directory(draft)
@@ -84,8 +84,8 @@ def link_pack(source: Path, name: str, target: Path) -> None:
 def _carry_out(data: DataDirectory, directory: Path) -> None:
     plan = directory / "entry.json"
     entry = msgspec.json.decode(plan.read_bytes(), type=_Entry) if plan.exists() else None
-    if entry and data.repository(entry.repo).exists():
-        packs = data.repository(entry.repo).pack_directory
+    if entry and data.wherever(entry.repo).exists():
+        packs = data.wherever(entry.repo).pack_directory
         try:
             for name in entry.add:
                 link_pack(directory, name, packs)

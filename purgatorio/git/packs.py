@@ -65,6 +65,14 @@ def objects_present(directory: Path, oids: Iterable[str]) -> frozenset[Oid]:
         return frozenset(oid for _, _, found in _search(directory, oids) for oid in found)
 
 
+def objects_in(directory: Path, packs: Iterable[str]) -> frozenset[Oid]:
+    found: set[Oid] = set()
+    for name in packs:
+        with PackIndex(directory / f"{name}.idx") as index:
+            found.update(map(bytes.hex, index))
+    return frozenset(found)
+
+
 @naming_damage("a pack")
 def not_commits(directory: Path, oids: Iterable[Oid]) -> frozenset[Oid]:
     odd: set[Oid] = set()

@@ -20,15 +20,17 @@ from purgatorio.git.command import failure_of, spawn_git
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.files import sync_directory
 from purgatorio.git.journal import change_packs, link_pack
-from purgatorio.git.packs import objects_present, packs_in
-from purgatorio.git.quotas import Discussed, room_left
+from purgatorio.git.packs import objects_in, objects_present, packs_in
+from purgatorio.git.quotas import Usage, room_left
 from purgatorio.git.repository import GUEST_MARK, NO_EPOCH, Repository
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.settings import Settings
 from purgatorio.text import size
 
 _EMPTY_PACK_BYTES = 32
-_DISK_CHECK_BYTES = 16 << 20
+_DISK_CHECK_BYTES = 1 << 20
+
+DISK_IS_LOW = "the server's disk is full, but for a reserve for its owners' ordinary pushes"
 
 
 class NoRoom(PurgatorioError):
@@ -50,7 +52,7 @@ class Quarantine:
     limit_setting: str
     guest: bool
     """No maintainer has signed for the data, so it counts against the guests' allowance."""
-    discussed: Discussed
+    usage: Usage
 
     @classmethod
     def open(
@@ -59,11 +61,11 @@ class Quarantine:
         repo: RepoAddress,
         limit_setting: str = "max_pack_bytes",
         guest: bool = False,
-        discussed: Discussed | None = None,
+        usage: Usage | None = None,
     ) -> Self:
         data, guest = DataDirectory(settings.data), guest or repo.contributor
-        epoch, discussed = data.repository(repo).epoch(), discussed or Discussed()
-        quarantine = cls(settings, repo, data.scratch(), epoch, limit_setting, guest, discussed)
+        epoch, usage = data.repository(repo).epoch(), usage or Usage()
+        quarantine = cls(settings, repo, data.scratch(), epoch, limit_setting, guest, usage)
         (quarantine.path / "pack").mkdir()
         return quarantine
 
@@ -84,6 +86,14 @@ class Quarantine:
         wanted = frozenset(oids)
         received = objects_present(self.path / "pack", wanted)
         return received | self._base().present(wanted - received)
+
+    def objects(self) -> frozenset[Oid]:
+        return objects_in(self.path / "pack", packs_in(self.path / "pack"))
+
+    def beyond(self, tips: Iterable[Oid], known: Iterable[Oid]) -> frozenset[Oid]:
+        """What `tips` would lead to after publishing, but for the history of `known`."""
+        base = self._base()
+        return base.reached(self.present(tips), base.present(known), self._with_repository())
 
     def is_empty(self) -> bool:
         return not packs_in(self.path / "pack")
@@ -121,6 +131,13 @@ class Quarantine:
         existed = self.epoch != NO_EPOCH and repository.exists()
         return repository if existed else data.empty_repository
 
+    def _with_repository(self) -> dict[str, str]:
+        """For a git that is to see both. A colon in an identifier would split an absolute path."""
+        return {
+            "GIT_OBJECT_DIRECTORY": str(self.path),
+            "GIT_ALTERNATE_OBJECT_DIRECTORIES": "objects",
+        }
+
     def _metered(self, pack: Iterable[bytes]) -> Iterator[bytes]:
         room, reason = self._room()
         received = 0
@@ -141,12 +158,7 @@ class Quarantine:
             f"--threads={incoming.threads}",
             fsck.admitting(self.settings.allow_malformed_trees),
         ]
-        env = {
-            "GIT_OBJECT_DIRECTORY": str(self.path),
-            # Relative, because a colon in an identifier would split an absolute path.
-            "GIT_ALTERNATE_OBJECT_DIRECTORIES": "objects",
-            "GIT_ALLOC_LIMIT": str(incoming.largest_block),
-        }
+        env = self._with_repository() | {"GIT_ALLOC_LIMIT": str(incoming.largest_block)}
         received = 0
         with (
             (self.path / "log").open("w+b") as log,
@@ -184,12 +196,15 @@ class Quarantine:
         return min(per_pack, self._disk_room(), *self._quotas())
 
     def _quotas(self) -> list[tuple[int, str]]:
-        quotas = room_left(self.settings, self.repo, self.guest, self.discussed)
+        quotas = room_left(self.settings, self.repo, self.guest, self.usage)
         return [(left - self._size(), reason) for left, reason in quotas]
 
     def _disk_room(self) -> tuple[int, str]:
         free = DataDirectory(self.settings.data).free_bytes()
-        return free - self.settings.min_free_bytes, disk_is_full(self.settings)
+        room = free - self.settings.min_free_bytes
+        if self.usage.reserved and room > 0:
+            return room - self.usage.reserved, DISK_IS_LOW
+        return room, disk_is_full(self.settings)
 
     def _check_disk(self) -> None:
         room, reason = self._disk_room()

@@ -34,6 +34,9 @@ class RefTable:
         start = _encoded(prefix)
         return dict(map(_parsed, self.lines[self._place(start) : self._place(start + b"\xff\xff")]))
 
+    def oids(self) -> set[Oid]:
+        return {line[:40].decode(errors="replace") for line in self.lines}
+
     def get(self, name: str) -> Oid | None:
         return next((_parsed(line)[1] for line in self.lines[self._span(name)]), None)
 

@@ -17,7 +17,7 @@ from purgatorio.git.command import failure_of, lines, run_git, spawn_git
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.files import replace_file
 from purgatorio.git.journal import change_packs, link_pack
-from purgatorio.git.pack_index import PackIndex
+from purgatorio.git.packs import objects_in
 from purgatorio.git.quarantine import NoRoom, disk_is_full
 from purgatorio.git.repository import GUEST_MARK, Repository
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
@@ -111,7 +111,7 @@ def repack(
             own = _join(data, view, old - borrowed - foreign, cancel)
             guests = _join(data, view, foreign, cancel)
         needed = borrowed | own | guests
-        rest = [oid.hex() for oid in _objects(view, old) - _objects(view, needed)]
+        rest = objects_in(view.pack_directory, old) - objects_in(view.pack_directory, needed)
         try:
             spare = pack(rest, (), ()) if rest else frozenset()
         except _TooCostly:
@@ -191,7 +191,7 @@ def _join(
     """One pack with all that these hold. Every delta keeps its base, so git only copies."""
     apart = data.scratch()
     try:
-        oids = sorted(oid.hex() for oid in _objects(view, packs))
+        oids = sorted(objects_in(view.pack_directory, packs))
         joining = (*_PACK_OBJECTS, "--window=0", "--depth=4095", str(view.pack_directory / "pack"))
         source = _frozen_view(view, packs, {}, apart)
         return _named(run_git(source.path, *joining, stdin=lines(oids), cancel=cancel))
@@ -201,14 +201,6 @@ def _join(
 
 def _named(output: bytes) -> frozenset[str]:
     return frozenset(f"pack-{name}" for name in output.decode().split())
-
-
-def _objects(view: Repository, packs: Iterable[str]) -> set[bytes]:
-    found: set[bytes] = set()
-    for name in packs:
-        with PackIndex(view.pack_directory / f"{name}.idx") as index:
-            found.update(index)
-    return found
 
 
 def _stamp(packs: Iterable[str], roots: Iterable[Oid]) -> bytes:

@@ -67,6 +67,20 @@ class Repository:
     def guest_packs(self) -> frozenset[str]:
         return frozenset(mark.stem for mark in self.pack_directory.glob(f"*{GUEST_MARK}"))
 
+    def measure(self) -> tuple[int, int]:
+        """The bytes that maintainers have signed for, and those of guests."""
+        guests = self.guest_packs()
+        theirs = self.size(guests) if guests else 0
+        return self.size() - theirs, theirs
+
+    def reached(
+        self, tips: Iterable[Oid], beyond: Iterable[Oid] = (), env: Mapping[str, str] | None = None
+    ) -> frozenset[Oid]:
+        """All objects that `tips` lead to, but for the history of `beyond`. All must be here."""
+        walk = ("rev-list", "--objects", "--no-object-names", "--stdin")
+        revisions = lines([*tips, *(f"^{oid}" for oid in beyond)])
+        return frozenset(run_git(self.path, *walk, stdin=revisions, env=env).decode().split())
+
     def present(self, oids: Iterable[str]) -> frozenset[Oid]:
         """Which of `oids` are here. An object that is here has its whole history."""
         return objects_present(self.pack_directory, oids)

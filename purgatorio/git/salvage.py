@@ -71,6 +71,20 @@ def fault_in(repository: Repository, pack: str) -> str | None:
     return None
 
 
+def flipped_bit(repository: Repository) -> str | None:
+    """Which file differs from the checksum that it ends with. Far cheaper than `fault_in`."""
+    for name in sorted(repository.packs()):
+        for file in (repository.pack_directory / f"{name}{suffix}" for suffix in (".pack", ".idx")):
+            with suppress(FileNotFoundError), file.open("rb") as stream:
+                digest, left = hashlib.sha1(), file.stat().st_size - _CHECKSUM_BYTES
+                while chunk := stream.read(max(0, min(left, 1 << 20))):
+                    digest.update(chunk)
+                    left -= len(chunk)
+                if digest.digest() != stream.read():
+                    return f"{file.name} does not match its checksum"
+    return None
+
+
 def salvage(
     data: DataDirectory, repo: RepoAddress, tips: Iterable[Oid], cancel: Cancel
 ) -> Salvaged:

@@ -1,56 +1,92 @@
-"""Dropping objects at once, whatever upkeep would wait for."""
+"""Dropping objects at once, whatever upkeep would wait for.
+
+Only the packs that hold some are written anew, so the cost follows what goes, and packs that
+repositories share stay shared.
+"""
 
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
 
 from purgatorio.git.command import lines, run_git
 from purgatorio.git.directory import DataDirectory
-from purgatorio.git.files import sync_directory
-from purgatorio.git.journal import link_pack
+from purgatorio.git.journal import change_packs
+from purgatorio.git.packs import objects_in
 from purgatorio.git.repository import GUEST_MARK, Repository
-from purgatorio.nostr.nip34.address import Oid
-from purgatorio.nostr.nip34.state import is_branch_or_tag
+from purgatorio.nostr.nip34.address import Oid, RepoAddress
 
-_PACK = ("pack-objects", "-q", "--non-empty", "--revs", "--delta-base-offset")
+_PACK = ("pack-objects", "-q", "--non-empty", "--delta-base-offset", "--window-memory=16m")
 
 
-def scrub(
-    data: DataDirectory, repository: Repository, signed: Iterable[Oid], keep: Iterable[Oid]
-) -> None:
-    """Leave what refs, `signed` and `keep` reach. Only the repository's owner may call this.
+@dataclass(frozen=True, slots=True)
+class Scrubbed:
+    repo: RepoAddress
+    add: list[Path]
+    drop: list[str]
 
-    After a kill it must be done again: until then, an object may lack its history.
-    """
-    repository.check_packs()
-    refs, new = repository.refs(), Repository(data.scratch())
-    branches = (oid for name, oid in refs.items() if is_branch_or_tag(name))
-    own = repository.present({*branches, *signed})
-    guests = repository.present({*refs.values(), *keep}) - own
+    def install(self, data: DataDirectory) -> None:
+        """Only the repository's owner may call this, and nothing may have been released since."""
+        repository = data.wherever(self.repo)
+        if self.drop and repository.exists():
+            repository.start_epoch()
+            change_packs(data, self.repo, self.add, self.drop)
+
+
+class Scrubber:
+    """Builds the new packs in `folder`, beside the repositories."""
+
+    def __init__(self, data: DataDirectory, folder: Path) -> None:
+        self._data = data
+        self._folder = folder
+        self._built: dict[tuple[str, frozenset[Oid]], list[Path]] = {}
+
+    def scrub(self, repo: RepoAddress, keep: Iterable[Oid]) -> Scrubbed:
+        """Leave what refs and `keep` reach."""
+        repository = self._data.wherever(repo)
+        repository.check_packs()
+        packs = repository.packs()
+        needed = repository.reached(repository.present({*repository.refs().values(), *keep}))
+        scrubbed = Scrubbed(repo, [], [])
+        for name in sorted(packs):
+            objects = objects_in(repository.pack_directory, [name])
+            if doomed := objects - needed:
+                if (name, doomed) not in self._built:
+                    self._built[name, doomed] = self._pack(repository, name, objects - doomed)
+                scrubbed.add.extend(self._built[name, doomed])
+                scrubbed.drop.append(name)
+        return scrubbed
+
+    def _pack(self, repository: Repository, old: str, oids: frozenset[Oid]) -> list[Path]:
+        made = run_git(repository.path, *_PACK, f"{self._folder}/pack", stdin=lines(sorted(oids)))
+        packs = [self._folder / f"pack-{name}" for name in made.decode().split()]
+        if old in repository.guest_packs():
+            for pack in packs:
+                pack.with_suffix(GUEST_MARK).touch()
+        return packs
+
+
+@contextmanager
+def scrubbing(data: DataDirectory) -> Iterator[Scrubber]:
+    folder = data.scratch()
     try:
-        new.create()
-        for roots in ([*own], [*guests, *(f"^{oid}" for oid in own)]):
-            before = new.packs()
-            run_git(repository.path, *_PACK, str(new.pack_directory / "pack"), stdin=lines(roots))
-        for name in new.packs() - before:
-            (new.pack_directory / f"{name}{GUEST_MARK}").touch()
-        for name in new.packs():
-            link_pack(new.pack_directory, name, repository.pack_directory)
-        sync_directory(repository.pack_directory)
-        repository.start_epoch()
-        wanted = new.packs()
-        for file in sorted(repository.pack_directory.iterdir()):  # An index goes before its pack.
-            if file.stem not in wanted:
-                file.unlink()
-        sync_directory(repository.pack_directory)
+        yield Scrubber(data, folder)
     finally:
-        shutil.rmtree(new.path, ignore_errors=True)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def commits_beyond(repository: Repository, tips: Iterable[Oid], kept: Iterable[Oid]) -> set[Oid]:
+    """The commits that `tips` lead to, and `kept` do not."""
+    revisions = [*repository.present(tips), *(f"^{oid}" for oid in repository.present(kept))]
+    listing = run_git(repository.path, "rev-list", "--stdin", stdin=lines(revisions))
+    return set(listing.decode().split())
 
 
 def refs_reaching(repository: Repository, tips: Iterable[Oid]) -> dict[str, bool]:
     """Each with whether it reaches a tip that no branch or tag does."""
     here = repository.present(tips)
-    walk = ("rev-list", "--stdin", "--not", "--branches", "--tags")
-    stray = here & set(run_git(repository.path, *walk, stdin=lines([*here])).decode().split())
+    stray = here & commits_beyond(repository, here, repository.branches_and_tags().values())
     holding = _containing(repository, stray)
     return {name: name in holding for name in sorted(_containing(repository, here))}
 

@@ -206,6 +206,6 @@ def _lost_states(
 
 def _would_lose_branches(repository: Repository, layout: Layout) -> bool:
     """If it is the database that has lost the state, the branches are all that is left of it."""
-    if layout.state or layout.keeps_refs or not repository.exists():
+    if layout.state or not repository.exists():
         return False
     return any(map(is_branch_or_tag, readable_refs(repository)))

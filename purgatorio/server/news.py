@@ -8,8 +8,9 @@ from contextlib import asynccontextmanager, suppress
 from purgatorio.actors.subscriptions.live import FellBehind
 from purgatorio.actors.system import System
 from purgatorio.logs import label
-from purgatorio.messages.notices import Expired, Released
+from purgatorio.messages.notices import Dropped, Released
 from purgatorio.nostr import kinds
+from purgatorio.store.feed import DropReason
 
 log = logging.getLogger("purgatorio.server")
 
@@ -24,9 +25,11 @@ async def logging_departures(system: System) -> AsyncIterator[None]:
 
 
 async def _log_departures(system: System) -> None:
-    with suppress(FellBehind), system.subscribe(Released, Expired, backlog=1 << 20) as notices:
+    with suppress(FellBehind), system.subscribe(Released, Dropped, backlog=1 << 20) as notices:
         async for notice in notices:
-            if not isinstance(notice, Released | Expired) or notice.event.kind not in kinds.GIT:
+            if notice.event.kind not in kinds.GIT:
                 continue
-            what = "released" if isinstance(notice, Released) else "gave up waiting for"
-            log.info("%s %s", what, label(notice.event))
+            if isinstance(notice, Released):
+                log.info("released %s", label(notice.event))
+            elif notice.reason is DropReason.EXPIRED:
+                log.info("gave up waiting for %s", label(notice.event))

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from purgatorio.actors.system import System
 from purgatorio.admin.bans import follow_settings
@@ -36,7 +37,7 @@ from purgatorio.server.relay.relay import Relay
 from purgatorio.server.smart_http.service import GitService
 from purgatorio.server.welcome import welcome
 from purgatorio.settings import Settings
-from purgatorio.store.remembered import check_servable, remember_privacy
+from purgatorio.store.remembered import check_servable, keep_settings_file, remember_privacy
 from purgatorio.urls import format_authority, parse_authority
 from purgatorio.web import Site
 from purgatorio.web.clients.traffic import Traffic
@@ -48,7 +49,7 @@ STOP_SECONDS = 7.0
 _MOST_FILES = 1 << 16
 
 
-def run(settings: Settings, read_again: Callable[[], Settings]) -> None:
+def run(settings: Settings, read_again: Callable[[], Settings], config: Path | None) -> None:
     """Serve until SIGTERM or SIGINT. Raises `Stopped` if an actor dies."""
     first = settings
     signal.signal(signal.SIGHUP, lambda *_: log.warning("too early to reload; send SIGHUP again"))
@@ -58,16 +59,17 @@ def run(settings: Settings, read_again: Callable[[], Settings]) -> None:
     with suppress(KeyboardInterrupt), bind(settings.listen) as listener:
         address = format_authority(parse_authority(settings.listen)[0], listener.getsockname()[1])
         settings = replace(settings, listen=address, domain=settings.domain or address)
-        # Unset would keep the directory as it is, which is for all other commands.
-        settings = replace(settings, ignore_deletions=bool(settings.ignore_deletions))
         fetcher = DiscreetFetcher(settings) if settings.private else None
         with System(settings, fetcher) as system:
             remember_privacy(system.settings)
+            keep_settings_file(DataDirectory(settings.data), config)
             operator = operator_key(DataDirectory(settings.data))
             if fetcher:
                 fetcher.join(system.settings, operator)
             asyncio.run(
-                _serve(system, operator, listener, partial(Reloader, system, first, read_again))
+                _serve(
+                    system, operator, listener, partial(Reloader, system, first, read_again), config
+                )
             )
 
 
@@ -76,6 +78,7 @@ async def _serve(
     operator: Signer,
     listener: socket.socket,
     make_reloader: Callable[..., Reloader],
+    config: Path | None,
 ) -> None:
     settings, traffic = system.settings, Traffic()
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
@@ -88,7 +91,7 @@ async def _serve(
 
     system.stopped.add_done_callback(engine_stopped)
     data = DataDirectory(settings.data)
-    members = Members(settings.members)
+    members = Members(system.policy)
     _warn_of_unwritable(data)
     _warn_of_open_entries(settings)
     await asyncio.to_thread(follow_settings, system)
@@ -106,7 +109,7 @@ async def _serve(
         async def prepare(new: Settings) -> None:
             check_servable(new)
             await hooks.use(new)
-            members.replace(new.members)
+            keep_settings_file(data, config)
 
         reloader = make_reloader(prepare)
         loop.add_signal_handler(signal.SIGHUP, reloader.hang_up)
@@ -119,7 +122,9 @@ async def _serve(
             Site(system, peers.statuses, hooks.statuses, traffic)
         )
         await stack.enter_async_context(
-            on_policy_change(system, git.transfers.cut_off_banned, peers.reconsider)
+            on_policy_change(
+                system, members.cut_off_outsiders, git.transfers.cut_off_banned, peers.reconsider
+            )
         )
         app = make_app(system, operator.pubkey, relay, git, site, members)
         app.on_shutdown.append(lambda _: relay.drain())

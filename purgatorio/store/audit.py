@@ -1,5 +1,6 @@
 """Checking each stored event against its signature, and its row against the event."""
 
+import heapq
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -11,11 +12,9 @@ from typing import Any
 
 from purgatorio.errors import Refused
 from purgatorio.nostr.event import Event
-from purgatorio.store.bans import was_banned
 from purgatorio.store.database import open_for_writing
-from purgatorio.store.erasures import is_erased
+from purgatorio.store.events import SERVED, columns_of, tag_rows
 from purgatorio.store.reads import one_moment, select
-from purgatorio.store.served import ERASED, columns_of, tag_rows
 
 _TAG_COLUMNS = ("name", "value", "created_at", "seq")
 """In the order of `tag_rows`."""
@@ -23,8 +22,7 @@ _TAG_COLUMNS = ("name", "value", "created_at", "seq")
 
 @dataclass(frozen=True, slots=True)
 class BadRow:
-    table: str
-    rowid: int
+    seq: int
     id: str
     problem: str
     event: Event | None = None
@@ -46,11 +44,9 @@ def check_rows(database: sqlite3.Connection) -> tuple[int, list[BadRow]]:
     """Return how many events there are, and the bad rows, all as of one moment."""
     database.text_factory = lambda raw: raw.decode(errors="replace")
     with one_moment(database):
-        (count,) = select(
-            database, "SELECT (SELECT count(*) FROM events) + (SELECT count(*) FROM held) AS events"
-        )
-        bad = [*_served(database), *_kept(database, "held"), *_kept(database, "history")]
-    return count["events"], bad
+        counted = "SELECT (SELECT count(*) FROM served) + (SELECT count(*) FROM stays) AS events"
+        (count,) = select(database, counted)
+        return count["events"], list(_bad_rows(database))
 
 
 def rows_serving(
@@ -59,67 +55,46 @@ def rows_serving(
     """The rows of well-signed events that should not be served all the same."""
     seq_of = "SELECT seq FROM events WHERE id = :id"
     return [
-        BadRow("events", row["seq"], event.id, problem, event)
+        BadRow(row["seq"], event.id, problem, event)
         for event in events
         for row in select(database, seq_of, id=bytes.fromhex(event.id))
     ]
 
 
-def mend_rows(path: Path, rows: Iterable[BadRow], aside: Path) -> None:
+def mend_rows(path: Path, rows: list[BadRow], aside: Path) -> None:
     """Index genuine events afresh, and move the others to `aside`. The caller holds the lock."""
     with closing(open_for_writing(path)) as database:
         database.execute("BEGIN")
+        of_these = "seq IN (SELECT value FROM json_each(?))"
+        database.execute(f"DELETE FROM tags WHERE {of_these}", [str([row.seq for row in rows])])
         # Forgeries go first, since one may have taken the place of a genuine event.
         for row in sorted(rows, key=lambda row: row.is_genuine):
-            if row.table in ("events", "tags"):
-                database.execute("DELETE FROM tags WHERE seq = ?", (row.rowid,))
-            mended = row.is_genuine and row.event and _reindex(database, row.rowid, row.event)
-            if not mended and row.table != "tags":
+            if not (row.is_genuine and row.event and _reindex(database, row.seq, row.event)):
                 _put_aside(database, row, aside)
         database.execute("COMMIT")
 
 
-def _served(database: sqlite3.Connection) -> Iterator[BadRow]:
-    strays = "SELECT DISTINCT seq FROM tags WHERE seq NOT IN (SELECT seq FROM events)"
-    for stray in select(database, strays):
-        seq = stray["seq"]
-        yield BadRow("tags", seq, f"row {seq}", "tags are indexed for an event that is not there")
-    tags = select(
-        database,
-        "SELECT name, value, tags.created_at, seq FROM events LEFT JOIN tags USING (seq)"
-        " ORDER BY seq",
-    )
-    rows = select(database, "SELECT * FROM events ORDER BY seq")
-    tag_columns = itemgetter(*_TAG_COLUMNS)
-    for row, (seq, own) in zip(rows, groupby(tags, itemgetter("seq")), strict=True):
+def _bad_rows(database: sqlite3.Connection) -> Iterator[BadRow]:
+    """Events and tags are read side by side, since no index finds one event's tags."""
+    indexed = select(database, f"SELECT {', '.join(_TAG_COLUMNS)} FROM tags ORDER BY seq")
+    rows = select(database, "SELECT * FROM stored ORDER BY seq")
+    by_seq = itemgetter("seq")
+    for seq, group in groupby(heapq.merge(rows, indexed, key=by_seq), by_seq):
+        row, *tags = group
+        if len(row) == len(_TAG_COLUMNS):
+            yield BadRow(seq, f"row {seq}", "tags are indexed for an event that is not there")
+            continue
         event, problem = _read(row["json"])
         if event is None or problem:
-            yield BadRow("events", seq, _id_in(row), problem, event)
-        elif not _columns_agree(database, row, event):
-            yield BadRow("events", seq, event.id, "its columns differ from it", event, True)
-        elif {tag_columns(t) for t in own if t["name"] is not None} != set(tag_rows(event, seq)):
-            yield BadRow("events", seq, event.id, "its indexed tags differ from it", event, True)
-
-
-def _kept(database: sqlite3.Connection, table: str) -> Iterator[BadRow]:
-    for row in select(database, f"SELECT rowid AS number, id, json FROM {table}"):
-        event, problem = _read(row["json"])
-        if event is None or problem or event.id != _id_in(row):
-            problem = problem or "the row holds another event"
-            yield BadRow(table, row["number"], _id_in(row), problem, event)
+            yield BadRow(seq, _id_in(row), problem, event)
+        elif any(row[column] != value for column, value in columns_of(event).items()):
+            yield BadRow(seq, event.id, "its columns differ from it", event, True)
+        elif (tags or row["stage"] == "served") and {*map(tuple, tags)} != {*tag_rows(event, seq)}:
+            yield BadRow(seq, event.id, "its indexed tags differ from it", event, True)
 
 
 def _id_in(row: sqlite3.Row) -> str:
     return row["id"].hex() if isinstance(row["id"], bytes) else str(row["id"])
-
-
-def _columns_agree(database: sqlite3.Connection, row: sqlite3.Row, event: Event) -> bool:
-    expected = columns_of(event)
-    if row["expiration"] == ERASED and (
-        is_erased(database, event) or was_banned(database, event.id)
-    ):
-        del expected["expiration"]
-    return all(row[column] == value for column, value in expected.items())
 
 
 def _read(text: Any) -> tuple[Event | None, str]:
@@ -136,7 +111,11 @@ def _reindex(database: sqlite3.Connection, seq: int, event: Event) -> bool:
     """Fails if another row has this event, or another version of it."""
     columns = columns_of(event)
     assignments = ", ".join(f"{column} = :{column}" for column in columns)
-    update = f"UPDATE OR IGNORE events SET {assignments} WHERE seq = :seq"
+    rival = "SELECT 1 FROM served WHERE coordinate = :coordinate AND seq != :seq"
+    update = (
+        f"UPDATE OR IGNORE events SET {assignments}"
+        f" WHERE seq = :seq AND NOT ({SERVED} AND EXISTS ({rival}))"
+    )
     if not database.execute(update, columns | {"seq": seq}).rowcount:
         return False
     insert = f"INSERT INTO tags ({', '.join(_TAG_COLUMNS)}) VALUES (?, ?, ?, ?)"
@@ -145,7 +124,11 @@ def _reindex(database: sqlite3.Connection, seq: int, event: Event) -> bool:
 
 
 def _put_aside(database: sqlite3.Connection, row: BadRow, aside: Path) -> None:
-    delete = f"DELETE FROM {row.table} WHERE rowid = :rowid RETURNING CAST(json AS BLOB) AS json"
+    execute = database.execute
+    execute("DELETE FROM history WHERE id = (SELECT id FROM events WHERE seq = ?)", [row.seq])
+    for table in ("events", "stays"):
+        execute(f"DELETE FROM {table} WHERE seq = ?", [row.seq])
+    bodies = execute("DELETE FROM bodies WHERE seq = ? RETURNING CAST(json AS BLOB)", [row.seq])
     aside.parent.mkdir(exist_ok=True)
     with aside.open("ab") as file:
-        file.writelines(gone["json"] + b"\n" for gone in select(database, delete, rowid=row.rowid))
+        file.writelines(json + b"\n" for (json,) in bodies)

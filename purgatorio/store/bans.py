@@ -1,31 +1,11 @@
-"""Reading the bans, and the events that they hide."""
+"""Reading the bans, and finding what they name."""
 
 import sqlite3
-from dataclasses import dataclass
 
-import msgspec
-
-from purgatorio.nostr.event import Event, EventId, is_hex32
-from purgatorio.nostr.nip34.address import Oid
+from purgatorio.nostr import kinds
+from purgatorio.nostr.event import Pubkey
 from purgatorio.nostr.nip34.bans import Ban, Bans
-from purgatorio.nostr.nip34.git_event import GitEvent, parse_git_event
-from purgatorio.nostr.nip34.policy import Origin
-from purgatorio.store.changes import Host, PullRef
 from purgatorio.store.reads import select
-
-
-@dataclass(frozen=True, slots=True)
-class Belongings:
-    """What comes back with a hidden git event."""
-
-    held_from: Origin | None = None
-    """None if it was served."""
-    host: Host | None = None
-    refs: tuple[PullRef, ...] = ()
-
-    @staticmethod
-    def from_json(text: bytes) -> "Belongings":
-        return msgspec.json.decode(text, type=Belongings)
 
 
 def list_bans(database: sqlite3.Connection) -> list[Ban]:
@@ -33,49 +13,37 @@ def list_bans(database: sqlite3.Connection) -> list[Ban]:
 
 
 def load_bans(database: sqlite3.Connection) -> Bans:
-    return Bans(ban.target for ban in list_bans(database))
+    return Bans(target for (target,) in database.execute("SELECT target FROM bans"))
 
 
-def is_hidden(database: sqlite3.Connection, event_id: EventId) -> bool:
-    """Purged events count, and those on their way back do not."""
-    rows = select(
-        database,
-        "SELECT 1 FROM hidden WHERE id = :id AND NOT is_returning"
-        " UNION ALL SELECT 1 FROM purged WHERE id = :id",
-        id=bytes.fromhex(event_id) if is_hex32(event_id) else None,
-    )
-    return any(rows)
+def members_so_far(database: sqlite3.Connection) -> frozenset[Pubkey]:
+    return frozenset(key for (key,) in database.execute("SELECT pubkey FROM members"))
 
 
-def was_banned(database: sqlite3.Connection, event_id: EventId) -> bool:
-    return any(select(database, "SELECT 1 FROM hidden WHERE id = :id", id=bytes.fromhex(event_id)))
-
-
-def hidden_objects(database: sqlite3.Connection, identifier: str) -> frozenset[Oid]:
+def spared_identifiers(database: sqlite3.Connection) -> set[str]:
+    """Under these, something waits for a ban or for privacy to end, so nothing may expire."""
     rows = database.execute(
-        "SELECT value FROM hidden, json_each(oids) WHERE identifier = ?", (identifier,)
+        "SELECT DISTINCT identifier FROM events INDEXED BY hidden_git_events"
+        " WHERE identifier IS NOT NULL AND hidden IS NOT NULL AND hidden != 'withdrawn'"
+        " AND stage IN ('served', 'held')"
     )
-    return frozenset(oid for (oid,) in rows)
+    return {identifier for (identifier,) in rows}
 
 
-def hidden_identifiers(database: sqlite3.Connection, returning: bool = False) -> list[str]:
-    """Those under which git events are hidden, or only those with some that are to return."""
-    rows = database.execute(
-        "SELECT DISTINCT identifier FROM hidden WHERE identifier IS NOT NULL AND is_returning >= ?",
-        (returning,),
-    )
-    return [identifier for (identifier,) in rows]
-
-
-def returning_events(
-    database: sqlite3.Connection, identifier: str
-) -> list[tuple[GitEvent, Belongings]]:
-    """Announcements come first. One that its family has yet to let go of must wait."""
-    rows = database.execute(
-        "SELECT json, belongings FROM hidden WHERE identifier = ? AND is_returning"
-        " AND id NOT IN (SELECT id FROM events) AND id NOT IN (SELECT id FROM held)"
-        " ORDER BY kind != 30617, created_at",
-        (identifier,),
-    )
-    parsed = ((parse_git_event(Event.from_json(json)), rest) for json, rest in rows)
-    return [(subject, Belongings.from_json(rest)) for subject, rest in parsed if subject]
+def condition_for(target: str) -> tuple[str, tuple[object, ...]]:
+    """The events that a ban names, and those that belong to a repository that it names."""
+    owned = "home BETWEEN ? || ':' AND ? || ';'"
+    match target.split(":", 2):
+        case [event_id]:
+            return "id = ?", (bytes.fromhex(event_id),)
+        case ["", key]:
+            owner = f"{kinds.ANNOUNCEMENT}:{key}"
+            return f"pubkey = ? OR {owned}", (bytes.fromhex(key), owner, owner)
+        case [kind, key]:
+            values = (bytes.fromhex(key), int(kind), target, target)
+            return f"(pubkey = ? AND +kind = ?) OR {owned}", values
+        case [kind, "", identifier]:
+            homes = "home IN (SELECT DISTINCT home FROM events WHERE substr(home, 72) = ?)"
+            return f"(identifier = ? AND kind = ?) OR {homes}", (identifier, int(kind), identifier)
+        case _:
+            return "coordinate = ? OR home = ?", (target, target)

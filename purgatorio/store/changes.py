@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import StrEnum
 
 from purgatorio.git.fetch.contract import FetchResult, describe
 from purgatorio.nostr.event import Event, EventId, Pubkey
@@ -14,6 +15,21 @@ from purgatorio.nostr.nip34.pull_request import PullRequest
 from purgatorio.nostr.nip34.state import State
 from purgatorio.store.feed import DropReason
 from purgatorio.urls import Url
+
+
+class Hidden(StrEnum):
+    """Why an event is out of view. That decides whether and how it can come back."""
+
+    DELETED = "deleted"
+    """Never. It is erased as soon as its family has let go of it."""
+    BANNED = "banned"
+    """When the ban is lifted."""
+    WITHDRAWN = "withdrawn"
+    """With its repository, unless that stays away for too long."""
+    PRIVATE = "private"
+    """When no maintainer announces the repository as private any more."""
+    RETURNING = "returning"
+    """As soon as its family has taken it again."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +54,12 @@ class Hold:
         if isinstance(self.subject, State):
             return tuple({oid: None for _, oid in self.subject.refs if oid not in self.found})
         return (self.subject.tip,) if isinstance(self.subject, PullRequest) else ()
+
+    @property
+    def is_missing_objects(self) -> bool:
+        if isinstance(self.subject, State):
+            return len(self.found) < len(self.subject.oids)
+        return isinstance(self.subject, PullRequest)
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,12 +87,47 @@ class Host:
     """None if it gets no repository here."""
     was_served: bool = False
     """It is held again, since its last state was deleted."""
-    keeps_refs: bool = False
-    """Its last state lost its authority, so branches and tags stay as they were."""
     since: float = 0.0
     """When it was first hosted; 0 if that was before we kept count, or is the operator's wish."""
     sources: tuple[Url, ...] | None = None
     """Where an embedder has said to fetch from. With these, it needs no announcement."""
+    original: Pubkey | None = None
+    """It is a mere copy of this key's repository, whose owner has not named its owner back."""
+    inherited: State | None = None
+    """Stands in for the state that was current when its author left, until a newer one comes."""
+
+
+@dataclass(frozen=True, slots=True)
+class InView:
+    """Whether what belongs to this repository, or to its owner's part in one, may be shown."""
+
+    repo: RepoAddress
+    is_in_view: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Stance:
+    """What a key has announced under an identifier, where the announcement itself is not kept."""
+
+    repo: RepoAddress
+    declines: bool = False
+    """It has no say in the repositories that name it."""
+    private_until: int = -1
+    """The date of its last private announcement. Public ones from before are refused."""
+    private_with: frozenset[Pubkey] | None = None
+    """The keys that its private announcement names, for as long as that is its latest."""
+
+
+@dataclass(frozen=True, slots=True)
+class Withdraw:
+    """Hide an announcement or a state, until `home` is back."""
+
+    id: EventId
+    author: Pubkey
+    home: RepoAddress
+    why: Hidden = Hidden.WITHDRAWN
+    kept: "Belongings | None" = None
+    """Instead of what the store can see of them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +143,18 @@ class PullRef:
     @property
     def is_placeholder(self) -> bool:
         return self.expires is not None
+
+
+@dataclass(frozen=True, slots=True)
+class Belongings:
+    """What comes back with a hidden git event."""
+
+    held_from: Origin | None = None
+    """None if it was served."""
+    host: Host | None = None
+    refs: tuple[PullRef, ...] = ()
+    heirs: tuple[Pubkey, ...] = ()
+    """The owners of the repositories that had inherited the state."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,6 +183,15 @@ class Shown:
 
 
 @dataclass(frozen=True, slots=True)
+class Measured:
+    """The bytes of a repository's packs."""
+
+    repo: RepoAddress
+    own: int
+    guests: int
+
+
+@dataclass(frozen=True, slots=True)
 class Incomplete:
     """An incomplete repository lacks objects for refs that it should have."""
 
@@ -128,13 +206,6 @@ class Superseded:
     repo: RepoAddress
     state: Event
     at: float
-
-
-@dataclass(frozen=True, slots=True)
-class Orphaned:
-    """A state stays served without authority, ready for its repository to be announced again."""
-
-    id: EventId
 
 
 @dataclass(frozen=True, slots=True)
@@ -198,46 +269,61 @@ class Tidy:
 
 
 @dataclass(frozen=True, slots=True)
-class TurnedPrivate:
-    """The announcement was refused, but its older versions must not come back."""
+class JudgeMore:
+    """Go on with the events that an earlier write has left unjudged."""
 
-    announcement: Event
+
+@dataclass(frozen=True, slots=True)
+class NoteMembers:
+    keys: frozenset[Pubkey]
 
 
 @dataclass(frozen=True, slots=True)
 class SetBans:
-    """Then hide all that the bans reach, and nothing else."""
-
     added: tuple[Ban, ...] = ()
     lifted: tuple[Ban, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Destroy:
-    """Delete every row of what one ban reaches, and of these repositories."""
+    """Erase what one ban hides, and all records of these repositories."""
 
     target: str
     repos: tuple[RepoAddress, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class ForgetHistory:
+class ForgetStates:
+    """Erase these states, and keep them out."""
+
+    target: str
+    ids: frozenset[EventId]
+
+
+@dataclass(frozen=True, slots=True)
+class KeepOut:
+    """No guest may bring these commits back."""
+
+    target: str
     identifier: str
-    team: frozenset[Pubkey]
+    commits: frozenset[Oid]
 
 
 Change = (
     Hold
     | Serve
     | Remove
+    | Withdraw
     | Host
+    | InView
+    | Stance
     | PullRef
     | DropPullRef
     | Mark
     | Shown
+    | Measured
     | Incomplete
     | Superseded
-    | Orphaned
     | Departure
     | Attempt
     | Untried
@@ -245,8 +331,28 @@ Change = (
     | ForgetThrottles
     | SavedThrottle
     | Tidy
-    | TurnedPrivate
+    | JudgeMore
+    | NoteMembers
     | SetBans
     | Destroy
-    | ForgetHistory
+    | ForgetStates
+    | KeepOut
 )
+
+
+@dataclass(frozen=True, slots=True)
+class Aftermath:
+    """What a write leaves to be done."""
+
+    identifiers: frozenset[str] = frozenset()
+    """Their families have something to take note of."""
+    has_backlog: bool = False
+    """Events are left for `JudgeMore`."""
+
+    def __or__(self, other: "Aftermath") -> "Aftermath":
+        return Aftermath(
+            self.identifiers | other.identifiers, self.has_backlog or other.has_backlog
+        )
+
+    def __bool__(self) -> bool:
+        return self.has_backlog or bool(self.identifiers)

@@ -31,7 +31,7 @@ def copy_database(source: Path, target: Path) -> list[str]:
 
 def progress(database: sqlite3.Connection) -> Progress:
     (server,) = select(database, "SELECT identity, uptime FROM server")
-    newest = select(database, "SELECT id FROM events ORDER BY seq DESC LIMIT 1")
+    newest = select(database, "SELECT id FROM served ORDER BY seq DESC LIMIT 1")
     return Progress(
         identity=server["identity"],
         uptime=server["uptime"],

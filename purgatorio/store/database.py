@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -10,15 +11,17 @@ from pathlib import Path
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.files import sync_directory
-from purgatorio.store.migrations import MIGRATIONS
+from purgatorio.store.migrations import format_2, format_3
 from purgatorio.store.schema import TABLES
+from purgatorio.text import size
 
 log = logging.getLogger("purgatorio.store")
 
-FORMAT_VERSION = max(MIGRATIONS)
+FORMAT_VERSION = 3
 OLDEST_SQLITE = (3, 35)
 
 _APPLICATION_ID = int.from_bytes(b"PURG")
+_SHRINKABLE = "PRAGMA auto_vacuum = INCREMENTAL"
 
 
 class StoreError(PurgatorioError):
@@ -29,8 +32,13 @@ def open_for_writing(path: Path) -> sqlite3.Connection:
     """Create or upgrade the database if need be. A foreign or newer one is left untouched."""
     with _opening(path, str(path)) as database:
         version = _format_of(database, path)
+        if version and version < FORMAT_VERSION:
+            _check_room_to_upgrade(path, version)
+        if version is None:
+            database.execute(_SHRINKABLE)
         database.execute("PRAGMA journal_mode = WAL")
         database.execute("PRAGMA synchronous = FULL")
+        database.execute("PRAGMA secure_delete = ON")
         database.execute("PRAGMA wal_autocheckpoint = 10000")
         database.execute("PRAGMA journal_size_limit = 67108864")
         database.execute("PRAGMA cache_size = -4096")
@@ -38,14 +46,10 @@ def open_for_writing(path: Path) -> sqlite3.Connection:
             for directory in path.absolute().parents:  # They may be as new.
                 with suppress(OSError):  # One that cannot be synced is none of our making.
                     sync_directory(directory)
-            database.executescript(
-                f"BEGIN; {TABLES} PRAGMA application_id = {_APPLICATION_ID};"
-                f" PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
-            )
+            _create(database)
         elif version < FORMAT_VERSION:
             log.info("upgrading %s from format %d to %d", path, version, FORMAT_VERSION)
-            _migrate(database, version, path)
-            database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            _upgrade(database, version, path)
     return database
 
 
@@ -58,10 +62,27 @@ def open_for_reading(path: Path) -> sqlite3.Connection:
         version = _format_of(database, path)
     if version is None or version == FORMAT_VERSION:
         return database
-    with closing(database), _opening(path, "") as copy:
+    with closing(database), _opening(path, "") as copy, _opening(path, "") as upgraded:
         database.backup(copy)
-        _migrate(copy, version, path)
-    return copy
+        with closing(copy):
+            _convert(copy, version, upgraded, path)
+    return upgraded
+
+
+def shrink(database: sqlite3.Connection) -> bool:
+    """Give some free pages back to the file system. Return whether more are left."""
+    database.executescript("PRAGMA incremental_vacuum(2048)")
+    return bool(database.execute("PRAGMA freelist_count").fetchone()[0])
+
+
+def empty_log(database: sqlite3.Connection) -> bool:
+    """Return whether it worked. It does not wait for readers, since all writes would wait too."""
+    database.execute("PRAGMA busy_timeout = 0")
+    try:
+        is_busy, _, _ = database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+    finally:
+        database.execute("PRAGMA busy_timeout = 5000")
+    return not is_busy
 
 
 def open_for_following(path: Path) -> sqlite3.Connection:
@@ -121,10 +142,49 @@ def _format_of(database: sqlite3.Connection, path: Path) -> int | None:
     return int(version)
 
 
-def _migrate(database: sqlite3.Connection, version: int, path: Path) -> None:
-    for number in range(version + 1, FORMAT_VERSION + 1):
-        script, finish = MIGRATIONS[number]
-        database.executescript(f"BEGIN IMMEDIATE; {script}")
-        finish(database, DataDirectory(path.parent))
-        database.execute(f"PRAGMA user_version = {number}")
-        database.execute("COMMIT")
+def _create(database: sqlite3.Connection) -> None:
+    database.executescript(
+        f"BEGIN; {TABLES} PRAGMA application_id = {_APPLICATION_ID};"
+        f" PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
+    )
+
+
+def _check_room_to_upgrade(path: Path, version: int) -> None:
+    """The new database is written once beside the old, and once more through its log."""
+    files = (Path(f"{path}{suffix}") for suffix in ("", "-wal"))
+    stored = sum(file.stat().st_size for file in files if file.exists())
+    needed, free = stored * (5 if version == 1 else 3) + (1 << 20), shutil.disk_usage(path).free
+    if free < needed:
+        raise StoreError(
+            f"upgrading {path} needs {size(needed)} of free space, and there is {size(free)};"
+            " nothing was changed"
+        )
+
+
+def _upgrade(database: sqlite3.Connection, version: int, path: Path) -> None:
+    """It is written anew, so nothing is left of what earlier releases deleted."""
+    draft = path.with_name(f"{path.name}.upgrade")
+    draft.unlink(missing_ok=True)
+    draft.touch(0o600)
+    try:
+        with closing(sqlite3.connect(draft, isolation_level=None)) as upgraded:
+            upgraded.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
+            _convert(database, version, upgraded, path)
+            upgraded.backup(database)  # One transaction.
+    finally:
+        draft.unlink()
+    empty_log(database)
+
+
+def _convert(old: sqlite3.Connection, version: int, new: sqlite3.Connection, path: Path) -> None:
+    """Fill `new`. What is done to `old` on the way is rolled back."""
+    data = DataDirectory(path.parent)
+    new.executescript(f"{_SHRINKABLE}; PRAGMA secure_delete = ON")
+    _create(new)
+    old.executescript(f"BEGIN; {format_2.SCRIPT if version == 1 else ''}")
+    if version == 1:
+        format_2.finish(old, data)
+    new.execute("BEGIN")
+    format_3.fill(new, old, data)
+    new.execute("COMMIT")
+    old.execute("ROLLBACK")

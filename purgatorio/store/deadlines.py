@@ -4,19 +4,23 @@ import sqlite3
 from dataclasses import dataclass
 
 from purgatorio.nostr.event import EventId
-from purgatorio.store.bans import was_banned
+from purgatorio.store.changes import Hidden
+from purgatorio.store.events import IN_FAMILY
+from purgatorio.store.feed import DropReason
 from purgatorio.store.reads import select
 
-# Each row has `expires` or `expiration`. An unsettled ref is overdue, like a deleted event.
-_DEADLINES = """(
-    SELECT identifier, lower(hex(id)) AS id, expires, expiration FROM held
-        WHERE identifier IS NOT NULL
-    UNION ALL SELECT identifier, lower(hex(id)), NULL, expiration
+# Each row has `expires` or `expiration`. What a family has yet to take note of is overdue.
+_DEADLINES = f"""(
+    SELECT identifier, lower(hex(id)) AS id, expires, NULL AS expiration, NULL AS hidden
+        FROM held WHERE identifier IS NOT NULL
+    UNION ALL SELECT identifier, lower(hex(id)), NULL, expiration, NULL
         FROM events INDEXED BY git_events_by_expiration
-        WHERE identifier IS NOT NULL AND expiration IS NOT NULL
-    UNION ALL SELECT identifier, id, expires, NULL FROM pull_refs INDEXED BY placeholders
+        WHERE identifier IS NOT NULL AND expiration IS NOT NULL AND {IN_FAMILY}
+    UNION ALL SELECT identifier, lower(hex(id)), NULL, 0, hidden
+        FROM events INDEXED BY unsettled_events WHERE unsettled
+    UNION ALL SELECT identifier, id, expires, NULL, NULL FROM pull_refs INDEXED BY placeholders
         WHERE expires IS NOT NULL
-    UNION ALL SELECT identifier, id, 0, NULL FROM pull_refs INDEXED BY unsettled_pull_refs
+    UNION ALL SELECT identifier, id, 0, NULL, NULL FROM pull_refs INDEXED BY unsettled_pull_refs
         WHERE unsettled
 )"""
 
@@ -31,17 +35,16 @@ class Deadline:
 
     @property
     def is_unfinished_work(self) -> bool:
-        """Something is deleted or unsettled, as opposed to falling due with time."""
+        """Something is unsettled, as opposed to falling due with time."""
         return 0 in (self.expires, self.expiration)
 
 
 @dataclass(frozen=True, slots=True)
 class Due:
     ids: tuple[EventId, ...]
-    withdrawn: tuple[EventId, ...]
-    """Those of `ids` that their authors have deleted, or whose expiration has come."""
-    banned: frozenset[EventId]
-    """Those of `withdrawn` that a ban has taken out."""
+    taken: dict[EventId, DropReason]
+    """Those of `ids` that have been taken out of view, or whose expiration has come."""
+    has_returning: bool
     next: Deadline
 
 
@@ -57,7 +60,7 @@ def earliest_deadlines(database: sqlite3.Connection) -> list[Deadline]:
 def due(database: sqlite3.Connection, identifier: str, now: float, wall: float) -> Due:
     moment = {"identifier": identifier, "now": now, "wall": wall}
     own = f"FROM {_DEADLINES} WHERE identifier = :identifier"
-    over = f"SELECT id, expiration <= :wall AS gone {own} AND (expires <= :now OR gone)"
+    over = f"SELECT id, hidden, expiration <= :wall AS gone {own} AND (expires <= :now OR gone)"
     rows = list(select(database, over, **moment))
     (following,) = select(
         database,
@@ -65,9 +68,10 @@ def due(database: sqlite3.Connection, identifier: str, now: float, wall: float) 
         f" min(iif(expiration > :wall, expiration, NULL)) AS expiration {own}",
         **moment,
     )
+    leaving = [row for row in rows if row["hidden"] != Hidden.RETURNING]
     return Due(
-        tuple(dict.fromkeys(row["id"] for row in rows)),
-        tuple(row["id"] for row in rows if row["gone"]),
-        frozenset(row["id"] for row in rows if row["gone"] and was_banned(database, row["id"])),
+        tuple(dict.fromkeys(row["id"] for row in leaving)),
+        {row["id"]: DropReason(row["hidden"] or "expired") for row in leaving if row["gone"]},
+        len(leaving) < len(rows),
         Deadline(identifier, **following),
     )

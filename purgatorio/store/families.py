@@ -4,18 +4,33 @@ import json
 import logging
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+
+import msgspec
 
 from purgatorio.errors import Refused
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, Pubkey
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
-from purgatorio.nostr.nip34.announcement import Hosting
+from purgatorio.nostr.nip34.announcement import Announcement, Hosting
 from purgatorio.nostr.nip34.git_event import GitEvent, parse_git_event
 from purgatorio.nostr.nip34.policy import Origin
 from purgatorio.nostr.nip34.pull_request import PullRequest
 from purgatorio.nostr.nip34.state import State
-from purgatorio.store.bans import hidden_objects, is_hidden, load_bans
-from purgatorio.store.changes import Change, Hold, Host, Incomplete, PullRef, Serve
+from purgatorio.store.changes import (
+    Belongings,
+    Change,
+    Hidden,
+    Hold,
+    Host,
+    Incomplete,
+    InView,
+    PullRef,
+    Serve,
+    Stance,
+    Withdraw,
+)
+from purgatorio.store.events import IN_FAMILY
 from purgatorio.store.reads import address, select
 from purgatorio.urls import parse_url
 
@@ -23,6 +38,21 @@ log = logging.getLogger("purgatorio.store")
 
 _PULL_REQUESTS = tuple(kinds.PULL_REQUESTS)
 _OF_FAMILY = "WHERE identifier = :identifier"
+_MAY_RETURN = (
+    f"{_OF_FAMILY} AND hidden IN ('withdrawn', 'private') AND +kind IN {tuple(kinds.REPOSITORY)}"
+    " AND +stage IN ('served', 'held')"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Absent:
+    """A git event that is out of view, and that its family may take back."""
+
+    subject: GitEvent
+    why: Hidden
+    home: RepoAddress | None
+    """The repository that it went with."""
+    kept: Belongings
 
 
 def load_families(
@@ -37,14 +67,19 @@ def load_family(database: sqlite3.Connection, identifier: str) -> Iterator[Chang
     def rows(statement: str) -> Iterator[sqlite3.Row]:
         return select(database, statement, identifier=identifier)
 
-    either = (kinds.ANNOUNCEMENT, kinds.STATE)
-    yield from map(
-        Serve, _subjects(rows(f"SELECT json FROM events {_OF_FAMILY} AND kind IN {either}"))
-    )
-    for row in rows(f"SELECT * FROM held {_OF_FAMILY} ORDER BY arrived, rowid"):
+    either = tuple(kinds.REPOSITORY)
+    served = f"SELECT json FROM stored {_OF_FAMILY} AND stage = 'served' AND {IN_FAMILY}"
+    yield from map(Serve, _subjects(rows(f"{served} AND kind IN {either}")))
+    for row in rows(f"SELECT * FROM held {_OF_FAMILY} ORDER BY arrived, seq"):
         for subject in _subjects([row]):
             stay = (Origin(row["origin"]), row["arrived"], row["expires"], bool(row["dormant"]))
             yield Hold(subject, *stay, frozenset(json.loads(row["found"])))
+    for row in rows(f"SELECT id, pubkey, home, hidden FROM events {_MAY_RETURN}"):
+        if home := RepoAddress.from_coordinate(row["home"] or ""):
+            yield Withdraw(row["id"].hex(), row["pubkey"].hex(), home, Hidden(row["hidden"]))
+    for row in rows(f"SELECT * FROM in_view {_OF_FAMILY}"):
+        yield InView(RepoAddress(row["owner"], identifier), True)
+    yield from map(_stance, rows(f"SELECT * FROM stances {_OF_FAMILY}"))
     for row in rows(
         "SELECT *, (owner, identifier) IN incomplete AS is_incomplete"
         f" FROM repositories {_OF_FAMILY}"
@@ -67,8 +102,9 @@ def load_pull_requests(
     database: sqlite3.Connection, identifier: str, ids: Collection[EventId]
 ) -> tuple[list[PullRequest], list[PullRef]]:
     """The pull requests with these ids, in any family, and their refs in this one."""
-    known = f"SELECT json FROM {{}} WHERE id = :id AND kind IN {_PULL_REQUESTS}"
-    anywhere = f"{known.format('events')} UNION ALL {known.format('held')}"
+    anywhere = (
+        f"SELECT json FROM stored WHERE id = :id AND kind IN {_PULL_REQUESTS} AND {IN_FAMILY}"
+    )
     here = f"SELECT * FROM pull_refs {_OF_FAMILY} AND id = :id"
     requests = (row for one in ids for row in select(database, anywhere, id=bytes.fromhex(one)))
     refs = (row for one in ids for row in select(database, here, id=one, identifier=identifier))
@@ -79,7 +115,7 @@ def served_pull_requests(
     database: sqlite3.Connection, identifier: str
 ) -> tuple[list[PullRequest], list[PullRef]]:
     """With all of the family's pull refs."""
-    served = f"SELECT json FROM events {_OF_FAMILY} AND kind IN {_PULL_REQUESTS}"
+    served = f"SELECT json FROM served {_OF_FAMILY} AND kind IN {_PULL_REQUESTS}"
     return _requests(select(database, served, identifier=identifier)), pull_refs(
         database, identifier
     )
@@ -95,9 +131,57 @@ def pull_refs(
 
 
 def pulled_objects(database: sqlite3.Connection, identifier: str) -> frozenset[Oid]:
-    """With those of the events that a ban hides, which are to come back whole."""
+    """With those of hidden events, which are to come back whole."""
     rows = select(database, f"SELECT oid FROM pull_refs {_OF_FAMILY}", identifier=identifier)
     return frozenset(row["oid"] for row in rows) | hidden_objects(database, identifier)
+
+
+def hidden_objects(database: sqlite3.Connection, identifier: str) -> frozenset[Oid]:
+    hidden = (
+        f"SELECT json FROM stored {_OF_FAMILY} AND hidden IS NOT NULL"
+        " AND +stage IN ('served', 'held')"
+    )
+    subjects = _subjects(select(database, hidden, identifier=identifier))
+    return frozenset().union(*(one.oids for one in subjects if not isinstance(one, Announcement)))
+
+
+def absent_events(
+    database: sqlite3.Connection, identifier: str, ids: Collection[EventId], wall: float
+) -> list[Absent]:
+    """Those that are returning, and those of `ids` that may. Announcements come first."""
+    returning = f"SELECT * FROM stored {_OF_FAMILY} AND hidden = 'returning'"
+    withdrawn = "SELECT * FROM stored WHERE id = :id AND hidden IN ('withdrawn', 'private')"
+    rows = list(select(database, returning, identifier=identifier))
+    rows += (row for one in ids for row in select(database, withdrawn, id=bytes.fromhex(one)))
+    rows.sort(key=lambda row: (row["kind"] != kinds.ANNOUNCEMENT, row["created_at"]))
+    return [
+        Absent(
+            subject,
+            Hidden(row["hidden"]),
+            RepoAddress.from_coordinate(row["home"] or ""),
+            msgspec.json.decode(row["belongings"], type=Belongings),
+        )
+        for row in rows
+        for subject in _subjects([row])
+        if row["hidden"] == Hidden.RETURNING or _stands(subject.event, wall)
+    ]
+
+
+def belongings_of(database: sqlite3.Connection, event: Event) -> Belongings:
+    """As they are while the event is still in its family."""
+    stay = select(database, "SELECT origin FROM held WHERE id = :id", id=bytes.fromhex(event.id))
+    held_from = next((Origin(row["origin"]) for row in stay), None)
+    if event.kind in kinds.PULL_REQUESTS:
+        return Belongings(held_from, refs=tuple(refs_of_request(database, event.id)))
+    identifier = event.value("d") or ""
+    if event.kind == kinds.ANNOUNCEMENT:
+        return Belongings(held_from, host_of(database, RepoAddress(event.pubkey, identifier)))
+    heirs = (
+        f"SELECT owner FROM repositories {_OF_FAMILY}"
+        " AND json_extract(CAST(inherited AS TEXT), '$.id') = :id"
+    )
+    rows = select(database, heirs, identifier=identifier, id=event.id)
+    return Belongings(held_from, heirs=tuple(row["owner"] for row in rows))
 
 
 def host_of(database: sqlite3.Connection, repo: RepoAddress) -> Host | None:
@@ -120,20 +204,15 @@ def state_before(database: sqlite3.Connection, state: State, wall: float) -> Sta
     """What stands again when this one is deleted. A former state that was deleted has no row."""
     if not _stands(state.event, wall):
         return None  # Its author meant the repository to go at that time.
-    bans = load_bans(database)
-    if is_hidden(database, state.event.id) and state.event not in bans:
-        return None  # Its whole repository is banned.
     rows = select(
         database,
-        f"SELECT json FROM history INDEXED BY history_by_author {_OF_FAMILY}"
-        " AND author = :author AND id != :id ORDER BY at DESC, rowid DESC",
-        identifier=state.identifier,
-        author=state.event.pubkey,
-        id=state.event.id,
+        "SELECT json FROM stored WHERE coordinate = :coordinate AND stage = 'replaced'"
+        " AND hidden IS NULL AND EXISTS (SELECT 1 FROM history WHERE id = stored.id)"
+        " ORDER BY created_at DESC, id",
+        coordinate=state.event.coordinate,
     )
     older = (one for one in _subjects(rows) if state.event.outranks(one.event))
-    free = (one for one in older if not (one.event in bans or is_hidden(database, one.event.id)))
-    standing = (one for one in free if _stands(one.event, wall))
+    standing = (one for one in older if _stands(one.event, wall))
     return next((one for one in standing if isinstance(one, State)), None)
 
 
@@ -155,10 +234,22 @@ def _requests(rows: Iterable[sqlite3.Row]) -> list[PullRequest]:
 
 
 def _host(row: sqlite3.Row) -> Host:
-    flags, urls = (bool(row["was_served"]), bool(row["keeps_refs"])), row["sources"]
-    sources = None if urls is None else tuple(filter(None, map(parse_url, urls.split())))
-    repo = RepoAddress(row["owner"], row["identifier"])
-    return Host(repo, Hosting(row["hosting"]), *flags, row["since"], sources)
+    urls, inherited = row["sources"], row["inherited"]
+    return Host(
+        RepoAddress(row["owner"], row["identifier"]),
+        Hosting(row["hosting"]),
+        bool(row["was_served"]),
+        row["since"],
+        None if urls is None else tuple(filter(None, map(parse_url, urls.split()))),
+        row["original"],
+        State.parse(Event.from_json(inherited)) if inherited else None,
+    )
+
+
+def _stance(row: sqlite3.Row) -> Stance:
+    repo, keys = RepoAddress(row["owner"], row["identifier"]), row["private_with"]
+    private_with = None if keys is None else frozenset(keys.split())
+    return Stance(repo, bool(row["declines"]), row["private_until"], private_with)
 
 
 def _pull_ref(row: sqlite3.Row) -> PullRef:

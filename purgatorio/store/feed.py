@@ -11,6 +11,13 @@ from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.store.reads import one_moment, select
 
 _PAGE_BYTES = 4 << 20
+# A version that has been replaced is shown for as long as its successor is.
+_ENTRIES = """SELECT *, (
+    SELECT json FROM stored WHERE id = feed.id AND hidden IS NULL AND (
+        stage IN ('served', 'held') OR EXISTS (
+            SELECT 1 FROM events WHERE coordinate = stored.coordinate
+            AND stage IN ('served', 'held') AND hidden IS NULL))
+) AS json FROM feed"""
 
 
 class FeedGap(PurgatorioError):
@@ -25,6 +32,7 @@ class DropReason(StrEnum):
     SUPERSEDED = "superseded"
     UNAUTHORISED = "unauthorised"
     BANNED = "banned"
+    WITHDRAWN = "withdrawn"
     CLEARED = "cleared"
 
 
@@ -67,7 +75,7 @@ class RefsChanged:
 
 @dataclass(frozen=True, slots=True)
 class Gone:
-    """Stands for a release whose event has since been deleted."""
+    """Stands for a release whose event has since been taken out of view."""
 
     id: EventId
     seq: int
@@ -91,15 +99,8 @@ def entries_after(database: sqlite3.Connection, after: int, limit: int = 500) ->
                 f"the feed ends at {last}, so {after} is from another data directory,"
                 " or from after the backup that this one was restored from"
             )
-        rows = select(
-            database,
-            "SELECT *, coalesce("
-            " (SELECT json FROM events WHERE id = feed.id AND expiration IS NOT 0),"
-            " (SELECT json FROM replaced WHERE id = feed.id)) AS json"
-            " FROM feed WHERE seq > :after ORDER BY seq LIMIT :limit",
-            after=after,
-            limit=limit,
-        )
+        following = f"{_ENTRIES} WHERE seq > :after ORDER BY seq LIMIT :limit"
+        rows = select(database, following, after=after, limit=limit)
         while room > 0 and (row := next(rows, None)):
             room -= len(row["json"] or row["updates"] or "")
             found.append(_entry(row))
@@ -110,6 +111,17 @@ def entries_after(database: sqlite3.Connection, after: int, limit: int = 500) ->
             " start again from 0, which gives all that are"
         )
     return found
+
+
+def entries_about(database: sqlite3.Connection, event_id: EventId) -> list[Entry | Gone]:
+    """Those that are kept of one git event, the oldest first."""
+    own = f"{_ENTRIES} WHERE id = :id AND kind IN (1618, 1619, 30617, 30618) ORDER BY seq"
+    return list(map(_entry, select(database, own, id=bytes.fromhex(event_id))))
+
+
+def ref_changes_after(database: sqlite3.Connection, after: int) -> list[RefsChanged]:
+    rows = select(database, "SELECT * FROM feed WHERE seq > :after AND type = 'refs'", after=after)
+    return [entry for entry in map(_entry, rows) if isinstance(entry, RefsChanged)]
 
 
 def _entry(row: sqlite3.Row) -> Entry | Gone:

@@ -19,20 +19,14 @@ class FeedWriter:
         self._database = database
 
     def released(self, event: Event, waited: float | None) -> None:
-        seq = self._append("released", "id, waited", bytes.fromhex(event.id), waited)
+        about = (bytes.fromhex(event.id), event.kind, waited)
+        seq = self._append("released", "id, kind, waited", *about)
         self.appended.append(Released(event, waited, seq))
 
     def dropped(self, event: Event, reason: DropReason) -> None:
         about = (bytes.fromhex(event.id), reason, event.pubkey, event.kind, event.created_at)
         seq = self._append("dropped", "id, reason, pubkey, kind, created_at", *about)
         self.appended.append(Dropped(event, reason, seq))
-
-    def keep_replaced(self, event: Event) -> None:
-        keys = (bytes.fromhex(event.id), bytes.fromhex(event.pubkey))
-        self._database.execute(
-            "REPLACE INTO replaced VALUES (?, ?, ?, ?, ?, ?, ?)",
-            (*keys, event.kind, event.created_at, event.coordinate, self.wall, event.to_json()),
-        )
 
     def refs(self, shown: Shown) -> None:
         """Compared with what was told, not with what was on disk: a kill may have come between."""
@@ -62,7 +56,6 @@ class FeedWriter:
         """Only from the front, so that a clock that has jumped leaves no hole."""
         first_kept = "SELECT seq FROM feed WHERE at >= ? ORDER BY seq LIMIT 1"
         self._database.execute(f"DELETE FROM feed WHERE seq < ifnull(({first_kept}), 9e99)", (at,))
-        self._database.execute("DELETE FROM replaced WHERE at < ?", (at,))
 
     def _append(self, type: str, columns: str, *values: object) -> int:
         statement = f"INSERT INTO feed (at, type, {columns}) VALUES (?, ?{', ?' * len(values)})"

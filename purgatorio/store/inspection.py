@@ -11,38 +11,57 @@ from purgatorio.nostr.event import Event, EventId, Pubkey, is_hex32
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.announcement import Announcement, Hosting
 from purgatorio.nostr.nip34.bans import key_target
+from purgatorio.store.changes import Hidden
+from purgatorio.store.events import event_in
 from purgatorio.store.reads import address, select
-
-_KEPT = ("events", "held", "hidden")
 
 
 def find_event(database: sqlite3.Connection, name: str) -> Event | None:
-    """By id or coordinate, whether it is served, held or hidden; by id, also a former state."""
-    own = "id = :raw" if is_hex32(name) else "coordinate = :name"
+    """By id, whatever has become of it; or the latest at a coordinate, even if it is hidden."""
+    if is_hex32(name):
+        rows = select(database, "SELECT * FROM stored WHERE id = :id", id=bytes.fromhex(name))
+    else:
+        rows = select(
+            database,
+            "SELECT * FROM stored WHERE coordinate = :name AND stage IN ('served', 'held')"
+            " ORDER BY hidden IS NOT NULL, stage != 'served', created_at DESC",
+            name=name,
+        )
+    return next(map(event_in, rows), None)
+
+
+def why_hidden(database: sqlite3.Connection, event_id: EventId) -> Hidden | None:
+    """A purged event counts as banned."""
     rows = select(
         database,
-        " UNION ALL ".join(f"SELECT json FROM {table} WHERE {own}" for table in _KEPT)
-        + " UNION ALL SELECT json FROM history WHERE id = :name",
-        name=name,
-        raw=bytes.fromhex(name) if is_hex32(name) else None,
+        "SELECT hidden FROM events WHERE id = :id AND hidden != 'returning'"
+        " UNION ALL SELECT 'banned' FROM purged WHERE id = :id",
+        id=bytes.fromhex(event_id) if is_hex32(event_id) else None,
     )
-    return next((Event.from_json(row["json"]) for row in rows), None)
+    return next((Hidden(row["hidden"]) for row in rows), None)
 
 
 def knows_event(database: sqlite3.Connection, event_id: EventId) -> bool:
     named = (
         "SELECT 1 FROM bans WHERE target = :id UNION ALL SELECT 1 FROM purged WHERE id = :raw"
-        " UNION ALL SELECT 1 FROM replaced WHERE id = :raw"
-        " UNION ALL SELECT 1 FROM departed WHERE id = :id AND json IS NOT NULL"
+        " UNION ALL SELECT 1 FROM events WHERE id = :raw"
+        " UNION ALL SELECT 1 FROM history WHERE id = :raw"
     )
-    rows = select(database, named, id=event_id, raw=bytes.fromhex(event_id))
-    return any(rows) or find_event(database, event_id) is not None
+    return any(select(database, named, id=event_id, raw=bytes.fromhex(event_id)))
+
+
+def has_events(database: sqlite3.Connection, key: Pubkey) -> bool:
+    """Besides requests to delete."""
+    own = f"SELECT 1 FROM events WHERE pubkey = :key AND +kind NOT IN {tuple(kinds.ERASERS)}"
+    return any(select(database, own, key=bytes.fromhex(key)))
 
 
 def knows_key(database: sqlite3.Connection, key: Pubkey) -> bool:
-    own = (f"SELECT 1 FROM {table} WHERE pubkey = :raw" for table in _KEPT)
-    anywhere = " UNION ALL ".join([*own, "SELECT 1 FROM bans WHERE target = :target"])
-    return any(select(database, anywhere, raw=bytes.fromhex(key), target=key_target(key)))
+    named = (
+        "SELECT 1 FROM events WHERE pubkey = :raw"
+        " UNION ALL SELECT 1 FROM bans WHERE target = :target"
+    )
+    return any(select(database, named, raw=bytes.fromhex(key), target=key_target(key)))
 
 
 def knows_repository(database: sqlite3.Connection, repo: RepoAddress) -> bool:
@@ -50,29 +69,13 @@ def knows_repository(database: sqlite3.Connection, repo: RepoAddress) -> bool:
     return any(banned) or find_event(database, repo.coordinate) is not None
 
 
-def private_announcements(database: sqlite3.Connection) -> list[Announcement]:
-    """Those that are served, or hidden and not replaced since."""
-    likely = f"""kind = {kinds.ANNOUNCEMENT}
-        AND (instr(CAST(json AS TEXT), '["private"') OR instr(CAST(json AS TEXT), '["buzz-'))"""
-    rows = select(
-        database,
-        f"SELECT json FROM events WHERE {likely} UNION SELECT json FROM hidden WHERE {likely}"
-        " AND NOT EXISTS (SELECT 1 FROM events WHERE coordinate = hidden.coordinate)"
-        " AND coordinate NOT IN (SELECT coordinate FROM held WHERE coordinate IS NOT NULL)",
-    )
-    return [one for one in _announcements(rows) if one.is_private]
-
-
 def ids_starting_with(database: sqlite3.Connection, digits: str, limit: int) -> list[EventId]:
-    """Among the events that are served, held, departed or former states."""
+    """Among the events that are stored, or whose refusal is remembered."""
     low, high = digits.ljust(64, "0"), digits.ljust(64, "f")
     rows = select(
         database,
         "SELECT lower(hex(id)) AS id FROM events WHERE events.id BETWEEN :raw_low AND :raw_high"
-        " UNION SELECT lower(hex(id)) FROM held WHERE held.id BETWEEN :raw_low AND :raw_high"
-        " UNION SELECT id FROM departed WHERE id BETWEEN :low AND :high"
-        " UNION SELECT id FROM history WHERE id BETWEEN :low AND :high"
-        " LIMIT :limit",
+        " UNION SELECT id FROM departed WHERE id BETWEEN :low AND :high LIMIT :limit",
         low=low,
         high=high,
         raw_low=bytes.fromhex(low),
@@ -80,6 +83,16 @@ def ids_starting_with(database: sqlite3.Connection, digits: str, limit: int) -> 
         limit=limit,
     )
     return [row["id"] for row in rows]
+
+
+def private_announcements(database: sqlite3.Connection) -> list[Announcement]:
+    """Those that are served."""
+    rows = select(
+        database,
+        f"""SELECT json FROM served WHERE kind = {kinds.ANNOUNCEMENT}
+        AND (instr(CAST(json AS TEXT), '["private"') OR instr(CAST(json AS TEXT), '["buzz-'))""",
+    )
+    return [one for one in _announcements(rows) if one.is_private]
 
 
 def dirty_repositories(database: sqlite3.Connection) -> frozenset[RepoAddress]:
@@ -92,11 +105,11 @@ def announcements_not_listing(
     """Of the served repositories that are here because they listed this server."""
     rows = select(
         database,
-        "SELECT events.json FROM repositories CROSS JOIN events"
+        "SELECT served.json FROM repositories CROSS JOIN served"
         f" ON coordinate = '{kinds.ANNOUNCEMENT}:' || owner || ':' || repositories.identifier"
         f" WHERE hosting = '{Hosting.LISTED}'"
         " AND NOT EXISTS (SELECT 1 FROM json_each(:domains) AS our"
-        " WHERE instr(CAST(events.json AS TEXT), '://' || our.value || '/npub1'))",
+        " WHERE instr(CAST(served.json AS TEXT), '://' || our.value || '/npub1'))",
         domains=json.dumps(domains),
     )
     return [one for one in _announcements(rows) if not one.lists(*domains)]

@@ -15,21 +15,21 @@ def held_events(database: sqlite3.Connection, ids: Collection[EventId]) -> list[
 
 
 def served_events(database: sqlite3.Connection, ids: Collection[EventId]) -> list[Event]:
-    return _events_in(database, "events", ids)
+    return _events_in(database, "served", ids)
 
 
 def served_at(database: sqlite3.Connection, coordinate: str) -> Event | None:
-    rows = database.execute("SELECT json FROM events WHERE coordinate = ?", [coordinate])
+    rows = database.execute("SELECT json FROM served WHERE coordinate = ?", [coordinate])
     return next(iter(_readable(rows)), None)
 
 
 def authors(database: sqlite3.Connection) -> set[Pubkey]:
-    rows = database.execute(f"SELECT DISTINCT lower(hex(pubkey)) FROM events WHERE {TAKING_PART}")
+    rows = database.execute(f"SELECT DISTINCT lower(hex(pubkey)) FROM served WHERE {TAKING_PART}")
     return {key for (key,) in rows}
 
 
 def is_author(database: sqlite3.Connection, key: Pubkey) -> bool:
-    own = f"SELECT 1 FROM events WHERE pubkey = ? AND {TAKING_PART} LIMIT 1"
+    own = f"SELECT 1 FROM served WHERE pubkey = ? AND {TAKING_PART} LIMIT 1"
     return database.execute(own, [bytes.fromhex(key)]).fetchone() is not None
 
 
@@ -44,15 +44,16 @@ def _readable(rows: Iterable[tuple[bytes]]) -> list[Event]:
 def events_with_sources(database: sqlite3.Connection, identifier: str) -> list[Event]:
     """An identifier's announcements, and the pull requests that are held under it."""
     rows = database.execute(
-        f"SELECT json FROM events WHERE identifier = ?1 AND kind = {kinds.ANNOUNCEMENT}"
-        f" UNION ALL SELECT json FROM held WHERE identifier = ?1 AND kind != {kinds.STATE}",
+        f"SELECT json FROM served WHERE identifier = ?1 AND kind = {kinds.ANNOUNCEMENT}"
+        f" UNION ALL SELECT json FROM held WHERE identifier = ?1 AND kind != {kinds.STATE}"
+        " AND hidden IS NULL",
         [identifier],
     )
     return [Event.from_json(text) for (text,) in rows]
 
 
 def _events_in(database: sqlite3.Connection, table: str, ids: Collection[EventId]) -> list[Event]:
-    sql = f"SELECT json FROM {table} WHERE id = ?"
+    sql = f"SELECT json FROM {table} WHERE id = ? AND hidden IS NULL"
     keys = map(bytes.fromhex, filter(is_hex32, ids))
     return [Event.from_json(text) for key in keys for (text,) in database.execute(sql, [key])]
 
@@ -60,10 +61,10 @@ def _events_in(database: sqlite3.Connection, table: str, ids: Collection[EventId
 def cut_off(database: sqlite3.Connection, limit: int) -> list[EventId]:
     """The newest served events that were related once, and now refer to nothing that is served."""
     rows = database.execute(
-        "SELECT lower(hex(id)) FROM events WHERE seq IN ("
+        "SELECT lower(hex(id)) FROM served WHERE seq IN ("
         " SELECT seq FROM tags WHERE name IN ('a', 'A', 'e', 'E', 'q') GROUP BY seq HAVING NOT max("
-        "  value IN (SELECT lower(hex(id)) FROM events)"
-        "  OR EXISTS (SELECT 1 FROM events WHERE coordinate = value)))"
+        "  value IN (SELECT lower(hex(id)) FROM served)"
+        "  OR EXISTS (SELECT 1 FROM served WHERE coordinate = value)))"
         f" AND +kind NOT IN {tuple(kinds.NEED_NO_RELATION)} ORDER BY created_at DESC LIMIT ?",
         [limit],
     )

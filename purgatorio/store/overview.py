@@ -52,12 +52,12 @@ def load(database: sqlite3.Connection) -> Saved:
         "SELECT uptime, (SELECT count(*) FROM pull_refs INDEXED BY placeholders"
         " WHERE expires IS NOT NULL) AS placeholders FROM server",
     )
-    sound = "FROM held WHERE identifier IS NOT NULL"
+    sound = "FROM stays CROSS JOIN events USING (seq) WHERE identifier IS NOT NULL"
     groups = (
         "SELECT lower(hex(pubkey)) AS author, kind, dormant, count(*) AS events,"
-        f" sum(length(json)) AS bytes {sound} GROUP BY pubkey, kind, dormant"
+        f" sum(weight) AS bytes {sound} GROUP BY pubkey, kind, dormant"
     )
-    pending = f"SELECT identifier {sound} AND {_WANTS_OBJECTS} GROUP BY 1 ORDER BY min(rowid)"
+    pending = f"SELECT identifier {sound} AND {_WANTS_OBJECTS} GROUP BY 1 ORDER BY min(seq)"
     lagging = "SELECT * FROM dirty UNION SELECT *, FALSE FROM incomplete"
     return Saved(
         server["uptime"],
@@ -74,7 +74,7 @@ def load(database: sqlite3.Connection) -> Saved:
 
 
 def first_arrival(database: sqlite3.Connection) -> float | None:
-    rows = select(database, "SELECT arrived FROM held WHERE NOT dormant ORDER BY arrived LIMIT 1")
+    rows = select(database, "SELECT arrived FROM stays WHERE NOT dormant ORDER BY arrived LIMIT 1")
     return next((row["arrived"] for row in rows), None)
 
 
@@ -82,7 +82,7 @@ def has_pending(database: sqlite3.Connection, identifier: str) -> bool:
     rows = select(
         database,
         f"SELECT 1 FROM held WHERE identifier = :identifier AND {_WANTS_OBJECTS}"
-        " UNION ALL SELECT 1 FROM held, json_each(also_named)"
+        " UNION ALL SELECT 1 FROM stays, json_each(also_named)"
         " WHERE also_named IS NOT NULL AND value = :identifier LIMIT 1",
         identifier=identifier,
     )
@@ -93,11 +93,14 @@ def held_ids(
     database: sqlite3.Connection, target: str | None, limit: int | None
 ) -> dict[EventId, str]:
     """The held events with this id or identifier, the oldest first, each with its identifier."""
+    if target is None:
+        chosen = "stays CROSS JOIN events USING (seq) WHERE TRUE"
+    else:
+        chosen = "held WHERE (id = :id OR identifier = :target)"
     rows = select(
         database,
-        "SELECT id, identifier FROM held WHERE NOT dormant AND +identifier IS NOT NULL"
-        + ("" if target is None else " AND (id = :id OR identifier = :target)")
-        + " ORDER BY arrived, rowid LIMIT :limit",
+        f"SELECT id, identifier FROM {chosen} AND NOT dormant AND +identifier IS NOT NULL"
+        " ORDER BY arrived, seq LIMIT :limit",
         target=target,
         id=bytes.fromhex(target) if target and is_hex32(target) else None,
         limit=-1 if limit is None else min(int(limit), sys.maxsize),
@@ -115,14 +118,14 @@ def attempts(database: sqlite3.Connection, identifiers: Collection[str]) -> Atte
 def identifiers(database: sqlite3.Connection) -> list[str]:
     """All under which anything is stored."""
     named = "SELECT identifier FROM {} WHERE identifier IS NOT NULL"
-    tables = " UNION ".join(map(named.format, ("events", "held", "pull_refs")))
+    tables = " UNION ".join(map(named.format, ("served", "held", "pull_refs")))
     return [row["identifier"] for row in select(database, tables)]
 
 
 def announced(database: sqlite3.Connection) -> list[str]:
     """The identifiers of the known announcements."""
     named = f"SELECT identifier FROM {{}} WHERE kind = {kinds.ANNOUNCEMENT} AND +identifier NOTNULL"
-    both = " UNION ".join(map(named.format, ("events", "held")))
+    both = " UNION ".join(map(named.format, ("served", "stays CROSS JOIN events USING (seq)")))
     return [row["identifier"] for row in select(database, both)]
 
 
@@ -146,7 +149,8 @@ def count_repositories(database: sqlite3.Connection) -> dict[str, int]:
     (row,) = select(
         database,
         "SELECT (SELECT count(*) FROM repositories) - count(*) AS served,"
-        " total(NOT dormant) AS held FROM held JOIN repositories USING (identifier)"
+        " total(NOT dormant) AS held FROM stays CROSS JOIN events USING (seq)"
+        " CROSS JOIN repositories USING (identifier)"
         f" WHERE kind = {kinds.ANNOUNCEMENT} AND owner = lower(hex(pubkey))",
     )
     return {"served": row["served"], "held": int(row["held"])}

@@ -15,7 +15,7 @@ def held_by(
     """Their states and announcements, the newest first."""
     rows = select(
         database,
-        "SELECT id FROM held WHERE identifier = :identifier AND NOT dormant"
+        "SELECT id FROM held WHERE identifier = :identifier AND NOT dormant AND hidden IS NULL"
         f" AND kind IN {tuple(kinds.REPOSITORY)}"
         " AND lower(hex(pubkey)) IN (SELECT value FROM json_each(:authors))"
         " ORDER BY created_at DESC, id LIMIT :limit",

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import msgspec
 
 from purgatorio.nostr.filter import Filter
+from purgatorio.store.events import SERVED
 
 _FIRST_RACE_ROWS = 256
 _GROWTH = 4
@@ -46,9 +47,9 @@ class _Condition:
         # The plus keeps SQLite from preferring the index of times to that of ids.
         time = "+created_at" if self.column == "id" else "created_at"
         parameters += (since, until)
-        return (
-            f"FROM {table} AS walk {index} WHERE {time} BETWEEN ? AND ? AND {self.sql(parameters)}"
-        )
+        rows = f"FROM {table} AS walk {index} WHERE {time} BETWEEN ? AND ?"
+        rows += f" AND {self.sql(parameters)}"
+        return rows if self.is_tag else f"{rows} AND {SERVED}"
 
 
 class _Reach(NamedTuple):
@@ -75,9 +76,8 @@ class Plan:
         if self.walked:
             terms = [self.walked.rows(self.since, self.until, parameters)]
         else:
-            terms = [
-                "FROM events AS walk INDEXED BY events_by_time WHERE created_at BETWEEN ? AND ?"
-            ]
+            by_time = "FROM events AS walk INDEXED BY events_by_time"
+            terms = [f"{by_time} WHERE created_at BETWEEN ? AND ? AND {SERVED}"]
             parameters += (self.since, self.until)
         terms.append("+seq NOT IN (SELECT seq FROM events WHERE expiration <= ?)")
         parameters.append(wall)
@@ -86,6 +86,8 @@ class Plan:
         for other in self.looked_up:
             row = "tags WHERE created_at = walk.created_at AND" if other.is_tag else "events WHERE"
             terms.append(f"EXISTS (SELECT 1 FROM {row} seq = walk.seq AND {other.sql(parameters)})")
+        if self.walked and self.walked.is_tag:  # An event keeps its tags while it is out of view.
+            terms.append(f"EXISTS (SELECT 1 FROM events WHERE seq = walk.seq AND {SERVED})")
         may_repeat = self.walked and self.walked.is_tag and self.walked.size > 1
         return f"SELECT {'DISTINCT' if may_repeat else ''} created_at, seq {' AND '.join(terms)}"
 

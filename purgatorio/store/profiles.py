@@ -18,14 +18,13 @@ _FROM_STRANGERS = tuple(kinds.PROFILES - {kinds.SERVER_LIST})
 class Profiles:
     """Works inside the caller's transaction."""
 
-    def __init__(self, database: sqlite3.Connection, delete_where: Callable[..., None]) -> None:
+    def __init__(self, database: sqlite3.Connection, expire: Callable[..., None]) -> None:
         self._execute = database.execute
-        self._delete_where = delete_where
+        self._expire = expire
 
     def is_known(self, key: Pubkey, listed: Set[Pubkey]) -> bool:
         """Listed by the operator, or the author of something that belongs to a repository."""
-        theirs = f"WHERE pubkey = ?1 AND {TAKING_PART}"
-        own = f"SELECT 1 FROM events {theirs} UNION ALL SELECT 1 FROM hidden {theirs} LIMIT 1"
+        own = f"SELECT 1 FROM events WHERE pubkey = ? AND stage = 'served' AND {TAKING_PART}"
         return key in listed or bool(self._execute(own, [bytes.fromhex(key)]).fetchone())
 
     def note_stranger(self, key: Pubkey, terms: ProfileTerms) -> None:
@@ -42,4 +41,4 @@ class Profiles:
         for (key,) in self._execute(f"SELECT pubkey FROM strangers {which}", (value,)).fetchall():
             self.forget_stranger(key)
             if not self.is_known(key, listed):
-                self._delete_where(f"pubkey = ? AND +kind IN {_FROM_STRANGERS}", bytes.fromhex(key))
+                self._expire(f"pubkey = ? AND +kind IN {_FROM_STRANGERS}", bytes.fromhex(key))

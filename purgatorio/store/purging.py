@@ -1,83 +1,125 @@
-"""Destroying rows for good."""
+"""What a purge would destroy, and destroying it."""
 
+import json
+import re
 import sqlite3
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 
-from purgatorio.errors import PurgatorioError
-from purgatorio.nostr.event import Event
-from purgatorio.nostr.nip34.address import RepoAddress
+from purgatorio.errors import Refused
+from purgatorio.nostr import kinds
+from purgatorio.nostr.event import Event, EventId, Pubkey
+from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.nostr.nip34.bans import Bans
-from purgatorio.store.changes import Destroy, ForgetHistory
-from purgatorio.store.reach import reach_of
+from purgatorio.store.bans import condition_for, load_bans
+from purgatorio.store.changes import Destroy, ForgetStates
+from purgatorio.store.events import SERVED, event_in
+from purgatorio.store.homes import Homes
+from purgatorio.store.reads import select
+from purgatorio.store.takedowns import Takedowns
 
-_TRIES = 3
-"""Each waits five seconds for readers."""
-
-# A ban's target as `history` and `departed` spell it.
-_NAMED = (
-    "(:target IN (id, ':' || author) OR :target = {kind} || ':' || author || ':' || identifier)"
-)
-_FORMER = _NAMED.format(kind=30618)
+_NEW_BLOB = re.compile(r"(?m)^index [0-9a-f]+\.\.([0-9a-f]{7})")
 
 
-def former_states(database: sqlite3.Connection, target: str) -> list[Event]:
-    rows = database.execute(f"SELECT json FROM history WHERE {_FORMER}", {"target": target})
-    return [Event.from_json(json) for (json,) in rows]
+def events_of(database: sqlite3.Connection, target: str) -> Iterator[Event]:
+    """Those that a ban names, and those that belong only to the repositories that it names."""
+    homes = Homes(database, load_bans(database), Bans([target]))
+    condition, values = condition_for(target)
+    numbers = database.execute(f"SELECT seq FROM events WHERE {condition} ORDER BY +seq", values)
+    for (seq,) in numbers.fetchall():
+        for row in select(database, "SELECT * FROM stored WHERE seq = :seq", seq=seq).fetchall():
+            event = event_in(row)
+            if (home := homes.of(event, row["home"])) != row["home"]:
+                homes.moved[event.id] = home
+            if homes.is_purged(event, home):
+                yield event
 
 
-def destroy(database: sqlite3.Connection, change: Destroy) -> None:
+def identifiers_of(database: sqlite3.Connection, target: str) -> set[str]:
+    """Those under which a ban can move refs."""
+    condition, values = condition_for(target)
+    rows = database.execute(
+        f"SELECT events.identifier, (SELECT group_concat(identifier, '/') FROM pull_refs"
+        f" WHERE id = lower(hex(events.id))) FROM events WHERE ({condition})"
+        " AND +identifier NOTNULL",
+        values,
+    )
+    return {name for own, others in rows for name in (own, *(others or own).split("/"))}
+
+
+def states_of_team(
+    database: sqlite3.Connection, identifier: str, team: Collection[Pubkey]
+) -> Iterator[Event]:
+    """All that it has signed or shown, but for those that are held or wait to come back."""
+    keys = "(SELECT value FROM json_each(:team))"
+    shown = "SELECT '30617:' || owner || ':' || identifier FROM in_view"
+    rows = select(
+        database,
+        f"SELECT * FROM stored WHERE identifier = :identifier AND kind = {kinds.STATE}"
+        f" AND (lower(hex(pubkey)) IN {keys} OR substr(home, 7, 64) IN {keys})"
+        f" AND (stage IN ('replaced', 'expired') OR {SERVED}"
+        f"  OR hidden = 'withdrawn' AND home IN ({shown}))",
+        identifier=identifier,
+        team=json.dumps(sorted(team)),
+    )
+    yield from map(event_in, rows)
+    former = (
+        "SELECT owner, author, coalesce(json, stand_in) FROM history LEFT JOIN stored USING (id)"
+        " WHERE history.identifier = ?"
+    )
+    for owner, author, text in database.execute(former, [identifier]):
+        with suppress(Refused):  # A damaged row is for `verify`.
+            if owner in team or author in team:
+                yield Event.from_json(text)
+
+
+def patches_with(
+    database: sqlite3.Connection, identifier: str, objects: Collection[Oid]
+) -> Iterator[EventId]:
+    """The served patches that are one of these commits, or that make one of these files."""
+    starts = {oid[:7] for oid in objects}
+    patches = f"SELECT * FROM served WHERE kind = {kinds.PATCH} AND substr(home, 72) = :identifier"
+    for patch in map(event_in, select(database, patches, identifier=identifier)):
+        if patch.value("commit") in objects or not starts.isdisjoint(
+            _NEW_BLOB.findall(patch.content)
+        ):
+            yield patch.id
+
+
+def destroy(database: sqlite3.Connection, takedowns: Takedowns, change: Destroy) -> None:
     """Inside the caller's transaction, and after the ban has been carried out."""
     execute, target = database.execute, change.target
-    for event_id in reach_of(database, Bans([target])):
-        key = bytes.fromhex(event_id)
-        execute("INSERT OR IGNORE INTO purged VALUES (?, ?)", (key, target))
-        execute("DELETE FROM hidden WHERE id = ?", (key,))
-        execute("DELETE FROM departed WHERE id = ?", (event_id,))
-    execute(f"DELETE FROM history WHERE {_FORMER}", {"target": target})
-    execute(f"DELETE FROM departed WHERE {_NAMED.format(kind='kind')}", {"target": target})
+    condition, values = condition_for(target)
+    takedowns.take_out(condition, *values, purge=target)
+    named = "? IN (id, ':' || author, kind || ':' || author || ':' || identifier)"
+    execute(f"DELETE FROM departed WHERE {named}", [target])
+    named = f"? IN (lower(hex(id)), '{kinds.STATE}:' || author || ':' || identifier)"
+    execute(f"DELETE FROM history WHERE {named}", [target])
     for repo in change.repos:
-        execute("DELETE FROM told_refs WHERE repo = ?", (repo.url_path,))
-        execute("DELETE FROM attempts WHERE identifier = ?", (repo.identifier,))
-        if not repo.contributor:
-            names = (repo.owner, repo.identifier)
-            execute("DELETE FROM history WHERE owner = ? AND identifier = ?", names)
-            execute(
-                "DELETE FROM departed WHERE identifier = ?2 AND (author = ?1"
-                " OR instr(CAST(json AS TEXT), ?1)"
-                " OR ?2 NOT IN (SELECT identifier FROM repositories))",
-                names,
-            )
-    database.executemany(
-        "UPDATE feed SET updates = '[]' WHERE repo = ?", [(one.url_path,) for one in change.repos]
+        _forget_repository(database, takedowns, repo)
+    paths = json.dumps([repo.url_path for repo in change.repos])
+    execute(
+        "UPDATE feed SET updates = '[]' WHERE repo IN (SELECT value FROM json_each(?))", [paths]
     )
 
 
-def history_of_team(
-    database: sqlite3.Connection, identifier: str, team: Collection[str]
-) -> list[tuple[RepoAddress, Event]]:
-    """The team's former states, also in the repositories of strangers who follow it."""
-    rows = database.execute(
-        "SELECT owner, author, json FROM history WHERE identifier = ?", [identifier]
-    )
-    return [
-        (RepoAddress(owner, identifier), Event.from_json(json))
-        for owner, author, json in rows
-        if owner in team or author in team
-    ]
+def _forget_repository(
+    database: sqlite3.Connection, takedowns: Takedowns, repo: RepoAddress
+) -> None:
+    execute, names = database.execute, (repo.owner, repo.identifier)
+    execute("DELETE FROM told_refs WHERE repo = ?", [repo.url_path])
+    execute("DELETE FROM attempts WHERE identifier = ?", [repo.identifier])
+    if repo.contributor:
+        return
+    for table in ("history", "sizes"):
+        execute(f"DELETE FROM {table} WHERE owner = ? AND identifier = ?", names)
+    if not execute("SELECT 1 FROM repositories WHERE identifier = ?", names[1:]).fetchone():
+        execute("DELETE FROM departed WHERE identifier = ?", names[1:])
+        takedowns.take_out("identifier = ? AND stage = 'expired'", repo.identifier, is_over=True)
 
 
-def forget_history(database: sqlite3.Connection, change: ForgetHistory) -> None:
-    for repo, state in history_of_team(database, change.identifier, change.team):
-        names = (repo.owner, repo.identifier, state.id)
-        database.execute("DELETE FROM history WHERE (owner, identifier, id) = (?, ?, ?)", names)
-        database.execute("DELETE FROM replaced WHERE id = ?", (bytes.fromhex(state.id),))
-
-
-def compact(database: sqlite3.Connection) -> None:
-    """Write the file anew and empty its log, so that no deleted row is left in either."""
-    database.execute("VACUUM")
-    for _ in range(_TRIES):
-        is_busy, _, _ = database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
-        if not is_busy:
-            return
-    raise PurgatorioError("another program keeps reading it, such as a backup")
+def forget_states(database: sqlite3.Connection, takedowns: Takedowns, change: ForgetStates) -> None:
+    for key in map(bytes.fromhex, change.ids):
+        database.execute("INSERT OR IGNORE INTO purged VALUES (?, ?)", (key, change.target))
+        database.execute("DELETE FROM history WHERE id = ?", [key])
+        takedowns.take_out("id = ?", key, is_over=True)

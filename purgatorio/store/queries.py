@@ -24,7 +24,7 @@ Match = tuple[int, EventId, int, int]
 _PIECE_BYTES = 112 << 10
 """SQLite's buffer grows by doubling, and a block of 256 KiB is slow to get."""
 _ITEMS_PER_STATEMENT = 10_000
-_ROWS = "FROM json_each(?) AS wanted CROSS JOIN events ON seq = wanted.value"
+_ROWS = "FROM json_each(?) AS wanted CROSS JOIN served ON seq = wanted.value"
 _decode_matches = msgspec.json.Decoder(list[Match]).decode
 
 
@@ -65,11 +65,10 @@ def batches(matches: Sequence[Match], about_bytes: int) -> Iterator[Sequence[Mat
 
 
 def _load_at_once(database: sqlite3.Connection, matches: Sequence[Match]) -> list[bytes]:
-    rows = _as_json({event_id: row for _, event_id, row, _ in matches})
-    # The row of a deleted event can be given to a new one. Compact JSON has no line breaks.
+    rows = _as_json([row for _, _, row, _ in matches])
+    # Compact JSON has no line breaks.
     (joined,) = database.execute(
-        f"SELECT CAST(group_concat(events.json, char(10)) AS BLOB) {_ROWS}"
-        " WHERE hex(events.id) = upper(wanted.key)",
+        f"SELECT CAST(group_concat(served.json, char(10)) AS BLOB) {_ROWS}",
         (rows,),
     ).fetchone()
     return joined.split(b"\n") if joined else []
@@ -135,7 +134,7 @@ def _newest_rows(
 def _describe(database: sqlite3.Connection, rows: list[int]) -> list[Match]:
     (described,) = database.execute(
         "SELECT json_group_array(json_array("
-        f"-created_at, lower(hex(events.id)), seq, length(events.json))) {_ROWS}",
+        f"-created_at, lower(hex(served.id)), seq, bytes)) {_ROWS}",
         (_as_json(rows),),
     ).fetchone()
     return sorted(_decode_matches(described))

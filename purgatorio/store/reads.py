@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from purgatorio.nostr.nip34.address import RepoAddress
 
 
-def select(database: sqlite3.Connection, statement: str, **values: object) -> Iterator[sqlite3.Row]:
+def select(database: sqlite3.Connection, statement: str, **values: object) -> sqlite3.Cursor:
     cursor = database.execute(statement, values)
     cursor.row_factory = sqlite3.Row
     return cursor

@@ -1,9 +1,11 @@
 """The tables of the current format. Any change to them is a new format, with a migration."""
 
-# `arrived` and `expires` count seconds of running time; `at` and `expiration` are Unix times.
+# `arrived` and `expires` count seconds of running time; `at`, `since` and `expiration` are Unix
+# times. `events.py` says what `stage`, `hidden` and `unsettled` mean.
 TABLES = """
--- Served events alone, so that no query can leak a held one. Only git events have an identifier.
--- A deletion or ban sets a git event's expiration to 0, which hides it until its refs have gone.
+-- Every event that is kept, for whatever purpose. Only git events have an identifier.
+-- `home` is the repository, by coordinate, that it belongs to and goes out of view with.
+-- `since` is when it began to be kept for a while only. `belongings` return with a git event.
 CREATE TABLE events (
     seq INTEGER PRIMARY KEY AUTOINCREMENT,
     id BLOB NOT NULL UNIQUE,
@@ -13,18 +15,60 @@ CREATE TABLE events (
     coordinate TEXT,
     expiration INTEGER,
     identifier TEXT,
-    json BLOB NOT NULL
+    bytes INTEGER NOT NULL,
+    stage TEXT NOT NULL,
+    hidden TEXT,
+    unsettled INTEGER NOT NULL DEFAULT 0,
+    home TEXT,
+    since REAL,
+    belongings BLOB
 );
-CREATE INDEX events_by_time ON events (created_at);
-CREATE INDEX events_by_kind ON events (kind, created_at);
-CREATE INDEX events_by_author ON events (pubkey, created_at);
-CREATE UNIQUE INDEX events_by_coordinate ON events (coordinate) WHERE coordinate IS NOT NULL;
+CREATE INDEX events_by_time ON events (created_at) WHERE stage = 'served' AND hidden IS NULL;
+CREATE INDEX events_by_kind ON events (kind, created_at) WHERE stage = 'served' AND hidden IS NULL;
+CREATE INDEX events_by_author ON events (pubkey, stage, hidden, created_at);
+CREATE INDEX events_by_coordinate ON events (coordinate, stage) WHERE coordinate IS NOT NULL;
 CREATE INDEX events_by_expiration ON events (expiration) WHERE expiration IS NOT NULL;
-CREATE INDEX events_by_identifier ON events (identifier, kind) WHERE identifier IS NOT NULL;
+CREATE INDEX events_by_identifier ON events (identifier, stage, kind) WHERE identifier IS NOT NULL;
+CREATE INDEX events_by_home ON events (home) WHERE home IS NOT NULL;
+CREATE INDEX leftovers ON events (stage, since) WHERE since IS NOT NULL;
+CREATE INDEX hidden_git_events ON events (identifier, hidden)
+    WHERE identifier IS NOT NULL AND hidden IS NOT NULL;
+CREATE INDEX unsettled_events ON events (identifier) WHERE unsettled;
 CREATE INDEX git_events_by_expiration ON events (identifier, expiration)
     WHERE identifier IS NOT NULL AND expiration IS NOT NULL;
 
--- The first value of each one-letter tag of a served event.
+-- The one place for an event's text. It lies apart, so that hiding an event rewrites none of it.
+CREATE TABLE bodies (seq INTEGER PRIMARY KEY, json BLOB NOT NULL);
+
+-- A held event's time in purgatory. Two columns are JSON lists: `also_named`, a pull request's
+-- further identifiers, and `found`, those of a state's objects that are here.
+CREATE TABLE stays (
+    seq INTEGER PRIMARY KEY,
+    origin TEXT NOT NULL,
+    arrived REAL NOT NULL,
+    expires REAL NOT NULL,
+    dormant INTEGER NOT NULL,
+    weight INTEGER NOT NULL,
+    also_named TEXT,
+    found TEXT NOT NULL
+);
+CREATE INDEX stays_by_arrival ON stays (arrived) WHERE NOT dormant;
+CREATE INDEX stays_naming_others ON stays (also_named) WHERE also_named IS NOT NULL;
+
+CREATE VIEW stored AS SELECT *, (SELECT json FROM bodies WHERE seq = events.seq) AS json
+    FROM events;
+CREATE VIEW served AS SELECT * FROM stored WHERE stage = 'served' AND hidden IS NULL;
+CREATE VIEW held AS SELECT * FROM stored JOIN stays USING (seq) WHERE stage = 'held';
+
+-- Events that may have to leave the view, or return to it, and have yet to be judged.
+CREATE TABLE unjudged (
+    turn INTEGER PRIMARY KEY,
+    seq INTEGER NOT NULL UNIQUE,
+    is_over INTEGER NOT NULL,
+    purge TEXT
+);
+
+-- The first value of each one-letter tag of an event that is or was served.
 CREATE TABLE tags (
     name TEXT NOT NULL,
     value TEXT NOT NULL,
@@ -33,8 +77,7 @@ CREATE TABLE tags (
     PRIMARY KEY (name, value, created_at, seq)
 ) WITHOUT ROWID;
 
--- What authors have deleted. The target is an id, a coordinate, or * for everything;
--- `public <coordinate>` is the public versions of an announcement that has turned private.
+-- What authors have deleted. The target is an id, a coordinate, or * for everything.
 CREATE TABLE tombstones (
     author TEXT NOT NULL,
     target TEXT NOT NULL,
@@ -52,41 +95,34 @@ CREATE TABLE unmatched (
     PRIMARY KEY (author, target, id)
 ) WITHOUT ROWID;
 CREATE INDEX unmatched_by_request ON unmatched (id);
+CREATE INDEX unmatched_by_time ON unmatched (at);
 
--- One row while tombstones are only recorded, and have no effect.
-CREATE TABLE ignoring_deletions (since REAL NOT NULL);
-
--- It begins like `events`. Two columns are JSON lists: `also_named`, a pull request's further
--- identifiers, and `found`, those of a state's objects that are here.
-CREATE TABLE held (
-    id BLOB NOT NULL UNIQUE,
-    pubkey BLOB NOT NULL,
-    kind INTEGER NOT NULL,
-    created_at INTEGER NOT NULL,
-    coordinate TEXT,
-    expiration INTEGER,
-    identifier TEXT,
-    origin TEXT NOT NULL,
-    arrived REAL NOT NULL,
-    expires REAL NOT NULL,
-    dormant INTEGER NOT NULL,
-    also_named TEXT,
-    found TEXT NOT NULL,
-    json BLOB NOT NULL
-);
-CREATE INDEX held_by_identifier ON held (identifier);
-CREATE INDEX held_by_arrival ON held (arrived) WHERE NOT dormant;
-CREATE INDEX held_by_author ON held (pubkey);
-CREATE INDEX held_naming_others ON held (also_named) WHERE also_named IS NOT NULL;
-
+-- The next three tables hold the changes `Host`, `InView` and `Stance`.
 CREATE TABLE repositories (
     owner TEXT NOT NULL,
     identifier TEXT NOT NULL,
     hosting TEXT NOT NULL,
     was_served INTEGER NOT NULL,
-    keeps_refs INTEGER NOT NULL,
     since REAL NOT NULL,
     sources TEXT,
+    original TEXT,
+    inherited BLOB,
+    PRIMARY KEY (identifier, owner)
+) WITHOUT ROWID;
+CREATE INDEX repositories_by_owner ON repositories (owner);
+
+CREATE TABLE in_view (
+    owner TEXT NOT NULL,
+    identifier TEXT NOT NULL,
+    PRIMARY KEY (identifier, owner)
+) WITHOUT ROWID;
+
+CREATE TABLE stances (
+    owner TEXT NOT NULL,
+    identifier TEXT NOT NULL,
+    declines INTEGER NOT NULL,
+    private_until INTEGER NOT NULL,
+    private_with TEXT,
     PRIMARY KEY (identifier, owner)
 ) WITHOUT ROWID;
 
@@ -122,19 +158,20 @@ CREATE TABLE incomplete (
     PRIMARY KEY (owner, identifier)
 ) WITHOUT ROWID;
 
--- States that were once a repository's current one.
+-- States that were once a repository's current one. `stand_in` has the refs of one whose event
+-- is gone.
 CREATE TABLE history (
     owner TEXT NOT NULL,
     identifier TEXT NOT NULL,
-    id TEXT NOT NULL,
+    id BLOB NOT NULL,
     author TEXT NOT NULL,
     at REAL NOT NULL,
-    json BLOB NOT NULL,
-    PRIMARY KEY (owner, identifier, id)
+    stand_in BLOB,
+    PRIMARY KEY (identifier, owner, id)
 );
-CREATE INDEX history_by_author ON history (author);
+CREATE INDEX history_by_state ON history (id);
 
--- Events that expired in purgatory or were refused. Only the former keep their JSON, for a while.
+-- Why events expired in purgatory or were refused.
 CREATE TABLE departed (
     id TEXT PRIMARY KEY,
     expired INTEGER NOT NULL,
@@ -143,8 +180,7 @@ CREATE TABLE departed (
     identifier TEXT,
     origin TEXT NOT NULL,
     reason TEXT NOT NULL,
-    at REAL NOT NULL,
-    json BLOB
+    at REAL NOT NULL
 );
 CREATE INDEX departed_by_identifier ON departed (identifier) WHERE identifier IS NOT NULL;
 CREATE INDEX departed_by_time ON departed (expired, at);
@@ -165,9 +201,6 @@ CREATE TABLE throttles (domain TEXT PRIMARY KEY, starts TEXT NOT NULL, paused_un
 -- Keys that had no part in any repository when they last sent a profile, oldest first.
 CREATE TABLE strangers (pubkey TEXT PRIMARY KEY, at REAL NOT NULL);
 
--- Served states whose authors have since lost their authority.
-CREATE TABLE orphans (id BLOB PRIMARY KEY) WITHOUT ROWID;
-
 -- The change feed. A `released` entry finds its event by id; a `dropped` one outlasts its event.
 CREATE TABLE feed (
     seq INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -182,18 +215,7 @@ CREATE TABLE feed (
     repo TEXT,
     updates TEXT
 );
-
--- Events that were served and have been replaced, for as long as the feed may name them.
-CREATE TABLE replaced (
-    id BLOB NOT NULL UNIQUE,
-    pubkey BLOB NOT NULL,
-    kind INTEGER NOT NULL,
-    created_at INTEGER NOT NULL,
-    coordinate TEXT,
-    at REAL NOT NULL,
-    json BLOB NOT NULL
-);
-CREATE INDEX replaced_by_author ON replaced (pubkey);
+CREATE INDEX feed_by_git_event ON feed (id) WHERE kind IN (1618, 1619, 30617, 30618);
 
 -- Each ref, and a HEAD that has moved, as the feed last told of it.
 CREATE TABLE told_refs (
@@ -212,48 +234,59 @@ CREATE TABLE bans (
     PRIMARY KEY (target, source)
 );
 
--- What the bans have taken out of `events` and `held`. A git event that none covers any more
--- is returning until its family has it again. `under` is the banned repository that an event
--- belongs to, since what links the two may be deleted meanwhile.
-CREATE TABLE hidden (
-    id BLOB NOT NULL UNIQUE,
-    pubkey BLOB NOT NULL,
-    kind INTEGER NOT NULL,
-    created_at INTEGER NOT NULL,
-    coordinate TEXT,
-    identifier TEXT,
-    under TEXT,
-    is_returning INTEGER NOT NULL,
-    oids TEXT NOT NULL,
-    belongings BLOB NOT NULL,
-    json BLOB NOT NULL
-);
-CREATE INDEX hidden_by_author ON hidden (pubkey);
-CREATE INDEX hidden_by_identifier ON hidden (identifier, is_returning) WHERE identifier IS NOT NULL;
-
--- Destroyed events, which are refused for as long as that target is banned.
+-- Destroyed events, which are refused until that target is unbanned.
 CREATE TABLE purged (id BLOB PRIMARY KEY, target TEXT NOT NULL) WITHOUT ROWID;
 
--- The repository, by coordinate, whose quota a served piece of discussion counts against.
-CREATE TABLE homes (seq INTEGER PRIMARY KEY, repo TEXT NOT NULL, bytes INTEGER NOT NULL);
+-- Objects that were taken away with an event, and are shut unless something else reaches them.
+-- `why` is `deleted`, `banned`, or the target of a purge.
+CREATE TABLE taken_objects (
+    identifier TEXT NOT NULL,
+    oid TEXT NOT NULL,
+    why TEXT NOT NULL,
+    PRIMARY KEY (identifier, oid, why)
+) WITHOUT ROWID;
 
--- The sums of `homes`.
+-- The served discussion of each `home`.
 CREATE TABLE usage (
     repo TEXT PRIMARY KEY,
     events INTEGER NOT NULL,
     bytes INTEGER NOT NULL
 ) WITHOUT ROWID;
-CREATE TRIGGER charge AFTER INSERT ON homes BEGIN
-    INSERT INTO usage VALUES (new.repo, 1, new.bytes)
+CREATE TRIGGER charge AFTER INSERT ON events
+WHEN new.home IS NOT NULL AND new.stage = 'served' AND new.hidden IS NULL BEGIN
+    INSERT INTO usage VALUES (new.home, 1, new.bytes)
         ON CONFLICT DO UPDATE SET events = events + 1, bytes = bytes + new.bytes;
 END;
-CREATE TRIGGER refund AFTER DELETE ON homes BEGIN
-    UPDATE usage SET events = events - 1, bytes = bytes - old.bytes WHERE repo = old.repo;
-    DELETE FROM usage WHERE repo = old.repo AND events = 0;
+CREATE TRIGGER refund AFTER DELETE ON events
+WHEN old.home IS NOT NULL AND old.stage = 'served' AND old.hidden IS NULL BEGIN
+    UPDATE usage SET events = events - 1, bytes = bytes - old.bytes WHERE repo = old.home;
 END;
-CREATE TRIGGER leave_home AFTER DELETE ON events BEGIN
-    DELETE FROM homes WHERE seq = old.seq;
+CREATE TRIGGER charge_after_change AFTER UPDATE OF stage, hidden, home, bytes ON events
+WHEN new.home IS NOT NULL AND new.stage = 'served' AND new.hidden IS NULL BEGIN
+    INSERT INTO usage VALUES (new.home, 1, new.bytes)
+        ON CONFLICT DO UPDATE SET events = events + 1, bytes = bytes + new.bytes;
 END;
+CREATE TRIGGER refund_after_change AFTER UPDATE OF stage, hidden, home, bytes ON events
+WHEN old.home IS NOT NULL AND old.stage = 'served' AND old.hidden IS NULL BEGIN
+    UPDATE usage SET events = events - 1, bytes = bytes - old.bytes WHERE repo = old.home;
+END;
+
+-- The bytes of each repository's packs, and how many its maintainers have added since `at`.
+CREATE TABLE sizes (
+    owner TEXT NOT NULL,
+    identifier TEXT NOT NULL,
+    own INTEGER NOT NULL,
+    guests INTEGER NOT NULL,
+    taken INTEGER NOT NULL,
+    at REAL NOT NULL,
+    PRIMARY KEY (owner, identifier)
+) WITHOUT ROWID;
+
+-- Every key that has been a member of this private server.
+CREATE TABLE members (pubkey TEXT PRIMARY KEY) WITHOUT ROWID;
+
+-- Settings that stay in force until they are given again, since their absence would destroy data.
+CREATE TABLE remembered (name TEXT PRIMARY KEY, value NOT NULL) WITHOUT ROWID;
 
 -- One row: the running time so far, the domain last served under, and what tells this
 -- database and its backups from any other.

@@ -5,24 +5,26 @@ import sqlite3
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from functools import partial
 from typing import assert_never
 
-from purgatorio.git.directory import DataDirectory
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.policy import Origin, Policy, ProfileTerms
 from purgatorio.nostr.nip34.pull_request import PullRequest
-from purgatorio.settings import Settings
-from purgatorio.store import changes
+from purgatorio.settings import DAY, Settings
+from purgatorio.store import changes, events, purging
+from purgatorio.store.bans import spared_identifiers
+from purgatorio.store.changes import Aftermath, Hidden
+from purgatorio.store.events import IN_FAMILY, Stage
 from purgatorio.store.feed import DropReason
 from purgatorio.store.feed_writer import FeedWriter
-from purgatorio.store.hiding import Hiding
-from purgatorio.store.purging import destroy, forget_history
 from purgatorio.store.reads import select
-from purgatorio.store.records import DAY, DEPARTED_DAYS, HISTORY_DAYS, is_served
-from purgatorio.store.served import Finding, ServedEvents, columns_of, reason_for
+from purgatorio.store.screening import Finding, Screening
+from purgatorio.store.takedowns import AT_ONCE, PER_BATCH, Takedowns
 
+DEPARTED_DAYS = 7
 MAX_REFUSALS = 20_000
 MAX_REVIVABLE = 10_000
 MAX_ATTEMPTS = 2048
@@ -33,8 +35,8 @@ class Writer:
     def __init__(self, database: sqlite3.Connection, settings: Settings) -> None:
         self.database = database
         self.feed = FeedWriter(database)
-        self._served = ServedEvents(database, settings, self.feed)
-        self._hiding = Hiding(database, self._served, DataDirectory(settings.data))
+        self._takedowns = Takedowns(database, settings, self.feed)
+        self._screening = Screening(database, settings, self.feed, self._takedowns)
         self._settings = settings
         self._departures = 0
 
@@ -50,18 +52,12 @@ class Writer:
                 self.save_clock(uptime)
             self.database.execute("COMMIT")
         except BaseException:
-            self._hiding.forget()
+            self._takedowns.forget(bans_too=True)
             raise
         finally:
+            self._takedowns.forget()
             if self.database.in_transaction:
                 self.database.execute("ROLLBACK")
-
-    def follow_ignore_deletions(self, wall: float) -> None:
-        """Before anything is loaded: git events are only marked, as if a kill had come between."""
-        if (ignore := self._settings.ignore_deletions) is not None:
-            ((uptime,),) = self.database.execute("SELECT uptime FROM server")
-            with self.transaction(uptime, wall):
-                self._served.erasures.ignore(ignore, wall)
 
     def save_clock(self, uptime: float) -> None:
         self.database.execute(
@@ -69,26 +65,12 @@ class Writer:
             (uptime, self._settings.domain),
         )
 
-    def admit(
-        self, event: Event, origin: Origin, terms: ProfileTerms
-    ) -> tuple[Finding, frozenset[str]]:
-        """Also return the identifiers under which it has deleted something."""
-        self._served.unsettled.clear()
-        if self._hiding.refuses(event):
-            if event.kind not in kinds.ERASERS:
-                return Finding.BANNED, frozenset()
-            # Its author can still take things back.
-            self._served.erasures.carry_out(event, terms.wall)
-            return Finding.STORED, frozenset(self._served.unsettled)
-        if event.kind in kinds.GIT and self._hiding.is_orphaned(event):
-            return Finding.BANNED, frozenset()
-        if origin is Origin.PEER and event.kind in kinds.GIT and self._expired_here(event):
-            return Finding.EXPIRED_BEFORE, frozenset()
-        return self._served.admit(event, origin, terms), frozenset(self._served.unsettled)
+    def admit(self, event: Event, origin: Origin, terms: ProfileTerms) -> tuple[Finding, Aftermath]:
+        self._begin()
+        return self._screening.admit(event, origin, terms), self._finish()
 
-    def write(self, batch: Iterable[changes.Change]) -> frozenset[str]:
-        """Return the identifiers under which something has fallen due in consequence."""
-        self._served.unsettled.clear()
+    def write(self, batch: Iterable[changes.Change]) -> Aftermath:
+        self._begin()
         touched: set[EventId] = set()
         for change in batch:
             self.apply(change)
@@ -97,26 +79,40 @@ class Writer:
                     touched.add(event_id)
                 case changes.Hold(PullRequest(event)):
                     touched.add(event.id)
-        return frozenset(self._served.unsettled.union(*map(self._unsettle, touched)))
+                case changes.JudgeMore():
+                    return self._finish(PER_BATCH)
+        self._takedowns.unsettled.update(*map(self._unsettle, touched))
+        return self._finish()
+
+    def _begin(self) -> None:
+        self._takedowns.unsettled.clear()
+        self._takedowns.first_turn = None
+
+    def _finish(self, most: int = AT_ONCE) -> Aftermath:
+        takedowns = self._takedowns
+        first = takedowns.first_turn
+        has_backlog = first is not None and takedowns.work(first, most)
+        return Aftermath(frozenset(takedowns.unsettled), has_backlog)
 
     def apply(self, change: changes.Change) -> None:
         match change:
             case changes.Hold():
                 self._hold(change)
             case changes.Serve(subject, waited):
-                self._delete("held", id=bytes.fromhex(subject.event.id))
-                self._served.insert(subject.event, waited)
-                self._hiding.catch_up(subject.event)
-                self._served.erasures.catch_up(subject.event)
+                self._serve(subject.event, waited)
             case changes.Remove(event_id, reason):
-                self._end_holding(event_id, reason)
-                self._served.delete_where(reason, "id = ?", bytes.fromhex(event_id))
+                self._remove(event_id, reason)
+            case changes.Withdraw():
+                self._takedowns.withdraw(change)
+            case changes.InView():
+                self._takedowns.set_in_view(change)
+            case changes.Stance(repo, declines, until, keys):
+                private = {"private_until": until, "private_with": _joined(keys)}
+                self._put("stances", **_named(repo), declines=declines, **private)
             case changes.Host(repo, None):
                 self._delete("repositories", **_named(repo))
-            case changes.Host(repo, hosting, was_served, keeps_refs, since, sources):
-                flags = {"was_served": was_served, "keeps_refs": keeps_refs, "since": since}
-                urls = None if sources is None else " ".join(map(str, sources))
-                self._put("repositories", **_named(repo), hosting=hosting, **flags, sources=urls)
+            case changes.Host():
+                self._host(change)
             case changes.PullRef(repo, event_id, oid, arrived, expires):
                 times = {"arrived": arrived, "expires": expires}
                 self._put("pull_refs", **_address(repo), id=event_id, oid=oid, **times)
@@ -126,13 +122,14 @@ class Writer:
                 (self._put if dirty else self._delete)("dirty", **_address(repo))
             case changes.Shown():
                 self.feed.refs(change)
+            case changes.Measured():
+                self._measure(change)
             case changes.Incomplete(repo, incomplete):
                 (self._put if incomplete else self._delete)("incomplete", **_named(repo))
             case changes.Superseded(repo, state, at):
-                about = {"id": state.id, "author": state.pubkey, "json": state.to_json()}
-                self._put("history", **_named(repo), **about, at=at)
-            case changes.Orphaned(event_id):
-                self._put("orphans", id=bytes.fromhex(event_id))
+                about = {"id": bytes.fromhex(state.id), "author": state.pubkey, "at": at}
+                stand_in = None if events.find_row(self.database, state.id) else state.to_json()
+                self._put("history", **_named(repo), **about, stand_in=stand_in)
             case changes.Departure():
                 self._record(change)
             case changes.Attempt():
@@ -147,63 +144,157 @@ class Writer:
                 self.database.execute("DELETE FROM throttles")
             case changes.Tidy(at):
                 self._tidy(at)
-            case changes.TurnedPrivate(announcement):
-                self._served.erasures.turned_private(announcement)
+            case changes.JudgeMore():
+                self._takedowns.first_turn = 0
+            case changes.NoteMembers(keys):
+                for key in keys:
+                    self.database.execute("INSERT OR IGNORE INTO members VALUES (?)", (key,))
             case changes.SetBans():
-                self._hiding.set_bans(change, self.feed.wall)
+                self._takedowns.set_bans(change)
             case changes.Destroy():
-                destroy(self.database, change)
-            case changes.ForgetHistory():
-                forget_history(self.database, change)
+                purging.destroy(self.database, self._takedowns, change)
+            case changes.ForgetStates():
+                purging.forget_states(self.database, self._takedowns, change)
+            case changes.KeepOut(target, identifier, commits):
+                for oid in commits:
+                    self._put("taken_objects", identifier=identifier, oid=oid, why=target)
             case _:
                 assert_never(change)
 
     def _hold(self, hold: changes.Hold) -> None:
         event, subject = hold.event, hold.subject
+        row = events.find_row(self.database, event.id)
+        if row and row["hidden"] is None:
+            if row["stage"] == Stage.SERVED:  # An announcement whose last state was deleted.
+                self.feed.dropped(event, DropReason.DELETED)
+            elif hold.dormant:
+                self._takedowns.tell_of_leaving(row, event, DropReason.EXPIRED)
+        seq = self._enter(event, row, Stage.HELD)
         named = subject.repositories if isinstance(subject, PullRequest) else ()
         others = [repo.identifier for repo in named if repo.identifier != subject.identifier]
-        stay = {
-            "origin": hold.origin,
-            "arrived": hold.arrived,
-            "expires": hold.expires,
-            "dormant": hold.dormant,
-            "found": json.dumps(sorted(hold.found)),
-        }
-        row = columns_of(event) | stay
-        row |= {"also_named": json.dumps(others) if others else None, "json": event.to_json()}
-        if hold.dormant:
-            self._end_holding(event.id, DropReason.EXPIRED)
-        # Updated in place, since the row's number keeps the order of arrival within an instant.
-        updates = ", ".join(f"{column} = :{column}" for column in stay)
-        self.database.execute(
-            f"INSERT {_into('held', row)} ON CONFLICT DO UPDATE SET {updates}", row
+        self._put(
+            "stays",
+            seq=seq,
+            origin=hold.origin,
+            arrived=hold.arrived,
+            expires=hold.expires,
+            dormant=hold.dormant,
+            weight=events.weight_of(event),
+            also_named=json.dumps(others) if others else None,
+            found=json.dumps(sorted(hold.found)),
         )
-        if is_served(self.database, event.id):  # An announcement whose last state was deleted.
-            self._served.delete_where(DropReason.DELETED, "id = ?", row["id"])
-            self.feed.keep_replaced(event)
-        self._hiding.catch_up(event)
-        self._served.erasures.catch_up(event)
+        self._catch_up(event, row, seq)
         if not hold.dormant:
             self._delete("departed", id=event.id)
 
-    def _end_holding(self, event_id: EventId, reason: DropReason) -> None:
-        """That of a dormant announcement has ended before."""
-        taken = "DELETE FROM held WHERE id = :id RETURNING *"
-        for row in list(select(self.database, taken, id=bytes.fromhex(event_id))):
-            if not row["dormant"]:
-                reason = reason_for(row["expiration"], reason)
-                self.feed.dropped(Event.from_json(row["json"]), reason)
+    def _serve(self, event: Event, waited: float | None) -> None:
+        row = events.find_row(self.database, event.id)
+        was_served = row is not None and row["stage"] == Stage.SERVED and not row["hidden"]
+        self._takedowns.replace_older(event)
+        seq = self._enter(event, row, Stage.SERVED)
+        self._delete("stays", seq=seq)
+        events.index_tags(self.database, event, seq)
+        if self._catch_up(event, row, seq) and not was_served:
+            self.feed.released(event, waited)
+        if event.kind in kinds.PULL_REQUESTS:  # Its comments may have been imported first.
+            self._takedowns.reconsider_naming(event.id, None)
+
+    def _enter(self, event: Event, row: sqlite3.Row | None, stage: Stage) -> int:
+        """Its family has the event, whether or not the store has since taken it out of view."""
+        if row is None:
+            return events.add(self.database, event, stage, None)
+        seq: int = row["seq"]
+        if not events.is_in_family(row):
+            fresh = {"hidden": None, "unsettled": False, "since": None, "belongings": None}
+            events.update(self.database, seq, stage=stage, **fresh)
+            if event.kind in kinds.REPOSITORY:
+                at_home = "UPDATE events SET home = NULL WHERE coordinate = ? AND hidden IS NULL"
+                self.database.execute(at_home, (event.coordinate,))
+        elif row["stage"] != stage:
+            events.update(self.database, seq, stage=stage)
+        return seq
+
+    def _catch_up(self, event: Event, before: sqlite3.Row | None, seq: int) -> bool:
+        """A deletion or a ban may have overtaken a git event. Return whether it is in view."""
+        if before and before["hidden"] and events.is_in_family(before):
+            return False
+        takedowns = self._takedowns
+        is_request = event.kind in kinds.PULL_REQUESTS
+        if is_request or takedowns.why_hidden(event, None, None):
+            takedowns.judge(seq)
+            shown = "SELECT 1 FROM events WHERE seq = ? AND hidden IS NULL"
+            return self.database.execute(shown, (seq,)).fetchone() is not None
+        return True
+
+    def _remove(self, event_id: EventId, reason: DropReason) -> None:
+        """Its family has let go of it."""
+        own = "SELECT * FROM stored WHERE id = :id AND stage IN ('served', 'held')"
+        row = select(self.database, own, id=bytes.fromhex(event_id)).fetchone()
+        if row is None:
+            return
+        event, seq, wall = events.event_in(row), row["seq"], self.feed.wall
+        is_replaced = reason is DropReason.SUPERSEDED
+        if not (is_replaced and row["stage"] == Stage.SERVED):
+            self._takedowns.tell_of_leaving(row, event, reason)
+        self._delete("stays", seq=seq)
+        has_lapsed = event.expiration is not None and event.expiration <= wall + 1
+        if row["hidden"] in (Hidden.WITHDRAWN, Hidden.PRIVATE, Hidden.RETURNING) and is_replaced:
+            fresh = {"hidden": None, "unsettled": False, "since": wall}
+            events.update(self.database, seq, stage=Stage.REPLACED, **fresh)
+        elif row["hidden"] and events.is_in_family(row):
+            events.update(self.database, seq, unsettled=False)
+            self._takedowns.judge(seq)
+        elif row["hidden"]:
+            return
+        elif has_lapsed or not (is_replaced or row["stage"] == Stage.HELD):
+            self._takedowns.shut_objects(row, event, Hidden.DELETED)
+            self._takedowns.erase(row, event)
+        elif reason is DropReason.EXPIRED:
+            events.update(self.database, seq, stage=Stage.EXPIRED, since=wall)
+        elif self._was_served(row):
+            events.update(self.database, seq, stage=Stage.REPLACED, since=wall)
+        else:
+            self._takedowns.erase(row, event)
+
+    def _was_served(self, row: sqlite3.Row) -> bool:
+        named = (
+            "SELECT 1 FROM history WHERE id = ?1 UNION ALL SELECT 1 FROM feed"
+            " WHERE id = ?1 AND kind IN (1618, 1619, 30617, 30618) AND type = 'released'"
+        )
+        return row["stage"] == Stage.SERVED or any(self.database.execute(named, (row["id"],)))
+
+    def _host(self, host: changes.Host) -> None:
+        self._put(
+            "repositories",
+            **_named(host.repo),
+            hosting=host.hosting,
+            was_served=host.was_served,
+            since=host.since,
+            sources=_joined(host.sources),
+            original=host.original,
+            inherited=host.inherited.event.to_json() if host.inherited else None,
+        )
+
+    def _measure(self, size: changes.Measured) -> None:
+        """What it has taken is counted afresh once a day has passed."""
+        self.database.execute(
+            "INSERT INTO sizes VALUES (:owner, :identifier, :own, :guests, :own, :now)"
+            " ON CONFLICT DO UPDATE SET own = :own, guests = :guests,"
+            f" taken = max(0, :own - own + iif(at > :now - {DAY}, taken, 0)),"
+            f" at = iif(at > :now - {DAY}, at, :now)",
+            _named(size.repo) | {"own": size.own, "guests": size.guests, "now": self.feed.wall},
+        )
 
     def _unsettle(self, event_id: EventId) -> list[str]:
         """A pull ref must be a placeholder exactly while its pull request is unknown.
 
         The two may be in different families, which change at their own pace.
         """
-        known = f"SELECT 1 FROM {{}} WHERE id = :raw AND kind IN {tuple(kinds.PULL_REQUESTS)}"
+        known = f"SELECT 1 FROM events WHERE id = :raw AND kind IN {tuple(kinds.PULL_REQUESTS)}"
         rows = select(
             self.database,
             "UPDATE pull_refs SET unsettled = NOT unsettled WHERE id = :id AND unsettled != ("
-            f" (expires IS NULL) != EXISTS ({known.format('held')} UNION {known.format('events')})"
+            f" (expires IS NULL) != EXISTS ({known} AND {IN_FAMILY})"
             ") RETURNING identifier",
             id=event_id,
             raw=bytes.fromhex(event_id),
@@ -218,12 +309,6 @@ class Writer:
             " WHERE identifier = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
             (attempt.identifier, MAX_ATTEMPTS),
         )
-
-    def _expired_here(self, event: Event) -> bool:
-        found = self.database.execute(
-            "SELECT 1 FROM departed WHERE id = ? AND expired", (event.id,)
-        )
-        return found.fetchone() is not None
 
     def _record(self, gone: changes.Departure) -> None:
         # A refusal never overwrites an expiry: anyone can send a forgery under a known id.
@@ -241,33 +326,54 @@ class Writer:
             origin=gone.origin,
             reason=gone.reason,
             at=gone.at,
-            json=gone.event.to_json() if gone.event else None,
         )
         self._departures += 1
         if self._departures % 1000 == 0:
             self._trim_departed()
 
     def _trim_departed(self) -> None:
-        beyond = "SELECT rowid FROM departed WHERE expired = ? ORDER BY at DESC LIMIT -1 OFFSET ?"
-        execute = self.database.execute
-        execute(f"DELETE FROM departed WHERE rowid IN ({beyond})", (False, MAX_REFUSALS))
-        execute(
-            f"UPDATE departed SET json = NULL WHERE json NOTNULL AND rowid IN ({beyond})",
-            (True, MAX_REVIVABLE),
+        self.database.execute(
+            "DELETE FROM departed WHERE rowid IN (SELECT rowid FROM departed"
+            " WHERE expired = FALSE ORDER BY at DESC LIMIT -1 OFFSET ?)",
+            (MAX_REFUSALS,),
         )
+        surplus = (
+            "seq IN (SELECT seq FROM events WHERE stage = 'expired' AND since IS NOT NULL"
+            " ORDER BY since DESC LIMIT -1 OFFSET ?)"
+        )
+        self._takedowns.take_out(surplus, MAX_REVIVABLE, is_over=True)
 
     def _tidy(self, at: float) -> None:
-        execute = self.database.execute
-        spared = "EXISTS (SELECT 1 FROM hidden WHERE identifier = history.identifier)"
-        execute(f"DELETE FROM history WHERE at < ? AND NOT {spared}", (at - HISTORY_DAYS * DAY,))
-        execute("DELETE FROM departed WHERE at < ?", (at - DEPARTED_DAYS * DAY,))
-        execute("DELETE FROM attempts WHERE at < ?", (at - DEPARTED_DAYS * DAY,))
-        execute("DELETE FROM orphans WHERE id NOT IN (SELECT id FROM events)")
+        execute, settings = self.database.execute, self._settings
+        expire = partial(self._takedowns.take_out, is_over=True)
+        spared = json.dumps(list(spared_identifiers(self.database)))
+        is_spared = "IN (SELECT value FROM json_each(?))"
+        oldest = at - settings.history_days * DAY
+        execute(
+            f"DELETE FROM history WHERE at < ? AND identifier NOT {is_spared}", (oldest, spared)
+        )
+        for table in ("departed", "attempts"):
+            execute(f"DELETE FROM {table} WHERE at < ?", (at - DEPARTED_DAYS * DAY,))
+        execute("DELETE FROM usage WHERE events = 0")
         self._trim_departed()
-        self._served.erasures.tidy(at)
-        self._served.profiles.tidy(Policy(self._settings).profile_terms(at))
-        self._served.delete_where(DropReason.EXPIRED, "expiration <= ? AND +identifier IS NULL", at)
-        self.feed.forget_before(at - self._settings.feed_days * DAY)
+        self._takedowns.erasures.tidy(at)
+        self._screening.profiles.tidy(Policy(settings).profile_terms(at))
+        self.feed.forget_before(at - settings.feed_days * DAY)
+
+        unnamed = "NOT EXISTS (SELECT 1 FROM history WHERE id = events.id)"
+        for stage, days in ((Stage.REPLACED, settings.feed_days), (Stage.EXPIRED, DEPARTED_DAYS)):
+            expire(f"stage = ? AND since < ? AND {unnamed}", stage, at - days * DAY)
+        withdrawn = "stage IN ('served', 'held') AND since < ? AND hidden = 'withdrawn'"
+        oldest = at - settings.withdrawn_days * DAY
+        # A former maintainer's state keeps its commits, in case the key is taken back.
+        kept = f"kind = {kinds.STATE} AND identifier IN (SELECT identifier FROM repositories)"
+        expire(f"{withdrawn} AND NOT ({kept} OR substr(home, 72) {is_spared})", oldest, spared)
+        expire("expiration <= ?", at)
+        execute(
+            "DELETE FROM sizes WHERE (at < ? OR own + guests = 0)"
+            " AND (identifier, owner) NOT IN (SELECT identifier, owner FROM repositories)",
+            (oldest,),
+        )
 
     def _put(self, table: str, **row: object) -> None:
         self.database.execute(f"REPLACE {_into(table, row)}", row)
@@ -279,6 +385,10 @@ class Writer:
 
 def _into(table: str, columns: Collection[str]) -> str:
     return f"INTO {table} ({', '.join(columns)}) VALUES (:{', :'.join(columns)})"
+
+
+def _joined(words: Iterable[object] | None) -> str | None:
+    return None if words is None else " ".join(map(str, words))
 
 
 def _named(repo: RepoAddress) -> dict[str, object]:

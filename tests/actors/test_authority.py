@@ -76,7 +76,7 @@ def test_co_maintainers_share_one_download_and_its_packs(engine, alice, bob):
 
 
 def test_a_late_co_maintainer_is_filled_from_a_sibling(engine, alice, bob):
-    commit = engine.host(alice, "repo")
+    commit = engine.host(alice, "repo", maintainers=[bob])
     assert engine.publish(listing_us(bob, "repo", maintainers=[alice])).standing is Standing.SERVED
     assert engine.refs(bob, "repo") == {MAIN: commit}
 
@@ -88,8 +88,8 @@ def test_naming_someone_gives_no_power_over_their_repository(engine, alice, bob)
     assert engine.refs(bob, "repo") == {}
 
 
-def test_only_the_needed_objects_come_from_a_strangers_repository(engine, alice, bob):
-    first = engine.host(alice, "repo")
+def test_only_the_needed_objects_come_from_a_strangers_repository(engine, alice, bob, carol):
+    first = engine.host(alice, "repo", maintainers=[carol])
     second, junk = engine.fetcher.commit("second", first), engine.fetcher.commit("junk")
     engine.publish(listing_us(bob, "repo", maintainers=[alice]), alice.state("repo", second))
     engine.push(bob, "repo", {MAIN: second, f"refs/nostr/{'f' * 64}": junk})
@@ -162,9 +162,7 @@ def test_a_value_that_is_no_object_id_is_missing_for_ever(engine, alice, bob, va
     assert len(engine.urls()) == 1
 
 
-def test_dismissing_a_maintainer_drops_their_held_state_and_undoes_their_served_one(
-    engine, alice, bob
-):
+def test_dismissing_a_maintainer_drops_their_held_state_and_moves_no_ref(engine, alice, bob):
     first = engine.host(alice, "repo", maintainers=[bob])
     second = engine.fetcher.commit("second", first)
     engine.publish(bob.state("repo", second))
@@ -172,7 +170,7 @@ def test_dismissing_a_maintainer_drops_their_held_state_and_undoes_their_served_
     held = bob.state("repo", "1" * 40)
     engine.publish(held, listing_us(alice, "repo"))
     assert not engine.is_held(held)
-    assert engine.refs(alice, "repo") == {MAIN: first}
+    assert engine.refs(alice, "repo") == {MAIN: second}
 
 
 @pytest.mark.parametrize("identifier", ["my repo", "🔥", "a:b:c", "-x", "x.git", "%2F", "é" * 125])

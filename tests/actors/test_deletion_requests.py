@@ -107,7 +107,7 @@ def test_bans_expiration_and_privacy_apply_while_deletions_are_ignored(start, al
     assert engine.publish(public).reason is Reason.DELETED
 
 
-def test_a_server_ignores_deletions_only_while_it_is_told_to(tmp_path, alice):
+def test_a_server_ignores_deletions_until_it_is_told_not_to(tmp_path, alice):
     def nips():
         document = server.get("/", {"Accept": "application/nostr+json"}).data
         return {9, 62} & set(json.loads(document)["supported_nips"])
@@ -122,6 +122,9 @@ def test_a_server_ignores_deletions_only_while_it_is_told_to(tmp_path, alice):
         server.publish(request := alice.delete(announcement))
         assert server.serves(request) and is_cloneable() and not nips()
         server.flags.clear()
+        server.restart()
+        assert server.serves(announcement) and is_cloneable() and not nips()
+        server.flags.append("--no-ignore-deletions")
         server.restart()
         assert nips() == {9, 62} and not server.serves(announcement)
         assert "ignore-deletions is off now" in server.log

@@ -9,7 +9,7 @@ import pytest
 from purgatorio import Explain, FetchResult, PurgatorioError
 from purgatorio.messages.requests import GetRepositories
 from purgatorio.store.database import FORMAT_VERSION, open_for_writing
-from purgatorio.store.migrations import MIGRATIONS
+from purgatorio.store.migrations import format_3
 from tests.actors.conftest import listing_us
 
 LAYOUT = "SELECT sql FROM sqlite_master ORDER BY name"
@@ -36,8 +36,7 @@ def test_an_upgraded_database_has_the_tables_of_a_new_one(version, tmp_path):
 
 def test_an_upgrade_that_fails_halfway_changes_nothing(tmp_path, monkeypatch):
     layout = load_dump(1, tmp_path / "old")
-    script, _ = MIGRATIONS[2]
-    monkeypatch.setitem(MIGRATIONS, 2, (script, lambda database, _: database.execute("nonsense")))
+    monkeypatch.setattr(format_3, "fill", lambda database, *_: database.execute("nonsense"))
     with pytest.raises(PurgatorioError, match="cannot open"):
         open_for_writing(tmp_path / "old")
     with closing(sqlite3.connect(tmp_path / "old")) as database:

@@ -6,7 +6,7 @@ import pytest
 
 from purgatorio import (
     CountHeld,
-    Expired,
+    Dropped,
     Origin,
     RemoveFromQueue,
     RepoAddress,
@@ -85,7 +85,7 @@ def test_time_spent_down_does_not_count(engine, alice, bob):
     assert all(map(engine.is_held, events))
     assert len(engine.urls()) > fetches
     engine.advance(0.1)
-    assert [notice.event for notice in engine.told(Expired)] == events
+    assert {notice.event for notice in engine.told(Dropped)} == set(events)
 
 
 def test_nothing_expires_during_a_progressing_fetch(start, alice):
@@ -98,7 +98,7 @@ def test_nothing_expires_during_a_progressing_fetch(start, alice):
     engine.fetcher.unblock(A)
     engine.settle()
     assert engine.is_served(state)
-    assert engine.told(Expired) == []
+    assert engine.told(Dropped) == []
 
 
 def test_a_silent_fetch_puts_off_no_expiry(start, alice):
@@ -211,7 +211,8 @@ def test_a_withdrawn_repository_comes_back_for_ninety_days(engine, alice):
 
     assert engine.publish(listing_us(alice, "soon")).standing is Standing.SERVED
     assert engine.refs(alice, "soon") == {MAIN: commits["soon"]}
-    engine.advance(3600)  # The frozen clock is years past the files' own times.
+    engine.restart(down_for=91 * DAY)
+    engine.advance(3600)
     assert engine.publish(listing_us(alice, "late")).standing is Standing.HELD
 
 

@@ -61,7 +61,8 @@ def test_deleting_by_coordinate_takes_the_former_states_too(engine, alice):
 
 
 def test_a_pull_ref_stays_when_the_maintainer_that_it_names_goes(engine, alice, bob, carol):
-    engine.submit(alice.announce("repo", A, maintainers=[bob]), bob.announce("repo", A))
+    engine.submit(alice.announce("repo", A, maintainers=[bob]))
+    engine.submit(bob.announce("repo", A, maintainers=[alice]))
     release(engine, bob, "one")
     release(engine, alice, "two")
     tip = engine.fetcher.commit("proposal")

@@ -34,7 +34,7 @@ def test_a_strangers_profile_goes_after_thirty_days(engine, alice, days, kept):
     engine.publish(*(profiles := [key.event(0) for key in (Author(), alice, added)]))
     engine.host(alice, "repo")
     database = open_for_writing(engine.data.database)
-    Writer(database, Settings(allow_repos=(added.npub,))).apply(Tidy(1893456000 + days * 86400))
+    Writer(database, Settings(allow_repos=(added.npub,))).write([Tidy(1893456000 + days * 86400)])
     database.close()
     assert list(map(engine.is_served, profiles)) == [kept, True, True]
 

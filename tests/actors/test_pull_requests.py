@@ -64,7 +64,8 @@ def test_a_placeholder_goes_when_its_event_names_another_commit(engine, alice, b
 def test_every_target_gets_the_ref_even_one_that_comes_later(engine, alice, bob, carol, proposed):
     request = carol.pull_request(alice, "repo", proposed)
     engine.push(alice, "repo", {ref(request): proposed})
-    engine.publish(request, listing_us(bob, "repo", maintainers=[alice]))
+    engine.publish(request, listing_us(alice, "repo", maintainers=[bob]))
+    engine.publish(listing_us(bob, "repo", maintainers=[alice]))
     assert engine.refs(bob, "repo") == engine.refs(alice, "repo")
 
 

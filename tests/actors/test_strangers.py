@@ -66,8 +66,8 @@ def test_only_two_strangers_follow_an_owner_and_they_share_the_packs(start, alic
     git(engine.repository(crowd[1], "repo").path, "fsck", "--full")
 
 
-def test_a_follower_too_many_is_told_how_to_fork_or_join(engine, alice):
-    engine.host(alice, "repo")
+def test_a_follower_too_many_is_told_how_to_fork_or_join(engine, alice, bob):
+    engine.host(alice, "repo", maintainers=[bob])
     *_, last = crowd = [Author() for _ in range(3)]
     receipt = engine.publish(*(listing_us(key, "repo", maintainers=[alice]) for key in crowd))
     assert receipt.reason is Reason.BLOCKED and "ask to be named first" in receipt.message

@@ -6,6 +6,7 @@ import sqlite3
 import threading
 import time
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 
 import pykka
 import pytest
@@ -216,10 +217,13 @@ def test_a_stop_between_a_deletion_and_its_effect_is_mended_at_start_up(engine, 
     assert not engine.repository(alice, "repo").exists()
 
 
-def test_below_the_floor_on_free_space_only_deletions_get_in(start, alice):
-    engine = start(min_free_bytes=1 << 60)
-    announcement = listing_us(alice, "repo")
-    assert "disk is full" in engine.publish(announcement).message
+def test_below_the_floor_on_free_space_only_deletions_get_in(start, alice, bob):
+    engine = start()
+    engine.publish(announcement := listing_us(alice, "repo"))
+    engine.settings = replace(engine.settings, min_free_bytes=1 << 60)
+    engine.restart()
+    assert "disk is full" in engine.publish(listing_us(alice, "other")).message
+    assert "disk is full" in engine.publish(bob.delete(announcement)).message
     assert engine.publish(alice.delete(announcement)).accepted
 
 

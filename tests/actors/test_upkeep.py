@@ -94,8 +94,8 @@ def test_lost_objects_are_fetched_again(engine, alice):
 
 
 @pytest.mark.parametrize("retry", ["hunt", "restart", "upkeep"])
-def test_a_copy_that_failed_is_made_later(engine, alice, bob, monkeypatch, retry):
-    second = engine.fetcher.commit("second", engine.host(alice, "repo"))
+def test_a_copy_that_failed_is_made_later(engine, alice, bob, carol, monkeypatch, retry):
+    second = engine.fetcher.commit("second", engine.host(alice, "repo", maintainers=[carol]))
     engine.publish(listing_us(bob, "repo", maintainers=[alice]), alice.state("repo", second))
 
     def no_room(*_):

@@ -122,7 +122,7 @@ def test_a_failed_repeat_leaves_the_older_backup_whole(shared, alice, work, tmp_
     shared.host_repository(alice, "tool", work)
     copy = tmp_path / "copy"
     run(shared.data, "backup", copy)
-    before = files(copy), sql(copy, "SELECT id FROM events")
+    before = files(copy), sql(copy, "SELECT id FROM served")
     work.commit("two")
     shared.push(alice, "tool", work)
 
@@ -132,7 +132,7 @@ def test_a_failed_repeat_leaves_the_older_backup_whole(shared, alice, work, tmp_
     with monkeypatch.context() as patched:
         patched.setattr("purgatorio.admin.backup.copier._copy_checked", disk_full)
         assert "No space left" in run(shared.data, "backup", copy, status=2).err
-    assert (files(copy), sql(copy, "SELECT id FROM events")) == before
+    assert (files(copy), sql(copy, "SELECT id FROM served")) == before
     run(shared.data, "backup", copy)
     assert refs_of(copy / "git" / alice.npub / "tool.git") == work.refs()
 
@@ -174,7 +174,7 @@ def test_a_corrupt_or_replaced_database_leaves_the_backup_alone(server, alice, w
     server.stop()
     copy, database = tmp_path / "copy", server.data / "events.sqlite"
     run(server.data, "backup", copy)
-    before = files(copy), sql(copy, "SELECT id FROM events")
+    before = files(copy), sql(copy, "SELECT id FROM served")
 
     ((page,),) = sql(server.data, "SELECT rootpage FROM sqlite_master WHERE name = 'tags'")
     flip_byte(database, (page - 1) * 4096)
@@ -183,7 +183,7 @@ def test_a_corrupt_or_replaced_database_leaves_the_backup_alone(server, alice, w
         file.unlink()
     server.start()
     assert "was replaced" in run(server.data, "backup", copy, status=2).err
-    assert (files(copy), sql(copy, "SELECT id FROM events")) == before
+    assert (files(copy), sql(copy, "SELECT id FROM served")) == before
 
 
 def test_former_states_and_withdrawn_repositories_outlive_damage(server, alice, work, tmp_path):
@@ -208,7 +208,11 @@ def test_a_damaged_former_state_stops_no_deletion_backup_or_history(server, alic
     server.host_repository(alice, "tool", work)
     work.commit("two")
     server.push(alice, "tool", work)
-    sql(server.data, "UPDATE history SET json = substr(json, 1, 50)")
+    sql(
+        server.data,
+        "UPDATE bodies SET json = substr(json, 1, 50)"
+        " WHERE seq IN (SELECT seq FROM events JOIN history USING (id))",
+    )
     server.publish(alice.delete(alice.issue(alice, "tool")))
     server.stop()
     run(server.data, "history", "tool")

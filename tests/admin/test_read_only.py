@@ -53,7 +53,7 @@ def check(prefix, data, copy):
         done = subprocess.run([*prefix, *COMMAND, *command, "--data", data], capture_output=True)
         assert done.returncode == 0, done.stdout + done.stderr
     assert problems(copy) == set()
-    assert sql(copy, "SELECT count(*) FROM events WHERE identifier NOTNULL") == [(2,)]
+    assert sql(copy, "SELECT count(*) FROM served WHERE identifier NOTNULL") == [(2,)]
     return done.stderr.decode()
 
 

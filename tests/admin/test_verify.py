@@ -4,16 +4,15 @@ import msgspec
 import pytest
 
 from purgatorio.store.database import open_for_writing
-from purgatorio.store.feed_writer import FeedWriter
-from purgatorio.store.served import ServedEvents
 from tests.admin.conftest import ESCAPES, clone, flip_byte, packs, problems, run, serving, sql
+from tests.support import store
 from tests.support.events import Author
 from tests.support.git import Work, git, refs_of
 
 
 def plant(data, event):
     database = open_for_writing(data / "events.sqlite")
-    ServedEvents(database, None, FeedWriter(database)).insert(event)
+    store.plant(database, event)
     database.close()
 
 
@@ -175,13 +174,13 @@ def data(original, tmp_path):
     return shutil.copytree(original, tmp_path / "data")
 
 
-ISSUE = "(SELECT seq FROM events WHERE kind = 1621)"
+ISSUE = "(SELECT seq FROM served WHERE kind = 1621)"
 REWRITE = "json = CAST(replace(CAST(json AS TEXT), '{}', '{}') AS BLOB)"
 FORGERIES = {
-    "content": (f"UPDATE events SET {REWRITE.format('It breaks', 'It works')}", False),
-    "not json": (f"UPDATE events SET json = x'ff00' WHERE seq = {ISSUE}", False),
-    "a number": (f"UPDATE events SET json = 7 WHERE seq = {ISSUE}", False),
-    "held": (f"UPDATE held SET {REWRITE.format('bbbbbbbb', 'cccccccc')}", True),
+    "content": (f"UPDATE bodies SET {REWRITE.format('It breaks', 'It works')}", False),
+    "not json": (f"UPDATE bodies SET json = x'ff00' WHERE seq = {ISSUE}", False),
+    "a number": (f"UPDATE bodies SET json = 7 WHERE seq = {ISSUE}", False),
+    "held": (f"UPDATE bodies SET {REWRITE.format('bbbbbbbb', 'cccccccc')}", True),
     "author column": (f"UPDATE events SET pubkey = zeroblob(32) WHERE seq = {ISSUE}", True),
     "time column": (f"UPDATE events SET created_at = 1 WHERE seq = {ISSUE}", True),
     "kind column": ("UPDATE events SET kind = 1 WHERE kind = 30618", True),
@@ -197,7 +196,7 @@ def test_a_forged_row_is_caught_and_mended_or_put_aside(data, how):
     sql(data, statement)
     assert "event" in problems(data)
     assert problems(data, "--repair") == set()
-    assert bool(sql(data, "SELECT 1 FROM events WHERE kind = 1621")) == issue_stays
+    assert bool(sql(data, "SELECT 1 FROM served WHERE kind = 1621")) == issue_stays
     assert issue_stays or (data / "damaged/events.jsonl").stat().st_size
 
 
@@ -226,9 +225,12 @@ def test_repair_never_aligns_refs_with_a_forged_state(server, alice, work):
 
 
 def test_a_genuine_state_is_not_blamed_for_its_forged_announcement(data):
-    sql(data, "UPDATE events SET json = x'00' WHERE kind = 30617")
+    sql(
+        data,
+        "UPDATE bodies SET json = x'00' WHERE seq IN (SELECT seq FROM served WHERE kind = 30617)",
+    )
     assert problems(data, "--repair") == {"stray"}
-    assert sql(data, "SELECT count(*) FROM events WHERE kind = 30618") == [(1,)]
+    assert sql(data, "SELECT count(*) FROM served WHERE kind = 30618") == [(1,)]
 
 
 def test_a_stray_repository_is_listed_and_left(data):

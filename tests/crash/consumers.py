@@ -65,7 +65,7 @@ def check_consumers(data, follower, receiver):
     }
     assert refs == on_disk, f"the feed is wrong about {refs.items() ^ on_disk.items()}"
     with reading(data / "events.sqlite") as database:
-        stored = {id.hex() for (id,) in database.execute("SELECT id FROM events")}
+        stored = {id.hex() for (id,) in database.execute("SELECT id FROM served")}
     assert served == stored, f"the feed is wrong about {served ^ stored}"
     return last, len(receiver.taken) - last
 

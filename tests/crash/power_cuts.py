@@ -167,7 +167,7 @@ class Recording:
         with System(settings, None, hunting=False):
             operator_key(data)
         with reading(data.database) as database:
-            rows = database.execute("SELECT json FROM events UNION ALL SELECT json FROM held")
+            rows = database.execute("SELECT json FROM served UNION ALL SELECT json FROM held")
             stored = {Event.from_json(json) for (json,) in rows}
             unfinished = dirty_repositories(database)
         for path in data.root.glob("git/*/*.git"):

@@ -50,13 +50,12 @@ from purgatorio.server.smart_http.transfer import BadRequest
 from purgatorio.settings import Settings
 from purgatorio.store import queries
 from purgatorio.store.database import open_for_writing
-from purgatorio.store.feed_writer import FeedWriter
-from purgatorio.store.served import ServedEvents
 from purgatorio.store.writer import Writer
 from purgatorio.urls import HTTP, WEBSOCKET, format_authority, parse_authority, parse_url
 from purgatorio.web.clients.traffic import Traffic
 from purgatorio.web.repository.diffs import parse_diff
 from tests.fuzz.samples import AUTHOR, CREDENTIAL, DOMAIN, EVENTS, ITEMS, item
+from tests.support.store import plant
 
 SETTINGS = Settings(domain=DOMAIN, contributor_repos=True)
 POLICY = Policy(SETTINGS)
@@ -67,7 +66,7 @@ WALL = 1000
 def _database():
     database = open_for_writing(Path(":memory:"))
     for event in EVENTS:
-        ServedEvents(database, DOMAIN, FeedWriter(database)).insert(event)
+        plant(database, event)
     return database
 
 
@@ -101,7 +100,7 @@ def events(data):
         try:
             writer = Writer(_database(), Settings(domain=DOMAIN))
             writer.admit(event, Origin.CLIENT, ProfileTerms(strangers=2))
-            ServedEvents(_database(), DOMAIN, writer.feed).insert(event)
+            plant(_database(), event)
         finally:
             _database().execute("ROLLBACK")
         return True

@@ -234,7 +234,7 @@ def test_following_takes_what_found_no_room_as_room_is_made(tmp_path, work, host
 
 def served(data):
     with reading(data / "events.sqlite") as database:
-        return database.execute("SELECT count(*) FROM events").fetchone()[0]
+        return database.execute("SELECT count(*) FROM served").fetchone()[0]
 
 
 def test_the_demo_keeps_out_of_a_directory_with_held_events(tmp_path):

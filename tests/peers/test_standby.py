@@ -109,7 +109,7 @@ def test_a_lost_private_server_refills_and_its_key_is_out(tmp_path):
 
         where = {"host": lost.host, "port": lost.port, "bootstrap_relay": kept.ws}
         with PrivateServer(tmp_path / "new", owner, **where) as new:
-            wait_for(lambda: all(map(new.serves, events[:2])), seconds=60)
+            wait_for(lambda: all(map(new.serves, events)), seconds=60)
             assert refs_of(new.repository(owner, "repo")) == {MAIN: commit}
             assert not is_let_in(lost_key, kept)
 

@@ -14,9 +14,7 @@ from purgatorio.nostr.filter import Filter
 from purgatorio.nostr.filter_index import FilterIndex
 from purgatorio.store import queries
 from purgatorio.store.database import open_for_writing
-from purgatorio.store.feed import DropReason
-from purgatorio.store.feed_writer import FeedWriter
-from purgatorio.store.served import ServedEvents
+from tests.support.store import plant
 
 NOW = 100
 IDS = [f"{number * 37 % 256:02x}" * 32 for number in range(40)]
@@ -73,7 +71,7 @@ def newest_first(events):
 def stored(events):
     database = open_for_writing(Path(":memory:"))
     for event in events:
-        ServedEvents(database, None, FeedWriter(database)).insert(event)
+        plant(database, event)
     return closing(database)
 
 
@@ -159,8 +157,8 @@ def test_an_event_that_takes_over_a_deleted_row_is_not_sent_in_its_place():
     first, second = (Event(event_id, AUTHORS[0], 0, 1, (), "", "") for event_id in IDS[:2])
     with stored([first]) as database:
         matches = queries.find(database, [Filter()], NOW, 10)
-        ServedEvents(database, None, FeedWriter(database)).delete_where(DropReason.DELETED, "TRUE")
-        ServedEvents(database, None, FeedWriter(database)).insert(second)
+        database.execute("DELETE FROM events")
+        plant(database, second)
         assert queries.load(database, matches) == []
 
 

@@ -62,6 +62,7 @@ def test_every_route_moves_below_the_path(mounted):
         assert {mounted.get(root + route or "/").status for root in ELSEWHERE} == {404}
     for path in (ROOT, f"{ROOT}/"):
         document = json.loads(mounted.get(path, {"Accept": "application/nostr+json"}).data)
+        assert document["name"] == "Purgatorio"
         with RelayClient(f"ws://{mounted.address}{path}") as client:
             assert client.count({"#d": ["stars"]}) == 2
     with pytest.raises(Rejected, match="404"):

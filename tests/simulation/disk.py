@@ -71,6 +71,9 @@ class Repository:
     def size(self, packs):
         return sum(len(self.files.packs[name]) for name in packs) << 17
 
+    def measure(self):
+        return self.size(self.files.packs), 0
+
     def refs(self):
         return dict(self.files.refs)
 
@@ -108,6 +111,7 @@ class Disk:
         self.before_write = before_write
         self.on_refs = on_refs
         self.live, self.aside = {}, {}
+        self.once_removed = set()
         self.quarantines = set()
         self.serials = itertools.count(1)
 
@@ -119,6 +123,9 @@ class Disk:
 
     def withdrawn(self, repo):
         return Repository(self, self.aside, repo)
+
+    def wherever(self, repo):
+        return self.repository(repo) if repo in self.live else self.withdrawn(repo)
 
     def objects_under(self, identifier):
         siblings = (files for repo, files in self.live.items() if repo.identifier == identifier)
@@ -133,6 +140,7 @@ class Disk:
     def remove(self, repo):
         if repo in self.live:
             self.before_write()
+            self.once_removed.add(repo)
             if (files := self.live.pop(repo)).served:
                 self.aside[repo] = files
 
@@ -158,7 +166,21 @@ class Disk:
             self.change_packs(repacked.repo, packs, repacked.old)
 
 
+class NothingShut:
+    """The simulation has no git to ask which objects are out of reach."""
+
+    def is_shut(self, *_):
+        return False
+
+    hides_anything = check_guest = is_shut
+
+    def barred(self, *_):
+        return set()
+
+
 class Quarantine:
+    guest = False
+
     def __init__(self, disk, repo):
         self.repo = repo
         self._disk = disk

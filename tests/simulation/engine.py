@@ -20,7 +20,7 @@ from purgatorio.store.changes import Serve
 from purgatorio.store.overview import load
 from purgatorio.store.records import former_objects
 from purgatorio.store.writer import Writer
-from tests.simulation.disk import Quarantine
+from tests.simulation.disk import NothingShut, Quarantine
 from tests.simulation.hosts import Fetching
 from tests.simulation.scheduler import Inbox, Violation
 
@@ -118,7 +118,10 @@ class Engine:
         ]
         purgatory = PurgatoryActor(Policy(settings), True)
         self.store = StoreActor(FaultyWriter(world), disk)
-        pool, repositories = PoolActor(workers), [RepositoryActor(disk), RepositoryActor(disk)]
+        pool, repositories = (
+            PoolActor(workers),
+            [RepositoryActor(disk, NothingShut()) for _ in range(2)],
+        )
         self.core = purgatory
         self.clock = Clock(world, saved.uptime - world.scheduler.time)
         self.wiring = Wiring(

@@ -8,7 +8,7 @@ from purgatorio.nostr.erasure import erasure_of
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.announcement import Announcement
 from purgatorio.store.changes import Hold, Remove, Serve
-from purgatorio.store.served import Finding
+from purgatorio.store.screening import Finding
 from tests.simulation.scheduler import Violation
 from tests.simulation.stored import Stored
 
@@ -22,14 +22,15 @@ class Events:
         self._promised = {}
         self._erasures = []
         self._farewells = set()
-        """Announcements that reached purgatory, but do not list this server."""
-        self._served, self._held = set(), set()
+        """Announcements that reached purgatory, but do not list this server, or are private."""
+        self._turned_private = set()
+        self._served, self._held, self._hidden = set(), set(), set()
         self._once_served = defaultdict(list)
 
     def acknowledged(self, event):
-        if event.id in self._served or event.id in self._held:
+        if event.id in self._served or event.id in self._held or event.id in self._hidden:
             self._promised[event.id] = event
-        elif not self._is_void(event, self._served):
+        elif not (self._is_void(event, self._served) or self._world.view.may_be_banned(event)):
             raise Violation("lost", f"{event.id[:8]} was acknowledged, but is not stored")
 
     def served_announcement_of(self, state):
@@ -45,13 +46,16 @@ class Events:
         self._world.seen["no room"] += 1
         if served_before and served_before == self.served_announcement_of(event):
             own = [one for one in self.submitted.values() if one.pubkey == event.pubkey]
-            is_changing = self._erasures or self._is_replaced(served_before, self.submitted)
+            is_changing = (
+                self._erasures or self._hidden or self._is_replaced(served_before, self.submitted)
+            )
             if not (is_changing or self._is_replaced(event, (one.id for one in own))):
                 raise Violation("shut out", f"a served owner's state {event.id[:8]} was refused")
 
     def heard(self, notice):
         event = notice.event if type(notice) is Released else None
-        if event and event.id not in self._served and not self._is_void(event, self._served):
+        is_there = event and (event.id in self._served or event.id in self._hidden)
+        if event and not is_there and not self._is_void(event, self._served):
             raise Violation("lost", f"{event.id[:8]} was announced, but is not served")
 
     def committed(self, admitted, changes):
@@ -70,9 +74,11 @@ class Events:
                     held.add(event.id)
                     if event.kind == kinds.STATE:
                         world.stays.renewed(RepoAddress(event.pubkey, event.value("d")), arrived)
-        self._served = {event_id.hex() for (event_id,) in rows("SELECT id FROM events")}
+        self._served = {event_id.hex() for (event_id,) in rows("SELECT id FROM served")}
         self._held = {event_id.hex() for (event_id,) in rows("SELECT id FROM held")}
-        for event_id in sorted(self._promised.keys() - self._served - self._held):
+        hidden = world.view.committed()
+        self._hidden |= hidden
+        for event_id in sorted(self._promised.keys() - self._served - self._held - hidden):
             event = self._promised.pop(event_id)
             if not self._may_go(event, held, served | self._served):
                 raise Violation("lost", f"{event_id[:8]} of kind {event.kind} is gone")
@@ -88,6 +94,9 @@ class Events:
             for erasure in self._erasures
         )
 
+    def was_hidden(self, event):
+        return event.id in self._hidden
+
     def served_after(self, event):
         return [one for one in self._once_served[event.coordinate] if one.outranks(event)]
 
@@ -98,13 +107,18 @@ class Events:
         is_announcement = finding is Finding.FOR_PURGATORY and event.kind == kinds.ANNOUNCEMENT
         if is_announcement and not Announcement.parse(event).lists(domain):
             self._farewells.add(event.id)
+        if is_announcement and Announcement.parse(event).is_private:
+            self._farewells.add(event.id)
+            self._turned_private.add(event.id)
 
     def _may_go(self, event, held, served):
         """`held` and `served` are the ids that were so at some point of this commit."""
-        if self._is_void(event, served):
+        if self._is_void(event, served | self._turned_private):
             return True
-        if event.id not in held:
+        if event.id not in held and event.id not in self._hidden:
             return False
+        if self._world.view.has_left(event.pubkey):
+            return True
         if self.clearing or event.id in self._world.stays.over:
             return True
         if event.kind == kinds.STATE and not Stored(self._world.database).has_authority(event):

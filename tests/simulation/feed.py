@@ -14,7 +14,9 @@ class Feed:
 
     def committed(self, entries):
         rows = self._world.database.execute
-        held = {id.hex() for (id,) in rows("SELECT id FROM held WHERE NOT dormant")}
+        held = {
+            id.hex() for (id,) in rows("SELECT id FROM held WHERE NOT dormant AND hidden IS NULL")
+        }
         ended = {entry.event.id for entry in entries if isinstance(entry, Released | Dropped)}
         if untold := self._held - held - ended:
             raise Violation("feed", f"it does not tell how the holding of {untold} ended")
@@ -22,7 +24,7 @@ class Feed:
         for entry in entries:
             self._read(entry)
         told = {event.id for event in self._served.values()}
-        if differing := told ^ {id.hex() for (id,) in rows("SELECT id FROM events")}:
+        if differing := told ^ {id.hex() for (id,) in rows("SELECT id FROM served")}:
             raise Violation("feed", f"it is wrong about whether {differing} is served")
 
     def check_refs(self):

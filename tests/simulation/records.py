@@ -53,7 +53,8 @@ class Records:
         shown = self._state_of(files.refs)
         if state and shown and not state.outranks(shown):
             return
-        if state and (self._has_lost_force(state, repo) or self._is_outranked(state)):
+        has_left = state and state.pubkey not in Stored(self._world.database).maintainers(repo)
+        if state and (has_left or self._has_lost_force(state, repo) or self._is_outranked(state)):
             return
         for update in updates:
             if files.refs.get(update.name) != (None if update.deletes else update.new):
@@ -91,6 +92,8 @@ class Records:
         if dirty or (unfinished and not will_retry):
             raise Violation("unsettled", f"marks {dirty}, deletions {unfinished}")
         self._world.feed.check_refs()
+        if not will_retry:
+            self._world.view.check(stored)
         self._check_memory(core.holding.rounds, saved)
 
         expected = {*stored.hosted, *(repo for repo, *_ in stored.pull_refs if repo.contributor)}
@@ -120,9 +123,12 @@ class Records:
         files, states = self._world.disk.live[repo], stored.states(repo)
         objects = files.objects
         current = next((state for state in states if state.id not in stored.held), None)
+        inherited = stored.inherited.get(repo)
+        if inherited and (current is None or inherited.outranks(current)):
+            current = inherited
         refs = dict(State.parse(current).refs) if current else {}
         shown = {name: oid for name, oid in files.refs.items() if not name.startswith(NOSTR_REFS)}
-        if shown != refs and objects.issuperset(refs.values()) and repo not in stored.keep_refs:
+        if shown != refs and objects.issuperset(refs.values()):
             raise Violation("refs", f"{repo} shows {shown}, not {refs}")
         pulled = {NOSTR_REFS + id: oid for own, id, oid, _ in stored.pull_refs if own == repo}
         served = {NOSTR_REFS + event.id for event in stored.served}
@@ -148,20 +154,25 @@ class Records:
         return any(other.outranks(state) for other in states)
 
     def _has_lost_force(self, state, repo):
-        """It, or a version that replaced it, was withdrawn; or its author maintains no more."""
+        """It, or a version that replaced it, was taken away. A departure is no cause."""
         events = self._world.events
-        if any(map(events.is_withdrawn, (state, *events.served_after(state)))):
-            return True
-        return state.pubkey not in Stored(self._world.database).maintainers(repo)
+        versions = (state, *events.served_after(state))
+        was_taken = any(events.is_withdrawn(one) or events.was_hidden(one) for one in versions)
+        return was_taken or repo in self._world.disk.once_removed
 
     def _may_lose_pull_ref(self, repo, update):
         """Its event names another commit or place, or the repository has just gone."""
         events = self._world.events
         request = events.submitted.get(update.event_id)
-        refuted = request and (request.value("c") != update.new or events.is_withdrawn(request))
+        refuted = request and (
+            request.value("c") != update.new
+            or events.is_withdrawn(request)
+            or events.was_hidden(request)
+        )
         return refuted or repo not in self._world.disk.live or events.clearing
 
 
 def _contents(family):
     refs = {ref for refs in family.pull_refs.values() for ref in refs.values()}
-    return family.events, family.holds, family.hosts, family.incomplete, refs
+    stances = family.in_view, family.stances
+    return family.events, family.holds, family.hosts, family.incomplete, refs, stances

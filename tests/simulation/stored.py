@@ -9,6 +9,7 @@ from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.announcement import Announcement
 from purgatorio.nostr.nip34.authority import limit_followers, maintainers_by_owner
 from purgatorio.nostr.nip34.pull_request import PullRequest
+from purgatorio.store.events import IN_FAMILY
 
 _event = lru_cache(256)(Event.from_json)
 
@@ -22,11 +23,16 @@ class Stored:
             found = database.execute(f"SELECT owner, identifier, {rows}")
             return [(RepoAddress(*row[:3]), *row[3:]) for row in found]
 
-        self.served = events(f"events WHERE kind IN {tuple(kinds.GIT)}")
+        self.served = events(
+            f"stored WHERE stage = 'served' AND identifier NOTNULL AND {IN_FAMILY}"
+        )
         self.held = {event.id: event for event in events("held")}
         self.events = [*self.served, *self.held.values()]
         self.pull_refs = repos("contributor, id, oid, expires FROM pull_refs")
-        self.keep_refs = {repo for (repo,) in repos("0 FROM repositories WHERE keeps_refs")}
+        heirs = repos("0, inherited FROM repositories WHERE inherited NOTNULL")
+        self.inherited = {repo: _event(json) for repo, json in heirs}
+        self._declining = {repo for (repo,) in repos("0 FROM stances WHERE declines")}
+        self._was_served = {repo for (repo,) in repos("0 FROM repositories WHERE was_served")}
         self._siblings = defaultdict(dict)
         for event in self.events:
             if event.kind == kinds.ANNOUNCEMENT:
@@ -41,13 +47,24 @@ class Stored:
 
     def maintainers(self, repo):
         siblings = self._siblings[repo.identifier]
-        teams = maintainers_by_owner(siblings)
+        declining = {one.owner for one in self._declining if one.identifier == repo.identifier}
+        teams = maintainers_by_owner(siblings, declining)
         owners = [one.owner for one in self._by_age if one.identifier == repo.identifier]
         return (teams | limit_followers(teams, owners)).get(repo.owner, frozenset())
 
     def has_authority(self, state):
         siblings = self._siblings[state.value("d")].values()
         return any(state.pubkey in self.maintainers(one.address) for one in siblings)
+
+    def is_shown(self, repo):
+        is_held = repo in self.hosted and self.announcement(repo).id in self.held
+        return repo in self.hosted and (not is_held or repo in self._was_served)
+
+    def has_repository(self, state):
+        """Some repository here may show it."""
+        siblings = (repo for repo in self.hosted if repo.identifier == state.value("d"))
+        is_inherited = any(one.id == state.id for one in self.inherited.values())
+        return is_inherited or any(state.pubkey in self.maintainers(repo) for repo in siblings)
 
     def states(self, repo):
         """Its maintainers' states, held or served, the newest first."""

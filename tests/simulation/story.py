@@ -1,5 +1,6 @@
 """What people do to the server, and what goes wrong meanwhile."""
 
+from dataclasses import replace
 from functools import partial
 
 from purgatorio.errors import Reason
@@ -8,12 +9,15 @@ from purgatorio.messages.reports import PushPermit, Receipt, Standing
 from purgatorio.nostr import kinds
 from purgatorio.nostr.keys import Signer
 from purgatorio.nostr.nip34.address import ZERO_OID, RepoAddress
+from purgatorio.nostr.nip34.bans import BY_COMMAND, Ban, key_target
 from purgatorio.nostr.nip34.policy import Origin
 from purgatorio.nostr.nip34.pull_request import NOSTR_REFS
 from purgatorio.nostr.nip34.push import RefUpdate
 from purgatorio.nostr.nip34.state import State
+from purgatorio.store.changes import SetBans
 from tests.simulation.disk import Quarantine
 from tests.simulation.records import LABEL
+from tests.simulation.scheduler import Violation
 
 DOMAIN = "here.example"
 PEOPLE = [Signer(bytes([number]) * 32) for number in range(1, 5)]
@@ -37,7 +41,7 @@ class Story:
         usual = {self._announce: 5, self._sign_state: 10, self._propose: 4, self._discuss: 1}
         usual |= {self._resend: 2, self._delete: 2, self._inquire: 2, self._operate: 2}
         usual |= {self._fail_writes: 1, self._jump_clock: 1, self._restart: 1, self._kill: 1}
-        usual |= {self._swarm: 0.5}
+        usual |= {self._swarm: 0.5, self._ban: 1.5, self._remove_member: 0.5}
         weights = [weight * random.choice((0.2, 1, 1, 2)) for weight in usual.values()]
         pauses = random.choice(((0, 0, 0, 0, 0.3, 2), (0, 0, 0.3, 2, 10), (0, 1, 10, 70)))
         yield 0.1
@@ -69,6 +73,8 @@ class Story:
             tags += [(random.choice("mmM"), key) for key in (author.pubkey, *named)]
         else:
             tags.append(("maintainers", *named))
+        if author in owners[:-1] and self._maybe(0.1):
+            tags.append(("private", "true"))
         self._submit(self._sign(author, kinds.ANNOUNCEMENT, tags))
 
     def _sign_state(self, identifier, stranger=None):
@@ -138,6 +144,24 @@ class Story:
             by_coordinate = event.coordinate and self._maybe(0.4)
             tag = ("a", event.coordinate) if by_coordinate else ("e", event.id)
             self._submit(self._sign(author, kinds.DELETION, [tag]))
+
+    def _ban(self, identifier):
+        random, event = self._random, self._random.choice(self._events[-8:])
+        repo = RepoAddress(random.choice(self._owners[identifier]).pubkey, identifier)
+        target = random.choice((key_target(event.pubkey), repo.coordinate, event.id))
+        ban = Ban(target, "", 0.0, BY_COMMAND)
+        self._world.view.ever_banned.add(target)
+        self._ask(requests.Administer(SetBans(added=(ban,))))
+        if self._maybe(0.7):
+            lift = partial(self._ask, requests.Administer(SetBans(lifted=(ban,))))
+            self._world.scheduler.after(random.choice((0, 1, 20, 100)), lift)
+
+    def _remove_member(self, _):
+        settings, leaving = self._world.settings, self._random.choice(PEOPLE)
+        if settings.private and self._world.is_ready():
+            others = tuple(npub for npub in settings.members if npub != leaving.npub)
+            removed = partial(self._world.view.removed, leaving.pubkey)
+            self._ask(requests.Reconfigure(replace(settings, members=others)), removed)
 
     def _inquire(self, identifier):
         questions = (
@@ -230,6 +254,8 @@ class Story:
 
     def _submit(self, event):
         def answered(receipt):
+            if isinstance(receipt, Receipt) and receipt.accepted and is_locked_out:
+                raise Violation("leak", f"a former member's event {event.id[:8]} was taken")
             if isinstance(receipt, Receipt) and receipt.standing in (
                 Standing.SERVED,
                 Standing.HELD,
@@ -240,10 +266,14 @@ class Story:
 
         was_served = self._world.events.served_announcement_of(event)
         self._world.events.submitted[event.id] = event
-        if event.kind in kinds.GIT and self._maybe(0.05):
+        is_held_by_a_program = event.kind in kinds.GIT and self._maybe(0.05)
+        origin = Origin.EMBEDDER if is_held_by_a_program else self._random.choice(ORIGINS)
+        is_sent = origin in (Origin.CLIENT, Origin.PEER)
+        is_locked_out = is_sent and event.pubkey in self._world.view.former_members
+        if is_held_by_a_program:
             self._ask(requests.HoldEvent(event), answered)
         else:
-            self._ask(requests.SubmitEvent(event, self._random.choice(ORIGINS)), answered)
+            self._ask(requests.SubmitEvent(event, origin), answered)
 
     def _ask(self, request, then=lambda _: None):
         if self._world.is_ready():

@@ -2,18 +2,19 @@ import os
 import subprocess
 import sys
 from collections import Counter
-from dataclasses import replace
 
 import pytest
 
 from purgatorio.actors.fetching.hunts import Hunts
 from purgatorio.actors.fetching.queue import SyncQueue
 from purgatorio.actors.holding.family import Family
-from purgatorio.actors.holding.rules import release, removal, room
+from purgatorio.actors.holding.rules import release, removal, room, view
 from purgatorio.actors.holding.rules.facts import Facts
 from purgatorio.actors.pool import PoolActor
 from purgatorio.actors.throttle import Throttle
 from purgatorio.messages.throttle import CapacityFreed
+from purgatorio.nostr.event import MAX_TIME
+from purgatorio.nostr.nip34.policy import Policy
 from purgatorio.nostr.nip34.pull_request import PullRequest
 from purgatorio.nostr.nip34.state import State
 from purgatorio.store.erasures import Erasures
@@ -25,7 +26,8 @@ from tests.simulation.world import simulate
 from tests.support.cli import ROOT
 
 MISHAPS = ("kill", "clean stop", "store failure", "disk failure")
-OUTCOMES = ("Released", "Expired", "FetchQueued", "turn", "push", "no room")
+OUTCOMES = ("Released", "Dropped", "FetchQueued", "turn", "push", "no room")
+TAKEDOWNS = ("banned", "withdrawn", "private", "removed member")
 
 
 @pytest.mark.parametrize("first", [0, 60])
@@ -36,7 +38,7 @@ def test_promises_hold(first):
             seen += simulate(seed).seen
         except Violation as violation:
             pytest.fail(f"{violation}\nreplay: python -m tests.simulation --first {seed} --trace")
-    assert [name for name in (*MISHAPS, *OUTCOMES) if not seen[name]] == []
+    assert [name for name in (*MISHAPS, *OUTCOMES, *TAKEDOWNS) if not seen[name]] == []
 
 
 @pytest.mark.parametrize("seed", [224, 348, 3531, 5058, 8866])
@@ -161,8 +163,20 @@ def with_served_events_cleared_too(patch):
 
 
 def with_deletions_that_take_too_much(patch):
-    real = Erasures._erase
-    patch(Erasures, "_erase", lambda self, one: real(self, replace(one, everything=True)))
+    real = Erasures._bury
+    patch(Erasures, "_bury", lambda self, author, *_: real(self, author, "*", MAX_TIME))
+
+
+def with_a_departure_that_moves_refs(patch):
+    patch(view, "keep_refs_of_the_departed", lambda *_: ())
+
+
+def with_states_that_outlast_their_repository(patch):
+    patch(view, "withdraw_states", lambda *_: ())
+
+
+def with_former_members_let_in(patch):
+    patch(Policy, "_check_membership", lambda *_, **__: None)
 
 
 def with_a_feed_that_leaves_out_drops(patch):
@@ -170,7 +184,11 @@ def with_a_feed_that_leaves_out_drops(patch):
 
 
 def without_a_place_for_owners(patch):
-    patch(room, "to_hold", lambda facts, subject: facts.occupancy.check_room(subject.event) or ())
+    patch(
+        room,
+        "to_hold",
+        lambda facts, one, claim: facts.occupancy.check_room(one.event, claim) or (),
+    )
 
 
 @pytest.mark.parametrize(
@@ -194,6 +212,9 @@ def without_a_place_for_owners(patch):
         (with_the_last_state_released_winning, "regression"),
         (with_served_events_cleared_too, "lost"),
         (with_deletions_that_take_too_much, "lost"),
+        (with_a_departure_that_moves_refs, "regression"),
+        (with_states_that_outlast_their_repository, "leak"),
+        (with_former_members_let_in, "leak"),
         (with_a_feed_that_leaves_out_drops, "feed"),
         (without_a_place_for_owners, "shut out"),
     ],

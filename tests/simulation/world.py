@@ -23,8 +23,9 @@ from tests.simulation.hosts import ROUNDING, Hosts
 from tests.simulation.records import Records
 from tests.simulation.scheduler import Scheduler, Violation
 from tests.simulation.stays import Stays
-from tests.simulation.story import DOMAIN, Story
+from tests.simulation.story import CROWD, DOMAIN, PEOPLE, Story
 from tests.simulation.turns import Turns
+from tests.simulation.view import View
 
 EPOCH = 1_800_000_000
 MAX_STEPS = 200_000
@@ -37,6 +38,7 @@ class Killed(BaseException):
 class World:
     def __init__(self, seed, narrate=None):
         self.random = random = Random(seed)
+        is_private = random.random() < 0.2
         self.settings = Settings(
             domain=DOMAIN,
             max_concurrent=random.choice((1, 1, 2, 3)),
@@ -47,7 +49,9 @@ class World:
             sync_delay=random.choice((0.0, 5.0, 45.0)),
             max_held_events=random.choice((5, 1000, 1000, 1000)),
             max_packs=random.choice((3, 16)),
-            contributor_repos=True,
+            contributor_repos=not is_private,
+            private=is_private,
+            members=tuple(one.npub for one in PEOPLE + CROWD) if is_private else (),
         )
         self.narrate = narrate
         self.digest = 0
@@ -61,6 +65,7 @@ class World:
         self.database = open_for_writing(Path(":memory:"))
         self.turns, self.records = Turns(self), Records(self)
         self.events, self.stays, self.feed = Events(self), Stays(self), Feed(self)
+        self.view = View(self)
         self.scheduler = Scheduler(random, self.turns.sent, self._received)
         self.disk = Disk(History(), self._before_write, self.records.refs_change)
         self.hosts = Hosts(self.scheduler, self.settings)

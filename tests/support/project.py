@@ -76,7 +76,7 @@ class Project:
     def check_nothing_lost(self):
         server = self._server
         with reading(server.data / "events.sqlite") as database:
-            rows = "SELECT json FROM events WHERE identifier = ?1 UNION ALL SELECT json FROM held"
+            rows = "SELECT json FROM served WHERE identifier = ?1 UNION ALL SELECT json FROM held"
             known = [Event.from_json(json) for (json,) in database.execute(rows, [self.name])]
         assert not self._is_announced or self.announcement in known, "an announcement is lost"
         if self.state:

@@ -6,8 +6,8 @@ from dataclasses import replace
 from purgatorio.actors.holding.family import Family
 from purgatorio.actors.holding.rules import pull_refs, room
 from purgatorio.actors.holding.rules.facts import Facts, postponed
-from purgatorio.actors.holding.rules.removal import remove
-from purgatorio.errors import Premature, Refused
+from purgatorio.actors.holding.rules.removal import is_named, private_stance, remove
+from purgatorio.errors import Premature, Reason, Refused
 from purgatorio.messages.reports import RepoStatus
 from purgatorio.nostr.event import Pubkey
 from purgatorio.nostr.nip34.address import RepoAddress
@@ -16,38 +16,21 @@ from purgatorio.nostr.nip34.git_event import GitEvent
 from purgatorio.nostr.nip34.policy import PRIVATE, Origin
 from purgatorio.nostr.nip34.pull_request import PullRequest
 from purgatorio.nostr.nip34.state import State
-from purgatorio.store.bans import Belongings
-from purgatorio.store.changes import Change, Host, Orphaned, Serve, TurnedPrivate
+from purgatorio.reserves import Claim
+from purgatorio.store.changes import Change, Host, Serve
 from purgatorio.store.feed import DropReason
 from purgatorio.urls import parse_url
 
 
-def admit(facts: Facts, subject: GitEvent, origin: Origin) -> Iterator[Change]:
+def admit(facts: Facts, subject: GitEvent, origin: Origin, claim: Claim) -> Iterator[Change]:
     if isinstance(subject, Announcement):
-        yield from _admit_announcement(facts, subject, origin)
+        yield from _admit_announcement(facts, subject, origin, claim)
     elif isinstance(subject, State):
-        yield from _admit_state(facts, subject, origin)
+        yield from _admit_state(facts, subject, origin, claim)
     elif subject.event.id not in facts.family.requests:
-        yield from room.to_hold(facts, subject)
+        yield from room.to_hold(facts, subject, claim)
         yield facts.hold(subject, origin)
         yield from pull_refs.settle(facts.family, subject.event.id)
-
-
-def readmit(facts: Facts, subject: GitEvent, kept: Belongings) -> Iterator[Change]:
-    """A ban has ended. What was served is again, as soon as its objects are seen to be here."""
-    family, event = facts.family, subject.event
-    if isinstance(subject, Announcement) and (old := family.announcements.get(event.pubkey)):
-        if old.event.outranks(event):
-            return
-        yield from remove(family, old.event.id, DropReason.SUPERSEDED)
-    yield from (ref for ref in kept.refs if ref.repo.identifier == family.identifier)
-    yield facts.hold(subject, kept.held_from or Origin.CLIENT)
-    if kept.host:
-        yield kept.host
-    if not kept.held_from and (isinstance(subject, Announcement) or not family.concerned(subject)):
-        yield Serve(subject)
-        if isinstance(subject, State) and not family.maintained_by(event.pubkey):
-            yield Orphaned(event.id)
 
 
 def add_sources(family: Family, subject: GitEvent, urls: Iterable[str]) -> Iterator[Change]:
@@ -69,16 +52,21 @@ def keep_alive(facts: Facts, owner: Pubkey) -> Iterator[Change]:
         yield awake if hold.dormant else postponed(hold, facts.end_of_stay)
 
 
-def _admit_announcement(facts: Facts, new: Announcement, origin: Origin) -> Iterator[Change]:
+def _admit_announcement(
+    facts: Facts, new: Announcement, origin: Origin, claim: Claim
+) -> Iterator[Change]:
     family, event, owner = facts.family, new.event, new.event.pubkey
     old, host = family.announcements.get(owner), family.host(owner)
     old = None if old and old.is_implied else old
     hosting = facts.policy.hosting(new, origin)
+    stance = family.stance(owner)
     if facts.policy.would_expose(new):
-        if old and event.outranks(old.event):
-            yield from remove(family, old.event.id, DropReason.UNAUTHORISED)
-            yield TurnedPrivate(event)
+        yield from _turn_private(family, new, old)
         raise Refused(PRIVATE)
+    if event.created_at <= stance.private_until and not new.is_private:
+        raise Refused.because("blocked: its author has made the repository private", Reason.DELETED)
+    if stance.private_with is not None:
+        yield replace(stance, private_with=None)
     if old and not event.outranks(old.event):
         if old.event.id == event.id:
             yield from _announce_again(facts, old, hosting, origin)
@@ -89,7 +77,7 @@ def _admit_announcement(facts: Facts, new: Announcement, origin: Origin) -> Iter
         raise Refused(facts.policy.why_not_hosted(new))
     replaces_served = old is not None and family.status(owner) is RepoStatus.SERVED
     if hosting and not old:
-        facts.occupancy.check_room(event)
+        facts.occupancy.check_room(event, claim)
     if not (old and (hosting is None or host.hosting)) and (hosting or _is_invited(facts, owner)):
         yield from room.for_sibling(facts, owner, hosted=bool(hosting))
     if old:
@@ -104,6 +92,18 @@ def _admit_announcement(facts: Facts, new: Announcement, origin: Origin) -> Iter
     else:
         raise Premature(facts.policy.why_not_hosted(new))
     yield _hosted(facts, host, hosting)
+
+
+def _turn_private(family: Family, new: Announcement, old: Announcement | None) -> Iterator[Change]:
+    """It is not stored. What it says of its team is, if it concerns anything here."""
+    event, stance = new.event, family.stance(new.event.pubkey)
+    if event.created_at < stance.private_until or (old and not event.outranks(old.event)):
+        return
+    is_known = any(one.author == event.pubkey for one in family.withdrawn.values())
+    if old or is_known or stance.private_with is not None or is_named(family, event.pubkey):
+        if old:
+            yield from remove(family, old.event.id, DropReason.UNAUTHORISED)
+        yield private_stance(new)
 
 
 def _hosted(facts: Facts, host: Host, hosting: Hosting | None) -> Host:
@@ -124,7 +124,7 @@ def _announce_again(
         yield facts.hold(announcement, origin)
 
 
-def _admit_state(facts: Facts, state: State, origin: Origin) -> Iterator[Change]:
+def _admit_state(facts: Facts, state: State, origin: Origin, claim: Claim) -> Iterator[Change]:
     family, event = facts.family, state.event
     owners = family.maintained_by(event.pubkey)
     if not owners and origin is not Origin.EMBEDDER:
@@ -136,7 +136,7 @@ def _admit_state(facts: Facts, state: State, origin: Origin) -> Iterator[Change]
         return
     # Else a mirror's announcements could take all the room, and wait for their states for ever.
     if not (origin is Origin.FILE and any(_awaits_state(family, owner) for owner in owners)):
-        yield from room.to_hold(facts, state)
+        yield from room.to_hold(facts, state, claim)
     yield facts.hold(state, origin)
     for owner in owners:
         yield from keep_alive(facts, owner)
@@ -147,5 +147,4 @@ def _awaits_state(family: Family, owner: Pubkey) -> bool:
 
 
 def _is_invited(facts: Facts, author: Pubkey) -> bool:
-    named = any(author in sibling.named for sibling in facts.family.announcements.values())
-    return named and not facts.policy.settings.read_only
+    return is_named(facts.family, author) and not facts.policy.settings.read_only

@@ -36,17 +36,17 @@ def drop_unwelcome(facts: Facts, holds: Iterable[Hold]) -> Iterator[Change]:
 
 def survey_for(family: Family, subjects: Iterable[GitEvent]) -> Survey:
     """What must be known to judge these, and the held announcements."""
-    wanted: defaultdict[RepoAddress, set[Oid]] = defaultdict(set)
-    branch_tips: set[Oid] = set()
-    for subject in (*subjects, *_states_of_held(family).values()):
-        if isinstance(subject, State | PullRequest):
-            oids = subject.oids
-            for repo in family.concerned(subject) if oids else ():
-                wanted[repo] |= oids
-        if isinstance(subject, State):
-            branch_tips.update(subject.branches.values())
-    frozen = {repo: frozenset(oids) for repo, oids in wanted.items()}
-    return Survey(family.identifier, frozen, frozenset(branch_tips))
+    wanted: defaultdict[RepoAddress, list[frozenset[Oid]]] = defaultdict(list)
+    unvouched: set[Oid] = set()
+    for subject in subjects:
+        if isinstance(subject, State | PullRequest) and subject.oids:
+            for repo in family.concerned(subject):
+                wanted[repo].append(subject.oids)
+        if isinstance(subject, PullRequest) and not family.pull_refs.get(subject.event.id):
+            unvouched.add(subject.tip)
+    for repo, state in _states_of_held(family).items():
+        wanted[repo].append(state.oids)
+    return Survey(family.identifier, dict(wanted), frozenset(unvouched))
 
 
 def release_states(facts: Facts, subjects: list[GitEvent], here: Surveyed) -> Iterator[Change]:
@@ -56,10 +56,11 @@ def release_states(facts: Facts, subjects: list[GitEvent], here: Surveyed) -> It
         hold, found = family.holds.get(state.event.id), _found(family, state, here)
         if hold is None:
             continue
-        if odd := [name for name, oid in state.branches.items() if oid in here.not_commits]:
+        branches = state.branches if found & here.not_commits else {}
+        if odd := [name for name, oid in branches.items() if oid in here.not_commits]:
             reason = f"invalid: the branch {printable(odd[0])} does not name a commit"
             yield from _refuse(facts, hold, reason)
-        elif found == state.oids and family.maintained_by(state.event.pubkey):
+        elif found == state.oids and family.repos_of(state.event.pubkey):
             yield Serve(state)
             yield from [
                 Remove(one.event.id, DropReason.SUPERSEDED) for one in _outranked_by(state, family)
@@ -68,35 +69,30 @@ def release_states(facts: Facts, subjects: list[GitEvent], here: Surveyed) -> It
             yield replace(hold, found=found)
 
 
-def mind_lost_states(
-    facts: Facts, deleted: Mapping[RepoAddress, DropReason | None]
+def hold_emptied_repositories(
+    facts: Facts, lost: Mapping[RepoAddress, DropReason | None]
 ) -> Iterator[Change]:
-    """`deleted` has the repositories that had a state, and says why if that has been removed.
+    """`lost` has the repositories that had a state, and says why if that has been removed.
 
-    One that is left without a state keeps its refs, unless it was a deletion or a ban.
+    One whose maintainers have deleted its last state waits for another, as a new one does.
     """
     family = facts.family
-    layouts = family.layouts()
-    for repo in sorted(layouts.keys() & {*deleted, *family.current_states()}):
-        layout, host = layouts[repo], family.hosts[repo.owner]
-        keeps_refs = not layout.state and (
-            not deleted[repo] if repo in deleted else host.keeps_refs
-        )
-        if keeps_refs != host.keeps_refs:
-            yield (host := replace(host, keeps_refs=keeps_refs))
-        is_served = family.status(repo.owner) is RepoStatus.SERVED
+    for repo, reason in sorted(lost.items()):
+        layout = family.layouts().get(repo)
+        if layout is None or layout.state or reason in (None, DropReason.BANNED):
+            continue
         announcement = family.announcements[repo.owner]
-        is_given_up = deleted.get(repo) not in (None, DropReason.BANNED)
-        if is_served and not (layout.state or announcement.is_implied) and is_given_up:
+        if family.status(repo.owner) is RepoStatus.SERVED and not announcement.is_implied:
             yield facts.hold(announcement, Origin.CLIENT)
-            yield replace(host, was_served=True)
+            yield replace(family.hosts[repo.owner], was_served=True)
 
 
 def release_announcements(facts: Facts, here: Surveyed) -> Iterator[Change]:
     states = _states_of_held(facts.family)
     for announcement in _welcome_announcements(facts, states):
         state = states[announcement.address]
-        if state.refs and _found(facts.family, state, here) == state.oids:
+        places = (announcement.address, *facts.family.concerned(state))
+        if state.refs and _found_in(places, state.oids, here) == state.oids:
             yield Serve(announcement)
 
 
@@ -138,7 +134,7 @@ def _objection(facts: Facts, hold: Hold) -> str | None:
         return "invalid: its author no longer maintains a repository here"
     if isinstance(subject, Announcement) and subject.event.pubkey in facts.family.teams().shrunk:
         return _CROWD
-    return facts.policy.objection(subject)
+    return facts.policy.objection(subject, hold.origin)
 
 
 def _refuse(facts: Facts, hold: Hold, reason: str) -> Iterator[Change]:
@@ -152,6 +148,13 @@ def _outranked_by(state: State, family: Family) -> Iterator[State]:
 
 
 def _found(family: Family, subject: State | PullRequest, here: Surveyed) -> frozenset[Oid]:
-    oids = subject.oids
-    places = (here.present.get(repo, frozenset()) for repo in family.concerned(subject))
-    return frozenset().union(*(oids & present for present in places))
+    places = family.concerned(subject)
+    if isinstance(subject, PullRequest) and not family.pull_refs.get(subject.event.id):
+        places = [repo for repo in places if subject.tip not in here.barred.get(repo, ())]
+    return _found_in(places, subject.oids, here)
+
+
+def _found_in(
+    places: Iterable[RepoAddress], oids: frozenset[Oid], here: Surveyed
+) -> frozenset[Oid]:
+    return frozenset().union(*(oids & here.present.get(repo, frozenset()) for repo in places))

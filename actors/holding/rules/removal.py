@@ -7,12 +7,12 @@ from purgatorio.actors.clock import later
 from purgatorio.actors.holding.family import Family
 from purgatorio.actors.holding.rules import pull_refs
 from purgatorio.actors.holding.rules.facts import LONGEST_STAY, Facts, postponed
-from purgatorio.nostr.event import EventId
+from purgatorio.nostr.event import EventId, Pubkey
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.announcement import Announcement
 from purgatorio.nostr.nip34.policy import Origin
 from purgatorio.nostr.nip34.state import State
-from purgatorio.store.changes import Change, DropPullRef, Hold, Host, Remove
+from purgatorio.store.changes import Change, DropPullRef, Hold, Host, Remove, Stance
 from purgatorio.store.feed import DropReason
 
 DORMANT_SECONDS = 24 * 3600.0
@@ -24,17 +24,33 @@ def remove(family: Family, event_id: EventId, reason: DropReason) -> Iterator[Ch
     yield Remove(event_id, reason)
     if isinstance(subject, Announcement):
         yield Host(subject.address)
+        # A key without an announcement counts as willing, so its refusal has to be remembered.
+        stance = family.stance(subject.event.pubkey)
+        declines = subject.stands_alone and is_named(family, subject.event.pubkey)
+        if declines != stance.declines and reason is not DropReason.SUPERSEDED:
+            yield replace(stance, declines=declines)
     yield from pull_refs.settle(family, event_id)
 
 
 def retract(
-    facts: Facts, event_id: EventId, predecessor: State | None, is_banned: bool
+    facts: Facts, event_id: EventId, reason: DropReason, predecessor: State | None
 ) -> Iterator[Change]:
-    """Its author or the operator has taken an event down. A state's predecessor stands again."""
-    reason = DropReason.BANNED if is_banned else DropReason.EXPIRED  # The store knows a deletion.
+    """The store has taken an event out of view. A state's predecessor stands again."""
+    subject = facts.family.events.get(event_id)
     yield from remove(facts.family, event_id, reason)
     if predecessor:
         yield facts.hold(predecessor, Origin.CLIENT)
+    if isinstance(subject, Announcement) and facts.policy.would_expose(subject):
+        yield private_stance(subject)
+
+
+def is_named(family: Family, key: Pubkey) -> bool:
+    return any(key in sibling.named for sibling in family.announcements.values())
+
+
+def private_stance(announcement: Announcement) -> Stance:
+    team = frozenset() if announcement.resigned else announcement.named
+    return Stance(announcement.address, True, announcement.event.created_at, team)
 
 
 def expire_event(facts: Facts, event_id: EventId, busy: Container[RepoAddress]) -> Iterator[Change]:

@@ -10,6 +10,7 @@ from purgatorio.nostr.event import Pubkey
 from purgatorio.nostr.nip34.authority import MAX_MAINTAINERS
 from purgatorio.nostr.nip34.pull_request import PullRequest
 from purgatorio.nostr.nip34.state import State
+from purgatorio.reserves import Claim
 from purgatorio.store.changes import Change
 from purgatorio.store.feed import DropReason
 
@@ -18,11 +19,11 @@ SENIORS = 4
 """So many of the first siblings may invite maintainers when there are too many."""
 
 
-def to_hold(facts: Facts, subject: State | PullRequest) -> Iterator[Change]:
+def to_hold(facts: Facts, subject: State | PullRequest, claim: Claim) -> Iterator[Change]:
     """However full purgatory is, a served repository's maintainer has a place for each kind."""
     family, event = facts.family, subject.event
     try:
-        facts.occupancy.check_room(event)
+        facts.occupancy.check_room(event, claim)
     except Refused:
         owners = (repo.owner for repo in family.repos_of(event.pubkey))
         if all(family.status(owner) is not RepoStatus.SERVED for owner in owners):

@@ -36,10 +36,7 @@ class Wanted:
 
     @property
     def source(self) -> Repository:
-        """Where it is right now: it can be withdrawn or brought back at any moment."""
-        hosted, withdrawn = self.data.repository(self.repo), self.data.withdrawn(self.repo)
-        is_withdrawn = not hosted.exists() and withdrawn.exists()
-        return withdrawn if is_withdrawn else hosted
+        return self.data.wherever(self.repo)
 
     def packs(self) -> dict[str, Path]:
         return packs_once_done(self.data, self.repo, self.source)

@@ -31,6 +31,7 @@ from purgatorio.store.changes import Mark
 from purgatorio.store.copies import Progress, copy_database, progress
 from purgatorio.store.database import open_for_writing
 from purgatorio.store.records import former_objects
+from purgatorio.store.remembered import keep_settings_file
 from purgatorio.store.writer import Writer
 
 log = logging.getLogger("purgatorio.backup")
@@ -46,11 +47,12 @@ class BackedUp:
     """Repositories of the source that lack history or have a corrupt pack."""
 
 
-def back_up(source: DataDirectory, target: DataDirectory) -> BackedUp:
+def back_up(source: DataDirectory, target: DataDirectory, config: Path | None = None) -> BackedUp:
     with destination.claimed(target, source):
         finish_interrupted_work(source)
         target.reset_scratch()
         try:
+            _copy_settings(config or source.settings_copy, target)
             return _back_up(source, target)
         finally:
             target.reset_scratch()
@@ -116,6 +118,16 @@ def _copy_key(source: DataDirectory, target: DataDirectory) -> None:
         with draft.open("rb") as file:
             os.fsync(file.fileno())
         move(draft, copy)
+
+
+def _copy_settings(file: Path, target: DataDirectory) -> None:
+    """It has the members and the deny lists. A pipe that was given for it has been read."""
+    if not file.is_file():
+        return
+    if os.access(file, os.R_OK):
+        keep_settings_file(target, file)
+    else:
+        log.warning("the backup lacks the settings, since this user cannot read %s", file)
 
 
 def _move_in(

@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
+from purgatorio.nostr.nip34.bans import Ban
 
 SOCKET = "control.sock"
 
@@ -48,6 +49,10 @@ class DoBan(msgspec.Struct, tag=True):
     reason: str
 
 
+class DoBanAll(msgspec.Struct, tag=True):
+    bans: list[Ban]
+
+
 class DoUnban(msgspec.Struct, tag=True):
     target: str
 
@@ -62,7 +67,7 @@ class DoReload(msgspec.Struct, tag=True):
     """For a server alone, so it is no `Command`."""
 
 
-Command = AskStatus | AskWhy | AskHistory | Retry | Repair | DoBan | DoUnban | DoPurge
+Command = AskStatus | AskWhy | AskHistory | Retry | Repair | DoBan | DoBanAll | DoUnban | DoPurge
 
 
 class Reply(msgspec.Struct):

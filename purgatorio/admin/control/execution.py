@@ -7,13 +7,14 @@ from dataclasses import replace
 from typing import assert_never
 
 from purgatorio.actors.system import System
-from purgatorio.admin.bans import ban, unban
+from purgatorio.admin.bans import ban, ban_all, unban
 from purgatorio.admin.control.commands import (
     AskHistory,
     AskStatus,
     AskWhy,
     Command,
     DoBan,
+    DoBanAll,
     DoPurge,
     DoUnban,
     Repair,
@@ -68,6 +69,9 @@ def carry_out(
             return None
         case DoBan(text, reason):
             return ban(system, text, reason, BY_COMMAND, who)
+        case DoBanAll(saved):
+            ban_all(system, saved, who)
+            return None
         case DoUnban(text):
             return unban(system, text, who)
         case DoPurge(text, unreachable, really):
@@ -97,6 +101,7 @@ def _engine(settings: Settings, hunting: bool) -> System:
         return System(settings, fetcher, hunting)
     except DirectoryInUse:
         raise DirectoryInUse(
-            f"{data.root} is in use by a process that takes no commands: a `mirror`, another"
-            " command, or a server that is starting or stopping; try again when it is done"
+            f"{data.root} is in use by a process that takes no commands: a program that uses the"
+            " library, another command, or a server that is starting or stopping;"
+            " try again when it is done"
         ) from None

@@ -1,5 +1,6 @@
 """The states that a repository used to have, and how to get each back."""
 
+import math
 import shlex
 import sqlite3
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from purgatorio.messages.reports import RepositoryInfo
 from purgatorio.nostr.event import EventId, Pubkey, is_hex32
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.nostr.nip34.state import Refs, State
+from purgatorio.settings import DAY
 from purgatorio.store.changes import Superseded
 from purgatorio.store.database import reading
 from purgatorio.store.inspection import find_event
@@ -28,6 +30,7 @@ class Former:
     id: EventId
     author: Pubkey
     replaced_at: float
+    kept_until: float | None
     refs: Refs
     """Those that the current state has otherwise, or not at all."""
     dropped: frozenset[Oid]
@@ -53,7 +56,7 @@ def history(system: System, running: bool, target: Target) -> list[History]:
                     raise PurgatorioError(f"{info.address}: {reason}; run `purgatorio verify`")
                 url = _url_here(info, system.settings.domain) if running else None
                 former = list(former_states(database, info.address))
-                states = _describe(repository, url, info, former)
+                states = _describe(repository, url, info, former, system.settings.history_days)
                 found.append(History(str(info.address), states))
     return found
 
@@ -75,7 +78,11 @@ def _url_here(info: RepositoryInfo, domain: str | None) -> str | None:
 
 
 def _describe(
-    repository: Repository, url: str | None, info: RepositoryInfo, former: list[Superseded]
+    repository: Repository,
+    url: str | None,
+    info: RepositoryInfo,
+    former: list[Superseded],
+    days: float,
 ) -> list[Former]:
     current = set(info.state.refs if info.state else ())
     changed = [tuple(r for r in State.parse(old.state).refs if r not in current) for old in former]
@@ -89,8 +96,11 @@ def _describe(
         specs = [f"{oid}:{_recovered(name, old.state.id)}" for name, oid in refs if oid in here]
         command = shlex.join(["git", "fetch", url or repository.path.as_uri(), *specs])
         own = dropped.intersection(oid for _, oid in refs)
+        until = old.at + days * DAY if math.isfinite(days) else None
         found.append(
-            Former(old.state.id, old.state.pubkey, old.at, refs, own, command if specs else None)
+            Former(
+                old.state.id, old.state.pubkey, old.at, until, refs, own, command if specs else None
+            )
         )
     return found
 

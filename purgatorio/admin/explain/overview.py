@@ -7,6 +7,7 @@ from typing import TypeVar
 from purgatorio.actors.system import ASK_SECONDS, System
 from purgatorio.admin.domains import other_domain
 from purgatorio.admin.explain.status import Status, Waiting
+from purgatorio.admin.purge_notes import unfinished_purges
 from purgatorio.admin.webhooks.status import WebhookStatus
 from purgatorio.messages.reports import ActorState
 from purgatorio.messages.requests import (
@@ -54,10 +55,11 @@ def status(
             damaged=list(map(str, _answer(system, system.ask_later(ListDamaged(ROWS))))),
             webhooks=list(webhooks),
             actors=actors,
+            purges=list(unfinished_purges(system.settings.data)),
         )
     except TimeoutError:
         actors = system.actors()
-        return Status(running, None, [], 0, (), [], list(peers), [], list(webhooks), None, actors)
+        return Status(running, None, [], 0, (), [], list(peers), [], list(webhooks), actors=actors)
 
 
 def _answer(system: System, answer: "futures.Future[R]") -> R:

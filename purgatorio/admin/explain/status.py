@@ -31,4 +31,6 @@ class Status:
     damaged: list[str] = field(default_factory=list)
     webhooks: list[WebhookStatus] = field(default_factory=list)
     other_domain: OtherDomain | None = None
+    purges: list[str] = field(default_factory=list)
+    """Those that are unfinished."""
     actors: list[ActorState] = field(default_factory=list)

@@ -66,6 +66,7 @@ class Announced:
     state: EventId | None
     missing: list[Oid]
     """Objects of that served state which the repository lacks."""
+    signer_has_left: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +81,7 @@ class Why:
     """The npub, if the target is a stored event."""
     bans: list[Ban] = field(default_factory=list)
     hidden: bool = False
-    """Whether it is an event that a ban hides."""
+    """Whether it is an event that is out of view."""
 
     @property
     def is_empty(self) -> bool:
@@ -151,4 +152,5 @@ def _announced(data: DataDirectory, info: RepositoryInfo) -> Announced:
     repository = data.repository(info.address)
     missing = sorted(signed if unreadable(repository) else signed - repository.present(signed))
     state_id = state.event.id if state else None
-    return Announced(str(info.address), info.status, info.hosted, state_id, missing)
+    has_left = state is not None and state.event.pubkey not in info.maintainers
+    return Announced(str(info.address), info.status, info.hosted, state_id, missing, has_left)

@@ -70,7 +70,7 @@ def _compare(repository: Repository, layout: Layout, promised: frozenset[Oid]) -
         if state.head and repository.head() != state.head:
             head = printable(repository.head())
             yield Check.REFS, f"HEAD is {head} but is signed as {printable(state.head)}"
-    elif state or layout.keeps_refs:  # It is still being filled, or its state lost its authority.
+    elif state:  # It is still being filled.
         unsettled.update(filter(is_branch_or_tag, actual))
     for name in (actual.keys() | signed.keys()) - unsettled:
         found, wanted = actual.get(name), signed.get(name)

@@ -21,7 +21,6 @@ from purgatorio.store.feed import DropReason
 from purgatorio.store.inspection import dirty_repositories
 from purgatorio.store.overview import identifiers
 from purgatorio.store.reads import one_moment
-from purgatorio.store.records import orphans
 
 HOSTED, WITHDRAWN = "git", "withdrawn"
 
@@ -34,28 +33,23 @@ class Snapshot:
     served: set[EventId]
     """The pull requests."""
     unauthorised: list[Event]
-    """Served states whose author maintains nothing, and was never seen to lose that right."""
+    """Served states whose author maintains nothing, and that no repository has inherited."""
 
     @classmethod
     def take(cls, database: sqlite3.Connection, forged: Container[Event] = ()) -> Self:
         """`forged` events are left out."""
         try:
             with one_moment(database):
-                snapshot, orphaned = (
-                    cls({}, dirty_repositories(database), set(), []),
-                    orphans(database),
-                )
+                snapshot = cls({}, dirty_repositories(database), set(), [])
+                changing = {repo.identifier for repo in snapshot.dirty}
                 for identifier in identifiers(database):
                     family = Family(identifier, load_family(database, identifier))
                     for subject in [one for one in family.events.values() if one.event in forged]:
                         family.apply(Remove(subject.event.id, DropReason.UNAUTHORISED))
                     served, refs = served_pull_requests(database, identifier)
                     snapshot._add(family, [one for one in served if one.event not in forged], refs)
-                    snapshot.unauthorised.extend(
-                        state.event
-                        for author, state in family.served_states.items()
-                        if not family.maintained_by(author) and state.event.id not in orphaned
-                    )
+                    if identifier not in changing:
+                        snapshot.unauthorised.extend(_without_authority(family))
         except (ValueError, TypeError) as error:
             raise StoreError(f"a record in the database is damaged: {error}") from None
         return snapshot
@@ -80,6 +74,12 @@ class Snapshot:
         refs = layout.pull_refs.items()
         pulled = (oid for name, oid in refs if oid and name.removeprefix(NOSTR_REFS) in self.served)
         return frozenset(pulled).union(layout.state.oids if layout.state and layout.served else ())
+
+
+def _without_authority(family: Family) -> list[Event]:
+    shown = {state.event.id for state in family.current_states().values()}
+    events = (state.event for state in family.served_states.values())
+    return [one for one in events if one.id not in shown and not family.maintained_by(one.pubkey)]
 
 
 def repositories_in(data: DataDirectory, *homes: str) -> dict[Path, RepoAddress | None]:

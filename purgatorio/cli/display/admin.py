@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from purgatorio.admin.bans import PRIVATE
+from purgatorio.admin.bans import PRIVATE, Banned
 from purgatorio.admin.inventory import Listed
 from purgatorio.admin.purge import Purged
 from purgatorio.nostr.nip34.bans import BY_SETTINGS, Ban
@@ -29,6 +29,14 @@ def list_bans(bans: list[Ban]) -> Iterator[str]:
         yield "Nothing is banned."
 
 
+def describe_ban(banned: Banned) -> Iterator[str]:
+    yield (
+        f"Banned {banned.target}."
+        " `purgatorio unban` brings it back; `purgatorio purge` destroys it."
+    )
+    yield from _listed("These refs have moved:", banned.moved)
+
+
 def describe_bans(bans: list[Ban], hidden: bool) -> Iterator[str]:
     for ban in bans:
         if ban.source != BY_SETTINGS:
@@ -39,7 +47,7 @@ def describe_bans(bans: list[Ban], hidden: bool) -> Iterator[str]:
         else:
             yield f"{ban.target} is banned by the setting {ban.reason}; take it out, and reload."
     if hidden and not bans:
-        yield "That event is hidden with a banned repository that it belongs to."
+        yield "That event is hidden with its repository, which is banned or withdrawn."
 
 
 def describe_purge(purged: Purged, unreachable: bool, is_done: bool) -> Iterator[str]:
@@ -48,12 +56,18 @@ def describe_purge(purged: Purged, unreachable: bool, is_done: bool) -> Iterator
     yield from (f"  the repository {repo}" for repo in purged.deleted)
     yield from (f"  all that nothing else needs in {repo}" for repo in purged.repacked)
     yield "  every trace of them in the database's files"
-    if purged.still_reached:
-        yield "These refs still reach some of its commits, so those stay:"
-        yield from (f"  {ref}" for ref in purged.still_reached)
+    yield from _listed(f"These refs {'have moved' if is_done else 'would move'}:", purged.moved)
+    yield from _listed(
+        "These refs still reach some of its commits, so those stay:", purged.still_reached
+    )
+    yield from _listed("These patches carry what was dropped; purge each too:", purged.patches)
     yield "Backups, peers and clones are out of this server's reach."
     if not is_done:
         yield "Nothing was changed. Add --yes to do it; it cannot be undone."
+
+
+def _listed(title: str, lines: list[str]) -> list[str]:
+    return [title, *(f"  {line}" for line in lines)] if lines else []
 
 
 def _time(at: float) -> str:

@@ -53,6 +53,8 @@ def _parts(status: Status) -> Iterator[RenderableType]:
     yield Text("Running", "green") if status.running else Text("Stopped", "yellow")
     if status.other_domain:
         yield Text(str(status.other_domain), "red")
+    for purge in status.purges:
+        yield Text(f"The purge of {printable(purge, 700)} is not finished", "red")
     for repo in status.damaged:
         yield Text(f"Damaged, or lacks signed objects: {printable(repo, 400)}", "red")
     for peer in status.peers:

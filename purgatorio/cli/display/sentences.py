@@ -16,7 +16,6 @@ from purgatorio.cli.display.admin import describe_bans
 from purgatorio.messages.reports import RepoStatus, Standing
 from purgatorio.nostr import kinds
 from purgatorio.nostr.bech32 import encode_npub
-from purgatorio.store.records import DAY, HISTORY_DAYS
 from purgatorio.text import count_of, printable, size
 
 _ITEMS_SHOWN = 10
@@ -71,11 +70,12 @@ def describe_retry(retried: Retried) -> Iterator[str]:
 def describe_history(history: History) -> Iterator[str]:
     yield f"{history.repository}: {count_of(len(history.states), 'former state')}"
     for state in history.states:
-        left = duration(state.replaced_at + HISTORY_DAYS * DAY - time.time())
+        until = state.kept_until
+        kept = "for good" if until is None else f"for another {duration(until - time.time())}"
         replaced = datetime.fromtimestamp(state.replaced_at, UTC)
         yield ""
         yield f"State {state.id} by {encode_npub(state.author)}"
-        yield f"  Replaced {replaced:%Y-%m-%d %H:%M:%S} UTC, and kept for another {left}."
+        yield f"  Replaced {replaced:%Y-%m-%d %H:%M:%S} UTC, and kept {kept}."
         for name, oid in state.refs:
             note = " (in no branch or tag now)" if oid in state.dropped else ""
             yield f"  {name} was {oid}{note}"
@@ -127,6 +127,9 @@ def _announced(one: Announced) -> Iterator[str]:
     else:
         state = f"at state {one.state}" if one.state else "without a state"
         yield f"{one.repository} is served, {state}."
+        if one.signer_has_left:
+            yield "  Its refs were signed by somebody who has since left. They stay until a"
+            yield "  maintainer pushes or signs them anew, and a new copy cannot take them."
         if one.missing:
             lost = count_of(len(one.missing), "signed object")
             yield f"  It lacks {lost}; run {_REPAIR}."

@@ -86,6 +86,11 @@ class Announcement:
         return not self.event.id
 
     @property
+    def stands_alone(self) -> bool:
+        """Its author runs a project of their own, and has no say in one that merely names them."""
+        return not self.is_implied and (self.resigned or self.named <= {self.event.pubkey})
+
+    @property
     def identifier(self) -> str:
         return self.address.identifier
 

@@ -1,7 +1,7 @@
 """Who may sign a repository's state."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 
 from purgatorio.nostr.event import Pubkey
 from purgatorio.nostr.nip34.announcement import Announcement
@@ -14,16 +14,19 @@ Teams = dict[Pubkey, frozenset[Pubkey]]
 """The maintainers of each owner's repository."""
 
 
-def maintainers_by_owner(siblings: Siblings) -> Teams:
-    """`siblings` holds the known announcements that share an identifier, by author."""
-    teams = _Teams(siblings)
+def maintainers_by_owner(siblings: Siblings, declining: Container[Pubkey] = ()) -> Teams:
+    """`siblings` holds the known announcements that share an identifier, by author.
+
+    `declining` keys have none here any more, but their last one accepted nobody.
+    """
+    teams = _Teams(siblings, declining)
     return {owner: teams.of(owner) for owner in siblings}
 
 
 class _Teams:
     """A team grows from its root: a key joins once a member invites it and it accepts a member."""
 
-    def __init__(self, siblings: Siblings) -> None:
+    def __init__(self, siblings: Siblings, declining: Container[Pubkey]) -> None:
         self._siblings = siblings
         self._invited_by: defaultdict[Pubkey, set[Pubkey]] = defaultdict(set)
         self._accepting: defaultdict[Pubkey, set[Pubkey]] = defaultdict(set)
@@ -34,7 +37,10 @@ class _Teams:
                 self._accepting[key].add(author)
                 other = siblings.get(key)
                 # Plain NIP-34 has no way to answer, so it takes silence for acceptance.
-                plain = not (one.has_roles or (other and other.has_roles))
+                if other:
+                    plain = not (one.has_roles or other.has_roles or other.stands_alone)
+                else:
+                    plain = not (one.has_roles or key in declining)
                 if plain:
                     self._accepting[author].add(key)
                 if other or plain:

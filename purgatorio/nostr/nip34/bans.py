@@ -47,8 +47,10 @@ def repositories_target(owner: Pubkey | None, identifier: str | None) -> str:
 
 def targets_covering(subject: Event | RepoAddress) -> list[str]:
     if isinstance(subject, Event):
+        if subject.kind != kinds.ANNOUNCEMENT:
+            return [key_target(subject.pubkey), *subject.names]
         owner, identifier, own = subject.pubkey, subject.value("d"), list(subject.names)
-        is_repository = subject.kind == kinds.ANNOUNCEMENT
+        is_repository = True
     else:
         owner, identifier, own = subject.owner, subject.identifier, []
         is_repository = not subject.contributor

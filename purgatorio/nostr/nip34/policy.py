@@ -11,7 +11,7 @@ from purgatorio.nostr.bech32 import decode_npub
 from purgatorio.nostr.event import MAX_TIME, Event, Pubkey
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.announcement import Announcement, Hosting
-from purgatorio.nostr.nip34.bans import Bans
+from purgatorio.nostr.nip34.bans import Bans, key_target
 from purgatorio.nostr.nip34.git_event import GitEvent
 from purgatorio.nostr.nip34.pull_request import PullRequest
 from purgatorio.nostr.nip34.repo_list import RepoList
@@ -25,6 +25,7 @@ MAX_INDEXED_TAGS = 16_384
 _REPOSTS = (6, 16)
 PRIVATE = "blocked: this server is public and does not host private repositories"
 _DENIED_AUTHOR = "blocked: the author is on this server's deny list"
+_NO_MEMBER = "blocked: the author is no longer a member here"
 _DENIED_REPOSITORY = "blocked: the repository is on this server's deny list"
 
 
@@ -41,6 +42,9 @@ class Origin(StrEnum):
     """The server that this one replaces. For all but git events, which then need no relation."""
     EMBEDDER = "embedder"
     """A program that has admitted the event itself."""
+
+
+_THE_OPERATORS = (Origin.FILE, Origin.IMPORT)
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +69,7 @@ class Policy:
         self.bans = Bans()
         """For repositories and refs. The store judges events by them."""
         self.operator: Pubkey | None = None
+        self.members_so_far: frozenset[Pubkey] = frozenset()
         self.read_lists()
 
     def read_lists(self) -> None:
@@ -73,10 +78,21 @@ class Policy:
         self._denied = RepoList(settings.deny_repos)
         self._allowed = RepoList(settings.allow_repos)
         self._archived = RepoList(settings.archive_repos)
-        self._members = frozenset(map(decode_npub, settings.members))
-        self.listed_keys = self._members.union(
+        self.members = frozenset(map(decode_npub, settings.members))
+        self.members_so_far |= self.members
+        self.listed_keys = self.members.union(
             self._allowed.owners, map(decode_npub, settings.admins)
         )
+
+    def is_member(self, key: Pubkey) -> bool:
+        """On a private server: whether this key may read and write, through whatever door."""
+        return key in self.members and not self._is_locked_out(key)
+
+    def _is_locked_out(self, key: Pubkey) -> bool:
+        if not self.members:
+            return False
+        has_left = key in self.members_so_far and key not in self.members
+        return has_left or key in self._denied_authors or key_target(key) in self.bans.targets
 
     def check_genuine(self, event: Event) -> None:
         if not (0 <= event.created_at <= MAX_TIME and 0 <= event.kind <= 65535):
@@ -95,20 +111,31 @@ class Policy:
             raise Refused("invalid: the event has expired")
         if event.kind == kinds.AUTH:
             raise Refused("invalid: send authentication events with AUTH")
-        if event.is_protected and not (authenticated or origin in (Origin.FILE, Origin.IMPORT)):
+        if event.is_protected and not (authenticated or origin in _THE_OPERATORS):
             raise Refused("auth-required: only its author may publish a protected event")
         if _reposts_protected(event):
             raise Refused("blocked: a repost must not embed a protected event")
         # Denied authors can still take back what they published before.
         if event.pubkey in self._denied_authors and event.kind not in kinds.ERASERS:
             raise Refused(_DENIED_AUTHOR)
+        if self.members and origin not in _THE_OPERATORS:
+            self._check_membership(event, is_rebuilding=authenticated and origin is Origin.PEER)
         if event.kind == kinds.ANNOUNCEMENT:
-            if self._members and event.pubkey not in self._members:
-                raise Refused("blocked: only members may announce repositories here")
             if origin is Origin.CLIENT and len(list(event.named("clone"))) > 1:
                 raise Refused("invalid: put all clone URLs in one clone tag")
             if self.denies(Announcement.parse(event).address):
                 raise Refused(_DENIED_REPOSITORY)
+
+    def _check_membership(self, event: Event, is_rebuilding: bool) -> None:
+        """A server that is rebuilt knows no former members, and takes what they have left."""
+        if self._is_locked_out(event.pubkey):
+            raise Refused(_NO_MEMBER)
+        if (
+            event.kind in kinds.REPOSITORY
+            and event.pubkey not in self.members
+            and not is_rebuilding
+        ):
+            raise Refused("blocked: only members may announce repositories and sign states here")
 
     def profile_terms(self, wall: float) -> ProfileTerms:
         settings = self.settings
@@ -116,10 +143,12 @@ class Policy:
         strangers = settings.max_stranger_profiles if is_open and not settings.read_only else 0
         return ProfileTerms(self.listed_keys, strangers, is_open, wall, self.operator)
 
-    def objection(self, subject: GitEvent) -> str | None:
+    def objection(self, subject: GitEvent, origin: Origin) -> str | None:
         """Why an event that was admitted under other settings, or rules, may not be released."""
         if subject.event.pubkey in self._denied_authors:
             return _DENIED_AUTHOR
+        if origin not in _THE_OPERATORS and self._is_locked_out(subject.event.pubkey):
+            return _NO_MEMBER
         if isinstance(subject, Announcement) and self.denies(subject.address):
             return _DENIED_REPOSITORY
         return PRIVATE if isinstance(subject, Announcement) and self.would_expose(subject) else None

@@ -32,6 +32,7 @@ class State:
     """Names that are neither compared nor changed."""
     head: str | None
     """The declared branch that HEAD should follow."""
+    oids: frozenset[Oid]
 
     @classmethod
     def parse(cls, event: Event) -> Self:
@@ -49,15 +50,22 @@ class State:
         }
         head = (event.value("HEAD") or "").removeprefix("ref: ")
         branch = head if head in refs and head.startswith("refs/heads/") else None
-        return cls(event, identifier, tuple(sorted(refs.items())), symbolic, branch)
+        ordered = tuple(sorted(refs.items()))
+        return cls(event, identifier, ordered, symbolic, branch, frozenset(refs.values()))
+
+    def stand_in(self) -> "State":
+        """Its refs alone, without a signature. They can be kept where the event cannot."""
+        event = self.event
+        tags = (tag[:2] for tag in event.tags if tag and tag[0].startswith("refs/"))
+        head = [("HEAD", f"ref: {self.head}")] if self.head else []
+        kept = (("d", self.identifier), *head, *tags)
+        return State.parse(
+            Event(event.id, event.pubkey, event.created_at, event.kind, kept, "", "")
+        )
 
     @property
     def branches(self) -> dict[str, Oid]:
         return {name: oid for name, oid in self.refs if name.startswith("refs/heads/")}
-
-    @property
-    def oids(self) -> frozenset[Oid]:
-        return frozenset(oid for _, oid in self.refs)
 
     def head_after(self, head: str) -> str | None:
         """Where HEAD goes from there, so that a clone always checks something out."""

@@ -1,32 +1,30 @@
 """Who may be here, and who is."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import contextmanager
 
-from purgatorio.nostr.bech32 import decode_npub
 from purgatorio.nostr.event import Pubkey
+from purgatorio.nostr.nip34.bans import key_target
+from purgatorio.nostr.nip34.policy import Policy
 
 
 class Members:
-    """The listed keys, and the private peers that those name. For the event loop alone."""
+    """The policy's members, and the private peers that those name. For the event loop alone."""
 
-    def __init__(self, npubs: Iterable[str]) -> None:
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
         self._peers: Mapping[Pubkey, Set[Pubkey]] = {}
         self._visits: dict[object, tuple[Pubkey, Callable[[], None]]] = {}
-        self.replace(npubs)
 
     def __contains__(self, key: Pubkey) -> bool:
-        return key in self._listed or not self._listed.isdisjoint(self._peers.get(key, ()))
-
-    def replace(self, npubs: Iterable[str]) -> None:
-        """Cuts off those who are removed, and the peers that only they named."""
-        self._listed = frozenset(map(decode_npub, npubs))
-        self._cut_off_outsiders()
+        if key_target(key) in self._policy.bans.targets:
+            return False
+        return any(map(self._policy.is_member, (key, *self._peers.get(key, ()))))
 
     def replace_peers(self, named_by: Mapping[Pubkey, Set[Pubkey]]) -> None:
         """Each private peer's key, with the owners whose served announcements name it."""
         self._peers = named_by
-        self._cut_off_outsiders()
+        self.cut_off_outsiders()
 
     @contextmanager
     def visiting(self, key: Pubkey, cut_off: Callable[[], None]) -> Iterator[None]:
@@ -38,7 +36,7 @@ class Members:
         finally:
             del self._visits[visit]
 
-    def _cut_off_outsiders(self) -> None:
+    def cut_off_outsiders(self) -> None:
         for key, cut_off in list(self._visits.values()):
             if key not in self:
                 cut_off()

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+import time
 from collections.abc import Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -20,7 +21,7 @@ from purgatorio.server.smart_http.commands import Commands
 from purgatorio.server.smart_http.pktline import FLUSH, PROGRESS, banded
 from purgatorio.server.smart_http.slots import Slots
 from purgatorio.server.smart_http.transfer import Transfer
-from purgatorio.store.usage import discussed_under_quota
+from purgatorio.store.usage import usage_for_transfer
 from purgatorio.text import count_of, printable
 
 log = logging.getLogger("purgatorio.git")
@@ -86,8 +87,8 @@ class ReceivePack:
 
         def fill() -> Quarantine:
             settings = self._system.settings
-            discussed = discussed_under_quota(settings, repo)
-            quarantine = Quarantine.open(settings, repo, permit.limit_setting, guest, discussed)
+            usage = usage_for_transfer(settings, repo, guest, time.time())
+            quarantine = Quarantine.open(settings, repo, permit.limit_setting, guest, usage)
             try:
                 if start:
                     quarantine.receive(pack(), cancel)

@@ -24,6 +24,7 @@ from purgatorio.server.smart_http.slots import Slots
 from purgatorio.server.smart_http.transfer import BadRequest, Transfer
 from purgatorio.server.smart_http.upload import UploadPack
 from purgatorio.settings import GIB
+from purgatorio.store.reach import Reach
 from purgatorio.text import printable
 from purgatorio.web.builder import Archive
 from purgatorio.web.clients.traffic import Traffic
@@ -47,7 +48,7 @@ class GitService:
         self._data = DataDirectory(system.settings.data)
         self._traffic = traffic
         self._slots = Slots(system.settings.max_git_processes, "max-git-processes", traffic)
-        self._upload = UploadPack(self._slots)
+        self._upload = UploadPack(self._slots, Reach(self._data))
         self._receive = ReceivePack(system, self._slots)
 
     async def __aenter__(self) -> Self:
@@ -133,7 +134,7 @@ class GitService:
 
     async def _fetch(self, transfer: Transfer, repo: RepoAddress) -> tuple[str, bytes]:
         try:
-            return "ok", await self._upload.serve(transfer, self._find(repo))
+            return "ok", await self._upload.serve(transfer, repo, self._find(repo))
         except ConnectionError:
             raise
         except (PurgatorioError, OSError) as error:

@@ -1,16 +1,18 @@
 """Clones and fetches, through `git upload-pack`."""
 
+import asyncio
 import re
 from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack, aclosing
 
 from purgatorio.git.repository import Repository
-from purgatorio.nostr.nip34.address import ZERO_OID
+from purgatorio.nostr.nip34.address import ZERO_OID, RepoAddress
 from purgatorio.server.smart_http.listings import Listings
 from purgatorio.server.smart_http.pktline import FLUSH, line
 from purgatorio.server.smart_http.slots import Slots
 from purgatorio.server.smart_http.transfer import BadRequest, Transfer
 from purgatorio.settings import KIB, MIB
+from purgatorio.store.reach import Reach
 from purgatorio.text import size
 from purgatorio.web.clients.traffic import Traffic
 
@@ -19,6 +21,7 @@ MAX_REQUEST_BYTES = 10 * MIB
 _SMALL_REQUEST_BYTES = 256 * KIB
 _LARGE_REQUESTS = 8
 _LS_REFS = re.compile(rb"(?s)001[34]command=ls-refs.{0,8192}")
+_ASKED_FOR = re.compile(rb"(?:want|shallow) ([0-9a-fA-F]{40})")
 _COMMAND = (
     # Of the commands that we run, only this one minds who owns the data directory.
     *("-c", "safe.directory=*"),
@@ -37,7 +40,8 @@ _NO_REFS = line(
 
 
 class UploadPack:
-    def __init__(self, slots: Slots) -> None:
+    def __init__(self, slots: Slots, reach: Reach) -> None:
+        self._reach = reach
         self._slots = slots
         self._large_requests = Slots(_LARGE_REQUESTS, "too many large requests", Traffic())
         self._capabilities = b""
@@ -55,7 +59,7 @@ class UploadPack:
             return listing.removesuffix(FLUSH) + _NO_REFS + FLUSH
         return listing
 
-    async def serve(self, transfer: Transfer, repository: Repository) -> bytes:
+    async def serve(self, transfer: Transfer, repo: RepoAddress, repository: Repository) -> bytes:
         """Return what is left to send."""
         async with AsyncExitStack() as held:
             # Read whole first, so that a slow sender holds no process.
@@ -69,10 +73,21 @@ class UploadPack:
                     raise BadRequest(f"the request is larger than {size(MAX_REQUEST_BYTES)}")
             if _LS_REFS.fullmatch(request):
                 return await self._list(transfer, repository, bytes(request))
+            await self._check_reach(transfer, repo, repository, request)
             async with aclosing(self._run(transfer, repository, request)) as output:
                 async for chunk in output:
                     await transfer.write(chunk)
         return b""
+
+    async def _check_reach(
+        self, transfer: Transfer, repo: RepoAddress, repository: Repository, request: bytearray
+    ) -> None:
+        """Git hands out any object that it has, and the parents of any that is called shallow."""
+        asked = {oid.decode().lower() for oid in _ASKED_FOR.findall(request)}
+        if asked - await asyncio.to_thread(lambda: repository.ref_table().oids()):
+            async with self._slots.taken(transfer.address, transfer):
+                if await asyncio.to_thread(self._reach.is_shut, repo, asked):
+                    raise BadRequest("upload-pack: not our ref")
 
     async def _list(
         self, transfer: Transfer, repository: Repository, request: bytes, *options: str

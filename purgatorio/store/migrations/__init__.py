@@ -1,8 +1,4 @@
-"""How to reach each format from the one before: a script, then a function, in one transaction.
+"""How to reach each format from the one before. `database.py` runs them.
 
-A released migration never changes, so each spells out its own tables.
+A released migration never changes, so it must spell out its own tables once a later format exists.
 """
-
-from purgatorio.store.migrations import format_2
-
-MIGRATIONS = {2: (format_2.SCRIPT, format_2.finish)}

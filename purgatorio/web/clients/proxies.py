@@ -1,5 +1,6 @@
 """Who is asking, and at which address, when a proxy may stand in between."""
 
+import re
 from functools import cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 
@@ -8,6 +9,9 @@ from aiohttp import web
 from purgatorio.settings import Settings
 
 SETTINGS = web.AppKey("settings", Settings)
+
+_PORT = re.compile(r"^(?:([0-9.]+):[0-9]+|\[(.*)\](?::[0-9]+)?)$")
+"""Some proxies add the client's port to its address."""
 
 
 def public_urls(request: web.Request) -> tuple[str, str]:
@@ -40,7 +44,7 @@ def is_trusted_proxy(settings: Settings, address: str | None) -> bool:
 
 def _parse(text: str | None) -> IPv4Address | IPv6Address | None:
     try:
-        address = ip_address((text or "").strip())
+        address = ip_address(_PORT.sub(r"\1\2", (text or "").strip()))
     except ValueError:
         return None
     return (address.ipv4_mapped or address) if isinstance(address, IPv6Address) else address

@@ -1,6 +1,7 @@
 import json
 import os
 import socket
+from contextlib import closing
 
 import pytest
 
@@ -10,10 +11,12 @@ from purgatorio.admin.entries import as_json
 from purgatorio.admin.targets import BadTarget, parse_target, spelled
 from purgatorio.messages.requests import RunUpkeep
 from purgatorio.nostr.bech32 import encode, encode_naddr
+from purgatorio.store.database import open_for_writing
 from tests.admin.conftest import problems, run, serving, sql
 from tests.admin.controls.conftest import Hosted, refusal, whole_feed
 from tests.support.events import Author
 from tests.support.git import Work, refs_of, try_git
+from tests.support.store import plant
 
 KEY = Author()
 ID = "ab" * 32
@@ -158,7 +161,7 @@ def test_a_ban_outlasts_upkeep_and_a_backup_and_a_deny_list_is_one(tmp_path):
     run(data, "backup", copy)
     assert "deny-repos" in run(copy, "unban", hosted.target, status=1).out
     run(copy, "unban", hosted.request.id)
-    theirs = "SELECT * FROM events WHERE kind NOT IN (0, 10002)"
+    theirs = "SELECT * FROM served WHERE kind NOT IN (0, 10002)"
     assert not sql(copy, theirs) and not problems(copy)
     with start(Settings(data=copy)) as system:
         follow_settings(system)
@@ -190,8 +193,8 @@ def test_a_private_announcement_that_was_served_is_hidden_at_the_start(tmp_path)
     with serving(data) as server:
         hosted = Hosted(server, Work(tmp_path / "work"), "demo")
     private = server.announcement(hosted.owner, "demo", tags=[("private", "true")])
-    row = (bytes.fromhex(private.id), private.created_at, private.to_json())
-    sql(data, "UPDATE events SET (id, created_at, json) = (?, ?, ?) WHERE kind = 30617", *row)
+    with closing(open_for_writing(data / "events.sqlite")) as database:
+        plant(database, private)
     with server:
         assert not hosted.served(private) and hosted.answers() == {404}
         assert "is private, so this public server hides it" in server.log

@@ -23,6 +23,7 @@ def test_repos_counts_git_data_and_discussion(hosted, server):
     hosted.run("ban", hosted.target)
     assert listed(hosted) == before | {"status": "banned"}
     hosted.run("unban", hosted.target)
+    before["last_push"] = listed(hosted)["last_push"]  # The pull request's ref was set again.
     assert listed(hosted) == before
     server.publish(hosted.guest.delete(hosted.issue), hosted.owner.delete(hosted.announcement))
     less = {
@@ -36,7 +37,7 @@ def test_repos_counts_git_data_and_discussion(hosted, server):
 
 def test_an_upgrade_counts_the_discussion_that_is_there(data):  # noqa: F811
     start(Settings(data=data)).stop()
-    ((discussion,),) = sql(data, "SELECT count(*) FROM events WHERE kind IN (1111, 1618, 1621)")
+    ((discussion,),) = sql(data, "SELECT count(*) FROM served WHERE kind IN (1111, 1618, 1621)")
     counted = sum(one["events"] for one in run(data, "repos", "--json").json["repos"])
     assert 0 < counted == discussion
 

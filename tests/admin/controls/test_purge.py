@@ -95,16 +95,14 @@ def test_discussion_is_purged_although_what_linked_it_was_deleted(hosted, server
     server.publish(
         hosted.guest.delete(hosted.issue), owner.delete(hosted.announcement, hosted.state)
     )
-    hosted.run("ban", owner.npub)
-    assert not hosted.served()
-    hosted.run("unban", owner.npub)
-    assert hosted.reply in hosted.served()
+    assert not hosted.served() and holders(server.data, hosted.reply.sig)
     hosted.run("purge", owner.npub, "--yes")
     assert holders(server.data, *(event.sig for event in hosted.events)) == []
 
 
-def test_a_follower_loses_the_secret_too_and_is_named_for_what_it_keeps(hosted, server):
+def test_a_follower_loses_the_secret_too_and_goes_with_its_original(hosted, server):
     work, name, follower = hosted.work, hosted.name, Author()
+    server.publish(server.announcement(hosted.owner, name, maintainers=[Author()]))
     secret = work.commit("a secret", "KEY")
     server.push(hosted.owner, name, work)
     work.git("reset", "--quiet", "--hard", hosted.tip)
@@ -115,5 +113,7 @@ def test_a_follower_loses_the_secret_too_and_is_named_for_what_it_keeps(hosted, 
 
     hosted.run("purge", hosted.target, "--unreachable", "--yes")
     assert holders(server.data, secret) == []
-    said = hosted.run("purge", hosted.target, "--yes").out
-    assert f"{follower.npub}/{name} refs/heads/main\n" in said
+    for flags, status in (((), 2), (("--yes",), 0)):
+        said = hosted.run("purge", hosted.target, *flags, status=status).out
+        assert f"the repository {follower.npub}/{name}\n" in said
+    assert holders(server.data, hosted.tip) == []

@@ -1,0 +1,38 @@
+"""One rule for all that is shared: the disk, purgatory, the repacker and a guests' allowance.
+
+The last part of each is a reserve, and how deep somebody may dig into it depends on their claim.
+Keys are free, so a limit for each key would protect nobody, but seniority cannot be made up.
+"""
+
+from dataclasses import dataclass
+
+MOST_OF_THE_DISK = 1 << 30
+"""The disk's reserve is never larger."""
+
+
+def reserve_of(capacity: float) -> float:
+    return capacity / 16
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    seniors: int = 0
+    """For an owner who came in the last day: how many came earlier. All older ones count as one."""
+    taken: float = 0
+    """In the last day, in the unit of the resource."""
+    base: float = 0
+    """For those who own nothing here: the part of the reserve that they must leave."""
+
+    def must_leave(self, reserve: float) -> float:
+        """How much must be free after this claimant has been served."""
+        if self.base:
+            return reserve * self.base
+        juniority = self.seniors / (self.seniors + 1)
+        appetite = min(self.taken, reserve)
+        return (reserve * juniority + appetite) * 3 / 8
+
+
+GUEST = Claim(base=1)
+NEWCOMER = Claim(base=7 / 8)
+"""A key that is setting up its first repository. Owners never have to leave more than 6/8."""
+OPERATOR = Claim()

@@ -1,0 +1,112 @@
+"""Which repository an event belongs to. It counts against that one's quota, and goes with it."""
+
+import sqlite3
+from collections.abc import Iterator
+from enum import IntEnum
+from functools import cache
+
+from purgatorio.nostr import kinds
+from purgatorio.nostr.event import Event, is_hex32
+from purgatorio.nostr.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.bans import Bans
+
+NAMING = "name IN ('a', 'A', 'e', 'E', 'q') AND value IN (?, ?)"
+"""The tags that name an event, given its id and its coordinate."""
+
+_ANNOUNCED = f"{kinds.ANNOUNCEMENT}:"
+
+
+class _Prospect(IntEnum):
+    GONE = 0
+    SUSPENDED = 1
+    IN_VIEW = 2
+
+
+class Homes:
+    """It remembers how each repository stands, so it must not outlast a change of that.
+
+    A repository that `purged` names counts as gone, so that what it shares finds another home.
+    """
+
+    def __init__(self, database: sqlite3.Connection, bans: Bans, purged: Bans) -> None:
+        self.moved: dict[str, str | None] = {}
+        """Homes to go by instead of those in the database, by id. For a trial run."""
+        self._execute = database.execute
+        self._bans = bans
+        self._purged = purged
+        self._prospect = cache(self._prospect_of)
+        self.is_banned = cache(self._is_banned)
+
+    def is_in_view(self, home: str) -> bool:
+        return self._prospect(home) is _Prospect.IN_VIEW
+
+    def is_purged(self, event: Event, home: str | None) -> bool:
+        repo = RepoAddress.from_coordinate(home or "")
+        return event in self._purged or (repo is not None and repo in self._purged)
+
+    def of(self, event: Event, current: str | None = None, named_too: bool = True) -> str | None:
+        """The first that it descends from and that is in view. It leaves `current` for no less."""
+        if event.kind in kinds.NEED_NO_RELATION or (current and self.is_in_view(current)):
+            return current
+        best = current
+        for home in self._candidates(event, named_too and not (current and event.references)):
+            if self.is_in_view(home):
+                return home
+            if best is None or self._prospect(home) > self._prospect(best):
+                best = home
+        return best
+
+    def _candidates(self, event: Event, named_too: bool) -> Iterator[str]:
+        homes = map(self._home_called, dict.fromkeys(event.references))
+        for home in filter(None, homes):
+            named_too = False
+            yield home
+        if event.kind in kinds.SITES:
+            own = "SELECT identifier FROM repositories CROSS JOIN in_view USING (identifier, owner)"
+            for (identifier,) in self._execute(f"{own} WHERE owner = ?", [event.pubkey]).fetchall():
+                yield RepoAddress(event.pubkey, identifier).coordinate
+        if named_too:  # Such as a release's asset, which refers to nothing.
+            naming = f"SELECT home FROM tags CROSS JOIN served USING (seq) WHERE {NAMING}"
+            rows = self._execute(f"{naming} AND home NOTNULL LIMIT 1", (event.id, event.coordinate))
+            yield from (home for (home,) in rows.fetchall())
+
+    def _home_called(self, name: str) -> str | None:
+        if name in self.moved:
+            return self.moved[name]
+        if name.startswith(_ANNOUNCED) and self._prospect(name) is not _Prospect.GONE:
+            return name
+        column, value = ("id", bytes.fromhex(name)) if is_hex32(name) else ("coordinate", name)
+        found = self._execute(
+            "SELECT kind, stage, home, lower(hex(pubkey)), identifier FROM events"
+            f" WHERE {column} = ? AND stage IN ('served', 'held')",
+            (value,),
+        ).fetchone()
+        if found is None:
+            return None
+        kind, stage, home, author, identifier = found
+        if kind not in kinds.REPOSITORY:
+            return str(home) if home else None
+        if kind == kinds.STATE:  # Its author may have no announcement.
+            shown = "SELECT owner FROM in_view WHERE identifier = ? ORDER BY owner != ? LIMIT 1"
+            (author,) = self._execute(shown, (identifier, author)).fetchone() or (author,)
+        return f"{_ANNOUNCED}{author}:{identifier}" if stage == "served" else None
+
+    def _is_banned(self, home: str) -> bool:
+        repo = RepoAddress.from_coordinate(home)
+        return repo is not None and repo in self._bans
+
+    def _prospect_of(self, home: str) -> _Prospect:
+        repo = RepoAddress.from_coordinate(home)
+        if repo is None or repo in self._purged:
+            return _Prospect.GONE
+        shown = "SELECT 1 FROM in_view WHERE identifier = ? AND owner = ?"
+        if (
+            repo not in self._bans
+            and self._execute(shown, (repo.identifier, repo.owner)).fetchone()
+        ):
+            return _Prospect.IN_VIEW
+        waiting = (
+            "SELECT 1 FROM events WHERE coordinate = ? AND stage = 'served'"
+            " AND hidden IN ('banned', 'private')"
+        )
+        return _Prospect.SUSPENDED if self._execute(waiting, (home,)).fetchone() else _Prospect.GONE

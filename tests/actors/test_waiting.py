@@ -1,0 +1,64 @@
+"""Waiting for one event, and asking what it waits for."""
+
+import pytest
+
+from purgatorio import (
+    AwaitOutcome,
+    DropEvent,
+    Dropped,
+    DropReason,
+    Explain,
+    PurgatorioError,
+    Released,
+)
+
+A = "https://a.example/repo.git"
+
+
+def test_a_release_is_awaited_before_while_and_after_the_event_is_held(engine, alice):
+    commit = engine.fetcher.commit("one")
+    engine.fetcher.offer(A, commit)
+    state = alice.state("repo", commit)
+    answers = [engine.system.ask_later(AwaitOutcome(state.id))]
+    for event in (state, alice.announce("repo", A)):  # The state is parked at first.
+        engine.submit(event)
+        answers.append(engine.system.ask_later(AwaitOutcome(state.id)))
+    engine.advance(0.4)
+    assert not any(answer.done() for answer in answers)
+
+    engine.advance(0.1)
+    assert [answer.result(0) for answer in answers] == [Released(state, 0.5)] * 3
+    engine.submit(alice.state("repo", {"refs/heads/other": commit}))
+    engine.restart()
+    assert engine.ask(AwaitOutcome(state.id)) == Released(state, 0.5)
+
+
+def test_an_event_that_is_held_again_is_awaited_again(engine, alice):
+    state, _ = engine.want(alice, "repo", A)
+    engine.ask(DropEvent(state.id))
+    past = engine.ask(AwaitOutcome(state.id))
+    assert (past.event.id, past.reason) == (state.id, DropReason.CLEARED)
+
+    engine.submit(state)
+    outcome = engine.system.ask_later(AwaitOutcome(state.id))
+    engine.advance(1800)
+    assert outcome.result(0) == Dropped(state, DropReason.EXPIRED)
+
+
+@pytest.mark.parametrize("wrong", ["repo", "A" * 64, None])
+def test_what_is_no_event_id_is_not_awaited_for_ever(engine, wrong):
+    with pytest.raises(PurgatorioError, match="event_id must be 64"):
+        engine.ask(AwaitOutcome(wrong))
+
+
+def test_a_parked_event_is_explained_after_the_held_ones(engine, alice, bob):
+    issue = bob.issue(alice, "repo")
+    engine.submit(issue)
+    state, _ = engine.want(alice, "repo", A)
+    engine.advance(7)
+
+    (parked,) = engine.ask(Explain(issue.id))
+    assert (parked.parked, parked.age, parked.identifier) == (True, 7, "repo")
+    assert alice.coordinate("repo") in parked.awaits
+    assert [one.id for one in engine.ask(Explain("repo"))][1:] == [state.id, issue.id]
+    assert [one.parked for one in engine.ask(Explain(limit=2))] == [False, False]
