@@ -4,7 +4,6 @@ import asyncio
 import itertools
 import math
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 from concurrent.futures import Future
