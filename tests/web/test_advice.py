@@ -136,3 +136,40 @@ def test_each_kind_of_proposal_is_checked_out_and_merged(tmp_path):
                 assert alice.git("rev-parse", "HEAD") == tip
             alice.run("sh", "-c", merge)
             git(server.repository(alice, "demo"), "merge-base", "--is-ancestor", tip, target)
+
+
+def test_refs_that_a_former_maintainer_signed_are_told_of_until_they_are_signed_anew(server, work):
+    owner, partner = Author(), Author()
+    server.host_repository(owner, "left", work, maintainers=[partner])
+    server.publish(server.announcement(partner, "left", maintainers=[owner]))
+    server.publish(partner.state("left", tip := work.commit("More")))
+    work.git("push", server.clone_url(owner, "left"), "main")
+    path = server.path(owner, "left")
+    assert "has since left" not in text_of(server.get(path))
+    server.publish(server.announcement(owner, "left"))
+    assert "Changed main" in text_of(page_with(server, path, "has since left"))
+    assert "who has since left" in text_of(server.get(f"{path}/branches"))
+    server.publish(owner.state("left", tip))
+    wait_for(lambda: "has since left" not in text_of(server.get(path)))
+
+
+@needs_ngit
+@pytest.mark.parametrize("choice", ["git fetch", "ngit"], ids=["keep", "undo"])
+@loopback_only
+def test_a_former_maintainers_refs_are_kept_or_undone(tmp_path, choice):
+    with Server(tmp_path / "data", sync=False, **UNHURRIED) as server:
+        alice, bob = (User(tmp_path / name, server) for name in ("alice", "bob"))
+        _, remote = alice.start_repository(server)
+        alice.git("push", "origin", "main:old")
+        before = refs_of(hosted := server.repository(alice, "demo"))
+        bob.git("clone", remote, ".")
+        alice.ngit("repo", "edit", "--add-maintainer", bob.npub)
+        bob.ngit("repo", "accept", "--grasp-server", server.ws)
+        bob.commit("second")
+        bob.git("tag", "--annotate", "--message", "One", "v1")
+        bob.git("push", "origin", "main", "main:new", ":old", "v1")
+        bob.ngit("repo", "leave")
+        left, path = refs_of(hosted), server.path(alice, "demo")
+        alice.run("sh", "-c", command_on(page_with(server, path, "has since left"), choice))
+        assert refs_of(hosted) == (before if choice == "ngit" else left) and before != left
+        wait_for(lambda: "has since left" not in text_of(server.get(path)))

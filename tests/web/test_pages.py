@@ -334,7 +334,7 @@ def test_a_ban_takes_a_strangers_pull_request_and_its_commit_off_the_pages(serve
     request = stranger.pull_request(owner, "ban", tip := work.commit("Spam"))
     server.publish(request)
     work.git("push", server.clone_url(owner, "ban"), f"{tip}:refs/nostr/{request.id}")
-    below = (f"pulls/{request.id}", f"commit/{tip}", f"raw/{tip}/README")
+    below = (f"pulls/{request.id}", f"commit/{tip}", f"raw/{tip[:10]}/README", f"archive/{tip}.zip")
     paths = [f"{server.path(owner, 'ban')}/{rest}" for rest in below]
     assert {server.get(path).status for path in paths} == {200}
     assert purgatorio("ban", stranger.npub, "--data", server.data).returncode == 0

@@ -38,6 +38,7 @@ def overview(visit: Visit) -> Answer:
         http_clone=shlex.join(["git", "clone", public.clone_url(repo), *target]),
         states=states,
         expired=stuck.expired_state(visit, states),
+        orphaned=stuck.orphaned_state(visit),
         announcement=next((e for e in held if e.kind == kinds.ANNOUNCEMENT), None),
         requests=requests,
         more_held=len(requests) == MAX_HELD_SHOWN,

@@ -98,7 +98,7 @@ def changes_of(visit: Visit, topic: Topic, version: Version) -> Changes | None:
     """What `git diff TARGET...` shows while it is open. None if its commit is not here."""
     objects, branch = visit.objects, target_of(visit, topic)
     tip = objects.as_commit(version.tip or "")
-    if tip is None:
+    if tip is None or visit.is_shut(tip):
         return None
     branch = branch if branch in visit.refs else visit.head
     target = objects.as_commit(visit.refs.get(branch, ""))

@@ -15,13 +15,15 @@ from purgatorio.store.lookups import held_events
 from purgatorio.store.overview import held_ids
 from purgatorio.store.records import departures
 from purgatorio.text import printable
-from purgatorio.web.events import MAX_EVENTS
+from purgatorio.web.events import MAX_EVENTS, where
 from purgatorio.web.paging import NotFound
 from purgatorio.web.render import Answer
 from purgatorio.web.repository.visit import Visit
 
 MAX_COMMAND_LENGTH = 100_000
 """A shell takes no more than 128 KiB as one argument."""
+SIGN_AGAIN = "ngit repo edit --defaults --force"
+"""Publishes the announcement, and the maintainers' last state, with a new date."""
 
 _DEPARTURES_READ = 200
 
@@ -47,6 +49,17 @@ class ExpiredState:
     gone: Departure
     refs: list[str]
     """Those that it would have moved."""
+
+
+@dataclass(frozen=True, slots=True)
+class OrphanedState:
+    """The current refs were signed by somebody who has since left. ngit ignores that state."""
+
+    signer: Pubkey
+    refs: list[str]
+    """Those that differ from the last state of a present maintainer."""
+    keep: str | None
+    undo: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,6 +129,23 @@ def expired_state(visit: Visit, held: list[HeldState]) -> ExpiredState | None:
             signed = State.parse(gone.event).refs
             return ExpiredState(gone, [name for name, oid in signed if visit.refs.get(name) != oid])
     return None
+
+
+def orphaned_state(visit: Visit) -> OrphanedState | None:
+    current, team = visit.info.state, visit.info.maintainers
+    if current is None or current.event.pubkey in team:
+        return None
+    last = visit.events.read(where([kinds.STATE], team, d=[visit.repo.identifier]))[:1]
+    before, now = dict(State.parse(last[0]).refs if last else ()), dict(current.refs)
+    differing = sorted({name for name, _ in before.items() ^ now.items()})
+    # Git skips a ref that the server has already, and ngit then signs its old value. So the
+    # refs must go back before they can be pushed again.
+    oids = dict.fromkeys(now[name] for name in differing if name in now)
+    fetch = ["git", "fetch", visit.order.public.clone_url(visit.repo), *oids]
+    push = ["git", "push", "--force", "origin", *(f"{now.get(n, '')}:{n}" for n in differing)]
+    keep = f"{shlex.join(fetch)} && {SIGN_AGAIN} && {shlex.join(push)}"
+    is_usable = differing and printable(keep, MAX_COMMAND_LENGTH) == keep
+    return OrphanedState(current.event.pubkey, differing, keep if is_usable else None, SIGN_AGAIN)
 
 
 def held_requests(visit: Visit) -> list[HeldRequest]:

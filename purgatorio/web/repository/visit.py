@@ -10,6 +10,7 @@ from purgatorio.git.packs import Damaged
 from purgatorio.messages.reports import RepoStatus
 from purgatorio.nostr import kinds
 from purgatorio.nostr.nip34.address import Oid, RepoAddress, is_oid
+from purgatorio.store.reach import Reach
 from purgatorio.web.builder import Order
 from purgatorio.web.catalogue import about
 from purgatorio.web.events import Events
@@ -61,6 +62,7 @@ class Visit:
 
         repository = data.repository(repo)
         self.objects = Objects(repository.path)
+        self._reach = Reach(data)
         self.diffs = Diffs(self.objects, order.query.get("file", ""))
         self.refs: dict[str, Oid] = {}
         self.head = ""
@@ -124,13 +126,19 @@ class Visit:
         oids = [text] if is_oid(text) else self.objects.starting_with(text)
         found = []
         for commit in filter(None, map(self.objects.as_commit, oids)):
+            if self.is_signed(commit):
+                found.append(Revision(commit, commit))
             # Anybody can push under refs/nostr/. That is shown once a pull request answers for it.
-            if (signed := self.is_signed(commit)) or self._is_proposed(commit):
-                found.append(Revision(commit, commit, signed))
+            elif self._is_proposed(commit) and not self.is_shut(commit):
+                found.append(Revision(commit, commit, signed=False))
         return found[0] if len(found) == 1 else None
 
     def is_signed(self, commit: Oid) -> bool:
         return self.objects.is_under(commit, self.refs.values())
+
+    def is_shut(self, commit: Oid) -> bool:
+        """Whether it leads to something that has been deleted, banned or purged."""
+        return self._reach.is_shut(self.repo, [commit])
 
     def _is_proposed(self, commit: Oid) -> bool:
         return bool(self.events.with_ids(self.objects.proposing(commit), kinds.PULL_REQUESTS))
