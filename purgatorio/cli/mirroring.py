@@ -18,11 +18,10 @@ from purgatorio.key_files import read_key
 from purgatorio.messages.requests import Explain
 from purgatorio.mirror.changes import changes_since
 from purgatorio.mirror.choice import Choice
-from purgatorio.mirror.engine import start_engine
 from purgatorio.mirror.files import STANDARD_INPUT, Entry, read_file
 from purgatorio.mirror.lenders import Lender, lender_at
 from purgatorio.mirror.outcome import Outcome, classify
-from purgatorio.mirror.run import CaughtUp, MirrorRun, OutOfTime
+from purgatorio.mirror.run import CaughtUp, MirrorRun, OutOfTime, start_engine
 from purgatorio.mirror.sources import Sources, parse_sources
 from purgatorio.mirror.supply import Supply
 from purgatorio.mirror.unseen import Listing, Unseen, find_unseen
@@ -158,7 +157,7 @@ class _Mirror:
 
     def _show_progress(self, stack: ExitStack) -> None:
         if sys.stderr.isatty() and not self._wishes.quiet:
-            from purgatorio.mirror.display import Progress
+            from purgatorio.mirror.progress import Progress
 
             progress = stack.enter_context(Progress(self._system))
             self.run.on_wait = lambda: progress.refresh(self.run.reading)

@@ -121,7 +121,7 @@ class Inspection:
         if not repos:
             return
         with reading(self._data.database) as database:
-            snapshot = Snapshot.take(database)
+            snapshot = Snapshot.take(database, only={repo.identifier for repo in repos})
             for repo in repos:
                 on_turn()
                 # A dormant announcement has no layout, and the engine is changing a dirty one.

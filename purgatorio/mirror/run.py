@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Sequence
 from concurrent import futures
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from purgatorio.actors.system import System
@@ -36,13 +36,14 @@ from purgatorio.mirror.supply import Supply, Want
 from purgatorio.mirror.unseen import Listing
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, Pubkey, newest_first
+from purgatorio.nostr.keys import Signer
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.git_event import admission_stage
 from purgatorio.nostr.nip34.policy import Origin
 from purgatorio.settings import Settings
 from purgatorio.store.database import reading
 from purgatorio.store.feed import last_seq
-from purgatorio.store.lookups import served_events
+from purgatorio.store.lookups import is_mirrored, served_events
 from purgatorio.store.records import is_served
 
 R = TypeVar("R")
@@ -71,6 +72,16 @@ class CaughtUp:
     is_whole: bool = True
     """No event is known to be outstanding, so a repository without a state really has none."""
     listings: tuple[Listing, ...] = ()
+
+
+def start_engine(settings: Settings, member_key: Signer | None) -> System:
+    """What is read with a member's key stays private."""
+    if not (member_key or settings.private or DataDirectory(settings.data).is_private):
+        return System(settings, None)
+    from purgatorio.peers.credentials import DiscreetFetcher
+
+    settings = replace(settings, private=True)
+    return System(settings, DiscreetFetcher(settings, member_key))
 
 
 class MirrorRun:
@@ -289,7 +300,10 @@ class MirrorRun:
 
 def _is_stored(database: sqlite3.Connection, event: Event) -> bool:
     """Byte for byte, so its signature has been checked, and submitting it would change nothing."""
-    return event.kind != kinds.ANNOUNCEMENT and served_events(database, [event.id]) == [event]
+    if served_events(database, [event.id]) != [event]:
+        return False
+    # One that a server took for another reason has yet to become a mirrored one.
+    return event.kind != kinds.ANNOUNCEMENT or is_mirrored(database, event)
 
 
 def _order(event: Event) -> tuple[int, tuple[int, EventId]]:

@@ -2,12 +2,18 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import xor
 
 MAX_LENGTH = 5000
 
 _ALPHABET = "qpzry9x8gf2tvdw0s3jn54khce6mua7l"
 _GENERATOR = (0x3B6A57B2, 0x26508E6D, 0x1EA119FA, 0x3D4233DD, 0x2A1462B3)
+_TERMS = [
+    reduce(xor, (term for bit, term in enumerate(_GENERATOR) if top >> bit & 1), 0)
+    for top in range(32)
+]
+"""What the checksum's top five bits add to it as they are shifted out."""
 _IDENTIFIER, _RELAY, _AUTHOR, _KIND = range(4)
 
 
@@ -103,9 +109,5 @@ def _checksum(prefix: str, groups: Iterable[int]) -> int:
     letters = prefix.encode()
     check = 1
     for value in (*(c >> 5 for c in letters), 0, *(c & 31 for c in letters), *groups):
-        top = check >> 25
-        check = (check & 0x1FFFFFF) << 5 ^ value
-        for bit, term in enumerate(_GENERATOR):
-            if top >> bit & 1:
-                check ^= term
+        check = (check & 0x1FFFFFF) << 5 ^ value ^ _TERMS[check >> 25]
     return check

@@ -7,6 +7,7 @@ from contextlib import suppress
 from purgatorio.errors import Refused
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, Pubkey, is_hex32
+from purgatorio.nostr.nip34.announcement import Hosting
 from purgatorio.store.profiles import TAKING_PART
 
 
@@ -21,6 +22,14 @@ def served_events(database: sqlite3.Connection, ids: Collection[EventId]) -> lis
 def served_at(database: sqlite3.Connection, coordinate: str) -> Event | None:
     rows = database.execute("SELECT json FROM served WHERE coordinate = ?", [coordinate])
     return next(iter(_readable(rows)), None)
+
+
+def is_mirrored(database: sqlite3.Connection, announcement: Event) -> bool:
+    found = database.execute(
+        "SELECT 1 FROM repositories WHERE identifier = ? AND owner = ? AND hosting = ?",
+        (announcement.value("d"), announcement.pubkey, Hosting.MIRRORED),
+    )
+    return found.fetchone() is not None
 
 
 def authors(database: sqlite3.Connection) -> set[Pubkey]:

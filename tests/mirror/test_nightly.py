@@ -9,10 +9,16 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from msgspec.structs import replace
 
+from purgatorio import Settings
+from purgatorio.actors.system import System
+from purgatorio.mirror.files import Entry
+from purgatorio.mirror.run import MirrorRun
+from purgatorio.mirror.supply import Supply
 from tests.git.fetch.proxy import Proxy
 from tests.peers.relay import OddRelay
 from tests.support.cli import COMMAND, purgatorio, write_events
 from tests.support.git import refs_of
+from tests.support.server import Server
 
 HOPELESS = "9" * 40
 
@@ -215,3 +221,20 @@ def test_commands_reach_a_mirror_that_is_running(backup, project, host):
             go_on.set()
         assert running.result().returncode == 0
     assert (why.returncode, "Held" in why.stdout) == (0, True)
+
+
+def test_an_unchanged_run_submits_nothing_unless_a_server_stored_it(tmp_path, work, commit, alice):
+    def submitted():
+        with (
+            System(Settings(data=server.data), None) as system,
+            Supply(system, []) as supply,
+            system.trace() as messages,
+        ):
+            run = MirrorRun(system, 60, None, supply)
+            run.add(Entry("file", 1, event, event.id) for event in events)
+            run.finish()
+            return sum(one.name == "SubmitEvent" for one in messages.drain())
+
+    with Server(tmp_path / "served") as server:
+        events = server.host_repository(alice, "repo", work)
+    assert [submitted(), submitted()] == [1, 0]

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -36,13 +36,18 @@ class Snapshot:
     """Served states whose author maintains nothing, and that no repository has inherited."""
 
     @classmethod
-    def take(cls, database: sqlite3.Connection, forged: Container[Event] = ()) -> Self:
-        """`forged` events are left out."""
+    def take(
+        cls,
+        database: sqlite3.Connection,
+        forged: Container[Event] = (),
+        only: Iterable[str] | None = None,
+    ) -> Self:
+        """Of all identifiers, or `only` of these. `forged` events are left out."""
         try:
             with one_moment(database):
                 snapshot = cls({}, dirty_repositories(database), set(), [])
                 changing = {repo.identifier for repo in snapshot.dirty}
-                for identifier in identifiers(database):
+                for identifier in identifiers(database) if only is None else only:
                     family = Family(identifier, load_family(database, identifier))
                     for subject in [one for one in family.events.values() if one.event in forged]:
                         family.apply(Remove(subject.event.id, DropReason.UNAUTHORISED))

@@ -56,11 +56,11 @@ def print_outcome(outcome: Outcome, settings: Settings, quiet: bool) -> None:
 def _layouts(outcome: Outcome, data: DataDirectory) -> dict[RepoAddress, Layout]:
     """Those of the repositories that the run's events concern."""
     events = [*outcome.released, *(waiting.event for waiting in outcome.held)]
-    identifiers = {event.value("d") for event in events}
+    identifiers = {event.value("d") or "" for event in events if event.kind in kinds.REPOSITORY}
     with reading(data.database) as database:
-        layouts = Snapshot.take(database).layouts
-    repos = (repo for repo in layouts if repo.identifier in identifiers and not repo.contributor)
-    return {repo: layouts[repo] for repo in sorted(repos, key=lambda repo: repo.identifier)}
+        layouts = Snapshot.take(database, only=identifiers).layouts
+    repos = (repo for repo in layouts if not repo.contributor)
+    return {repo: layouts[repo] for repo in sorted(repos, key=lambda one: (one.identifier, one))}
 
 
 def _table(layouts: dict[RepoAddress, Layout], outcome: Outcome) -> Table:

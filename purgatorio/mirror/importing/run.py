@@ -11,14 +11,13 @@ from purgatorio.admin.control.listener import taking_commands
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
 from purgatorio.key_files import read_key, write_key
-from purgatorio.mirror.display import Progress
-from purgatorio.mirror.engine import start_engine
 from purgatorio.mirror.files import read_file
 from purgatorio.mirror.importing.comparison import compare, lines_of
 from purgatorio.mirror.importing.disk import GitDirectory
 from purgatorio.mirror.importing.relay import Harvest, read_relay
 from purgatorio.mirror.importing.transfer import transfer
-from purgatorio.mirror.run import MirrorRun
+from purgatorio.mirror.progress import Progress
+from purgatorio.mirror.run import MirrorRun, start_engine
 from purgatorio.mirror.sources import parse_sources
 from purgatorio.mirror.supply import Supply
 from purgatorio.nostr.keys import Signer
@@ -63,10 +62,12 @@ def run_import(
                 run.mend()
                 transfer(system, run, harvest.entries, old)
                 run.finish()
+                run.check()
             comparison = compare(system, run, old, harvest.gaps)
     except KeyboardInterrupt:
         print("Interrupted; run the same command again to carry on.", file=sys.stderr)
         return 1
+    run.inspection.ledger.save(data)  # Else catching up would read every object again.
     if as_json:
         print(json.dumps(asdict(comparison)))
     else:
