@@ -5,6 +5,10 @@ import subprocess
 
 import pytest
 
+from purgatorio.admin.tokens import Tokens
+from purgatorio.git.directory import DataDirectory
+from tests.server.private.conftest import PrivateServer
+from tests.server.private.test_tokens import basic
 from tests.server.test_ngit import User, has_roles
 from tests.support.events import Author
 from tests.support.git import ENV, git, refs_of
@@ -173,3 +177,22 @@ def test_a_former_maintainers_refs_are_kept_or_undone(tmp_path, choice):
         alice.run("sh", "-c", command_on(page_with(server, path, "has since left"), choice))
         assert refs_of(hosted) == (before if choice == "ngit" else left) and before != left
         wait_for(lambda: "has since left" not in text_of(server.get(path)))
+
+
+@needs_ngit
+@loopback_only
+def test_a_held_state_is_mended_on_a_private_server(tmp_path):
+    with PrivateServer(tmp_path / "data", Author(), max_pack_bytes=20_000) as server:
+        alice = User(tmp_path / "alice", server)
+        server.settings["members"] = alice.npub
+        server.restart()
+        alice.git("init", "--initial-branch=main")
+        alice.commit("first")
+        alice.ngit("init", "--private", "--defaults", "--grasp-server", server.ws)
+        tip = commit_much(alice)
+        assert alice.attempt("git", "push", "origin", "main").returncode
+        del server.settings["max_pack_bytes"]
+        server.restart()
+        token = basic(Tokens(DataDirectory(server.data)).add("browser"))
+        alice.run("sh", "-c", command_on(server.get(server.path(alice, "demo"), token), "git push"))
+        assert refs_of(server.repository(alice, "demo")) == {"refs/heads/main": tip}

@@ -102,7 +102,7 @@ def _lost(state: State, missing: list[str], newest: State) -> list[str]:
     ]
 
 
-def _push(visit: Visit, state: State) -> str:
+def _push(visit: Visit, state: State) -> str | None:
     """A push is taken only if it arrives at the whole state, so it names every ref that differs.
 
     It names objects by their ids, since a clone may know a branch under another name, or none.
@@ -110,12 +110,18 @@ def _push(visit: Visit, state: State) -> str:
     signed = dict(state.refs)
     moved = [f"{oid}:{name}" for name, oid in state.refs if visit.refs.get(name) != oid]
     gone = [f":{name}" for name in visit.refs if name not in signed and name not in state.symbolic]
-    url = visit.order.public.clone_url(visit.repo)
-    command = shlex.join(["git", "push", "--force", url, *moved, *gone])
-    # Git alone cannot prove membership to a private server.
-    if visit.settings.private or printable(command, MAX_COMMAND_LENGTH) != command:
-        return "ngit sync"
-    return command
+    if visit.settings.private:
+        # Git alone cannot prove membership. ngit pushes nothing that a second server has taken.
+        command = shlex.join(["git", "push", "--force", "origin", *moved, *gone]) + " && ngit sync"
+    else:
+        url = visit.order.public.clone_url(visit.repo)
+        command = shlex.join(["git", "push", "--force", url, *moved, *gone])
+    return _if_usable(command)
+
+
+def _if_usable(command: str) -> str | None:
+    """Not if it is too long, or has a name that the page must spell differently."""
+    return command if printable(command, MAX_COMMAND_LENGTH) == command else None
 
 
 def expired_state(visit: Visit, held: list[HeldState]) -> ExpiredState | None:
@@ -144,8 +150,8 @@ def orphaned_state(visit: Visit) -> OrphanedState | None:
     fetch = ["git", "fetch", visit.order.public.clone_url(visit.repo), *oids]
     push = ["git", "push", "--force", "origin", *(f"{now.get(n, '')}:{n}" for n in differing)]
     keep = f"{shlex.join(fetch)} && {SIGN_AGAIN} && {shlex.join(push)}"
-    is_usable = differing and printable(keep, MAX_COMMAND_LENGTH) == keep
-    return OrphanedState(current.event.pubkey, differing, keep if is_usable else None, SIGN_AGAIN)
+    usable = _if_usable(keep) if differing else None
+    return OrphanedState(current.event.pubkey, differing, usable, SIGN_AGAIN)
 
 
 def held_requests(visit: Visit) -> list[HeldRequest]:

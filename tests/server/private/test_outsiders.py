@@ -14,6 +14,7 @@ from purgatorio import start
 from purgatorio.admin.tokens import Tokens
 from purgatorio.errors import Stopped
 from purgatorio.git.directory import DataDirectory
+from purgatorio.nostr.nip34.policy import Policy
 from purgatorio.server.private import door
 from purgatorio.server.private.gate import OPEN_PATHS
 from purgatorio.server.private.members import Members
@@ -207,7 +208,8 @@ def test_a_connection_without_a_member_is_ended_in_time(monkeypatch):
     member = Author()
 
     async def wait():
-        members, ended = Members([member.npub]), asyncio.Queue()
+        policy = Policy(Settings(private=True, members=(member.npub,)))
+        members, ended = Members(policy), asyncio.Queue()
         door.Door(members, lambda _: ended.put_nowait("member")).knock(lambda: member.pubkey)
         late = door.Door(members, lambda _: ended.put_nowait("nobody"))
         assert await ended.get() == "nobody"
