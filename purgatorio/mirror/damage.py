@@ -2,7 +2,7 @@
 
 Reading every object every night would take too long. So a repository whose files have the sizes
 and times that they had when it was last found whole is passed over, and any other gets the checks
-of `verify`. A bit that flips without a change of either is still for `verify` to find.
+of `verify`. A bit that flips without a change of either is for the daily upkeep to find.
 """
 
 import os

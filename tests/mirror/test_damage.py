@@ -1,5 +1,6 @@
 """`mirror` on a directory from which files have gone, or in which they have changed."""
 
+import json
 import os
 import shutil
 
@@ -144,3 +145,19 @@ def test_a_lost_database_is_named_until_a_source_has_filled_it_again(backup, wor
         status, report = backup.report(given)
         assert status == 1 and report["damaged"][0]["problem"].startswith("the database has lost")
     assert backup.run(events).returncode == 0
+
+
+def test_the_daily_upkeep_finds_a_bit_that_has_flipped_silently(backup, work, host, alice):
+    events = [alice.announce("repo", host.clone), alice.state("repo", work.commit("one"))]
+    backup.run(events)
+    (pack,) = backup.path(alice).glob("objects/pack/*.pack")
+    before = pack.stat()
+    overwrite_a_byte(backup.path(alice))
+    os.utime(pack, ns=(before.st_atime_ns, before.st_mtime_ns))
+    ledger = backup.data / "mirror.json"
+    ledger.write_text(json.dumps(json.loads(ledger.read_text()) | {"swept_at": 0}))
+
+    done = backup.run(events, "--quiet")
+
+    assert (done.returncode, "is damaged" in done.stderr) == (0, True)
+    git(backup.path(alice), "fsck", "--full")
