@@ -3,11 +3,12 @@
 import asyncio
 import itertools
 import math
+import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 from concurrent.futures import Future
-from contextlib import ExitStack, closing, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from dataclasses import fields, replace
 from functools import partial
 from typing import Any, Self, TypeVar, cast, get_args
@@ -41,7 +42,7 @@ from purgatorio.messages.reports import ActorState, Traced, Vitals
 from purgatorio.messages.requests import CountHeld, HoldEvent, SubmitEvent
 from purgatorio.nostr.nip34.policy import Policy
 from purgatorio.settings import RELAY, SERVER, SYNC, Settings, SettingsError
-from purgatorio.store.database import open_for_writing
+from purgatorio.store.database import ReadPool, open_for_writing
 from purgatorio.store.overview import Saved, load
 from purgatorio.store.remembered import in_force
 from purgatorio.store.writer import Writer
@@ -85,7 +86,8 @@ class System(NoticeSource):
         self, settings: Settings, fetcher: Fetcher | None = None, hunting: bool = True
     ) -> None:
         """Without `hunting` it only answers: time stands still, and nothing is fetched."""
-        data = DataDirectory(settings.data)
+        self.data = data = DataDirectory(settings.data)
+        self._readers = ReadPool(data.database)
         if settings.private is None and data.is_private:
             settings = replace(settings, private=True)
         self.settings = replace(settings, data=data.root)
@@ -180,6 +182,10 @@ class System(NoticeSource):
         check_request(request)
         return self._send(request, _Reply(self._callbacks))
 
+    def reading(self) -> AbstractContextManager[sqlite3.Connection]:
+        """A connection to read the database with, for the block. The tables are not public."""
+        return self._readers.borrowed()
+
     def trace(self, backlog: int = 100_000) -> Subscription[Traced]:
         """Receive a `Traced` for each message that is sent from now on."""
         trace = self._wiring.tap.listen(backlog)
@@ -212,9 +218,7 @@ class System(NoticeSource):
         if after is None:
             subscription = Subscription(kinds or get_args(Notice), backlog)
         else:
-            subscription = FeedSubscription(
-                DataDirectory(self.settings.data).database, kinds, after
-            )
+            subscription = FeedSubscription(self.data.database, kinds, after)
         subscribed = self._send(Subscribe(subscription))
         subscribed.add_done_callback(lambda done: subscription._end() if done.exception() else 0)
         return subscription
@@ -226,6 +230,7 @@ class System(NoticeSource):
                 opened.enter_context(data.locked())
                 data.check_one_file_system()
                 database = opened.enter_context(closing(open_for_writing(data.database)))
+                opened.callback(self._readers.close)
                 data.reset_scratch()
                 replay_journal(data)
                 self.settings = in_force(database, self.settings)

@@ -4,7 +4,6 @@ import json
 import logging
 import sqlite3
 import time
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -20,7 +19,6 @@ from purgatorio.admin.targets import (
     spelled,
 )
 from purgatorio.errors import PurgatorioError
-from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.requests import Administer
 from purgatorio.nostr.bech32 import decode_npub
 from purgatorio.nostr.nip34.address import RepoAddress
@@ -34,7 +32,6 @@ from purgatorio.nostr.nip34.bans import (
 from purgatorio.nostr.nip34.repo_list import parse_entry
 from purgatorio.store.bans import list_bans
 from purgatorio.store.changes import SetBans
-from purgatorio.store.database import reading
 from purgatorio.store.feed import last_seq, ref_changes_after
 from purgatorio.store.inspection import find_event, private_announcements, why_hidden
 from purgatorio.store.purging import identifiers_of
@@ -67,27 +64,23 @@ class _SavedBans(msgspec.Struct):
     bans: list[Ban]
 
 
-def records(system: System) -> AbstractContextManager[sqlite3.Connection]:
-    return reading(DataDirectory(system.settings.data).database)
-
-
 def ban(system: System, text: str, reason: str, source: str, who: str) -> Banned:
     """A repeat changes no more than the reason."""
     if len(reason) > MAX_REASON:
         raise PurgatorioError(f"the reason may have {MAX_REASON} characters at most")
-    with records(system) as database:
+    with system.reading() as database:
         target = resolve_target(database, text)
     return ban_target(system, target, reason, source, who)
 
 
 def ban_target(system: System, target: str, reason: str, source: str, who: str) -> Banned:
-    with records(system) as database:
+    with system.reading() as database:
         earlier = _own_bans(database, {target})
         identifiers, before = identifiers_of(database, target), last_seq(database)
     new = earlier[0] if earlier else Ban(target, reason, time.time(), source)
     system.ask(Administer(SetBans((replace(new, reason=reason or new.reason),))), None)
     log.warning("%s banned %s%s", who, shown(target), reason and f": {printable(reason)}")
-    with records(system) as database:
+    with system.reading() as database:
         moved = [
             f"{entry.repo} {update.ref}: {update.old or 'absent'} -> {update.new or 'deleted'}"
             for entry in ref_changes_after(database, before)
@@ -112,7 +105,7 @@ def read_saved_bans(content: bytes, name: str) -> tuple[list[Ban], int]:
 
 def ban_all(system: System, saved: list[Ban], who: str) -> None:
     """Those that are banned here already keep their own reasons and dates."""
-    with records(system) as database:
+    with system.reading() as database:
         standing = {one.target for one in list_bans(database) if one.source != BY_SETTINGS}
     added = {one.target: one for one in saved if one.target not in standing}
     system.ask(Administer(SetBans(tuple(added.values()))), None)
@@ -120,14 +113,14 @@ def ban_all(system: System, saved: list[Ban], who: str) -> None:
 
 
 def unban(system: System, text: str, who: str) -> Standing:
-    with records(system) as database:
+    with system.reading() as database:
         target = resolve_target(database, text)
         lifted = _own_bans(database, {target, parse_target(text)})
     system.ask(Administer(SetBans(lifted=lifted)), None)
     if lifted:
         log.warning("%s unbanned %s", who, shown(target))
         forget_purges_but(system.settings.data, system.policy.bans)
-    with records(system) as database:
+    with system.reading() as database:
         return standing_of(database, target)
 
 
@@ -149,7 +142,7 @@ def follow_settings(system: System) -> None:
     settings = system.settings
     wanted = {repositories_target(*parse_entry(one)): "deny-repos" for one in settings.deny_repos}
     wanted |= {key_target(decode_npub(one)): "deny-authors" for one in settings.deny_authors}
-    with records(system) as database:
+    with system.reading() as database:
         standing = {one.target: one for one in list_bans(database) if one.source == BY_SETTINGS}
         hidden = (find_event(database, t) for t, one in standing.items() if one.reason == PRIVATE)
         latest = [e for e in hidden if e and e == find_event(database, e.coordinate or "")]

@@ -3,13 +3,13 @@
 from collections import Counter
 
 from purgatorio.actors.system import System
-from purgatorio.admin.bans import log, records
+from purgatorio.admin.bans import log
 from purgatorio.admin.other_domain import OtherDomain
 from purgatorio.store.inspection import announcements_not_listing
 
 
 def other_domain(system: System) -> OtherDomain | None:
-    with records(system) as database:
+    with system.reading() as database:
         strays = announcements_not_listing(database, system.settings.domains)
     hosts = Counter(host for announcement in strays for host in announcement.listed_hosts)
     return OtherDomain(len(strays), hosts.most_common(1)[0][0]) if hosts else None

@@ -8,7 +8,7 @@ import msgspec
 from aiohttp import web
 
 from purgatorio.actors.system import System
-from purgatorio.admin.bans import ban, records, unban
+from purgatorio.admin.bans import ban, unban
 from purgatorio.errors import PurgatorioError, Refused, cause_of
 from purgatorio.nostr.bech32 import decode_npub, encode, encode_npub
 from purgatorio.nostr.event import Event, is_hex32
@@ -108,7 +108,7 @@ class Management:
     def _list(self, of_keys: bool) -> list[dict[str, str]]:
         """A repository is listed as its announcement."""
         found = {}
-        with records(self._system) as database:
+        with self._system.reading() as database:
             for one in list_bans(database):
                 is_repository = RepoAddress.from_coordinate(one.target)
                 event = find_event(database, one.target) if is_repository else None

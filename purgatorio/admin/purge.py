@@ -13,7 +13,7 @@ from functools import partial
 import msgspec
 
 from purgatorio.actors.system import System
-from purgatorio.admin.bans import ban_target, log, records
+from purgatorio.admin.bans import ban_target, log
 from purgatorio.admin.purge_notes import Purge, forget_purges_but, note_of, noted, purge_notes
 from purgatorio.admin.targets import resolve_target, shown
 from purgatorio.errors import PurgatorioError, Refused, cause_of
@@ -53,8 +53,8 @@ class Purged:
 
 
 def purge(system: System, text: str, unreachable: bool, really: bool, who: str) -> Purged:
-    data = DataDirectory(system.settings.data)
-    with records(system) as database:
+    data = system.data
+    with system.reading() as database:
         target = resolve_target(database, text)
     # An earlier try may have destroyed the rows that told what else is to go.
     work = noted(note_of(data.root, target, unreachable)) or Purge(target, unreachable)
@@ -85,7 +85,7 @@ def purge(system: System, text: str, unreachable: bool, really: bool, who: str) 
 
 def finish_purges(system: System) -> None:
     """A failure is logged: what was to go is banned, or unreachable, and the rest can be served."""
-    with records(system) as database:
+    with system.reading() as database:
         forget_purges_but(system.settings.data, load_bans(database))
     for note in purge_notes(system.settings.data):
         try:
@@ -97,7 +97,7 @@ def finish_purges(system: System) -> None:
 
 
 def _carry_out(system: System, work: Purge) -> Purge:
-    data, work = DataDirectory(system.settings.data), _widened(system, work)
+    data, work = system.data, _widened(system, work)
     note = note_of(data.root, work.target, work.unreachable)
     replace_file(note, msgspec.json.encode(work))
     # No ban stands for --unreachable, so no `unban` may let in again what it keeps out.
@@ -137,11 +137,11 @@ def _carry_out(system: System, work: Purge) -> Purge:
 
 def _widened(system: System, work: Purge) -> Purge:
     """With all that the directory holds now."""
-    data, bans = DataDirectory(system.settings.data), Bans([work.target])
+    data, bans = system.data, Bans([work.target])
     on_disk = data.everywhere()
     own = {repo for repo in on_disk if repo in bans}
     ids, tips, names = set(work.events), set(work.tips), {repo.identifier for repo in own}
-    with records(system) as database:
+    with system.reading() as database:
         if work.unreachable:
             events, own = _former_states(system, database, own), set()
         else:
@@ -174,7 +174,7 @@ def _widened(system: System, work: Purge) -> Purge:
 def _foreseen(system: System, work: Purge) -> tuple[Purge, list[str]]:
     """Add what the ban will take along. Also say whose branches and tags it will move."""
     events, deleted, moved = set(work.events), set(work.deleted), []
-    with records(system) as database:
+    with system.reading() as database:
         for identifier in sorted({repo.identifier for repo in work.deleted | work.repacked}):
             hosted = [info for info in system.ask(GetRepositories(identifier)) if info.hosted]
             going = [info for info in hosted if info.address in work.deleted]

@@ -13,7 +13,6 @@ from purgatorio.actors.system import System
 from purgatorio.admin.control.listener import taking_commands
 from purgatorio.cli import tuning
 from purgatorio.errors import PurgatorioError
-from purgatorio.git.directory import DataDirectory
 from purgatorio.key_files import read_key
 from purgatorio.messages.requests import Explain
 from purgatorio.mirror.changes import changes_since
@@ -28,7 +27,6 @@ from purgatorio.mirror.unseen import Listing, Unseen, find_unseen
 from purgatorio.nostr.keys import Signer
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.settings import Settings
-from purgatorio.store.database import reading
 from purgatorio.store.feed import last_seq
 from purgatorio.store.remembered import remember_privacy
 from purgatorio.text import printable
@@ -79,7 +77,7 @@ def run_mirror(
             _say(f"Incomplete: {reason}")
     # Some losses are told only once, so they are noted after they have been told.
     sys.stdout.flush()
-    mirror.run.inspection.ledger.save(DataDirectory(settings.data))
+    mirror.run.inspection.ledger.save(system.data)
     if errors:
         raise PurgatorioError("\n".join(errors))
     return 0 if outcome.is_clean else 1
@@ -99,14 +97,14 @@ class _Mirror:
     ) -> None:
         supply, choice = Supply(system, lenders), Choice(system.settings)
         self.run = MirrorRun(system, wishes.timeout, None, supply, choice=choice)
-        self._system, self._data = system, DataDirectory(system.settings.data)
+        self._system, self._data = system, system.data
         self._sources, self._files, self._wishes, self._key = sources, files, wishes, key
         self._served_before: set[RepoAddress] | None = None
 
     def work(self) -> Outcome:
         """It ends with the engine stopped, however it ends."""
         run, incomplete = self.run, []
-        with reading(self._data.database) as database:
+        with self._system.reading() as database:
             first_seq = last_seq(database)
         try:
             with ExitStack() as stack:
@@ -169,7 +167,7 @@ class _Mirror:
             listings.append(Listing.of_file(source, [one.event for one in entries if one.event]))
         events = (entry.event for entry in self.run.entries.values() if entry.event)
         repos = inspection.served & inspection.wanted
-        with reading(self._data.database) as database:
+        with self._system.reading() as database:
             return find_unseen(database, inspection.ledger, listings, repos, events)
 
 

@@ -8,7 +8,6 @@ from typing import Any
 
 from purgatorio.actors.system import System
 from purgatorio.errors import Reason
-from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.reports import Activity, Explanation, Receipt, SourceReport, Standing
 from purgatorio.messages.requests import Explain
 from purgatorio.mirror.changes import Changes
@@ -20,7 +19,6 @@ from purgatorio.nostr.event import Event, EventId
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.nostr.nip34.pull_request import NOSTR_REFS
 from purgatorio.nostr.nip34.state import State, is_branch_or_tag, is_legal_ref
-from purgatorio.store.database import reading
 from purgatorio.store.lookups import held_events
 from purgatorio.store.records import departures, is_served
 
@@ -140,7 +138,7 @@ def classify(system: System, run: MirrorRun, held: Iterable[Explanation] | None 
     def waiting(event: Event, behind: Explanation) -> Waiting:
         return Waiting(event, behind, dict(run.supply.answers[behind.identifier]))
 
-    with reading(DataDirectory(system.settings.data).database) as database:
+    with system.reading() as database:
         for event_id, entry in sorted(run.entries.items()):
             event, receipt = entry.event, run.receipts.get(event_id)
             assert event is not None

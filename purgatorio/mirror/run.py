@@ -41,7 +41,6 @@ from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.git_event import admission_stage
 from purgatorio.nostr.nip34.policy import Origin
 from purgatorio.settings import Settings
-from purgatorio.store.database import reading
 from purgatorio.store.feed import last_seq
 from purgatorio.store.lookups import is_mirrored, served_events
 from purgatorio.store.records import is_served
@@ -100,7 +99,7 @@ class MirrorRun:
         origin: Origin = Origin.FILE,
         choice: Choice | None = None,
     ) -> None:
-        self._data = DataDirectory(system.settings.data)
+        self._data = system.data
         self._choice = choice or Choice(Settings())
         self.inspection = Inspection(self._data, self._choice.wants, self.patience)
         self.is_cut_short = False
@@ -144,7 +143,7 @@ class MirrorRun:
             self._come_to_rest()
 
     def add(self, entries: Iterable[Entry]) -> None:
-        with reading(self._data.database) as database:
+        with self._system.reading() as database:
             for entry in entries:
                 if entry.event is None:
                     self.malformed.append(entry)
@@ -173,7 +172,7 @@ class MirrorRun:
         for author in {event.pubkey for event in fresh if event.kind in kinds.ERASERS}:
             fresh += self._outranked.pop(author, ())
         if fresh:
-            with reading(self._data.database) as database:
+            with self._system.reading() as database:
                 fresh = self._choice.sift(database, fresh)
             self._submit(sorted(fresh, key=_order))
 
@@ -237,14 +236,14 @@ class MirrorRun:
         return min(left, _REFRESH_SECONDS if self.on_wait else _SIGNAL_SECONDS)
 
     def _last_change(self) -> int:
-        with reading(self._data.database) as database:
+        with self._system.reading() as database:
             return last_seq(database)
 
     def _call_off_unwanted_hunts(self) -> None:
         """An earlier run may have left events held that the lists now leave out."""
         if self._choice.takes_all:
             return
-        with reading(self._data.database) as database:
+        with self._system.reading() as database:
             for entry in self._system.ask(GetQueue()):
                 if not self._choice.wants_any(database, entry.identifier):
                     self._system.ask(RemoveFromQueue(entry.identifier))
@@ -265,7 +264,7 @@ class MirrorRun:
 
     def _submit_again(self) -> bool:
         """Purgatory and parking are bounded: retry what they dropped. Return if any got in."""
-        with reading(self._data.database) as database:
+        with self._system.reading() as database:
             self._parked = {id: n for id, n in self._parked.items() if not is_served(database, id)}
         ids = (*self._parked, *self._turned_away)
         waiting = [event for id in ids if (event := self.entries[id].event)]

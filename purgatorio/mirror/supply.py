@@ -19,7 +19,6 @@ from purgatorio.actors.system import System
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError, Stopped, cause_of
 from purgatorio.git.command import GitError, lines, run_git, spawn_git, summarise
-from purgatorio.git.directory import DataDirectory
 from purgatorio.git.fetch.contract import FetchResult, describe
 from purgatorio.git.repository import Repository
 from purgatorio.messages.reports import Explanation
@@ -140,7 +139,7 @@ class Supply:
     def _copy(
         self, objects: Sequence[Path], repo: RepoAddress, missing: Collection[Oid]
     ) -> FetchResult:
-        data = DataDirectory(self._system.settings.data)
+        data = self._system.data
         repository = data.repository(repo)
         if not repository.exists():  # A contributor's is made by its first pack.
             repository = data.empty_repository

@@ -7,7 +7,6 @@ from aiohttp.typedefs import Handler, Middleware
 from purgatorio.actors.system import System
 from purgatorio.admin.management import Management
 from purgatorio.admin.tokens import Tokens
-from purgatorio.git.directory import DataDirectory
 from purgatorio.nostr.event import Pubkey
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.server.gate import Gate
@@ -40,7 +39,7 @@ def make_app(
 ) -> web.Application:
     app = web.Application(middlewares=[_preflight, _under_our_path(site)])
     if system.settings.private:
-        tokens = Tokens(DataDirectory(system.settings.data))
+        tokens = Tokens(system.data)
         app.middlewares.append(members_only(members, tokens, site.private_front))
     app[SETTINGS] = system.settings
     # One route, because aiohttp's router decodes a path before splitting it.
@@ -57,7 +56,7 @@ class _Router:
         self._relay = relay
         self._git = git
         self._site = site
-        self._data = DataDirectory(settings.data)
+        self._data = system.data
         self._policy = system.policy
         self._operator = operator
         self._management = Management(system)

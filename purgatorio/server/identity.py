@@ -7,14 +7,12 @@ from aiohttp import web
 
 from purgatorio.actors.system import System
 from purgatorio.errors import Reason
-from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.requests import SubmitEvent
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Pubkey, coordinate_of
 from purgatorio.nostr.keys import Signer
 from purgatorio.nostr.nip34.policy import Origin
 from purgatorio.settings import Settings
-from purgatorio.store.database import reading
 from purgatorio.store.lookups import served_at
 from purgatorio.urls import path_of, tls_suffix
 
@@ -46,7 +44,7 @@ def introduce(system: System, operator: Signer) -> None:
     profile = msgspec.json.encode({"name": domain, **name, "bot": True}).decode()
     relays = (("r", f"ws{tls_suffix(domain)}://{domain}"),)
     for kind, tags, content in ((kinds.METADATA, (), profile), (kinds.RELAY_LIST, relays, "")):
-        with reading(DataDirectory(settings.data).database) as database:
+        with system.reading() as database:
             old = served_at(database, coordinate_of(kind, operator.pubkey, ""))
         is_outdated = (
             old and old.created_at < _LONG_AGO and (old.tags, old.content) != (tags, content)

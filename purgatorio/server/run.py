@@ -62,8 +62,8 @@ def run(settings: Settings, read_again: Callable[[], Settings], config: Path | N
         fetcher = DiscreetFetcher(settings) if settings.private else None
         with System(settings, fetcher) as system:
             remember_privacy(system.settings)
-            keep_settings_file(DataDirectory(settings.data), config)
-            operator = operator_key(DataDirectory(settings.data))
+            keep_settings_file(system.data, config)
+            operator = operator_key(system.data)
             if fetcher:
                 fetcher.join(system.settings, operator)
             asyncio.run(
@@ -90,7 +90,7 @@ async def _serve(
             loop.call_soon_threadsafe(stopping.set)
 
     system.stopped.add_done_callback(engine_stopped)
-    data = DataDirectory(settings.data)
+    data = system.data
     members = Members(system.policy)
     _warn_of_unwritable(data)
     _warn_of_open_entries(settings)

@@ -4,6 +4,7 @@ import logging
 import os
 import shutil
 import sqlite3
+from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -21,6 +22,7 @@ FORMAT_VERSION = 3
 OLDEST_SQLITE = (3, 35)
 
 _APPLICATION_ID = int.from_bytes(b"PURG")
+_IDLE_READERS = 4
 _SHRINKABLE = "PRAGMA auto_vacuum = INCREMENTAL"
 
 
@@ -97,6 +99,42 @@ def open_for_following(path: Path) -> sqlite3.Connection:
 
 def reading(path: Path) -> "closing[sqlite3.Connection]":
     return closing(open_for_reading(path))
+
+
+class ReadPool:
+    """Lends read connections to any thread, and keeps a few, since opening one is slow.
+
+    A borrower must finish or drop its cursors, or the next would see the database as it was.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._idle: deque[sqlite3.Connection] = deque()
+        self._most_idle = _IDLE_READERS
+
+    @contextmanager
+    def borrowed(self) -> Iterator[sqlite3.Connection]:
+        try:
+            database = self._idle.pop()  # The one that was used last has the warmest cache.
+        except IndexError:
+            database = open_for_reading(self._path)
+        try:
+            yield database
+        except BaseException:
+            database.close()  # The traceback may hold an unfinished cursor.
+            raise
+        self._idle.append(database)
+        self._trim()
+
+    def close(self) -> None:
+        """It goes on lending, but keeps nothing."""
+        self._most_idle = 0
+        self._trim()
+
+    def _trim(self) -> None:
+        with suppress(IndexError):  # Another thread took the last one.
+            while len(self._idle) > self._most_idle:
+                self._idle.popleft().close()
 
 
 def _how_to_read(path: Path) -> str:

@@ -11,13 +11,11 @@ from dataclasses import dataclass
 from urllib.parse import unquote
 
 from purgatorio.actors.system import System
-from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.reports import RepositoryInfo, RepoStatus
 from purgatorio.messages.requests import GetRepositories
 from purgatorio.nostr.bech32 import decode_naddr
 from purgatorio.nostr.event import Pubkey
 from purgatorio.nostr.nip34.address import RepoAddress
-from purgatorio.store.database import reading
 from purgatorio.web.events import Events
 from purgatorio.web.paging import Page
 from purgatorio.web.render import clip
@@ -63,7 +61,7 @@ def _listed(system: System, known: tuple[RepositoryInfo, ...]) -> Catalogue:
     served = (info for info in known if info.hosted and info.status is RepoStatus.SERVED)
     # The engine keeps what was hosted before it was denied.
     allowed = [info for info in served if not system.policy.denies(info.address)]
-    with reading(DataDirectory(system.settings.data).database) as database:
+    with system.reading() as database:
         names = Events(database).names({info.address.owner for info in allowed})
     teams = defaultdict(list)
     for info in allowed:

@@ -20,7 +20,6 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from purgatorio.actors.subscriptions.live import FellBehind
 from purgatorio.actors.system import System
 from purgatorio.admin.webhooks.status import WebhookStatus
-from purgatorio.git.directory import DataDirectory
 from purgatorio.git.fetch.contract import FetchResult
 from purgatorio.messages.notices import Dropped, FetchEnded, HuntEnded, Notice, Released
 from purgatorio.messages.reports import Vitals
@@ -54,7 +53,7 @@ class Reading:
 async def take_reading(system: System) -> Reading:
     vitals = await questions.vitals(system)
     repositories = await system.ask_async(CountRepositories())
-    free = await asyncio.to_thread(DataDirectory(system.settings.data).free_bytes)
+    free = await asyncio.to_thread(system.data.free_bytes)
     damaged = await system.ask_async(ListDamaged(_MOST_NAMED))
     work = await questions.workload(system)
     return Reading(vitals, work, repositories, free, damaged, not system.settings.private)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from itertools import chain, islice
 
 from purgatorio.actors.system import System
-from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.reports import (
     DomainState,
     Explanation,
@@ -26,7 +25,6 @@ from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, Pubkey
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.announcement import MAX_NAMED_KEYS
-from purgatorio.store.database import reading
 from purgatorio.store.own_held import held_by
 
 MAX_DOMAINS_ASKED = 256
@@ -119,7 +117,7 @@ async def held(
     """The maintainers' newest states and announcements, then the oldest pull requests."""
 
     def own_ids() -> list[EventId]:
-        with reading(DataDirectory(system.settings.data).database) as database:
+        with system.reading() as database:
             return held_by(database, repo.identifier, maintainers | {repo.owner}, MAX_OWN_SHOWN)
 
     asked = [Explain(event_id, 1, repo) for event_id in await asyncio.to_thread(own_ids)]

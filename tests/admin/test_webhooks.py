@@ -25,7 +25,6 @@ from purgatorio.admin.webhooks import receiver as delivery
 from purgatorio.admin.webhooks.position import Position
 from purgatorio.admin.webhooks.service import Webhooks
 from purgatorio.cli.display.dashboard import dashboard
-from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.requests import ServeStateless
 from purgatorio.store.database import reading
 from tests.peers.relay import OddRelay
@@ -229,7 +228,7 @@ def test_an_event_that_is_hidden_while_its_receiver_is_behind_is_not_sent(system
 
 
 def test_an_event_that_is_hidden_during_a_slow_connect_is_not_sent(system, alice, tmp_path):
-    issue, data = discuss(system, alice, "a secret"), DataDirectory(system.settings.data)
+    issue, data = discuss(system, alice, "a secret"), system.data
 
     async def hide(*_):
         if not receiver.requests:

@@ -7,13 +7,13 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import make_mocked_request
 
+from purgatorio import start
 from purgatorio.errors import Refused
 from purgatorio.server.relay.rates import Bucket
 from purgatorio.server.relay.readers import Readers
 from purgatorio.server.smart_http.slots import Busy, Slots
 from purgatorio.server.smart_http.transfer import Patience
 from purgatorio.settings import Settings
-from purgatorio.store.database import open_for_writing
 from purgatorio.web.clients.proxies import SETTINGS, client_address, public_urls
 from purgatorio.web.clients.traffic import Traffic
 from tests.server.wire import commands, pack, pkt
@@ -238,7 +238,7 @@ def test_an_endless_query_is_cut_short(tmp_path):
             await readers.run("a", lambda database: database.execute(endless))
         assert await readers.run("a", lambda db: db.execute("SELECT 1").fetchone()) == (1,)
 
-    open_for_writing(tmp_path / "events").close()
-    readers = Readers(tmp_path / "events", seconds=0)
-    asyncio.run(scenario(readers))
-    readers.close()
+    with start(Settings(data=tmp_path)) as system:
+        readers = Readers(system, seconds=0)
+        asyncio.run(scenario(readers))
+        readers.close()

@@ -7,7 +7,6 @@ from contextlib import ExitStack, suppress
 from purgatorio.actors.system import System
 from purgatorio.admin.control.commands import Damaged
 from purgatorio.cancel import Cancel
-from purgatorio.git.directory import DataDirectory
 from purgatorio.git.salvage import Salvaged, salvage
 from purgatorio.messages.notices import HuntEnded
 from purgatorio.messages.requests import AwaitIdle, HuntNow, Realign
@@ -20,7 +19,7 @@ def repair(
     system: System, running: bool, damaged: Mapping[str, list[Damaged]], cancel: Cancel
 ) -> None:
     """`damaged` has the identifiers to realign, each with the repositories to salvage first."""
-    data = DataDirectory(system.settings.data)
+    data = system.data
     for identifier, repos in damaged.items():
         with ExitStack() as cleanup:
             salvaged: list[Salvaged] = []

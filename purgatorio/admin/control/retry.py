@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from purgatorio.actors.system import System
 from purgatorio.admin.explain.target import Target
-from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.reports import Receipt, Standing
 from purgatorio.messages.requests import AwaitIdle, HuntNow, SubmitEvent
 from purgatorio.nostr import kinds
@@ -14,7 +13,6 @@ from purgatorio.nostr.nip34.announcement import Announcement
 from purgatorio.nostr.nip34.git_event import admission_stage
 from purgatorio.nostr.nip34.policy import Origin
 from purgatorio.store.changes import Departure
-from purgatorio.store.database import reading
 from purgatorio.store.records import is_served
 
 
@@ -41,8 +39,7 @@ class Retried:
 
 
 def retry(system: System, running: bool, target: Target) -> Retried:
-    path = DataDirectory(system.settings.data).database
-    with reading(path) as database:
+    with system.reading() as database:
         expired = _expired(system, database, target)
     revivals = [Revival(event.kind, _revive(system, event, origin)) for event, origin in expired]
     held = target.held(system)
@@ -56,7 +53,7 @@ def retry(system: System, running: bool, target: Target) -> Retried:
         return Retried(revivals, hunted, None, waiting)
     system.ask(AwaitIdle(), timeout=None)
     revived = (one.receipt.id for one in revivals if one.receipt.standing is Standing.HELD)
-    with reading(path) as database:
+    with system.reading() as database:
         released = [one for one in dict.fromkeys([*revived, *waiting]) if is_served(database, one)]
     return Retried(revivals, hunted, released, [one.id for one in target.held(system)])
 

@@ -10,7 +10,6 @@ from purgatorio.actors.system import System
 from purgatorio.admin.explain.target import Target
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.command import lines, run_git
-from purgatorio.git.directory import DataDirectory
 from purgatorio.git.repository import Repository
 from purgatorio.git.salvage import unreadable
 from purgatorio.messages.reports import RepositoryInfo
@@ -19,7 +18,6 @@ from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.nostr.nip34.state import Refs, State
 from purgatorio.settings import DAY
 from purgatorio.store.changes import Superseded
-from purgatorio.store.database import reading
 from purgatorio.store.inspection import find_event
 from purgatorio.store.records import history as former_states
 from purgatorio.urls import tls_suffix
@@ -46,9 +44,9 @@ class History:
 
 
 def history(system: System, running: bool, target: Target) -> list[History]:
-    data = DataDirectory(system.settings.data)
+    data = system.data
     found = []
-    with reading(data.database) as database:
+    with system.reading() as database:
         for info in target.repositories(system) or _of_event(system, database, target.name):
             if info.hosted:
                 repository = data.repository(info.address)

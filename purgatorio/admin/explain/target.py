@@ -9,7 +9,6 @@ from typing import Self
 from purgatorio.actors.system import System
 from purgatorio.admin.targets import BadTarget, parse_target
 from purgatorio.errors import PurgatorioError
-from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.reports import Explanation, RepositoryInfo
 from purgatorio.messages.requests import Explain, GetRepositories
 from purgatorio.nostr import kinds
@@ -18,7 +17,6 @@ from purgatorio.nostr.event import Pubkey, is_hex32
 from purgatorio.nostr.nip34.address import RepoAddress, is_identifier
 from purgatorio.nostr.nip34.nostr_url import Nip05, parse_nostr_url
 from purgatorio.store.changes import Departure
-from purgatorio.store.database import reading
 from purgatorio.store.inspection import find_event, ids_starting_with
 from purgatorio.store.records import departures, is_served
 from purgatorio.text import printable
@@ -59,7 +57,7 @@ class Target:
     def completed(self, system: System) -> Self:
         """Tables, pages and logs shorten ids, so the start of one stands for the whole."""
         if self.wider:
-            with reading(DataDirectory(system.settings.data).database) as database:
+            with system.reading() as database:
                 event = find_event(database, self.wider)
             return type(self)(event.id) if event else self
         if self.name.endswith(".git") and not self.repositories(system):  # As in a clone URL.
@@ -67,7 +65,7 @@ class Target:
             return bare if bare.repositories(system) else self
         if self.owner or not _SHORT_ID.fullmatch(self.name) or self.repositories(system):
             return self
-        with reading(DataDirectory(system.settings.data).database) as database:
+        with system.reading() as database:
             found = ids_starting_with(database, self.name, limit=2)
         if len(found) > 1:
             raise PurgatorioError(f"several events start with {self.name}; give more of the id")

@@ -18,7 +18,6 @@ from purgatorio.nostr.event import EventId, Pubkey, is_hex32
 from purgatorio.nostr.nip34.address import Oid
 from purgatorio.nostr.nip34.bans import Ban, repositories_target
 from purgatorio.store.changes import Departure
-from purgatorio.store.database import reading
 from purgatorio.store.inspection import find_event
 from purgatorio.store.records import is_served
 
@@ -90,9 +89,9 @@ class Why:
 
 
 def why(system: System, running: bool, target: Target) -> Why:
-    data = DataDirectory(system.settings.data)
+    data = system.data
     held = target.held(system, MAX_HELD + 1)
-    with reading(data.database) as database:
+    with system.reading() as database:
         served = is_served(database, target.name)
         departed = target.departed(system, database)
         event = find_event(database, target.name) if is_hex32(target.name) else None

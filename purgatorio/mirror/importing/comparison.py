@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 
 from purgatorio.actors.system import System
 from purgatorio.errors import PurgatorioError, cause_of
-from purgatorio.git.directory import DataDirectory
 from purgatorio.git.repository import Repository
 from purgatorio.messages.requests import GetRepositories
 from purgatorio.mirror.files import Entry
@@ -19,7 +18,6 @@ from purgatorio.nostr import kinds
 from purgatorio.nostr.event import EventId
 from purgatorio.nostr.filter import Filter
 from purgatorio.store import queries
-from purgatorio.store.database import reading
 from purgatorio.text import count_of
 
 _NO_CONTRIBUTION = (
@@ -76,10 +74,10 @@ class Comparison:
 
 
 def compare(system: System, run: MirrorRun, old: GitDirectory, gaps: list[str]) -> Comparison:
-    outcome, data = classify(system, run), DataDirectory(system.settings.data)
+    outcome, data = classify(system, run), system.data
     given = Counter(entry.event.kind for entry in run.entries.values() if entry.event)
     served = Counter(event.kind for event in outcome.released)
-    with reading(data.database) as database:
+    with system.reading() as database:
         everything = queries.items(database, Filter.parse({}), int(time.time()), sys.maxsize)
         ids = sorted(one.hex() for _, one in everything)
     comparison = Comparison(

@@ -6,7 +6,6 @@ from contextlib import suppress
 
 from purgatorio.actors.system import System
 from purgatorio.errors import PurgatorioError, Refused
-from purgatorio.git.directory import DataDirectory
 from purgatorio.git.repository import Repository
 from purgatorio.messages.reports import RepositoryInfo, Standing
 from purgatorio.messages.requests import GetRepositories, HoldPlaceholder
@@ -20,7 +19,6 @@ from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.nostr.nip34.git_event import identifier_of, parse_git_event
 from purgatorio.nostr.nip34.pull_request import NOSTR_REFS, PullRequest
 from purgatorio.nostr.nip34.state import State
-from purgatorio.store.database import reading
 from purgatorio.store.erasures import is_erased
 from purgatorio.store.records import is_served
 
@@ -62,7 +60,7 @@ def _bring(system: System, run: MirrorRun, entries: list[Entry]) -> None:
 
 def _restore_contributions(system: System, run: MirrorRun, old: GitDirectory) -> None:
     """No event makes a ref in a contributor's repository: that takes a push, or the like."""
-    data = DataDirectory(system.settings.data)
+    data = system.data
     for path, repo in old.repositories.items():
         if repo and repo.contributor:
             with suppress(OSError, PurgatorioError):  # The comparison names what is amiss.
@@ -89,7 +87,7 @@ def _pull_request(run: MirrorRun, ref: str) -> PullRequest | None:
 def _newcomers(system: System, events: Iterable[Event]) -> Iterator[State | PullRequest]:
     """Those that stand to be released. The engine will say what is wrong with the others."""
     seen = set()
-    with reading(DataDirectory(system.settings.data).database) as database:
+    with system.reading() as database:
         for event in sorted(events, key=newest_first):
             is_outranked = event.coordinate and event.coordinate in seen
             seen.add(event.coordinate)

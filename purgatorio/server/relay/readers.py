@@ -3,15 +3,14 @@
 import asyncio
 import sqlite3
 import time
-from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Protocol, TypeVar
 
+from purgatorio.actors.system import System
 from purgatorio.cancel import Cancel
 from purgatorio.errors import Refused
-from purgatorio.store.database import open_for_reading
+from purgatorio.store.database import StoreError
 from purgatorio.web.clients.shares import Shares
 
 R = TypeVar("R")
@@ -29,13 +28,12 @@ class Read(Protocol):
 
 
 class Readers:
-    def __init__(self, path: Path, seconds: float = QUERY_SECONDS) -> None:
+    def __init__(self, system: System, seconds: float = QUERY_SECONDS) -> None:
+        self._system = system
         self._seconds = seconds
         self._closing = Cancel()
         self._threads = ThreadPoolExecutor(_THREADS, "reader")
         self._shares = Shares(_THREADS)
-        # The last one used comes first, since its cache is warm.
-        self._idle = deque(open_for_reading(path) for _ in range(_THREADS))
 
     async def run(self, address: str, query: Callable[[sqlite3.Connection], R]) -> R:
         """Raises `Refused` if the query fails or takes too long."""
@@ -45,21 +43,21 @@ class Readers:
     def close(self) -> None:
         self._closing.cancel()
         self._threads.shutdown(cancel_futures=True)
-        while self._idle:
-            self._idle.pop().close()
 
     def _run(self, query: Callable[[sqlite3.Connection], R]) -> R:
         deadline = time.monotonic() + self._seconds
-        database = self._idle.pop()
+
+        def is_over() -> bool:
+            return self._closing.cancelled or time.monotonic() > deadline
+
         try:
-            database.set_progress_handler(
-                lambda: self._closing.cancelled or time.monotonic() > deadline, _STEPS_PER_CHECK
-            )
-            return query(database)
-        except sqlite3.Error as error:
+            with self._system.reading() as database:
+                database.set_progress_handler(is_over, _STEPS_PER_CHECK)
+                answer = query(database)
+                database.set_progress_handler(None, 0)
+                return answer
+        except (sqlite3.Error, StoreError) as error:
             if time.monotonic() > deadline:
                 limit = f"{self._seconds:g} seconds"
                 raise Refused(f"error: the query took more than {limit}; narrow it") from None
             raise Refused(f"error: could not read the events: {error}") from None
-        finally:
-            self._idle.append(database)

@@ -11,7 +11,6 @@ from aiohttp import WSCloseCode, WSMsgType, web
 
 from purgatorio.actors.subscriptions.live import FellBehind
 from purgatorio.actors.system import System
-from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.notices import Released
 from purgatorio.nostr.filter_index import FilterIndex
 from purgatorio.server.private.door import Door
@@ -47,7 +46,7 @@ class Relay:
         self._is_draining = False
 
     async def __aenter__(self) -> Self:
-        self._readers = Readers(DataDirectory(self._system.settings.data).database)
+        self._readers = Readers(self._system)
         self._released = self._system.subscribe(Released)
         self._broadcaster = asyncio.create_task(self._broadcast())
         return self

@@ -10,7 +10,6 @@ from aiohttp import web
 
 from purgatorio.actors.system import System
 from purgatorio.errors import PurgatorioError, cause_of
-from purgatorio.git.directory import DataDirectory
 from purgatorio.git.packs import Damaged
 from purgatorio.git.repository import Repository
 from purgatorio.messages.requests import Realign
@@ -45,7 +44,7 @@ class GitService:
         self.transfers = Transfers(system.policy)
         self._system = system
         self._settings = system.settings
-        self._data = DataDirectory(system.settings.data)
+        self._data = system.data
         self._traffic = traffic
         self._slots = Slots(system.settings.max_git_processes, "max-git-processes", traffic)
         self._upload = UploadPack(self._slots, Reach(self._data))
