@@ -60,6 +60,7 @@ def _belonging_to(database: sqlite3.Connection, target: Target) -> list[Event]:
         for layer in values:
             for wanted in filters_for(layer, values[layer], _VALUES_PER_FILTER):
                 selection.offer(_HERE, _events(database, wanted))
+        selection.settle()  # The announcements are asked for first, and come all at once.
     return [event for _, event in selection.chosen]
 
 

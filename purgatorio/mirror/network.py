@@ -206,7 +206,7 @@ class _Gatherer:
         return list(lacking)
 
     async def deliver(self, peer: Url, events: list[Event]) -> list[EventId]:
-        entries, genuine = [], []
+        forgeries, genuine = [], []
         new = [event.id for event in events if event.id not in self._genuine]
         stored = set(await self._reader.served(new)) if new else set()
         for event in events:
@@ -221,15 +221,18 @@ class _Gatherer:
                 forgery = Entry(str(peer), None, None, claimed, str(refusal))
                 if forgery not in self._forgeries and len(self._forgeries) < MAX_FORGERIES:
                     self._forgeries.add(forgery)
-                    entries.append(forgery)
+                    forgeries.append(forgery)
         self._selection.offer(peer, genuine)
+        self._pass_on(forgeries)
+        return []
+
+    def _pass_on(self, forgeries: list[Entry]) -> None:
         chosen, self._selection.chosen = self._selection.chosen, []
-        entries += (Entry(str(url), None, event, event.id) for url, event in chosen)
+        entries = (*forgeries, *(Entry(str(url), None, event, event.id) for url, event in chosen))
         if entries:
-            self._news.put(_Found(tuple(entries)))
+            self._news.put(_Found(entries))
             self._has_news = True
         self._changed.set()
-        return []
 
     def _keep(self, event: Event) -> None:
         if event.id not in self._genuine:
@@ -244,6 +247,11 @@ class _Gatherer:
             self._put_questions(tasks)
             statuses = {url: peer.status() for url, peer in self._peers.items()}
             busy = tuple(one.url for one in statuses.values() if one.state not in _AT_REST)
+            if not busy:
+                self._selection.settle()
+                if self._selection.chosen:  # These raise new questions.
+                    self._pass_on([])
+                    continue
             if busy != reading:
                 self._news.put(_Reading(reading := busy))
             verdict = None if busy else self._verdict(statuses)

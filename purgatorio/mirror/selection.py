@@ -49,6 +49,8 @@ class Selection:
         self._whole_relays: set[Url] = set()
         self._authors: dict[Pubkey, set[Url]] = {}
         self._families: defaultdict[str, _Family] = defaultdict(_Family)
+        self._undecided: set[str] = set()
+        """The identifiers that have states for `settle`."""
         self._discussions = Discussions()
         self._cut_off = _Family()
         """Stored events whose repository nothing tells any more. Every relay is asked."""
@@ -126,6 +128,16 @@ class Selection:
             if event.kind != kinds.ANNOUNCEMENT:
                 self._offer_other(url, event)
 
+    def settle(self) -> None:
+        """Call it when the relays have given all they have.
+
+        A key that is named counts as a maintainer unless its own announcement declines. So the
+        state of one that has none must wait until no announcement can be on its way.
+        """
+        while self._undecided:
+            family = self._families[self._undecided.pop()]
+            self._take_states(family, list(family.states), is_final=True)
+
     def _offer_other(self, url: Url, event: Event) -> None:
         if event.kind == kinds.STATE:
             if family := self._families.get(event.value("d") or ""):
@@ -172,14 +184,18 @@ class Selection:
                 self._take(family.found_on[author], announcement.event)
         self._take_states(family, list(family.states))
 
-    def _take_states(self, family: _Family, ids: list[EventId]) -> None:
+    def _take_states(self, family: _Family, ids: list[EventId], is_final: bool = False) -> None:
         for event_id in ids:
             url, state = family.states[event_id]
-            if state.pubkey in family.members:
+            if state.pubkey not in family.members:
+                continue
+            if state.pubkey in family.siblings or is_final:
                 del family.states[event_id]
                 family.has_state = True
                 self._place(state)
                 self._take(url, state)
+            else:
+                self._undecided.add(state.value("d") or "")
 
     def _place(self, event: Event) -> list[Change]:
         changes = self._discussions.add(event)

@@ -199,13 +199,13 @@ def test_an_unchanged_run_loads_nothing_for_fetching_or_drawing(backup, project)
 def test_a_host_that_always_answers_429_costs_a_few_tries_and_one_warning(backup, project, host):
     asked = []
     host.quirk = lambda exchange: asked.append(exchange) or exchange.reply(429, Retry_After="1")
-    events = [event for number in range(100) for event in project(f"repo{number}")]
+    events = [event for number in range(30) for event in project(f"repo{number}")]
 
-    done = backup.run(events, "--json", "--timeout=60")
+    done = backup.run(events, "--json", "--timeout=60", "--max-concurrent=1")
 
     report = json.loads(done.stdout)
-    assert (done.returncode, len(report["held"]), "incomplete" in report) == (1, 200, False)
-    assert len(asked) <= 20
+    assert (done.returncode, len(report["held"]), "incomplete" in report) == (1, 60, False)
+    assert len(asked) <= 5
     assert done.stderr.count("warning") == 1 and "127.0.0.2" in done.stderr
 
 
