@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields, replace
 
 from purgatorio.actors.system import System
 from purgatorio.admin.bans import follow_settings, log
-from purgatorio.admin.domains import warn_of_other_domains
+from purgatorio.admin.explain.gathering import warn_of_other_domains
 from purgatorio.errors import PurgatorioError
 from purgatorio.messages.requests import Reconfigure
 from purgatorio.settings import LIVE, Settings

@@ -1,16 +1,29 @@
-"""From whatever people paste to the target of a ban, and back."""
+"""What a command is about, from whatever people paste: a key, an event or a repository."""
 
 import re
 import sqlite3
+from dataclasses import dataclass
+from typing import Self
 from urllib.parse import unquote
 
+from purgatorio.actors.system import System
 from purgatorio.errors import PurgatorioError
+from purgatorio.messages.reports import Explanation, RepositoryInfo
+from purgatorio.messages.requests import Explain, GetRepositories
 from purgatorio.nostr import bech32, kinds
-from purgatorio.nostr.event import coordinate_of, is_hex32
+from purgatorio.nostr.event import Pubkey, coordinate_of, is_hex32
 from purgatorio.nostr.nip34.address import RepoAddress, is_identifier
 from purgatorio.nostr.nip34.bans import key_target, repositories_target
 from purgatorio.nostr.nip34.nostr_url import Nip05, parse_nostr_url
-from purgatorio.store.inspection import find_event, knows_event, knows_key, knows_repository
+from purgatorio.store.changes import Departure
+from purgatorio.store.inspection import (
+    find_event,
+    ids_starting_with,
+    knows_event,
+    knows_key,
+    knows_repository,
+)
+from purgatorio.store.records import departures, is_served
 from purgatorio.text import printable
 
 _FORMS = "expected an npub, a note, an nevent, an naddr, 64 hex digits or <npub>/<identifier>"
@@ -18,6 +31,10 @@ _SITE = re.compile(r"(?i)https?://.*?/(?=(npub|nprofile|note|nevent|naddr)1)")
 _RELAY_HINT = re.compile(r"/[^/]*[.%][^/]*/(?!(issues|prs)$)(?=[^/]+$)")
 """Between the npub and the identifier, in the link that ngit prints."""
 _EVENT = re.compile(r"(?i)(note|nevent)1[a-z0-9]+|[0-9a-f]{64}")
+
+_DEPARTURES_READ = 10_000
+_NADDR = re.compile(r"(?i)(nostr:)?naddr1[a-z0-9]{60,}")
+_SHORT_ID = re.compile(r"[0-9a-f]{8,63}")
 
 
 class BadTarget(PurgatorioError):
@@ -84,7 +101,7 @@ def _parse(text: str) -> str:
     if text.lower().startswith("nostr://") and "://naddr1" not in text.lower():
         url = parse_nostr_url(text)
         if isinstance(url.owner, Nip05):
-            raise ValueError("expected a URL with the owner's npub")
+            raise ValueError("expected a URL with the owner's npub, since no name is looked up")
         return (
             repositories_target(url.owner, url.identifier)
             if url.identifier
@@ -123,3 +140,78 @@ def _parse(text: str) -> str:
             identifier = address.identifier if kinds.is_addressable(address.kind) else ""
             return coordinate_of(address.kind, address.author, identifier)
     raise ValueError(_FORMS)
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """It also takes a bare identifier, and the start of an id, which a ban does not."""
+
+    name: str
+    """An event id or an identifier."""
+    owner: Pubkey | None = None
+    wider: str | None = None
+    """A key or a coordinate, as bans spell it."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        try:
+            target = parse_target(text)
+        except BadTarget:
+            if is_identifier(text) and not _NADDR.fullmatch(text):
+                return cls(text)
+            raise
+        if repo := RepoAddress.from_coordinate(target):
+            return cls(repo.identifier, repo.owner)
+        return cls(target) if is_hex32(target) else cls(text.strip(), wider=target)
+
+    def completed(self, system: System) -> Self:
+        """Tables, pages and logs shorten ids, so the start of one stands for the whole."""
+        if self.wider:
+            with system.reading() as database:
+                event = find_event(database, self.wider)
+            return type(self)(event.id) if event else self
+        if self.name.endswith(".git") and not self.repositories(system):  # As in a clone URL.
+            bare = type(self)(self.name.removesuffix(".git"), self.owner)
+            return bare if bare.repositories(system) else self
+        if self.owner or not _SHORT_ID.fullmatch(self.name) or self.repositories(system):
+            return self
+        with system.reading() as database:
+            found = ids_starting_with(database, self.name, limit=2)
+        if len(found) > 1:
+            raise PurgatorioError(f"several events start with {self.name}; give more of the id")
+        return type(self)(found[0]) if found else self
+
+    @property
+    def repo(self) -> RepoAddress | None:
+        return RepoAddress(self.owner, self.name) if self.owner else None
+
+    def __str__(self) -> str:
+        return printable(str(self.repo or self.name), 400)
+
+    def held(self, system: System, limit: int | None = None) -> tuple[Explanation, ...]:
+        explained = system.ask(Explain(self.name, limit, self.repo))
+        return tuple(one for one in explained if not one.parked)
+
+    def repositories(self, system: System) -> list[RepositoryInfo]:
+        known = system.ask(GetRepositories(self.name))
+        return [info for info in known if self.owner in (None, info.address.owner)]
+
+    def departed(self, system: System, database: sqlite3.Connection) -> list[Departure]:
+        """What expired or was refused, and has not been served since; the latest first."""
+        maintainers = {key for info in self.repositories(system) for key in info.maintainers}
+        return [
+            gone
+            for gone in departures(database, self.name, _DEPARTURES_READ)
+            if self._concerns(gone, maintainers) and not is_served(database, gone.id)
+        ]
+
+    def _concerns(self, gone: Departure, maintainers: set[Pubkey]) -> bool:
+        if self.repo is None:
+            return True
+        if gone.kind == kinds.ANNOUNCEMENT:
+            return gone.author == self.owner
+        if gone.event is None:
+            return True  # A refusal does not record whose repository was meant.
+        if gone.kind == kinds.STATE:
+            return gone.author == self.owner or gone.author in maintainers
+        return self.repo.coordinate in gone.event.values("a")

@@ -1,53 +1,58 @@
-"""The subcommands. Each imports its machinery only when it runs."""
+"""The table of commands. A command's module is imported only when that command is given."""
 
+import gc
 import io
 import sys
+from importlib import import_module
 
 import click
 
-from purgatorio.cli import tuning
-from purgatorio.cli.backup import backup
-from purgatorio.cli.bans import ban, bans, unban
-from purgatorio.cli.changes import changes
-from purgatorio.cli.demo import demo
-from purgatorio.cli.export import export
-from purgatorio.cli.history import history
-from purgatorio.cli.import_ import import_
-from purgatorio.cli.mirror import mirror
-from purgatorio.cli.purge import purge
-from purgatorio.cli.reload import reload
-from purgatorio.cli.repos import repos
-from purgatorio.cli.retry import retry
-from purgatorio.cli.serve import serve
-from purgatorio.cli.status import status
-from purgatorio.cli.token import token
-from purgatorio.cli.trace import trace
-from purgatorio.cli.verify import verify
-from purgatorio.cli.why import why
 from purgatorio.errors import PurgatorioError
 from purgatorio.text import printable
 
-_COMMANDS = (
-    serve,
-    mirror,
-    export,
-    import_,
-    demo,
-    status,
-    why,
-    retry,
-    trace,
-    history,
-    changes,
-    verify,
-    backup,
-)
-_CONTROLS = (repos, ban, unban, bans, purge, reload, token)
+_COMMANDS = {
+    "serve": ("serve", "Run a Nostr relay and git hosting on one port."),
+    "mirror": ("mirror", "Keep verified copies of repositories."),
+    "export": ("streams", "Print the signed events."),
+    "import": ("serve", "Move a whole ngit-grasp server here."),
+    "demo": ("demo", "Watch the engine at work, without a network."),
+    "status": ("status", "Show what the engine is doing."),
+    "why": ("explain", "Explain why an event is held, expired or was refused."),
+    "retry": ("explain", "Hunt for git data now."),
+    "trace": ("trace", "Follow the messages between the actors."),
+    "history": ("explain", "List a repository's former states."),
+    "changes": ("streams", "Print the change feed."),
+    "verify": ("data", "Check the data directory against its signatures."),
+    "backup": ("data", "Make a consistent copy of it."),
+    "repos": ("data", "List the repositories and what each uses."),
+    "ban": ("bans", "Hide a key, an event or a repository."),
+    "unban": ("bans", "Bring it back."),
+    "bans": ("bans", "List what is banned."),
+    "purge": ("bans", "Ban something, and destroy it."),
+    "reload": ("controls", "Have the server read its settings file again."),
+    "token": ("controls", "Let browsers, CI and Prometheus read a private server."),
+}
+"""Each with the module that has it, and its line in `--help`."""
 
 
 class _App(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name not in _COMMANDS:
+            return None
+        # What is imported is never garbage, but every collection, and the exit, would walk it.
+        gc.disable()
+        module = import_module(f"purgatorio.cli.{_COMMANDS[name][0]}")
+        gc.freeze()
+        gc.enable()
+        command: click.Command = getattr(module, "import_" if name == "import" else name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> object:
         try:
@@ -56,16 +61,13 @@ class _App(click.Group):
             sys.exit(130)
 
 
-@click.group(
-    cls=_App, commands=[*_COMMANDS, *_CONTROLS], context_settings={"max_content_width": 100}
-)
+@click.group(cls=_App, context_settings={"max_content_width": 100})
 @click.version_option(package_name="purgatorio", message="%(prog)s %(version)s")
 def app() -> None:
     """Git hosting over Nostr: holds signed events until their commits arrive."""
 
 
 def run() -> None:
-    tuning.keep_what_is_imported()
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

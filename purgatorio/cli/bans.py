@@ -1,15 +1,26 @@
+"""The commands that take things down, and what they tell a person."""
+
 import sys
+from collections.abc import Iterator
 from types import NoneType
 from typing import BinaryIO
 
 import click
 
-from purgatorio.cli.options import command, json_switch
+from purgatorio.actors.system import System
+from purgatorio.admin.bans import PRIVATE, Banned, Standing, bans_in, read_saved_bans
+from purgatorio.admin.control.client import ask, existing, explained
+from purgatorio.admin.purge import Purged
+from purgatorio.cli.options import command, json_switch, minute, show, show_json, switch
+from purgatorio.git.directory import DataDirectory
+from purgatorio.nostr.nip34.bans import BY_SETTINGS, Ban
 from purgatorio.settings import Settings
+from purgatorio.store.database import reading
+from purgatorio.text import count_of
 
 _TARGET = "An npub, note, nevent, naddr, hex id or NPUB/IDENTIFIER."
 
-ban_target = click.argument("text", metavar="TARGET", help=_TARGET)
+_ban_target = click.argument("text", metavar="TARGET", help=_TARGET)
 
 
 @command()
@@ -24,33 +35,20 @@ ban_target = click.argument("text", metavar="TARGET", help=_TARGET)
 )
 def ban(settings: Settings, text: str | None, reason: str, saved: BinaryIO | None) -> None:
     """Hide a key, an event or a repository, and refuse it from now on. Nothing is destroyed."""
-    from purgatorio.admin.bans import Banned
-    from purgatorio.admin.control.client import ask
-    from purgatorio.admin.control.commands import DoBan
-    from purgatorio.cli.display.admin import describe_ban
-    from purgatorio.cli.display.terminal import show
-
     if saved and not (text or reason):
         show(_load_bans(settings, saved))
     elif text and not saved:
-        show(describe_ban(ask(settings, DoBan(text, reason), Banned)))
+        show(_describe_ban(ask(settings, "ban", Banned, text=text, reason=reason)))
     else:
         raise click.UsageError("give a TARGET, or else --from FILE alone")
 
 
 def _load_bans(settings: Settings, file: BinaryIO) -> list[str]:
     """It makes the directory if need be: a new server must have its bans before it syncs."""
-    from purgatorio.actors.system import System
-    from purgatorio.admin.bans import read_saved_bans
-    from purgatorio.admin.control.client import ask
-    from purgatorio.admin.control.commands import DoBanAll
-    from purgatorio.git.directory import DataDirectory
-    from purgatorio.text import count_of
-
     bans, left_out = read_saved_bans(file.read(), file.name)
     if not DataDirectory(settings.data).database.exists():
         System(settings, hunting=False).stop()
-    ask(settings, DoBanAll(bans), NoneType)
+    ask(settings, "ban_all", NoneType, saved=bans)
     said = [f"Loaded {count_of(len(bans), 'ban')}."]
     if left_out:
         said.append(f"Left out {left_out} that came from deny lists: copy those to the settings.")
@@ -58,17 +56,10 @@ def _load_bans(settings: Settings, file: BinaryIO) -> list[str]:
 
 
 @command()
-@ban_target
+@_ban_target
 def unban(settings: Settings, text: str) -> None:
     """Bring back what a ban has hidden. Exits with 1 if a setting still bans it."""
-    from purgatorio.admin.bans import Standing
-    from purgatorio.admin.control.client import ask
-    from purgatorio.admin.control.commands import DoUnban
-    from purgatorio.cli.display.admin import describe_bans
-    from purgatorio.cli.display.terminal import show
-    from purgatorio.nostr.nip34.bans import BY_SETTINGS
-
-    left = ask(settings, DoUnban(text), Standing)
+    left = ask(settings, "unban", Standing, text=text)
     show(list(describe_bans(left.bans, left.hidden)) or [f"{left.target} is not banned now."])
     sys.exit(1 if any(one.source == BY_SETTINGS for one in left.bans) else 0)
 
@@ -77,16 +68,71 @@ def unban(settings: Settings, text: str) -> None:
 @json_switch
 def bans(settings: Settings, as_json: bool) -> None:
     """List what is banned, why, when and by whom."""
-    from purgatorio.admin.bans import bans_in
-    from purgatorio.admin.control.client import existing, explained
-    from purgatorio.cli.display.admin import list_bans
-    from purgatorio.cli.display.terminal import show, show_json
-    from purgatorio.store.database import reading
-
     data = existing(settings)
     with explained(data), reading(data.database) as database:
         found = [one for _, one in bans_in(database)]
     if as_json:
         show_json({"bans": found})
     else:
-        show(list_bans(found))
+        show(_list_bans(found))
+
+
+@command()
+@_ban_target
+@switch("--yes", help="Do it. Without this, only show what would go.")
+@switch("--unreachable", help="Keep the repository; drop what force-pushes left.")
+def purge(settings: Settings, text: str, yes: bool, unreachable: bool) -> None:
+    """Ban a key, an event or a repository, and destroy it. This cannot be undone."""
+    purged = ask(settings, "purge", Purged, text=text, unreachable=unreachable, really=yes)
+    show(_describe_purge(purged, unreachable, yes))
+    sys.exit(0 if yes else 2)
+
+
+def _list_bans(bans: list[Ban]) -> Iterator[str]:
+    for ban in bans:
+        yield f"{minute(ban.at)}  {ban.target}  by {ban.source}" + (
+            ban.reason and f": {ban.reason}"
+        )
+    if not bans:
+        yield "Nothing is banned."
+
+
+def _describe_ban(banned: Banned) -> Iterator[str]:
+    yield (
+        f"Banned {banned.target}."
+        " `purgatorio unban` brings it back; `purgatorio purge` destroys it."
+    )
+    yield from _listed("These refs have moved:", banned.moved)
+
+
+def describe_bans(bans: list[Ban], hidden: bool) -> Iterator[str]:
+    for ban in bans:
+        if ban.source != BY_SETTINGS:
+            reason = ban.reason and f": {ban.reason}"
+            yield f"{ban.target} is banned, by {ban.source} at {minute(ban.at)} UTC{reason}"
+        elif ban.reason == PRIVATE:
+            yield f"{ban.target} is hidden: it announces a private repository on a public server."
+        else:
+            yield f"{ban.target} is banned by the setting {ban.reason}; take it out, and reload."
+    if hidden and not bans:
+        yield "That event is hidden with its repository, which is banned or withdrawn."
+
+
+def _describe_purge(purged: Purged, unreachable: bool, is_done: bool) -> Iterator[str]:
+    what = count_of(purged.events, "former state" if unreachable else "event")
+    yield f"{'Destroyed' if is_done else 'This would destroy'} {what} of {purged.target}, and:"
+    yield from (f"  the repository {repo}" for repo in purged.deleted)
+    yield from (f"  all that nothing else needs in {repo}" for repo in purged.repacked)
+    yield "  every trace of them in the database's files"
+    yield from _listed(f"These refs {'have moved' if is_done else 'would move'}:", purged.moved)
+    yield from _listed(
+        "These refs still reach some of its commits, so those stay:", purged.still_reached
+    )
+    yield from _listed("These patches carry what was dropped; purge each too:", purged.patches)
+    yield "Backups, peers and clones are out of this server's reach."
+    if not is_done:
+        yield "Nothing was changed. Add --yes to do it; it cannot be undone."
+
+
+def _listed(title: str, lines: list[str]) -> list[str]:
+    return [title, *(f"  {line}" for line in lines)] if lines else []

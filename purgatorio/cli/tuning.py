@@ -1,7 +1,6 @@
 """Tuning of the whole process. The commands own theirs; an embedder's is left alone."""
 
 import ctypes
-import gc
 import os
 import platform
 from contextlib import suppress
@@ -14,11 +13,6 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _LARGE_BYTES = 256 * KIB
 """A block of this size becomes slow to get, so busy paths keep theirs smaller."""
 _PROCESSOR_FIELD = 36
-
-
-def keep_what_is_imported() -> None:
-    """Else every full collection, and the exit, walks all imported modules."""
-    gc.freeze()
 
 
 def map_large_blocks_apart() -> None:
@@ -41,7 +35,7 @@ def stay_on_one_processor() -> None:
     Only one thread runs Python at a time, and each system call hands that turn on. Between
     processors, the handing costs more than the work of a small fetch.
     """
-    with suppress(OSError):  # Only Linux can do this.
+    with suppress(OSError):  # A sandbox may forbid it.
         fields = Path("/proc/self/stat").read_text().rpartition(")")[2].split()
         everywhere = os.sched_getaffinity(0)
 

@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from purgatorio.admin.explain.target import Target
+from purgatorio.admin.targets import Target
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
 from purgatorio.mirror.selection import Selection

@@ -16,8 +16,9 @@ from pathlib import Path
 from purgatorio.actors.system import System
 from purgatorio.admin.bans import follow_settings
 from purgatorio.admin.changes import on_policy_change
+from purgatorio.admin.control.commands import ServerParts
 from purgatorio.admin.control.listener import control_socket
-from purgatorio.admin.domains import warn_of_other_domains
+from purgatorio.admin.explain.gathering import warn_of_other_domains
 from purgatorio.admin.purge import finish_purges
 from purgatorio.admin.reload import Reloader
 from purgatorio.admin.webhooks.service import Webhooks
@@ -113,9 +114,8 @@ async def _serve(
 
         reloader = make_reloader(prepare)
         loop.add_signal_handler(signal.SIGHUP, reloader.hang_up)
-        await stack.enter_async_context(
-            control_socket(system, peers.statuses, hooks.statuses, reloader)
-        )
+        parts = ServerParts(loop, peers.statuses, hooks.statuses, reloader)
+        stack.enter_context(control_socket(system, parts))
         relay = await stack.enter_async_context(Relay(system, traffic, members))
         git = await stack.enter_async_context(GitService(system, traffic))
         site = await stack.enter_async_context(

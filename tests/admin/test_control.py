@@ -10,7 +10,7 @@ from contextlib import ExitStack
 import pytest
 
 from purgatorio.actors.system import start
-from purgatorio.admin.control.commands import socket_address
+from purgatorio.admin.control.client import socket_address
 from purgatorio.admin.control.listener import taking_commands
 from purgatorio.errors import Stopped
 from purgatorio.messages.requests import HoldEvent
@@ -38,7 +38,16 @@ def test_the_socket_is_private_at_any_depth_and_outlives_no_server(tmp_path, ali
     assert not (data / "control.sock").exists()
 
 
-@pytest.mark.parametrize("line", [b"", b"\xff{", b'{"type": "Fly"}', b'{"type": "AskWhy"}'])
+@pytest.mark.parametrize(
+    "line",
+    [
+        b"",
+        b"\xff{",
+        b'{"name": "fly", "arguments": {}}',
+        b'{"name": "why", "arguments": {}}',
+        b'{"name": "why", "arguments": {"text": 1}}',
+    ],
+)
 def test_a_wrong_command_costs_the_server_nothing(shared, line):
     with socket.socket(socket.AF_UNIX) as connection, socket_address(shared.data) as address:
         connection.connect(address)

@@ -19,7 +19,6 @@ from rich.console import Console
 from purgatorio import Origin, PurgatorioError, Settings, SubmitEvent, start
 from purgatorio.admin.bans import ban
 from purgatorio.admin.control.client import ask
-from purgatorio.admin.control.commands import AskStatus
 from purgatorio.admin.explain.status import Status
 from purgatorio.admin.webhooks import receiver as delivery
 from purgatorio.admin.webhooks.position import Position
@@ -98,7 +97,7 @@ def test_a_server_posts_signed_entries_past_receivers_that_fail_or_hang(tmp_path
             server.host_repository(alice, "repo", work)
             wait_for(lambda: good.seqs == [1, 2, 3, 4, 5] and 'failing"} 1' in metrics(server))
             assert "purgatorio_webhook_backlog 5.0" in metrics(server)
-            status = ask(Settings(data=server.data), AskStatus(), Status)
+            status = ask(Settings(data=server.data), "status", Status)
         go_on.set()
 
     assert {"ref": "refs/heads/main", "old": None, "new": commit} in good.taken[2]["updates"]

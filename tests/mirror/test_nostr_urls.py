@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from purgatorio import PurgatorioError, Settings
-from purgatorio.admin.explain.target import Target
+from purgatorio.admin.targets import Target
 from purgatorio.mirror import nip05
 from purgatorio.mirror.sources import parse_sources
 from tests.peers.relay import OddRelay
@@ -53,7 +53,7 @@ def test_a_protocol_is_told_from_a_name_and_an_identifier():
 def test_the_operators_commands_take_an_naddr_but_look_no_name_up():
     assert Target.parse(naddr(ALICE, "x")) == Target("x", ALICE.pubkey)
     assert Target.parse("naddr1") == Target("naddr1")
-    with pytest.raises(PurgatorioError, match="the owner's npub and the identifier"):
+    with pytest.raises(PurgatorioError, match="the owner's npub"):
         Target.parse("nostr://alice@a.example/x")
 
 

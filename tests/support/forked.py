@@ -22,10 +22,10 @@ _CONTEXT.set_forkserver_preload(
         __name__,
         "purgatorio.cli.app",
         "purgatorio.cli.display.dashboard",
-        "purgatorio.cli.display.sentences",
+        "purgatorio.cli.explain",
         "purgatorio.cli.mirroring",
         "purgatorio.mirror.network",
-        "purgatorio.server.run",
+        "purgatorio.cli.serve",
     ]
 )
 

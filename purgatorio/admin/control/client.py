@@ -1,21 +1,19 @@
-"""Getting a command to the engine: the running server's, or one that is started for it."""
+"""Getting a command to the engine: the running server's, or one that is started for it.
 
+Beside a server, this imports no engine. The commands and their arguments are in `commands.py`.
+"""
+
+import os
 import socket
 import sqlite3
+import tempfile
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import msgspec
 
-from purgatorio.admin.control.commands import (
-    Command,
-    DoPurge,
-    DoReload,
-    Repair,
-    Reply,
-    socket_address,
-)
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.reports import Traced
@@ -23,17 +21,30 @@ from purgatorio.settings import Settings
 
 R = TypeVar("R")
 
+SOCKET = "control.sock"
+
+_LONGEST_ADDRESS = 100
 _QUESTION_SECONDS = 120.0
+_UNTIMED = ("repair", "purge", "trace")
 
 
-class AskTrace(msgspec.Struct, tag=True):
-    """Answered with None once the engine sends its messages, and then with each `Traced`."""
+class Command(msgspec.Struct):
+    name: str
+    arguments: dict[str, Any]
 
-    target: str | None
+
+class Reply(msgspec.Struct):
+    value: object = None
+    error: str | None = None
 
 
 class NoServer(PurgatorioError):
     """Nothing listens in the data directory."""
+
+
+class WrongCommand(PurgatorioError):
+    def __init__(self, cause: object) -> None:
+        super().__init__(f"the server runs another release, or the command is wrong: {cause}")
 
 
 def existing(settings: Settings) -> DataDirectory:
@@ -58,49 +69,50 @@ def explained(data: DataDirectory) -> Iterator[None]:
         raise PurgatorioError(f"{data.database}: {error}") from None
 
 
-def ask(settings: Settings, command: Command, answer: type[R]) -> R:
+def ask(settings: Settings, name: str, answer: type[R], /, **arguments: object) -> R:
     data = existing(settings)
-    _require_utf_8(command)
-    try:
-        return ask_server(data, command, answer)
-    except NoServer:
-        pass
-    from purgatorio.admin.control.execution import carry_out_alone
+    with suppress(NoServer):
+        return ask_server(data, name, answer, **arguments)
+    from purgatorio.admin.control.commands import carry_out_alone
 
     with explained(data):
-        return msgspec.convert(carry_out_alone(command, settings), answer)
+        return msgspec.convert(carry_out_alone(settings, name, arguments), answer)
 
 
-def ask_server(data: DataDirectory, command: Command | DoReload, answer: type[R]) -> R:
-    patience = None if isinstance(command, Repair | DoPurge) else _QUESTION_SECONDS
-    with closing(_answers(data, command, answer, patience)) as answers:
+def ask_server(data: DataDirectory, name: str, answer: type[R], /, **arguments: object) -> R:
+    with closing(_answers(data, Command(name, arguments), answer)) as answers:
         return cast(R, next(answers))
 
 
 @contextmanager
-def tracing(settings: Settings, target: str | None) -> Iterator[Iterator[Traced]]:
+def tracing(settings: Settings, text: str | None) -> Iterator[Iterator[Traced]]:
     """Inside the block the engine is sending its messages, and they end when it stops."""
-    command = AskTrace(target)
-    _require_utf_8(command)
-    with closing(_answers(existing(settings), command, Traced | None, None)) as answers:
+    command = Command("trace", {"text": text})
+    with closing(_answers(existing(settings), command, Traced | None)) as answers:
         try:
-            next(answers)
+            next(answers)  # An empty answer says that the engine has begun.
         except NoServer as error:
             raise NoServer(f"{error}, and no mirror or import either: nothing to trace") from None
         yield answers
 
 
-def _require_utf_8(command: object) -> None:
+@contextmanager
+def socket_address(directory: Path) -> Iterator[str]:
+    """A path to the socket that fits in a socket address, however deep the directory lies."""
+    if len(os.fsencode(directory / SOCKET)) <= _LONGEST_ADDRESS:
+        yield str(directory / SOCKET)
+        return
+    with tempfile.TemporaryDirectory(dir="/tmp") as short:
+        os.symlink(directory, f"{short}/data")
+        yield f"{short}/data/{SOCKET}"
+
+
+def _answers(data: DataDirectory, command: Command, answer: Any) -> Generator[Any, None, None]:
+    """Send a command, and yield each answer, as the type `answer`. There is at least one."""
     try:
-        msgspec.json.encode(command)
+        encoded = msgspec.json.encode(command)
     except UnicodeError:
         raise PurgatorioError("an argument is not valid UTF-8") from None
-
-
-def _answers(
-    data: DataDirectory, command: object, answer: Any, patience: float | None
-) -> Generator[Any, None, None]:
-    """Send a command, and yield each answer, as the type `answer`. There is at least one."""
     is_answered = False
     with (
         explained(data),
@@ -108,10 +120,10 @@ def _answers(
         socket.socket(socket.AF_UNIX) as connection,
         connection.makefile("rb") as stream,
     ):
-        connection.settimeout(patience)
+        connection.settimeout(None if command.name in _UNTIMED else _QUESTION_SECONDS)
         with socket_address(data.root) as address:
             connection.connect(address)
-        connection.sendall(msgspec.json.encode(command) + b"\n")
+        connection.sendall(encoded + b"\n")
         while (line := stream.readline()).endswith(b"\n"):
             is_answered = True
             yield _decoded(line, answer)

@@ -1,86 +1,169 @@
-"""What passes over the control socket. A client imports this, and not the engine."""
+"""The commands that need the engine, carried out alike in a server and on a stopped directory."""
 
+import asyncio
+import inspect
 import os
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
+import pwd
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import msgspec
 
-from purgatorio.nostr.nip34.address import Oid, RepoAddress
-from purgatorio.nostr.nip34.bans import Ban
-
-SOCKET = "control.sock"
-
-_LONGEST_ADDRESS = 100
+from purgatorio.actors.system import System
+from purgatorio.admin import bans
+from purgatorio.admin.control.client import WrongCommand
+from purgatorio.admin.control.realign import ToSalvage, repair
+from purgatorio.admin.control.retry import retry
+from purgatorio.admin.explain.gathering import status
+from purgatorio.admin.explain.history import history
+from purgatorio.admin.explain.why import why
+from purgatorio.admin.purge import purge
+from purgatorio.admin.reload import Reloader
+from purgatorio.admin.targets import Target
+from purgatorio.admin.webhooks.status import WebhookStatus
+from purgatorio.cancel import Cancel
+from purgatorio.errors import PurgatorioError
+from purgatorio.git.directory import DataDirectory, DirectoryInUse
+from purgatorio.nostr.nip34.bans import BY_COMMAND, Ban
+from purgatorio.peers.status import PeerStatus
+from purgatorio.settings import Settings
+from purgatorio.store.database import reading
+from purgatorio.store.records import last_domain
 
 
 @dataclass(frozen=True, slots=True)
-class Damaged:
-    repo: RepoAddress
-    tips: frozenset[Oid]
-    """What events name there, now or formerly."""
+class ServerParts:
+    """What a server has besides the engine. They may be used only on its event loop."""
+
+    loop: asyncio.AbstractEventLoop
+    peers: Callable[[], Sequence[PeerStatus]]
+    webhooks: Callable[[], Sequence[WebhookStatus]]
+    reloader: Reloader
+
+    async def statuses(self) -> tuple[Sequence[PeerStatus], Sequence[WebhookStatus]]:
+        return self.peers(), self.webhooks()
 
 
-class AskStatus(msgspec.Struct, tag=True):
-    pass
+@dataclass(frozen=True, slots=True)
+class Call:
+    """Where a command is carried out, and for whom."""
+
+    system: System
+    uid: int
+    running: bool
+    """False if the engine was started for this command alone."""
+    cancel: Cancel = field(default_factory=Cancel)
+    server: ServerParts | None = None
+
+    @property
+    def who(self) -> str:
+        try:
+            return f"the user {pwd.getpwuid(self.uid).pw_name}"
+        except KeyError:
+            return f"the user with id {self.uid}"
+
+    def target(self, text: str) -> Target:
+        return Target.parse(text).completed(self.system)
 
 
-class AskWhy(msgspec.Struct, tag=True):
-    target: str
+def _status(call: Call) -> object:
+    if call.server is None:
+        return status(call.system, call.running)
+    statuses = asyncio.run_coroutine_threadsafe(call.server.statuses(), call.server.loop)
+    return status(call.system, call.running, *statuses.result())
 
 
-class AskHistory(msgspec.Struct, tag=True):
-    target: str
+def _reload(call: Call) -> object:
+    if call.server is None:
+        raise PurgatorioError("only a server reloads its settings, and this is none")
+    reloading = call.server.reloader.reload(call.who)
+    return asyncio.run_coroutine_threadsafe(reloading, call.server.loop).result()
 
 
-class Retry(msgspec.Struct, tag=True):
-    target: str
+def _why(call: Call, text: str) -> object:
+    return why(call.system, call.running, call.target(text))
 
 
-class Repair(msgspec.Struct, tag=True):
-    damaged: dict[str, list[Damaged]]
+def _history(call: Call, text: str) -> object:
+    return history(call.system, call.running, call.target(text))
 
 
-class DoBan(msgspec.Struct, tag=True):
-    target: str
-    reason: str
+def _retry(call: Call, text: str) -> object:
+    return retry(call.system, call.running, call.target(text))
 
 
-class DoBanAll(msgspec.Struct, tag=True):
-    bans: list[Ban]
+def _repair(call: Call, damaged: dict[str, list[ToSalvage]]) -> None:
+    repair(call.system, call.running, damaged, call.cancel)
 
 
-class DoUnban(msgspec.Struct, tag=True):
-    target: str
+def _ban(call: Call, text: str, reason: str) -> object:
+    return bans.ban(call.system, text, reason, BY_COMMAND, call.who)
 
 
-class DoPurge(msgspec.Struct, tag=True):
-    target: str
-    unreachable: bool
-    really: bool
+def _ban_all(call: Call, saved: list[Ban]) -> None:
+    bans.ban_all(call.system, saved, call.who)
 
 
-class DoReload(msgspec.Struct, tag=True):
-    """For a server alone, so it is no `Command`."""
+def _unban(call: Call, text: str) -> object:
+    return bans.unban(call.system, text, call.who)
 
 
-Command = AskStatus | AskWhy | AskHistory | Retry | Repair | DoBan | DoBanAll | DoUnban | DoPurge
+def _purge(call: Call, text: str, unreachable: bool, really: bool) -> object:
+    return purge(call.system, text, unreachable, really, call.who)
 
 
-class Reply(msgspec.Struct):
-    value: object = None
-    error: str | None = None
+_COMMANDS: dict[str, Callable[..., object]] = {
+    "status": _status,
+    "reload": _reload,
+    "why": _why,
+    "history": _history,
+    "retry": _retry,
+    "repair": _repair,
+    "ban": _ban,
+    "ban_all": _ban_all,
+    "unban": _unban,
+    "purge": _purge,
+}
+_FETCHING = ("retry", "repair")
 
 
-@contextmanager
-def socket_address(directory: Path) -> Iterator[str]:
-    """A path to the socket that fits in a socket address, however deep the directory lies."""
-    if len(os.fsencode(directory / SOCKET)) <= _LONGEST_ADDRESS:
-        yield str(directory / SOCKET)
-        return
-    with tempfile.TemporaryDirectory(dir="/tmp") as short:
-        os.symlink(directory, f"{short}/data")
-        yield f"{short}/data/{SOCKET}"
+def carry_out(call: Call, name: str, arguments: dict[str, Any]) -> object:
+    """Blocks until it is done. The arguments are as they came from JSON."""
+    try:
+        signature = inspect.signature(_COMMANDS[name])
+        signature.bind(call, **arguments)
+        typed = {
+            key: msgspec.convert(value, signature.parameters[key].annotation)
+            for key, value in arguments.items()
+        }
+    except (KeyError, TypeError, msgspec.ValidationError) as error:
+        raise WrongCommand(error) from None
+    return _COMMANDS[name](call, **typed)
+
+
+def carry_out_alone(settings: Settings, name: str, arguments: dict[str, Any]) -> object:
+    """With an engine that is started for it."""
+    with _engine(settings, hunting=name in _FETCHING) as system:
+        return _COMMANDS[name](Call(system, os.getuid(), running=False), **arguments)
+
+
+def _engine(settings: Settings, hunting: bool) -> System:
+    data = DataDirectory(settings.data)
+    with reading(data.database) as database:
+        settings = replace(settings, domain=last_domain(database))
+    fetcher = None
+    if hunting and data.is_private:
+        from purgatorio.key_files import read_key
+        from purgatorio.peers.credentials import DiscreetFetcher
+
+        key = read_key(data.operator_key) if data.operator_key.exists() else None
+        fetcher = DiscreetFetcher(settings, key)
+    try:
+        return System(settings, fetcher, hunting)
+    except DirectoryInUse:
+        raise DirectoryInUse(
+            f"{data.root} is in use by a process that takes no commands: a program that uses the"
+            " library, another command, or a server that is starting or stopping;"
+            " try again when it is done"
+        ) from None

@@ -1,14 +1,13 @@
 """The engine's end of the socket in the data directory: a line of JSON in, and the answer out."""
 
-import asyncio
 import logging
 import os
 import socket
 import struct
 import threading
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent import futures
-from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,68 +15,30 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from purgatorio.actors.system import System
-from purgatorio.admin.control.client import AskTrace
-from purgatorio.admin.control.commands import SOCKET, Command, DoReload, Reply, socket_address
+from purgatorio.admin.control.client import SOCKET, Command, Reply, WrongCommand, socket_address
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError, Stopped, cause_of
 from purgatorio.messages.reports import Traced
+from purgatorio.messages.requests import Explain
 from purgatorio.settings import SettingsError
 
 if TYPE_CHECKING:
-    from purgatorio.admin.reload import Reloader
-    from purgatorio.admin.webhooks.status import WebhookStatus
-    from purgatorio.peers.status import PeerStatus
+    from purgatorio.admin.control.commands import Call, ServerParts
+    from purgatorio.admin.targets import Target
 
 _LONGEST_COMMAND = 16 << 20
 _PARTING_SECONDS = 1.0
-
-_Obey = Callable[[Command | DoReload, Cancel, int], object]
-"""Carries out a command for the user with this id, and returns the answer."""
 
 log = logging.getLogger("purgatorio.control")
 
 
 def taking_commands(system: System) -> AbstractContextManager[None]:
     """Let `status`, `why`, `retry`, `trace` and the like reach a system during a `with` block."""
-
-    def obey(command: Command | DoReload, stopping: Cancel, uid: int) -> object:
-        # Most runs never get a command, and should not pay for importing what carries one out.
-        from purgatorio.admin.control.execution import carry_out, user
-
-        if isinstance(command, DoReload):
-            raise PurgatorioError("only a server reloads its settings, and this is none")
-        return carry_out(command, system, (), stopping, user(uid))
-
-    return _listening(system, obey)
-
-
-@asynccontextmanager
-async def control_socket(
-    system: System,
-    peers: "Callable[[], Sequence[PeerStatus]]",
-    webhooks: "Callable[[], Sequence[WebhookStatus]]",
-    reloader: "Reloader",
-) -> AsyncIterator[None]:
-    """`taking_commands` for a server, whose other parts live on the event loop."""
-    from purgatorio.admin.control.execution import carry_out, user
-
-    on_loop = partial(asyncio.run_coroutine_threadsafe, loop=asyncio.get_running_loop())
-
-    async def statuses() -> "tuple[Sequence[PeerStatus], Sequence[WebhookStatus]]":
-        return peers(), webhooks()
-
-    def obey(command: Command | DoReload, stopping: Cancel, uid: int) -> object:
-        if isinstance(command, DoReload):
-            return on_loop(reloader.reload(user(uid))).result()
-        of_peers, of_webhooks = on_loop(statuses()).result()
-        return carry_out(command, system, of_peers, stopping, user(uid), of_webhooks)
-
-    with _listening(system, obey):
-        yield
+    return control_socket(system, None)
 
 
 @contextmanager
-def _listening(system: System, obey: _Obey) -> Iterator[None]:
+def control_socket(system: System, server: "ServerParts | None") -> Iterator[None]:
     """Each caller has a thread. Only the directory's owner can connect."""
     directory, stopping = system.settings.data, Cancel()
     if system.stopped.done():
@@ -93,7 +54,7 @@ def _listening(system: System, obey: _Obey) -> Iterator[None]:
 
     def talk(connection: socket.socket, ended: futures.Future[None]) -> None:
         with connection, suppress(OSError):  # The caller may leave at any time.
-            _talk(connection, system, obey, stopping)
+            _talk(connection, system, server, stopping)
         talks.discard(ended)
         ended.set_result(None)
 
@@ -121,44 +82,63 @@ def _listening(system: System, obey: _Obey) -> Iterator[None]:
         futures.wait(talks.copy(), _PARTING_SECONDS)
 
 
-def _talk(connection: socket.socket, system: System, obey: _Obey, stopping: Cancel) -> None:
+def _talk(
+    connection: socket.socket, system: System, server: "ServerParts | None", stopping: Cancel
+) -> None:
+    # Most runs never get a command, and should not pay for importing what carries one out.
+    from purgatorio.admin.control.commands import Call, carry_out
+
     hang_up = partial(_hang_up, connection)
-    with stopping.interrupting(hang_up), connection.makefile("rb") as stream:
-        line = stream.readline(_LONGEST_COMMAND)
+    call = Call(system, _user_id(connection), True, stopping, server)
     try:
-        command = msgspec.json.decode(line, type=Command | DoReload | AskTrace)
-    except ValueError as error:
-        problem = f"the server runs another release, or the command is wrong: {error}"
-        _send(connection, Reply(error=problem))
-        return
-    try:
-        if isinstance(command, AskTrace):
-            _send_trace(connection, system, command.target, stopping)
-        else:
-            with stopping.interrupting(hang_up):
-                _send(connection, Reply(obey(command, stopping, _user_id(connection))))
+        with stopping.interrupting(hang_up):
+            command = _read_command(connection)
+            if command.name != "trace":
+                _send(connection, Reply(carry_out(call, command.name, command.arguments)))
+                return
+        text = command.arguments.get("text")
+        _send_trace(connection, call, None if text is None else call.target(str(text)))
     except Exception as error:
         _send(connection, Reply(error=_explanation(error)))
     finally:
         hang_up()
 
 
-def _send_trace(
-    connection: socket.socket, system: System, target: str | None, stopping: Cancel
-) -> None:
-    from purgatorio.admin.control.tracing import concerning
+def _read_command(connection: socket.socket) -> Command:
+    with connection.makefile("rb") as stream:
+        try:
+            return msgspec.json.decode(stream.readline(_LONGEST_COMMAND), type=Command)
+        except ValueError as error:
+            raise WrongCommand(error) from None
 
+
+def _send_trace(connection: socket.socket, call: "Call", target: "Target | None") -> None:
     def notice_hang_up() -> None:
         with suppress(OSError):
             connection.recv(1)
         trace.close()
 
-    with system.trace() as trace, stopping.interrupting(trace.close):
+    with call.system.trace() as trace, call.cancel.interrupting(trace.close):
         threading.Thread(target=notice_hang_up, daemon=True).start()
-        messages: Iterator[Traced] = trace if target is None else concerning(system, target, trace)
+        messages = trace if target is None else _concerning(call.system, target, trace)
         _send(connection, Reply())
         for message in messages:
             _send(connection, Reply(message))
+
+
+def _concerning(system: System, target: "Target", messages: Iterable[Traced]) -> Iterable[Traced]:
+    """Hunts are by identifier, so a repository or an event stands for its identifier."""
+    if target.wider:
+        raise PurgatorioError("trace follows an identifier, a repository, an event or a domain")
+    identifiers = {target.name, *(one.identifier for one in system.ask(Explain(target.name, 1)))}
+
+    def concerns(message: Traced) -> bool:
+        if message.event == target.name and message.identifier:  # It has only now arrived.
+            identifiers.add(message.identifier)
+        is_named = message.event == target.name or message.domain == target.name.lower()
+        return is_named or message.identifier in identifiers
+
+    return filter(concerns, messages)
 
 
 def _explanation(error: Exception) -> str:

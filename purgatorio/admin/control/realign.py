@@ -3,20 +3,28 @@
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 
 from purgatorio.actors.system import System
-from purgatorio.admin.control.commands import Damaged
 from purgatorio.cancel import Cancel
 from purgatorio.git.salvage import Salvaged, salvage
 from purgatorio.messages.notices import HuntEnded
 from purgatorio.messages.requests import AwaitIdle, HuntNow, Realign
+from purgatorio.nostr.nip34.address import Oid, RepoAddress
 
 PATIENCE_SECONDS = 600.0
 """How long a running server's hunts are waited for. They go on afterwards."""
 
 
+@dataclass(frozen=True, slots=True)
+class ToSalvage:
+    repo: RepoAddress
+    tips: frozenset[Oid]
+    """What events name there, now or formerly."""
+
+
 def repair(
-    system: System, running: bool, damaged: Mapping[str, list[Damaged]], cancel: Cancel
+    system: System, running: bool, damaged: Mapping[str, list[ToSalvage]], cancel: Cancel
 ) -> None:
     """`damaged` has the identifiers to realign, each with the repositories to salvage first."""
     data = system.data

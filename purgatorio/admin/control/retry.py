@@ -4,7 +4,7 @@ import sqlite3
 from dataclasses import dataclass
 
 from purgatorio.actors.system import System
-from purgatorio.admin.explain.target import Target
+from purgatorio.admin.targets import Target
 from purgatorio.messages.reports import Receipt, Standing
 from purgatorio.messages.requests import AwaitIdle, HuntNow, SubmitEvent
 from purgatorio.nostr import kinds

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from purgatorio.actors.system import System
-from purgatorio.admin.explain.target import Target
+from purgatorio.admin.targets import Target
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.command import lines, run_git
 from purgatorio.git.repository import Repository

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from purgatorio.actors.system import System
 from purgatorio.admin.bans import Standing, standing_of
 from purgatorio.admin.explain import words
-from purgatorio.admin.explain.target import Target
-from purgatorio.admin.targets import BadTarget, resolve_target
+from purgatorio.admin.targets import BadTarget, Target, resolve_target
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.fetch.contract import FetchResult
 from purgatorio.git.salvage import unreadable

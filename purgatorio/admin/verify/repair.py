@@ -4,11 +4,9 @@ from contextlib import suppress
 from types import NoneType
 
 from purgatorio.admin.control.client import ask
-from purgatorio.admin.control.commands import Damaged, Repair
+from purgatorio.admin.control.realign import ToSalvage
 from purgatorio.admin.verify.audit import Audit, audit, audit_events, hosted_on_disk
-from purgatorio.admin.verify.differences import (
-    Check,
-)
+from purgatorio.admin.verify.differences import Check
 from purgatorio.git.directory import DataDirectory, DirectoryInUse
 from purgatorio.git.salvage import set_aside
 from purgatorio.nostr import kinds
@@ -25,7 +23,7 @@ def repair(settings: Settings, found: Audit) -> Audit:
     if (found.rows or found.unauthorised) and _mend_events(data):
         found = audit(data)
     if damaged := _to_realign(data, found):
-        ask(settings, Repair(damaged), NoneType)
+        ask(settings, "repair", NoneType, damaged=damaged)
         found = audit(data)
     return found
 
@@ -45,19 +43,19 @@ def _mend_events(data: DataDirectory) -> bool:
     return False
 
 
-def _to_realign(data: DataDirectory, found: Audit) -> dict[str, list[Damaged]]:
+def _to_realign(data: DataDirectory, found: Audit) -> dict[str, list[ToSalvage]]:
     faults = {(repo, check) for repo, (check, _) in found.findings if isinstance(repo, RepoAddress)}
     # The engine may believe a forged event. And refs that have lost their state would all go.
     unsafe = {event.value("d") for event in found.forged if event.kind in kinds.GIT}
     for repo, _ in faults:
         if found.layouts[repo].served and found.layouts[repo].state is None:
             unsafe.add(repo.identifier)
-    damaged: dict[str, list[Damaged]] = {}
+    damaged: dict[str, list[ToSalvage]] = {}
     for repo, check in faults:
         if repo.identifier not in unsafe:
             to_salvage = damaged.setdefault(repo.identifier, [])
             if check is Check.OBJECTS and data.repository(repo).exists():
-                to_salvage.append(Damaged(repo, found.layouts[repo].oids | _former(data, repo)))
+                to_salvage.append(ToSalvage(repo, found.layouts[repo].oids | _former(data, repo)))
     return damaged
 
 

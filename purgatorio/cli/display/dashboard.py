@@ -10,11 +10,10 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from purgatorio.admin.control.client import NoServer, ask_server
-from purgatorio.admin.control.commands import AskStatus
 from purgatorio.admin.explain.status import Status
 from purgatorio.admin.explain.words import duration
 from purgatorio.admin.webhooks.status import WebhookStatus
-from purgatorio.cli.display.terminal import show_json
+from purgatorio.cli.options import show_json
 from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.reports import ActorState, DomainState, HeldCount, QueueEntry
 from purgatorio.nostr import kinds
@@ -22,6 +21,10 @@ from purgatorio.peers.status import PeerStatus
 from purgatorio.text import count_of, printable, size
 
 _REFRESH_SECONDS = 1.0
+
+
+def show_once(status: Status) -> None:
+    Console().print(dashboard(status))
 
 
 def keep_showing(data: DataDirectory, as_json: bool) -> None:
@@ -32,7 +35,7 @@ def keep_showing(data: DataDirectory, as_json: bool) -> None:
         while True:
             # A stopped directory is left alone: its lock would keep a server from starting.
             try:
-                found = ask_server(data, AskStatus(), Status)
+                found = ask_server(data, "status", Status)
             except NoServer:
                 found = None
             view = dashboard(found) if found else Text("Stopped; waiting for a server or a mirror.")

@@ -1,24 +1,31 @@
+"""The commands that change what a server allows: `reload` and `token`."""
+
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
 import click
 
-from purgatorio.cli.options import command, json_switch
+from purgatorio.admin.control.client import ask_server, existing, explained
+from purgatorio.admin.reload import Reloaded
+from purgatorio.admin.tokens import Tokens
+from purgatorio.cli.options import command, json_switch, minute, show, show_json
+from purgatorio.git.directory import DataDirectory
 from purgatorio.settings import Settings
 
-if TYPE_CHECKING:
-    from purgatorio.admin.tokens import Tokens
+
+@command()
+def reload(settings: Settings) -> None:
+    """Have the server read its settings file again. Exits with 1 if a change needs a restart."""
+    reloaded = ask_server(existing(settings), "reload", Reloaded)
+    print(reloaded)
+    sys.exit(1 if reloaded.need_restart else 0)
 
 
 @command()
 @click.argument("name", help="Who or what will use it.")
 def add(settings: Settings, name: str) -> None:
     """Make a token, and print its secret. That cannot be shown again."""
-    from purgatorio.git.directory import DataDirectory
-
     with _tokens_of(settings) as tokens:
         print(tokens.add(name))
     if not DataDirectory(settings.data).is_private:
@@ -29,8 +36,6 @@ def add(settings: Settings, name: str) -> None:
 @json_switch
 def list_(settings: Settings, as_json: bool) -> None:
     """List the tokens' names, and when each was added."""
-    from purgatorio.cli.display.terminal import show, show_json
-
     with _tokens_of(settings) as tokens:
         found = tokens.listed()
     if as_json:
@@ -39,15 +44,13 @@ def list_(settings: Settings, as_json: bool) -> None:
         show(["There are no tokens."])
     else:
         for one in found:
-            show([f"{datetime.fromtimestamp(one.added_at, UTC):%Y-%m-%d %H:%M} UTC  {one.name}"])
+            show([f"{minute(one.added_at)} UTC  {one.name}"])
 
 
 @command()
 @click.argument("name", help="As `token list` shows it.")
 def revoke(settings: Settings, name: str) -> None:
     """End a token at once, and any download that uses it."""
-    from purgatorio.cli.display.terminal import show
-
     with _tokens_of(settings) as tokens:
         tokens.revoke(name)
     show([f"Revoked {name}."])
@@ -59,10 +62,7 @@ def token() -> None:
 
 
 @contextmanager
-def _tokens_of(settings: Settings) -> Iterator["Tokens"]:
-    from purgatorio.admin.control.client import existing, explained
-    from purgatorio.admin.tokens import Tokens
-
+def _tokens_of(settings: Settings) -> Iterator[Tokens]:
     data = existing(settings)
     with explained(data):
         yield Tokens(data)

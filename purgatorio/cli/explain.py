@@ -1,54 +1,97 @@
-"""What the commands tell a person, line by line."""
+"""`why`, `retry` and `history`, and what they tell a person."""
 
+import sys
 import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from pathlib import Path
 
-from purgatorio.admin.backup.run import BackedUp
+import click
+
+from purgatorio.admin.control.client import ask
 from purgatorio.admin.control.retry import Retried
 from purgatorio.admin.explain.history import History
 from purgatorio.admin.explain.why import Announced, Departed, Held, Why
 from purgatorio.admin.explain.words import duration
-from purgatorio.admin.verify.audit import Audit
-from purgatorio.admin.verify.differences import Check, Difference
-from purgatorio.cli.display.admin import describe_bans
+from purgatorio.admin.targets import Target
+from purgatorio.cli.bans import describe_bans
+from purgatorio.cli.options import command, json_switch, show, show_json
 from purgatorio.messages.reports import RepoStatus, Standing
 from purgatorio.nostr import kinds
 from purgatorio.nostr.bech32 import encode_npub
-from purgatorio.text import count_of, printable, size
+from purgatorio.settings import FETCHING, POLICY, STORAGE, Settings
+from purgatorio.text import count_of, printable
+
+_target = click.argument(
+    "text", metavar="TARGET", help="An event id, an identifier or NPUB/IDENTIFIER."
+)
 
 _ITEMS_SHOWN = 10
-_REPAIR = "`purgatorio verify --repair`"
-_WHEN_REPAIR_FAILS = {
-    Check.DATABASE: "The database file is damaged; restore a backup.",
-    Check.EVENT: f"Rows are mended only while the server is stopped; stop it and run {_REPAIR}.",
-    Check.REFS: "Refs are left alone while their state is forged or gone; have it signed again.",
-    Check.OBJECTS: (
-        "`purgatorio why IDENTIFIER` shows what is missing. Check that the sources are up and"
-        " allowed (--allow-private-hosts), have a maintainer push it, or restore a backup."
-    ),
-    Check.STRAY: "Stray repositories are never deleted; move them out of the data directory.",
-}
-_WHEN_REPAIR_FAILS[Check.AUTHORITY] = _WHEN_REPAIR_FAILS[Check.EVENT]
 
 
-def describe_why(answer: Why) -> Iterator[str]:
+@command()
+@_target
+@json_switch
+def why(settings: Settings, text: str, as_json: bool) -> None:
+    """Explain why an event is held, or why it expired or was refused."""
+    target = Target.parse(text)
+    answer = ask(settings, "why", Why, text=text)
+    if as_json:
+        show_json(answer)
+    elif answer.is_empty:
+        show([f"Nothing is known of {target}: it is not served or held, and did not leave lately."])
+    else:
+        show(_describe_why(answer))
+    sys.exit(1 if answer.is_empty else 0)
+
+
+@command(FETCHING, STORAGE, POLICY)
+@_target
+def retry(settings: Settings, text: str) -> None:
+    """Hunt for git data now, reviving what has expired. A running engine uses its own settings."""
+    target = Target.parse(text)
+    retried = ask(settings, "retry", Retried, text=text)
+    if retried.revivals or retried.hunted:
+        show(_describe_retry(retried))
+    else:
+        show([f"There is nothing to retry: {target} is not held, and did not expire lately."])
+    sys.exit(0 if retried.went_well else 1)
+
+
+@command()
+@_target
+def history(settings: Settings, text: str) -> None:
+    """List a repository's states of the last 30 days. A command gets each back."""
+    target = Target.parse(text)
+    found = ask(settings, "history", list[History], text=text)
+    if not found:
+        show([f"No repository here goes by {target}."])
+        sys.exit(1)
+    for one in found:
+        show(_describe_history(one))
+
+
+def _describe_why(answer: Why) -> Iterator[str]:
+    about_event = ["That event is served."] if answer.served else []
+    if answer.author:
+        about_event.append(f"Its author is {answer.author}.")
     blocks = [
-        ["That event is served."] * answer.served
-        + [f"Its author is {answer.author}."] * bool(answer.author),
+        about_event,
         list(describe_bans(answer.bans, answer.hidden)),
         [line for one in answer.repositories for line in _announced(one)],
         *(list(_held(held)) for held in answer.held),
         *(list(_departed(gone)) for gone in answer.departed),
-        ["There is more; ask for one event by its id."] * answer.truncated,
-        ["Nothing is held."] * (bool(answer.repositories) and not answer.held),
     ]
+    if answer.truncated:
+        blocks.append(["There is more; ask for one event by its id."])
+    if answer.repositories and not answer.held:
+        blocks.append(["Nothing is held."])
     for number, block in enumerate(filter(None, blocks)):
-        yield from ["", *block] if number else block
+        if number:
+            yield ""
+        yield from block
 
 
-def describe_retry(retried: Retried) -> Iterator[str]:
+def _describe_retry(retried: Retried) -> Iterator[str]:
     for revival in retried.revivals:
         receipt = revival.receipt
         event = f"{kinds.noun(revival.kind)} {receipt.id}"
@@ -67,7 +110,7 @@ def describe_retry(retried: Retried) -> Iterator[str]:
         yield "`purgatorio why` shows what each source answered."
 
 
-def describe_history(history: History) -> Iterator[str]:
+def _describe_history(history: History) -> Iterator[str]:
     yield f"{history.repository}: {count_of(len(history.states), 'former state')}"
     for state in history.states:
         until = state.kept_until
@@ -88,35 +131,6 @@ def describe_history(history: History) -> Iterator[str]:
             yield "  The current state has all of its branches and tags."
 
 
-def describe_audit(audit: Audit, repaired: list[Difference] | None) -> Iterator[str]:
-    """`repaired` is None if no repair was tried."""
-    left = audit.differences
-    yield from (f"Repaired {one.subject}: {one.problem}" for one in repaired or ())
-    yield from (f"{one.subject}: {one.problem}" for one in left)
-    verdict = count_of(len(left), "difference") if left else "no differences"
-    yield f"Checked {count_of(audit.events, 'event')} and {_repos(len(audit.layouts))}: {verdict}."
-    if repaired is not None or audit.damage:
-        # Refs cannot be set while their objects are missing, which is then the cause to name.
-        lacking = {one.subject for one in left if one.check is Check.OBJECTS}
-        causes = (one for one in left if one.check is not Check.REFS or one.subject not in lacking)
-        yield from dict.fromkeys(_WHEN_REPAIR_FAILS[one.check] for one in causes)
-    elif left:
-        yield f"To realign refs and fetch what is missing, run {_REPAIR}."
-
-
-def describe_backup(done: BackedUp, target: Path) -> Iterator[str]:
-    for path in done.damaged:
-        yield f"{path} is damaged; only its sound packs were added. Run {_REPAIR}."
-    yield (
-        f"Backed up the database and {_repos(done.repositories)} to {target}:"
-        f" {done.changed} changed, {count_of(done.packs, 'new pack')}, {size(done.bytes)}."
-    )
-
-
-def _repos(number: int) -> str:
-    return "1 repository" if number == 1 else f"{number} repositories"
-
-
 def _announced(one: Announced) -> Iterator[str]:
     if one.status is RepoStatus.DORMANT:
         yield f"{one.repository} has expired; a state for it would bring it back."
@@ -132,7 +146,7 @@ def _announced(one: Announced) -> Iterator[str]:
             yield "  maintainer pushes or signs them anew, and a new copy cannot take them."
         if one.missing:
             lost = count_of(len(one.missing), "signed object")
-            yield f"  It lacks {lost}; run {_REPAIR}."
+            yield f"  It lacks {lost}; run `purgatorio verify --repair`."
 
 
 def _held(held: Held) -> Iterator[str]:

@@ -1,12 +1,13 @@
-"""Asking the engine for its `Status`."""
+"""Gathers a `Status`. That is defined apart, so that showing it takes no engine."""
 
+from collections import Counter
 from collections.abc import Sequence
 from concurrent import futures
 from typing import TypeVar
 
 from purgatorio.actors.system import ASK_SECONDS, System
-from purgatorio.admin.domains import other_domain
-from purgatorio.admin.explain.status import Status, Waiting
+from purgatorio.admin.bans import log
+from purgatorio.admin.explain.status import OtherDomain, Status, Waiting
 from purgatorio.admin.purge_notes import unfinished_purges
 from purgatorio.admin.webhooks.status import WebhookStatus
 from purgatorio.messages.reports import ActorState
@@ -20,6 +21,7 @@ from purgatorio.messages.requests import (
     ListDomains,
 )
 from purgatorio.peers.status import PeerStatus
+from purgatorio.store.inspection import announcements_not_listing
 
 R = TypeVar("R")
 
@@ -31,7 +33,7 @@ _GLANCE_SECONDS = 1.0
 def status(
     system: System,
     running: bool,
-    peers: Sequence[PeerStatus],
+    peers: Sequence[PeerStatus] = (),
     webhooks: Sequence[WebhookStatus] = (),
 ) -> Status:
     actors = system.actors() if running else []  # Before our own questions fill the inboxes.
@@ -74,3 +76,15 @@ def _answer(system: System, answer: "futures.Future[R]") -> R:
 
 def _is_in_the_way(actor: ActorState) -> bool:
     return actor.stuck and actor.name.startswith(("PurgatoryActor", "StoreActor", "ThrottleActor"))
+
+
+def other_domain(system: System) -> OtherDomain | None:
+    with system.reading() as database:
+        strays = announcements_not_listing(database, system.settings.domains)
+    hosts = Counter(host for announcement in strays for host in announcement.listed_hosts)
+    return OtherDomain(len(strays), hosts.most_common(1)[0][0]) if hosts else None
+
+
+def warn_of_other_domains(system: System) -> None:
+    if other := other_domain(system):
+        log.warning("%s", other)

@@ -1,0 +1,118 @@
+"""The commands that read the whole data directory: `verify`, `backup` and `repos`."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from purgatorio.admin.backup.run import BackedUp, back_up
+from purgatorio.admin.control.client import existing, explained
+from purgatorio.admin.inventory import Listed, inventory
+from purgatorio.admin.verify.audit import Audit, audit
+from purgatorio.admin.verify.differences import Check, Difference
+from purgatorio.admin.verify.repair import repair
+from purgatorio.cli.options import command, json_switch, minute, show, show_json, switch
+from purgatorio.git.directory import DataDirectory
+from purgatorio.settings import FETCHING, STORAGE, Settings
+from purgatorio.text import count_of, size
+
+_REPAIR = "`purgatorio verify --repair`"
+_STOP_FIRST = f"Rows are mended only while the server is stopped; stop it and run {_REPAIR}."
+_WHEN_REPAIR_FAILS = {
+    Check.DATABASE: "The database file is damaged; restore a backup.",
+    Check.EVENT: _STOP_FIRST,
+    Check.AUTHORITY: _STOP_FIRST,
+    Check.REFS: "Refs are left alone while their state is forged or gone; have it signed again.",
+    Check.OBJECTS: (
+        "`purgatorio why IDENTIFIER` shows what is missing. Check that the sources are up and"
+        " allowed (--allow-private-hosts), have a maintainer push it, or restore a backup."
+    ),
+    Check.STRAY: "Stray repositories are never deleted; move them out of the data directory.",
+}
+
+
+@command(FETCHING, STORAGE)
+@json_switch
+@switch("--repair", "mend", help="Realign refs, and fetch what is missing.")
+def verify(settings: Settings, as_json: bool, mend: bool) -> None:
+    """Check signatures, authority, refs and history. Exits with 1 on any difference."""
+    data = existing(settings)
+    with explained(data):
+        before = audit(data)
+        after = repair(settings, before) if mend else before
+    left = after.differences
+    repaired = sorted(set(before.differences) - set(left))
+    if as_json:
+        counts = {"events": after.events, "repositories": len(after.layouts)}
+        show_json(counts | {"differences": left, "repaired": repaired})
+    else:
+        show(_describe_audit(after, repaired if mend else None))
+    sys.exit(1 if left else 0)
+
+
+@command()
+@click.argument(
+    "directory", type=Path, metavar="DIR", help="A new directory, or an earlier backup."
+)
+def backup(settings: Settings, directory: Path, config: Path | None) -> None:
+    """Make a consistent copy that can be served as it is. A repeat copies only new packs."""
+    source, target = existing(settings), DataDirectory(directory)
+    with explained(target):
+        done = back_up(source, target, config)
+    show(_describe_backup(done, target.root))
+    sys.exit(1 if done.damaged else 0)
+
+
+@command()
+@json_switch
+def repos(settings: Settings, as_json: bool) -> None:
+    """List the repositories and what each uses, the largest first."""
+    data = existing(settings)
+    with explained(data):
+        found = inventory(data)
+    if as_json:
+        show_json({"repos": found})
+    else:
+        show(_list_repositories(found))
+
+
+def _describe_audit(audit: Audit, repaired: list[Difference] | None) -> Iterator[str]:
+    """`repaired` is None if no repair was tried."""
+    left = audit.differences
+    yield from (f"Repaired {one.subject}: {one.problem}" for one in repaired or ())
+    yield from (f"{one.subject}: {one.problem}" for one in left)
+    verdict = count_of(len(left), "difference") if left else "no differences"
+    yield f"Checked {count_of(audit.events, 'event')} and {_repos(len(audit.layouts))}: {verdict}."
+    if repaired is not None or audit.damage:
+        # Refs cannot be set while their objects are missing, which is then the cause to name.
+        lacking = {one.subject for one in left if one.check is Check.OBJECTS}
+        causes = (one for one in left if one.check is not Check.REFS or one.subject not in lacking)
+        yield from dict.fromkeys(_WHEN_REPAIR_FAILS[one.check] for one in causes)
+    elif left:
+        yield f"To realign refs and fetch what is missing, run {_REPAIR}."
+
+
+def _describe_backup(done: BackedUp, target: Path) -> Iterator[str]:
+    for path in done.damaged:
+        yield f"{path} is damaged; only its sound packs were added. Run {_REPAIR}."
+    yield (
+        f"Backed up the database and {_repos(done.repositories)} to {target}:"
+        f" {done.changed} changed, {count_of(done.packs, 'new pack')}, {size(done.bytes)}."
+    )
+
+
+def _repos(number: int) -> str:
+    return "1 repository" if number == 1 else f"{number} repositories"
+
+
+def _list_repositories(repos: list[Listed]) -> Iterator[str]:
+    row = "{:>10}  {:>7}  {:9}  {:16}  {}".format
+    yield (
+        row("Size", "Events", "Status", "Last push (UTC)", "Repository")
+        if repos
+        else "There are no repositories."
+    )
+    for one in repos:
+        pushed = minute(one.last_push) if one.last_push else "never"
+        yield row(size(one.bytes), one.events, one.status, pushed, f"{one.owner}/{one.identifier}")
