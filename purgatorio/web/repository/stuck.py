@@ -110,13 +110,9 @@ def _push(visit: Visit, state: State) -> str | None:
     signed = dict(state.refs)
     moved = [f"{oid}:{name}" for name, oid in state.refs if visit.refs.get(name) != oid]
     gone = [f":{name}" for name in visit.refs if name not in signed and name not in state.symbolic]
-    if visit.settings.private:
-        # Git alone cannot prove membership. ngit pushes nothing that a second server has taken.
-        command = shlex.join(["git", "push", "--force", "origin", *moved, *gone]) + " && ngit sync"
-    else:
-        url = visit.order.public.clone_url(visit.repo)
-        command = shlex.join(["git", "push", "--force", url, *moved, *gone])
-    return _if_usable(command)
+    # Git alone cannot prove membership to a private server, so there it goes through ngit.
+    remote = "origin" if visit.settings.private else visit.order.public.clone_url(visit.repo)
+    return _if_usable(shlex.join(["git", "push", "--force", remote, *moved, *gone]))
 
 
 def _if_usable(command: str) -> str | None:
