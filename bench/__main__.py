@@ -6,7 +6,9 @@ import shutil
 import signal
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from bench import (
@@ -23,8 +25,10 @@ from bench import (
     sync,
     transfers,
 )
+from bench.comparison import Checkout, check_out, compare
 from bench.harness import Bench, BenchError
 from bench.namespace import has_only_loopback, namespace_command
+from bench.processes import ROOT
 from bench.report import Figure
 from bench.servers import Rival
 
@@ -72,16 +76,35 @@ def main() -> int:
         cache.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
         sys.exit(f"cannot use {cache} as the cache: {error.strerror}")
+    if options.against is None:
+        return _report(options.names, partial(_measure, cache, options.quick, with_rival))
+    with tempfile.TemporaryDirectory(dir=cache, prefix="checkout-") as directory:
+        try:
+            other = check_out(options.against, cache, Path(directory))
+        except BenchError as error:
+            sys.exit(f"cannot check out {options.against}: {error}")
+        here, flags = Checkout("this checkout", ROOT, cache), ["--quick"] if options.quick else []
+        return _report(options.names, lambda name: compare(name, here, other, options.turns, flags))
+
+
+def _measure(cache: Path, quick: bool, with_rival: bool, name: str) -> Iterator[Figure]:
+    with tempfile.TemporaryDirectory(dir=cache, prefix="work-") as work:
+        yield from BENCHMARKS[name](Bench(cache, Path(work), quick, with_rival))
+
+
+def _report(names: list[str], figures_of: Callable[[str], Iterator[Figure]]) -> int:
+    """Return the exit status."""
     failures = 0
-    for name in options.names or BENCHMARKS:
+    for name in names or BENCHMARKS:
         print(f"{name}: {BENCHMARKS[name].__doc__}", flush=True)
-        with tempfile.TemporaryDirectory(dir=cache, prefix="work-") as work:
-            try:
-                for figure in BENCHMARKS[name](Bench(cache, Path(work), options.quick, with_rival)):
-                    print(figure, flush=True)
-            except (BenchError, OSError) as error:
-                print(f"  FAILED: {error}", flush=True)
-                failures += 1
+        started = time.monotonic()
+        try:
+            for figure in figures_of(name):
+                print(figure, flush=True)
+        except (BenchError, OSError) as error:
+            print(f"  FAILED: {error}", flush=True)
+            failures += 1
+        print(f"  (took {time.monotonic() - started:.0f} s)", flush=True)
     return 1 if failures else 0
 
 
@@ -101,7 +124,13 @@ def _parse_arguments() -> argparse.Namespace:
         default=Path(tempfile.gettempdir()) / "purgatorio-bench",
         help="where inputs are kept and the work is done (%(default)s)",
     )
+    parser.add_argument("--against", metavar="COMMIT", help="take turns with that commit")
+    parser.add_argument(
+        "--turns", type=int, default=2, metavar="N", help="for each side of --against (%(default)s)"
+    )
     options = parser.parse_args()
+    if options.turns < 1:
+        parser.error("--turns must be at least 1")
     if unknown := [name for name in options.names if name not in BENCHMARKS]:
         parser.error(f"no benchmark {unknown[0]!r}; choose from {', '.join(BENCHMARKS)}")
     return options

@@ -101,6 +101,8 @@ def _masked(opcode: int, payload: bytes) -> bytes:
     """With a mask of zeros, which leaves the payload as it is."""
     if len(payload) < 126:
         length = bytes([128 | len(payload)])
-    else:
+    elif len(payload) < 1 << 16:
         length = bytes([128 | 126]) + len(payload).to_bytes(2)
+    else:
+        length = bytes([128 | 127]) + len(payload).to_bytes(8)
     return bytes([128 | opcode]) + length + bytes(4) + payload

@@ -9,14 +9,17 @@ from contextlib import suppress
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-PURGATORIO = [sys.executable, str(ROOT / "run.py")]
+PRODUCT_VARIABLE = "BENCH_PRODUCT"
+PRODUCT = Path(os.environ.get(PRODUCT_VARIABLE, ROOT))
+"""The checkout whose command is measured."""
+PURGATORIO = [sys.executable, str(PRODUCT / "run.py")]
 
 UNLIMITED = 1_000_000
 UNTHROTTLED = [f"--max-concurrent={UNLIMITED}", f"--max-per-minute={UNLIMITED}"]
 
 ENVIRONMENT = {
     "PATH": os.environ["PATH"],
-    "PYTHONPATH": str(ROOT),
+    "PYTHONPATH": str(PRODUCT),
     "PYTHONPYCACHEPREFIX": sys.pycache_prefix or "",
 }
 """Without the user's settings, for us, the rival or git."""

@@ -7,6 +7,7 @@ from statistics import median
 from typing import Literal
 
 NO_RIVAL = "needs ngit-grasp on the PATH"
+LABEL_WIDTH = 46
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,11 +32,11 @@ class Figure:
     label: str
     text: str
     target: str = ""
-    met: bool | None = None
+    verdict: str = ""
 
     def __str__(self) -> str:
-        verdict = {True: "met", False: "MISSED", None: ""}[self.met]
-        return f"  {self.label:<46}{self.text:<34}{self.target:<20}{verdict}".rstrip()
+        label = self.label[:LABEL_WIDTH].ljust(LABEL_WIDTH)
+        return f"  {label}{self.text:<34}{self.target:<20}{self.verdict}".rstrip()
 
 
 def measured(
@@ -43,12 +44,13 @@ def measured(
 ) -> Figure:
     """The median, and the range if there are several samples."""
     value = median(samples)
-    text = f"{_number(value)} {unit}"
+    text = f"{number(value)} {unit}"
     if len(samples) > 1:
-        text += f" ({_number(min(samples))} to {_number(max(samples))})"
+        text += f" ({number(min(samples))} to {number(max(samples))})"
     if target is None:
         return Figure(label, text)
-    return Figure(label, text, f"{target.sense} {target.bound:g} {unit}", target.is_met_by(value))
+    verdict = "met" if target.is_met_by(value) else "MISSED"
+    return Figure(label, text, f"{target.sense} {target.bound:g} {unit}", verdict)
 
 
 def ratio(label: str, over: Sequence[float], under: Sequence[float], target: Target) -> Figure:
@@ -73,5 +75,5 @@ def percentile(samples: Sequence[float], percent: int) -> float:
     return sorted(samples)[math.ceil(len(samples) * percent / 100) - 1]
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

@@ -74,7 +74,8 @@ def cut_off(database: sqlite3.Connection, limit: int) -> list[EventId]:
         " SELECT seq FROM tags WHERE name IN ('a', 'A', 'e', 'E', 'q') GROUP BY seq HAVING NOT max("
         "  value IN (SELECT lower(hex(id)) FROM served)"
         "  OR EXISTS (SELECT 1 FROM served WHERE coordinate = value)))"
-        f" AND +kind NOT IN {tuple(kinds.NEED_NO_RELATION)} ORDER BY created_at DESC LIMIT ?",
+        f" AND +kind NOT IN {tuple(kinds.NEED_NO_RELATION | kinds.SITES)}"
+        " ORDER BY created_at DESC LIMIT ?",
         [limit],
     )
     return [event_id for (event_id,) in rows]
