@@ -108,7 +108,8 @@ def world(tmp_path_factory):
         issue = stranger.issue(ALICE, NAME)
         reply = helper.reply(issue)
         repository = [
-            *(own[0], helper.announce(NAME, clone), helper.state(NAME, commit), issue, reply),
+            *(own[0], helper.announce(NAME, clone, maintainers=[ALICE])),
+            *(helper.state(NAME, commit), issue, reply),
             stranger.event(7, ("e", reply.id)),
             stranger.pull_request(helper, NAME, commit),
         ]
