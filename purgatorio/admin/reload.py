@@ -2,14 +2,15 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, fields, replace
 
 from purgatorio.actors.system import System
 from purgatorio.admin.bans import follow_settings, log
 from purgatorio.admin.explain.gathering import warn_of_other_domains
 from purgatorio.errors import PurgatorioError
+from purgatorio.messages.notices import PolicyChanged
 from purgatorio.messages.requests import Reconfigure
 from purgatorio.settings import LIVE, Settings
 
@@ -83,3 +84,20 @@ class Reloader:
 def _differences(old: Settings, new: Settings, is_live: bool) -> list[str]:
     names = (field.name for field in fields(Settings) if (field.name in LIVE) == is_live)
     return [name.replace("_", "-") for name in names if getattr(old, name) != getattr(new, name)]
+
+
+@asynccontextmanager
+async def on_policy_change(system: System, *actions: Callable[[], object]) -> AsyncIterator[None]:
+    """Tells the server's parts when the operator has changed the bans or the settings."""
+
+    async def follow() -> None:
+        async for _ in notices:
+            for action in actions:
+                action()
+
+    with system.subscribe(PolicyChanged) as notices:
+        task = asyncio.create_task(follow())
+        try:
+            yield
+        finally:
+            task.cancel()

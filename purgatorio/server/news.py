@@ -1,18 +1,64 @@
-"""A log line for each git event that leaves purgatory."""
+"""What the server tells its operator: a welcome, warnings, and what leaves purgatory."""
 
 import asyncio
 import logging
+import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from ipaddress import ip_address
 
 from purgatorio.actors.subscriptions.live import FellBehind
 from purgatorio.actors.system import System
+from purgatorio.git.directory import DataDirectory
 from purgatorio.logs import label
 from purgatorio.messages.notices import Dropped, Released
 from purgatorio.nostr import kinds
+from purgatorio.nostr.nip34.repo_list import parse_entry
+from purgatorio.settings import Settings
 from purgatorio.store.feed import DropReason
+from purgatorio.text import count_of, printable
+from purgatorio.urls import authority_of, is_address, tls_suffix
 
 log = logging.getLogger("purgatorio.server")
+
+
+def welcome(settings: Settings) -> str:
+    domain = settings.domain or settings.listen
+    host, secure = authority_of(domain)[0], tls_suffix(domain)
+    relay, web = f"ws{secure}://{domain}", f"http{secure}://{domain}"
+    lines = [
+        f"Listening on {settings.listen}",
+        f"  relay  {relay}",
+        f"  git    {web}/<npub>/<identifier>.git",
+        f"  data   {printable(str(settings.data))}",
+    ]
+    if is_address(host) and ip_address(host).is_unspecified:
+        lines.append(f"No announcement can list {domain}: give the public name with --domain.")
+    elif settings.private:
+        lines.append(f"This server is private, with {count_of(len(settings.members), 'member')}.")
+        lines += ["Next, as a member, in a git repository:"]
+        lines += [f"  export NGIT_RELAY_DEFAULT_SET={relay}"]
+        lines += [f"  ngit init --private --defaults --grasp-server {relay}"]
+    elif settings.read_only:
+        lines.append(f"This is a read-only archive. See what it holds at {web}/")
+    else:
+        lines += ["Next, in a git repository:", f"  ngit init --defaults --grasp-server {relay}"]
+        lines.append("ngit also publishes to public relays, unless it is told otherwise.")
+    return "\n".join(lines)
+
+
+def warn_of_unwritable(data: DataDirectory) -> None:
+    """A command that ran as another user leaves such files, and only a later write would fail."""
+    homes = (data.root / name for name in ("git", "withdrawn", "tmp"))
+    for path in (data.database, data.journal, *homes):
+        if path.exists() and not os.access(path, os.W_OK):
+            log.warning("cannot write to %s; give all of %s to this user", path, data.root)
+
+
+def warn_of_open_entries(settings: Settings) -> None:
+    for entry in settings.allow_repos:
+        if parse_entry(entry)[0] is None:
+            log.warning("allow-repos: %r names no npub, so any key may host it here", entry)
 
 
 @asynccontextmanager

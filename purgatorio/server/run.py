@@ -15,39 +15,37 @@ from pathlib import Path
 
 from purgatorio.actors.system import System
 from purgatorio.admin.bans import follow_settings
-from purgatorio.admin.changes import on_policy_change
 from purgatorio.admin.control.commands import ServerParts
 from purgatorio.admin.control.listener import control_socket
 from purgatorio.admin.explain.gathering import warn_of_other_domains
 from purgatorio.admin.purge import finish_purges
-from purgatorio.admin.reload import Reloader
+from purgatorio.admin.reload import Reloader, on_policy_change
 from purgatorio.admin.webhooks.service import Webhooks
-from purgatorio.git.directory import DataDirectory
 from purgatorio.nostr.keys import Signer
-from purgatorio.nostr.nip34.repo_list import parse_entry
 from purgatorio.peers.credentials import DiscreetFetcher
 from purgatorio.peers.sync import PeerSync
-from purgatorio.server.app import make_app
-from purgatorio.server.identity import introduce
-from purgatorio.server.listener import bind, listening
-from purgatorio.server.news import logging_departures
-from purgatorio.server.operator import operator_key
+from purgatorio.server.identity import introduce, operator_key
+from purgatorio.server.news import (
+    logging_departures,
+    warn_of_open_entries,
+    warn_of_unwritable,
+    welcome,
+)
 from purgatorio.server.private.members import Members
 from purgatorio.server.private.roster import Roster
 from purgatorio.server.relay.relay import Relay
-from purgatorio.server.smart_http.service import GitService
-from purgatorio.server.welcome import welcome
+from purgatorio.server.routes import make_app
+from purgatorio.server.smart_http.endpoints import GitService
+from purgatorio.server.sockets import bind, listening
 from purgatorio.settings import Settings
 from purgatorio.store.remembered import check_servable, keep_settings_file, remember_privacy
 from purgatorio.urls import format_authority, parse_authority
 from purgatorio.web import Site
-from purgatorio.web.clients.traffic import Traffic
+from purgatorio.web.clients import Traffic
 
 log = logging.getLogger("purgatorio.server")
 
 STOP_SECONDS = 7.0
-
-_MOST_FILES = 1 << 16
 
 
 def run(settings: Settings, read_again: Callable[[], Settings], config: Path | None) -> None:
@@ -93,8 +91,8 @@ async def _serve(
     system.stopped.add_done_callback(engine_stopped)
     data = system.data
     members = Members(system.policy)
-    _warn_of_unwritable(data)
-    _warn_of_open_entries(settings)
+    warn_of_unwritable(data)
+    warn_of_open_entries(settings)
     await asyncio.to_thread(follow_settings, system)
     await asyncio.to_thread(finish_purges, system)
     await asyncio.to_thread(warn_of_other_domains, system)
@@ -123,7 +121,7 @@ async def _serve(
         )
         await stack.enter_async_context(
             on_policy_change(
-                system, members.cut_off_outsiders, git.transfers.cut_off_banned, peers.reconsider
+                system, members.cut_off_outsiders, git.cut_off_banned, peers.reconsider
             )
         )
         app = make_app(system, operator.pubkey, relay, git, site, members)
@@ -147,24 +145,8 @@ def _exit_by_the_deadline(status: int) -> None:
     timer.start()
 
 
-def _warn_of_unwritable(data: DataDirectory) -> None:
-    """A command that ran as another user leaves such files, and only a later write would fail."""
-    homes = (data.root / name for name in ("git", "withdrawn", "tmp"))
-    for path in (data.database, data.journal, *homes):
-        if path.exists() and not os.access(path, os.W_OK):
-            log.warning("cannot write to %s; give all of %s to this user", path, data.root)
-
-
-def _warn_of_open_entries(settings: Settings) -> None:
-    for entry in settings.allow_repos:
-        if parse_entry(entry)[0] is None:
-            log.warning("allow-repos: %r names no npub, so any key may host it here", entry)
-
-
 def _raise_file_limit() -> None:
     """The usual soft limit of 1,024 is far below max-connections."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _MOST_FILES if hard == resource.RLIM_INFINITY else hard
-    if 0 <= soft < wanted:
-        with suppress(OSError, ValueError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

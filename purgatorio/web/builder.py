@@ -21,8 +21,7 @@ from purgatorio.git.command import after_spawn, kill_group
 from purgatorio.messages.reports import Explanation
 from purgatorio.nostr.nip34.address import Oid
 from purgatorio.settings import MIB, Settings
-from purgatorio.web.clients.proxies import client_address
-from purgatorio.web.clients.shares import Shares
+from purgatorio.web.clients import Turns, client_address
 from purgatorio.web.links import PublicUrls
 from purgatorio.web.pacing import Busy
 from purgatorio.web.questions import Hosted
@@ -66,8 +65,8 @@ class Builder:
         self._told = copy(settings)
         self._process: asyncio.subprocess.Process | None = None
         self._turn = asyncio.Lock()
-        self._places = Shares(1)
-        self._connections = Shares(8)
+        self._places = Turns(1)
+        self._connections = Turns(6)
         self._building: asyncio.Task[Answer | Archive] | None = None
         self._unsent = 0
 

@@ -11,7 +11,7 @@ from aiohttp import web
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.settings import Settings
 from purgatorio.urls import path_of, tls_suffix
-from purgatorio.web.clients.proxies import SETTINGS, public_urls
+from purgatorio.web.clients import SETTINGS, public_urls
 
 
 @dataclass(frozen=True, slots=True)

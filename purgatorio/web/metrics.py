@@ -29,7 +29,7 @@ from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.peers.status import PeerState, PeerStatus
 from purgatorio.store.feed import DropReason
 from purgatorio.web import questions
-from purgatorio.web.clients.traffic import Traffic
+from purgatorio.web.clients import Traffic
 
 log = logging.getLogger("purgatorio.web")
 

@@ -11,7 +11,7 @@ from aiohttp import web
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
 from purgatorio.actors.system import System
-from purgatorio.admin.changes import on_policy_change
+from purgatorio.admin.reload import on_policy_change
 from purgatorio.admin.webhooks.status import WebhookStatus
 from purgatorio.errors import Stopped
 from purgatorio.messages.reports import Explanation
@@ -21,8 +21,7 @@ from purgatorio.peers.status import PeerStatus
 from purgatorio.web import questions
 from purgatorio.web.builder import Archive, Builder, Order
 from purgatorio.web.catalogue import PAGE_SIZE, best_first, catalogue, page_from, search
-from purgatorio.web.clients.routes import ROUTE
-from purgatorio.web.clients.traffic import Traffic
+from purgatorio.web.clients import ROUTE, Traffic
 from purgatorio.web.links import PublicUrls
 from purgatorio.web.metrics import Metrics, take_reading
 from purgatorio.web.pacing import Busy, Pacer

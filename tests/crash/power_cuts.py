@@ -15,7 +15,7 @@ from purgatorio.git.directory import DataDirectory
 from purgatorio.git.journal import pending_changes
 from purgatorio.nostr.event import Event
 from purgatorio.nostr.nip34.address import RepoAddress
-from purgatorio.server.operator import operator_key
+from purgatorio.server.identity import operator_key
 from purgatorio.settings import Settings
 from purgatorio.store.database import reading
 from purgatorio.store.inspection import dirty_repositories

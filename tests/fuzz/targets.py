@@ -44,15 +44,15 @@ from purgatorio.peers.limits import classify
 from purgatorio.peers.link import Link
 from purgatorio.server.relay.connection import Connection
 from purgatorio.server.relay.rates import Allowance, EventRates
-from purgatorio.server.smart_http import pktline
-from purgatorio.server.smart_http.commands import Commands
+from purgatorio.server.smart_http import transfer
+from purgatorio.server.smart_http.receive import Commands
 from purgatorio.server.smart_http.transfer import BadRequest
 from purgatorio.settings import Settings
 from purgatorio.store import queries
 from purgatorio.store.database import open_for_writing
 from purgatorio.store.writer import Writer
 from purgatorio.urls import HTTP, WEBSOCKET, format_authority, parse_authority, parse_url
-from purgatorio.web.clients.traffic import Traffic
+from purgatorio.web.clients import Traffic
 from purgatorio.web.repository.diffs import parse_diff
 from tests.fuzz.samples import AUTHOR, CREDENTIAL, DOMAIN, EVENTS, ITEMS, item
 from tests.support.store import plant
@@ -211,7 +211,7 @@ def push_commands(data):
             commands.report()
             check_signed({}, commands.updates, [State.parse(EVENTS[1])])
         except (BadRequest, PushRefused) as refusal:
-            assert len(pktline.failure(str(refusal), commands.side_band)) <= pktline.MAX_LENGTH
+            assert len(transfer.failure(str(refusal), commands.side_band)) <= transfer.MAX_LENGTH
             commands.refusal(str(refusal))
 
     _runner().run(converse())

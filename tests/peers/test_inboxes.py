@@ -12,7 +12,7 @@ from purgatorio.peers.dial import Guard
 from purgatorio.peers.limits import Complaint, Declined
 from purgatorio.peers.plan import Backfill, Plan
 from purgatorio.peers.topics import Layer
-from purgatorio.server.information import relay_information
+from purgatorio.server.identity import relay_information
 from purgatorio.urls import WEBSOCKET, parse_url
 from tests.peers.relay import OddRelay
 from tests.support.events import Author

@@ -10,7 +10,7 @@ from contextlib import AsyncExitStack, ExitStack
 import pytest
 
 from purgatorio.server.smart_http.slots import Busy, Slots
-from purgatorio.web.clients.traffic import Traffic
+from purgatorio.web.clients import Traffic
 from tests.server.wire import commands, pack, pkt
 from tests.support.cli import ROOT
 from tests.support.git import git

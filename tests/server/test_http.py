@@ -6,10 +6,10 @@ import tracemalloc
 import pytest
 from aiohttp import web
 
-from purgatorio.server.information import relay_information
-from purgatorio.server.listener import bind, listening
+from purgatorio.server.identity import relay_information
+from purgatorio.server.sockets import bind, listening
 from purgatorio.settings import Settings
-from purgatorio.web.clients.proxies import SETTINGS
+from purgatorio.web.clients import SETTINGS
 
 NOSTR_JSON = {"Accept": "text/html, application/nostr+json"}
 REFS = "info/refs?service=git-upload-pack"

@@ -8,9 +8,7 @@ from purgatorio import PurgatorioError, Settings
 from purgatorio.admin.management import MEDIA_TYPE
 from purgatorio.git.directory import DataDirectory
 from purgatorio.nostr.bech32 import encode
-from purgatorio.server.identity import introduce
-from purgatorio.server.information import relay_information
-from purgatorio.server.operator import operator_key
+from purgatorio.server.identity import introduce, operator_key, relay_information
 from purgatorio.settings import SettingsError
 from purgatorio.store.database import reading
 from purgatorio.store.lookups import served_at

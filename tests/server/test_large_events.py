@@ -15,7 +15,7 @@ from purgatorio.messages.reports import Receipt, Standing
 from purgatorio.server.relay.publishing import Publishing
 from purgatorio.server.relay.rates import Allowance, EventRates
 from purgatorio.server.relay.submissions import Submissions
-from purgatorio.web.clients.traffic import Traffic
+from purgatorio.web.clients import Traffic
 
 
 def topics(count):

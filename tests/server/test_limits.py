@@ -14,8 +14,7 @@ from purgatorio.server.relay.readers import Readers
 from purgatorio.server.smart_http.slots import Busy, Slots
 from purgatorio.server.smart_http.transfer import Patience
 from purgatorio.settings import Settings
-from purgatorio.web.clients.proxies import SETTINGS, client_address, public_urls
-from purgatorio.web.clients.traffic import Traffic
+from purgatorio.web.clients import SETTINGS, Traffic, client_address, public_urls
 from tests.server.wire import commands, pack, pkt
 from tests.support.events import Author
 from tests.support.git import git, try_git

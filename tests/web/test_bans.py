@@ -7,8 +7,7 @@ from purgatorio import Origin, Settings, SubmitEvent, start
 from purgatorio.admin.bans import ban
 from purgatorio.testing import FrozenSystem, ScriptedFetcher
 from purgatorio.web import Site, pacing
-from purgatorio.web.clients.proxies import SETTINGS
-from purgatorio.web.clients.traffic import Traffic
+from purgatorio.web.clients import SETTINGS, Traffic
 from tests.support.events import Author
 
 

@@ -46,7 +46,7 @@ class ServerParts:
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class CommandCall:
     """Where a command is carried out, and for whom."""
 
     system: System
@@ -67,49 +67,49 @@ class Call:
         return Target.parse(text).completed(self.system)
 
 
-def _status(call: Call) -> object:
+def _status(call: CommandCall) -> object:
     if call.server is None:
         return status(call.system, call.running)
     statuses = asyncio.run_coroutine_threadsafe(call.server.statuses(), call.server.loop)
     return status(call.system, call.running, *statuses.result())
 
 
-def _reload(call: Call) -> object:
+def _reload(call: CommandCall) -> object:
     if call.server is None:
         raise PurgatorioError("only a server reloads its settings, and this is none")
     reloading = call.server.reloader.reload(call.who)
     return asyncio.run_coroutine_threadsafe(reloading, call.server.loop).result()
 
 
-def _why(call: Call, text: str) -> object:
+def _why(call: CommandCall, text: str) -> object:
     return why(call.system, call.running, call.target(text))
 
 
-def _history(call: Call, text: str) -> object:
+def _history(call: CommandCall, text: str) -> object:
     return history(call.system, call.running, call.target(text))
 
 
-def _retry(call: Call, text: str) -> object:
+def _retry(call: CommandCall, text: str) -> object:
     return retry(call.system, call.running, call.target(text))
 
 
-def _repair(call: Call, damaged: dict[str, list[ToSalvage]]) -> None:
+def _repair(call: CommandCall, damaged: dict[str, list[ToSalvage]]) -> None:
     repair(call.system, call.running, damaged, call.cancel)
 
 
-def _ban(call: Call, text: str, reason: str) -> object:
+def _ban(call: CommandCall, text: str, reason: str) -> object:
     return bans.ban(call.system, text, reason, BY_COMMAND, call.who)
 
 
-def _ban_all(call: Call, saved: list[Ban]) -> None:
+def _ban_all(call: CommandCall, saved: list[Ban]) -> None:
     bans.ban_all(call.system, saved, call.who)
 
 
-def _unban(call: Call, text: str) -> object:
+def _unban(call: CommandCall, text: str) -> object:
     return bans.unban(call.system, text, call.who)
 
 
-def _purge(call: Call, text: str, unreachable: bool, really: bool) -> object:
+def _purge(call: CommandCall, text: str, unreachable: bool, really: bool) -> object:
     return purge(call.system, text, unreachable, really, call.who)
 
 
@@ -128,7 +128,7 @@ _COMMANDS: dict[str, Callable[..., object]] = {
 _FETCHING = ("retry", "repair")
 
 
-def carry_out(call: Call, name: str, arguments: dict[str, Any]) -> object:
+def carry_out(call: CommandCall, name: str, arguments: dict[str, Any]) -> object:
     """Blocks until it is done. The arguments are as they came from JSON."""
     try:
         signature = inspect.signature(_COMMANDS[name])
@@ -145,7 +145,7 @@ def carry_out(call: Call, name: str, arguments: dict[str, Any]) -> object:
 def carry_out_alone(settings: Settings, name: str, arguments: dict[str, Any]) -> object:
     """With an engine that is started for it."""
     with _engine(settings, hunting=name in _FETCHING) as system:
-        return _COMMANDS[name](Call(system, os.getuid(), running=False), **arguments)
+        return _COMMANDS[name](CommandCall(system, os.getuid(), running=False), **arguments)
 
 
 def _engine(settings: Settings, hunting: bool) -> System:

@@ -23,7 +23,7 @@ from purgatorio.messages.requests import Explain
 from purgatorio.settings import SettingsError
 
 if TYPE_CHECKING:
-    from purgatorio.admin.control.commands import Call, ServerParts
+    from purgatorio.admin.control.commands import CommandCall, ServerParts
     from purgatorio.admin.targets import Target
 
 _LONGEST_COMMAND = 16 << 20
@@ -86,10 +86,10 @@ def _talk(
     connection: socket.socket, system: System, server: "ServerParts | None", stopping: Cancel
 ) -> None:
     # Most runs never get a command, and should not pay for importing what carries one out.
-    from purgatorio.admin.control.commands import Call, carry_out
+    from purgatorio.admin.control.commands import CommandCall, carry_out
 
     hang_up = partial(_hang_up, connection)
-    call = Call(system, _user_id(connection), True, stopping, server)
+    call = CommandCall(system, _user_id(connection), True, stopping, server)
     try:
         with stopping.interrupting(hang_up):
             command = _read_command(connection)
@@ -112,7 +112,7 @@ def _read_command(connection: socket.socket) -> Command:
             raise WrongCommand(error) from None
 
 
-def _send_trace(connection: socket.socket, call: "Call", target: "Target | None") -> None:
+def _send_trace(connection: socket.socket, call: "CommandCall", target: "Target | None") -> None:
     def notice_hang_up() -> None:
         with suppress(OSError):
             connection.recv(1)

@@ -14,8 +14,7 @@ from purgatorio.nostr.event import Pubkey
 from purgatorio.nostr.http_auth import read_credential
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.server.private.members import Members
-from purgatorio.web.clients.proxies import SETTINGS
-from purgatorio.web.clients.routes import ROUTE
+from purgatorio.web.clients import ROUTE, SETTINGS
 
 OPEN_PATHS = frozenset({"/", "/healthz", "/.well-known/nostr.json"})
 """Without a token, nothing at these may depend on what is stored. The relay has its own `Door`."""

@@ -13,18 +13,18 @@ from purgatorio.server.private.door import AUTH_REQUIRED, Door
 from purgatorio.server.relay.outbox import Outbox
 from purgatorio.server.relay.publishing import Publishing
 from purgatorio.server.relay.rates import Allowance, Bucket
-from purgatorio.server.relay.readers import Read
+from purgatorio.server.relay.readers import RunQuery
 from purgatorio.server.relay.reconcile import Reconciliations
 from purgatorio.server.relay.submissions import Submissions
 from purgatorio.server.relay.subscriptions import (
     MAX_VALUES_PER_CONNECTION,
-    Subscription,
+    LiveQuery,
     Subscriptions,
 )
 from purgatorio.settings import Settings
 from purgatorio.store import queries
 from purgatorio.text import printable
-from purgatorio.web.clients.traffic import Traffic
+from purgatorio.web.clients import Traffic
 
 _FRAME_BYTES = 100
 _MAX_COMMAS = 200_000
@@ -50,8 +50,8 @@ class Connection:
         self,
         settings: Settings,
         submissions: Submissions,
-        live: FilterIndex[Subscription],
-        read: Read,
+        live: FilterIndex[LiveQuery],
+        read: RunQuery,
         outbox: Outbox,
         traffic: Traffic,
         allowance: Allowance,

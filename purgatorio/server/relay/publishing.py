@@ -16,7 +16,7 @@ from purgatorio.server.relay.rates import Allowance
 from purgatorio.server.relay.submissions import Submissions
 from purgatorio.settings import Settings
 from purgatorio.text import printable, size
-from purgatorio.web.clients.traffic import Traffic
+from purgatorio.web.clients import Traffic
 
 MAX_IN_FLIGHT = 256
 

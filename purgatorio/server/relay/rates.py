@@ -7,7 +7,7 @@ from functools import partial
 from purgatorio.errors import Refused
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event
-from purgatorio.web.clients.networks import is_local
+from purgatorio.web.clients import is_local
 
 LONGEST_WAIT = 5.0
 """ngit gives up on an `OK` after ten seconds."""

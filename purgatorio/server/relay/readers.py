@@ -11,7 +11,7 @@ from purgatorio.actors.system import System
 from purgatorio.cancel import Cancel
 from purgatorio.errors import Refused
 from purgatorio.store.database import StoreError
-from purgatorio.web.clients.shares import Shares
+from purgatorio.web.clients import Turns
 
 R = TypeVar("R")
 
@@ -21,7 +21,7 @@ _THREADS = 4
 _STEPS_PER_CHECK = 200_000
 
 
-class Read(Protocol):
+class RunQuery(Protocol):
     """`Readers.run` on behalf of one client."""
 
     async def __call__(self, query: Callable[[sqlite3.Connection], R]) -> R: ...
@@ -33,11 +33,11 @@ class Readers:
         self._seconds = seconds
         self._closing = Cancel()
         self._threads = ThreadPoolExecutor(_THREADS, "reader")
-        self._shares = Shares(_THREADS)
+        self._turns = Turns(_THREADS - 1)
 
     async def run(self, address: str, query: Callable[[sqlite3.Connection], R]) -> R:
         """Raises `Refused` if the query fails or takes too long."""
-        async with self._shares.of(address):
+        async with self._turns.of(address):
             return await asyncio.get_running_loop().run_in_executor(self._threads, self._run, query)
 
     def close(self) -> None:

@@ -20,9 +20,8 @@ from purgatorio.server.relay.outbox import Outbox
 from purgatorio.server.relay.rates import Allowance, EventRates
 from purgatorio.server.relay.readers import Readers
 from purgatorio.server.relay.submissions import Submissions
-from purgatorio.server.relay.subscriptions import Subscription
-from purgatorio.web.clients.proxies import client_address
-from purgatorio.web.clients.traffic import Traffic
+from purgatorio.server.relay.subscriptions import LiveQuery
+from purgatorio.web.clients import Traffic, client_address
 
 log = logging.getLogger("purgatorio.relay")
 
@@ -41,7 +40,7 @@ class Relay:
         self._system = system
         self._traffic = traffic
         self._connections: dict[Connection, _Socket] = {}
-        self._live = FilterIndex[Subscription]()
+        self._live = FilterIndex[LiveQuery]()
         self._submissions = Submissions(system)
         self._is_draining = False
 

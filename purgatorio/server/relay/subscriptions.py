@@ -12,10 +12,10 @@ from purgatorio.nostr.event import EventId
 from purgatorio.nostr.filter import Filter
 from purgatorio.nostr.filter_index import FilterIndex
 from purgatorio.server.relay.outbox import MAX_UNREAD_BYTES, Outbox
-from purgatorio.server.relay.readers import Read
+from purgatorio.server.relay.readers import RunQuery
 from purgatorio.settings import MIB, Settings
 from purgatorio.store import queries
-from purgatorio.web.clients.traffic import Traffic
+from purgatorio.web.clients import Traffic
 
 MAX_VALUES_PER_CONNECTION = 150_000
 """ngit names every issue of a repository in each of five filters."""
@@ -26,8 +26,8 @@ _MAX_EARLY_BYTES = MAX_UNREAD_BYTES - 2 * _BATCH_BYTES
 """They follow the last batch without a pause."""
 
 
-class Subscription:
-    """Live events are kept back until the stored ones have been sent."""
+class LiveQuery:
+    """An open subscription. Live events are kept back until the stored ones have been sent."""
 
     def __init__(self, name: str, size: int, outbox: Outbox) -> None:
         self.size = size
@@ -57,8 +57,8 @@ class Subscriptions:
     def __init__(
         self,
         settings: Settings,
-        live: FilterIndex[Subscription],
-        read: Read,
+        live: FilterIndex[LiveQuery],
+        read: RunQuery,
         outbox: Outbox,
         traffic: Traffic,
     ) -> None:
@@ -67,12 +67,12 @@ class Subscriptions:
         self._read = read
         self._outbox = outbox
         self._traffic = traffic
-        self._open: dict[str, Subscription] = {}
+        self._open: dict[str, LiveQuery] = {}
         self._values = 0
 
     async def open(self, name: str, filters: Sequence[Filter]) -> None:
         self.close(name)
-        subscription = Subscription(name, sum(one.weight for one in filters), self._outbox)
+        subscription = LiveQuery(name, sum(one.weight for one in filters), self._outbox)
         if len(self._open) >= (limit := self._settings.max_subscriptions):
             raise Refused(f"blocked: {limit} subscriptions are open already (max-subscriptions)")
         if self._values + subscription.size > (limit := MAX_VALUES_PER_CONNECTION):
@@ -98,7 +98,7 @@ class Subscriptions:
             self.close(name)
 
     async def _send_stored(
-        self, subscription: Subscription, filters: Sequence[Filter]
+        self, subscription: LiveQuery, filters: Sequence[Filter]
     ) -> list[queries.Match]:
         # ngit asks for a repository's state and all its comments at once, and fails on too many.
         most = self._settings.max_results

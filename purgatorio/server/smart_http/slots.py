@@ -1,19 +1,17 @@
 """The bound on git processes, who gets the next one, and running it."""
 
 import asyncio
-from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from subprocess import PIPE
 
-from purgatorio.counting import adjust
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.command import failure_of, git_environment, git_program, kill_group
-from purgatorio.server.smart_http.transfer import Transfer
+from purgatorio.server.smart_http.transfer import GitExchange
 from purgatorio.settings import KIB
-from purgatorio.web.clients.traffic import Traffic
+from purgatorio.web.clients import Shares, Traffic
 
 WAIT_SECONDS = 20.0
 
@@ -27,7 +25,7 @@ class Busy(PurgatorioError):
 @dataclass(eq=False, slots=True)
 class _Claim:
     address: str
-    transfer: Transfer | None
+    transfer: GitExchange | None
     signed: bool
     granted: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -47,12 +45,11 @@ class Slots:
         self._traffic = traffic
         self._wait = wait
         self._waiting: list[_Claim] = []
-        self._holding: list[_Claim] = []
-        self._held: Counter[str] = Counter()
+        self._holding = Shares[_Claim]()
 
     @asynccontextmanager
     async def taken(
-        self, address: str, transfer: Transfer | None = None, signed: bool = False
+        self, address: str, transfer: GitExchange | None = None, signed: bool = False
     ) -> AsyncIterator[None]:
         claim = _Claim(address, transfer, signed)
         if transfer:
@@ -68,15 +65,15 @@ class Slots:
             yield
         finally:
             if claim.granted.is_set():
-                self._holding.remove(claim)
-                self._count_in(claim, -1)
+                self._holding.discard(claim)
+                self._traffic.git_processes -= 1
                 self._review()
             else:
                 self._waiting.remove(claim)
 
     async def output_of_git(
         self,
-        transfer: Transfer,
+        transfer: GitExchange,
         repository: Path,
         arguments: Sequence[str],
         stdin: bytes | bytearray = b"",
@@ -115,25 +112,23 @@ class Slots:
         while len(self._holding) < self._count and (ready := [*filter(self._fits, self._waiting)]):
             claim = min(ready, key=self._rank)
             self._waiting.remove(claim)
-            self._holding.append(claim)
-            self._count_in(claim, 1)
+            self._holding.add(claim.address, claim)
+            self._traffic.git_processes += 1
             claim.granted.set()
         dawdling = [c.transfer for c in self._holding if c.transfer and c.transfer.is_dawdling]
         if dawdling and self._waiting:
             # One at a time, since its end brings another review.
-            worst = max(dawdling, key=lambda transfer: self._held[transfer.address])
-            if self._held[worst.address] >= min(self._held[c.address] for c in self._waiting):
+            worst = max(dawdling, key=lambda transfer: self._holding.of(transfer.address))
+            if self._holding.of(worst.address) >= min(
+                self._holding.of(c.address) for c in self._waiting
+            ):
                 worst.drop()
 
     def _fits(self, claim: _Claim) -> bool:
-        if self._held[claim.address]:
+        if self._holding.of(claim.address):
             return len(self._holding) < self._count * 3 // 4
         return claim.signed or len(self._holding) < self._count - self._count // 8
 
     def _rank(self, claim: _Claim) -> tuple[int, bool]:
         """A request that has come whole cannot go silent. Equals go in order of arrival."""
-        return self._held[claim.address], not (claim.transfer and claim.transfer.is_received)
-
-    def _count_in(self, claim: _Claim, change: int) -> None:
-        adjust(self._held, claim.address, change)
-        self._traffic.git_processes += change
+        return self._holding.of(claim.address), not (claim.transfer and claim.transfer.is_received)

@@ -1,16 +1,19 @@
-"""One git request and its response, with a limit on how long the client may dawdle."""
+"""One git request and its response: the framing, and how long the client may dawdle."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
+from dulwich.protocol import pkt_line
 
 from purgatorio.errors import PurgatorioError
 from purgatorio.server.private.gate import is_revoked
 from purgatorio.settings import KIB, MIB
-from purgatorio.web.clients.proxies import client_address
+from purgatorio.text import printable
+from purgatorio.web.clients import client_address
 
 T = TypeVar("T")
 
@@ -20,6 +23,12 @@ DAWDLING = 5.0, 16 * KIB
 
 _CHUNK_BYTES = 256 * KIB
 _MOST_INFLATED_IN_VAIN = 32 * MIB
+
+FLUSH = b"0000"
+MAX_LENGTH = 65520
+DATA, PROGRESS, FATAL = b"\1", b"\2", b"\3"
+
+_BAND_BYTES = MAX_LENGTH - 5
 
 
 class BadRequest(PurgatorioError):
@@ -37,7 +46,7 @@ class Patience:
         self.left = min(self._most, self.left - waited + transferred / self._rate)
 
 
-class Transfer:
+class GitExchange:
     """Reading and writing raise `ConnectionError` once the client is gone, or has been dropped."""
 
     def __init__(self, request: web.Request, content_type: str, idle_seconds: float) -> None:
@@ -133,3 +142,23 @@ class Transfer:
         self._patience.record(waited, transferred)
         self._haste.record(waited, transferred)
         self._haste.left = max(0, self._haste.left)  # A stall that is over is forgiven.
+
+
+def line(text: str) -> bytes:
+    return pkt_line(f"{text}\n".encode(errors="surrogateescape"))
+
+
+def banded(band: bytes, payload: bytes) -> bytes:
+    starts = range(0, len(payload), _BAND_BYTES)
+    return b"".join(pkt_line(band + payload[start : start + _BAND_BYTES]) for start in starts)
+
+
+def worded(reason: str) -> str:
+    # Those two words make ngit believe that the repository is missing.
+    return re.sub("(?i)not found", "missing", printable(reason, 4000))
+
+
+def failure(reason: str, side_band: bool = False) -> bytes:
+    """An error that clients treat as fatal. Some take a ref's `ng` alone for success."""
+    text = worded(reason)
+    return banded(FATAL, f"{text}\n".encode()) + FLUSH if side_band else line(f"ERR {text}")

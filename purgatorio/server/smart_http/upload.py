@@ -1,20 +1,22 @@
 """Clones and fetches, through `git upload-pack`."""
 
 import asyncio
+import hashlib
+import os
 import re
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import AsyncExitStack, aclosing
+
+from cachetools import LRUCache
 
 from purgatorio.git.repository import Repository
 from purgatorio.nostr.nip34.address import ZERO_OID, RepoAddress
-from purgatorio.server.smart_http.listings import Listings
-from purgatorio.server.smart_http.pktline import FLUSH, line
 from purgatorio.server.smart_http.slots import Slots
-from purgatorio.server.smart_http.transfer import BadRequest, Transfer
+from purgatorio.server.smart_http.transfer import FLUSH, BadRequest, GitExchange, line
 from purgatorio.settings import KIB, MIB
 from purgatorio.store.reach import Reach
 from purgatorio.text import size
-from purgatorio.web.clients.traffic import Traffic
+from purgatorio.web.clients import Traffic
 
 MAX_REQUEST_BYTES = 10 * MIB
 
@@ -38,6 +40,9 @@ _NO_REFS = line(
     " allow-tip-sha1-in-want allow-reachable-sha1-in-want no-done filter object-format=sha1"
 )
 
+_LISTINGS_KEPT = 256
+_LARGEST_LISTING = 64 * KIB
+
 
 class UploadPack:
     def __init__(self, slots: Slots, reach: Reach) -> None:
@@ -45,9 +50,9 @@ class UploadPack:
         self._slots = slots
         self._large_requests = Slots(_LARGE_REQUESTS, "too many large requests", Traffic())
         self._capabilities = b""
-        self._listings = Listings()
+        self._listings = _Listings()
 
-    async def advertisement(self, transfer: Transfer, repository: Repository) -> bytes:
+    async def advertisement(self, transfer: GitExchange, repository: Repository) -> bytes:
         version = _version(transfer)
         # Version 2 lists no refs here, so one answer does for every repository.
         if version == 2 and self._capabilities:
@@ -59,7 +64,9 @@ class UploadPack:
             return listing.removesuffix(FLUSH) + _NO_REFS + FLUSH
         return listing
 
-    async def serve(self, transfer: Transfer, repo: RepoAddress, repository: Repository) -> bytes:
+    async def serve(
+        self, transfer: GitExchange, repo: RepoAddress, repository: Repository
+    ) -> bytes:
         """Return what is left to send."""
         async with AsyncExitStack() as held:
             # Read whole first, so that a slow sender holds no process.
@@ -80,7 +87,7 @@ class UploadPack:
         return b""
 
     async def _check_reach(
-        self, transfer: Transfer, repo: RepoAddress, repository: Repository, request: bytearray
+        self, transfer: GitExchange, repo: RepoAddress, repository: Repository, request: bytearray
     ) -> None:
         """Git hands out any object that it has, and the parents of any that is called shallow."""
         asked = {oid.decode().lower() for oid in _ASKED_FOR.findall(request)}
@@ -90,7 +97,7 @@ class UploadPack:
                     raise BadRequest("upload-pack: not our ref")
 
     async def _list(
-        self, transfer: Transfer, repository: Repository, request: bytes, *options: str
+        self, transfer: GitExchange, repository: Repository, request: bytes, *options: str
     ) -> bytes:
         async def ask() -> bytes:
             return b"".join(
@@ -100,13 +107,53 @@ class UploadPack:
         return await self._listings.get(repository, b"%d%b" % (_version(transfer), request), ask)
 
     def _run(
-        self, transfer: Transfer, repository: Repository, request: bytes | bytearray, *options: str
+        self,
+        transfer: GitExchange,
+        repository: Repository,
+        request: bytes | bytearray,
+        *options: str,
     ) -> AsyncGenerator[bytes, None]:
         arguments = (*_COMMAND, *options, ".")
         env = {"GIT_PROTOCOL": f"version={_version(transfer)}"}
         return self._slots.output_of_git(transfer, repository.path, arguments, request, env)
 
 
-def _version(transfer: Transfer) -> int:
+def _version(transfer: GitExchange) -> int:
     asked = transfer.request.headers.get("Git-Protocol", "").split(":")
     return max((number for number in (1, 2) if f"version={number}" in asked), default=0)
+
+
+class _Listings:
+    """Remembers git's lists of refs. Most requests ask for nothing else, and find nothing new."""
+
+    def __init__(self) -> None:
+        self._answers: LRUCache[bytes, bytes] = LRUCache(_LISTINGS_KEPT)
+
+    async def get(
+        self, repository: Repository, question: bytes, ask: Callable[[], Awaitable[bytes]]
+    ) -> bytes:
+        key = _listing_key(repository, question)
+        if key is not None and key in self._answers:
+            return self._answers[key]
+        answer = await ask()
+        # If the refs moved meanwhile, the answer may be about either version.
+        if (
+            key is not None
+            and len(answer) <= _LARGEST_LISTING
+            and key == _listing_key(repository, question)
+        ):
+            self._answers[key] = answer
+        return answer
+
+
+def _listing_key(repository: Repository, question: bytes) -> bytes | None:
+    """A digest of all that the answer depends on; None if that is not quick to tell."""
+    refs = repository.path / "packed-refs"
+    try:
+        status = refs.stat()
+        if status.st_size > _LARGEST_LISTING or os.listdir(repository.path / "refs"):
+            return None
+        parts = (repository, status.st_mtime_ns, refs.read_bytes(), repository.head(), question)
+    except OSError:
+        return None
+    return hashlib.sha256(repr(parts).encode()).digest()

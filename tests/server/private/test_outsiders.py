@@ -20,7 +20,7 @@ from purgatorio.server.private.gate import OPEN_PATHS
 from purgatorio.server.private.members import Members
 from purgatorio.settings import Settings
 from purgatorio.web import Site
-from purgatorio.web.clients.traffic import Traffic
+from purgatorio.web.clients import Traffic
 from tests.server.private.conftest import answer_to, authenticate, credential, encoded
 from tests.server.private.test_tokens import basic
 from tests.support.cli import ROOT

@@ -9,19 +9,21 @@ from purgatorio.admin.management import Management
 from purgatorio.admin.tokens import Tokens
 from purgatorio.nostr.event import Pubkey
 from purgatorio.nostr.nip34.address import RepoAddress
-from purgatorio.server.gate import Gate
-from purgatorio.server.identity import NIP05_PATH, has_nip05, nip05_names
-from purgatorio.server.information import MEDIA_TYPE, relay_information
+from purgatorio.server.identity import (
+    MEDIA_TYPE,
+    NIP05_PATH,
+    has_nip05,
+    nip05_names,
+    relay_information,
+)
 from purgatorio.server.private.gate import TOKEN, members_only
 from purgatorio.server.private.members import Members
 from purgatorio.server.relay.relay import Relay
-from purgatorio.server.smart_http.service import SERVICES, GitService
-from purgatorio.server.smart_http.unsupported import no_dumb_http, no_lfs
+from purgatorio.server.smart_http.endpoints import SERVICES, GitService, no_dumb_http, no_lfs
 from purgatorio.urls import below, path_of
 from purgatorio.web import Site
 from purgatorio.web.builder import Archive
-from purgatorio.web.clients.proxies import SETTINGS
-from purgatorio.web.clients.routes import ROUTE
+from purgatorio.web.clients import ROUTE, SETTINGS, Gate
 
 CORS = {
     "Access-Control-Allow-Origin": "*",
@@ -52,7 +54,7 @@ class _Router:
     def __init__(
         self, system: System, operator: Pubkey, relay: Relay, git: GitService, site: Site
     ) -> None:
-        self._settings = settings = system.settings
+        self._settings = system.settings
         self._relay = relay
         self._git = git
         self._site = site
@@ -60,8 +62,7 @@ class _Router:
         self._policy = system.policy
         self._operator = operator
         self._management = Management(system)
-        self._sockets = Gate(settings)
-        self._transfers = Gate(settings)
+        self._sockets = Gate()
         self._pages: dict[str, Handler] = {
             "/": self._root,
             "/healthz": site.healthz,
@@ -88,14 +89,14 @@ class _Router:
             answer = await self._site.repository(request, repo, rest)
             if not isinstance(answer, Archive):
                 return answer
-            with self._transfers.admitting(request):
+            with self._git.admitting(request, repo):
                 return await self._git.send_archive(request, repo, answer)
         service = request.query.get("service")
         if request.method in _READING and rest == "info/refs" and service in SERVICES:
-            with self._transfers.admitting(request):
+            with self._git.admitting(request, repo):
                 return await self._git.advertise(request, repo, service)
         if request.method == "POST" and rest in SERVICES:
-            with self._transfers.admitting(request):
+            with self._git.admitting(request, repo):
                 return await self._git.exchange(request, repo, rest)
         if rest.startswith("info/lfs/"):
             return no_lfs()

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from contextlib import aclosing, suppress
+from contextlib import AbstractContextManager, aclosing, suppress
 from typing import Self
 from urllib.parse import quote
 
@@ -15,18 +15,15 @@ from purgatorio.git.repository import Repository
 from purgatorio.messages.requests import Realign
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.push import PushRefused
-from purgatorio.server.smart_http.commands import Commands
-from purgatorio.server.smart_http.pktline import FLUSH, failure, line
-from purgatorio.server.smart_http.receive import ReceivePack
-from purgatorio.server.smart_http.running import Transfers
+from purgatorio.server.smart_http.receive import Commands, ReceivePack
 from purgatorio.server.smart_http.slots import Slots
-from purgatorio.server.smart_http.transfer import BadRequest, Transfer
+from purgatorio.server.smart_http.transfer import FLUSH, BadRequest, GitExchange, failure, line
 from purgatorio.server.smart_http.upload import UploadPack
 from purgatorio.settings import GIB
 from purgatorio.store.reach import Reach
 from purgatorio.text import printable
 from purgatorio.web.builder import Archive
-from purgatorio.web.clients.traffic import Traffic
+from purgatorio.web.clients import Gate, Traffic
 from purgatorio.web.render import CAUTIOUS
 
 log = logging.getLogger("purgatorio.git")
@@ -34,14 +31,21 @@ log = logging.getLogger("purgatorio.git")
 UPLOAD = "git-upload-pack"
 SERVICES = (UPLOAD, "git-receive-pack")
 
+_REPO = web.RequestKey("repo", RepoAddress)
 _ARCHIVE_TYPES = {"tar.gz": "application/gzip", "zip": "application/zip"}
+
+_NO_LFS = (
+    "Git LFS is not offered by this server. Keep large files on another LFS server,"
+    " and name it as lfs.url in the repository's .lfsconfig."
+)
+_NO_DUMB_HTTP = "Git's dumb HTTP protocol is not supported. Use a client that speaks smart HTTP.\n"
 
 
 class GitService:
     """Every answer to git is a 200, since it shows the body of no other."""
 
     def __init__(self, system: System, traffic: Traffic) -> None:
-        self.transfers = Transfers(system.policy)
+        self._running = Gate()
         self._system = system
         self._settings = system.settings
         self._data = system.data
@@ -55,6 +59,16 @@ class GitService:
 
     async def __aexit__(self, *_: object) -> None:
         await self._receive.close()
+
+    def admitting(self, request: web.Request, repo: RepoAddress) -> AbstractContextManager[None]:
+        """Every request to this service is answered inside such a block."""
+        request[_REPO] = repo
+        return self._running.admitting(request)
+
+    def cut_off_banned(self) -> None:
+        for request in self._running:
+            if request.transport and self._system.policy.denies(request[_REPO]):
+                request.transport.abort()
 
     async def advertise(
         self, request: web.Request, repo: RepoAddress, service: str
@@ -77,9 +91,8 @@ class GitService:
     ) -> web.StreamResponse:
         transfer, outcome = self._transfer(request, f"{service}-result"), "failed"
         try:
-            with self.transfers.running(repo, request):
-                serve = self._fetch if service == UPLOAD else self._push
-                outcome, answer = await serve(transfer, repo)
+            serve = self._fetch if service == UPLOAD else self._push
+            outcome, answer = await serve(transfer, repo)
             await transfer.skip(2 * max(self._settings.max_pack_bytes, GIB))
             await transfer.finish(answer)
         except ConnectionError as error:
@@ -94,7 +107,7 @@ class GitService:
         self, request: web.Request, repo: RepoAddress, archive: Archive
     ) -> web.StreamResponse:
         media_type = _ARCHIVE_TYPES[archive.format]
-        transfer = Transfer(request, media_type, self._settings.client_idle_seconds)
+        transfer = GitExchange(request, media_type, self._settings.client_idle_seconds)
         disposition = f"attachment; filename*=UTF-8''{quote(archive.name)}.{archive.format}"
         transfer.response.headers.update(CAUTIOUS | {"Content-Disposition": disposition})
         if request.method == "HEAD":
@@ -104,15 +117,12 @@ class GitService:
             *("-c", "tar.umask=022"),
             *("archive", f"--format={archive.format}", f"--prefix={archive.name}/", archive.commit),
         )
-        output, outcome = (
-            self._slots.output_of_git(transfer, self._find(repo).path, command),
-            "failed",
-        )
+        output = self._slots.output_of_git(transfer, self._find(repo).path, command)
+        outcome = "failed"
         try:
-            with self.transfers.running(repo, request):
-                async with aclosing(output):
-                    async for chunk in output:
-                        await transfer.write(chunk)
+            async with aclosing(output):
+                async for chunk in output:
+                    await transfer.write(chunk)
             await transfer.finish()
             outcome = "ok"
         except (PurgatorioError, OSError) as error:
@@ -131,7 +141,7 @@ class GitService:
         except Damaged:
             self._system.ask_later(Realign(repo.identifier))
 
-    async def _fetch(self, transfer: Transfer, repo: RepoAddress) -> tuple[str, bytes]:
+    async def _fetch(self, transfer: GitExchange, repo: RepoAddress) -> tuple[str, bytes]:
         try:
             return "ok", await self._upload.serve(transfer, repo, self._find(repo))
         except ConnectionError:
@@ -139,7 +149,7 @@ class GitService:
         except (PurgatorioError, OSError) as error:
             return "failed", failure(cause_of(error))
 
-    async def _push(self, transfer: Transfer, repo: RepoAddress) -> tuple[str, bytes]:
+    async def _push(self, transfer: GitExchange, repo: RepoAddress) -> tuple[str, bytes]:
         commands = Commands()
         try:
             await commands.read(transfer)
@@ -156,9 +166,19 @@ class GitService:
             return outcome, commands.refusal(f"{what} failed: {reason}")
         return "ok", commands.report()
 
-    def _transfer(self, request: web.Request, kind: str) -> Transfer:
-        return Transfer(request, f"application/x-{kind}", self._settings.client_idle_seconds)
+    def _transfer(self, request: web.Request, kind: str) -> GitExchange:
+        return GitExchange(request, f"application/x-{kind}", self._settings.client_idle_seconds)
 
     def _find(self, repo: RepoAddress) -> Repository:
         repository = self._data.repository(repo)
         return repository if repository.exists() else self._data.empty_repository
+
+
+def no_lfs() -> web.Response:
+    """In the form that its client displays."""
+    media_type = "application/vnd.git-lfs+json"
+    return web.json_response({"message": _NO_LFS}, status=404, content_type=media_type)
+
+
+def no_dumb_http() -> web.Response:
+    return web.Response(status=404, text=_NO_DUMB_HTTP)

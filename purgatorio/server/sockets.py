@@ -1,4 +1,4 @@
-"""The socket, and HTTP below the routes."""
+"""The listening socket, its connections, and HTTP below the routes."""
 
 import asyncio
 import errno
@@ -14,12 +14,11 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from purgatorio.errors import PurgatorioError
-from purgatorio.server.app import CORS
-from purgatorio.server.gate import Sockets
-from purgatorio.settings import KIB
+from purgatorio.server.routes import CORS
+from purgatorio.settings import KIB, Settings
 from purgatorio.store.database import StoreError
 from purgatorio.urls import parse_authority
-from purgatorio.web.clients.proxies import SETTINGS
+from purgatorio.web.clients import SETTINGS, Shares, is_trusted_proxy
 
 log = logging.getLogger("purgatorio.server")
 
@@ -31,6 +30,9 @@ _REQUEST_SECONDS = 75.0
 # aiohttp waits this long for requests to end, and as long again after cutting off their bodies.
 _DRAIN_SECONDS = 0.5
 _READ_BYTES = 256 * KIB
+_SPARE_SOCKETS = 32
+_DESCRIPTORS_FOR_WORK = 1024
+"""For files, git, fetches and peers."""
 
 
 def bind(address: str) -> socket.socket:
@@ -77,6 +79,37 @@ async def listening(app: web.Application, listener: socket.socket) -> AsyncItera
         await runner.cleanup()
 
 
+class Sockets:
+    """Counts TCP connections, so that idle ones cannot use up the descriptors.
+
+    The limits leave room for both gates to fill, and for their refusals to be sent.
+    """
+
+    def __init__(self, settings: Settings, descriptors: int) -> None:
+        self.most = min(
+            2 * settings.max_connections + _SPARE_SOCKETS,
+            max(descriptors // 2, descriptors - _DESCRIPTORS_FOR_WORK),
+        )
+        self._settings = settings
+        self._open = Shares[asyncio.Transport]()
+
+    def opened(self, address: str, connection: asyncio.Transport) -> None:
+        """If it is one too many, the address that has most loses its newest."""
+        self._open.add(address, connection)
+        share = 2 * self._settings.max_connections_per_address + _SPARE_SOCKETS
+        if self._open.of(address) > share and not is_trusted_proxy(self._settings, address):
+            self._abort(connection)
+        elif len(self._open) > self.most:
+            self._abort(self._open.newest_of_the_greediest())
+
+    def closed(self, connection: asyncio.Transport) -> None:
+        self._open.discard(connection)
+
+    def _abort(self, connection: asyncio.Transport) -> None:
+        connection.abort()
+        self._open.discard(connection)
+
+
 def _lacks_descriptors(error: object) -> bool:
     if isinstance(error, StoreError):  # SQLite keeps the cause to itself.
         try:
@@ -116,12 +149,12 @@ class _Http(web.RequestHandler, asyncio.BufferedProtocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        self._address = (transport.get_extra_info("peername") or [""])[0]
+        address = (transport.get_extra_info("peername") or [""])[0]
         self._socket = cast(asyncio.Transport, transport)
-        self.sockets.opened(self._address, self._socket)
+        self.sockets.opened(address, self._socket)
 
     def connection_lost(self, exc: BaseException | None) -> None:
-        self.sockets.closed(self._address, self._socket)
+        self.sockets.closed(self._socket)
         super().connection_lost(exc)
 
     async def shutdown(self, timeout: float | None = 15.0) -> None:
