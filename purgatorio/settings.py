@@ -145,7 +145,9 @@ class Settings:
     max_owner_bytes: int = _setting(STORAGE, 0, "Quota per owner; 0 for none.", 0)
     min_free_bytes: int = _setting(STORAGE, 128 * MIB, "Refuse new data below this free space.", 0)
     max_packs: int = _setting(STORAGE, 16, "Repack a repository that has this many packs.", 3)
-    feed_days: float = _setting(STORAGE, 30.0, "How long the change feed keeps its entries.")
+    feed_days: float | None = _setting(
+        STORAGE, None, "Days for which the change feed keeps its entries (30). Remembered."
+    )
     keep_days: float | None = _setting(
         STORAGE,
         None,

@@ -13,7 +13,7 @@ from purgatorio.settings import Settings, SettingsError
 
 log = logging.getLogger("purgatorio.store")
 
-_KEPT_IN_THE_DATABASE = {"ignore_deletions": bool, "keep_days": float}
+_KEPT_IN_THE_DATABASE = {"ignore_deletions": bool, "keep_days": float, "feed_days": float}
 
 
 def in_force(database: sqlite3.Connection, settings: Settings) -> Settings:

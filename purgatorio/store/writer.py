@@ -25,6 +25,7 @@ from purgatorio.store.screening import Finding, Screening
 from purgatorio.store.takedowns import AT_ONCE, PER_BATCH, Takedowns
 
 DEPARTED_DAYS = 7
+FEED_DAYS = 30
 MAX_REFUSALS = 20_000
 MAX_REVIVABLE = 10_000
 MAX_ATTEMPTS = 2048
@@ -358,10 +359,11 @@ class Writer:
         self._trim_departed()
         self._takedowns.erasures.tidy(at)
         self._screening.profiles.tidy(Policy(settings).profile_terms(at))
-        self.feed.forget_before(at - settings.feed_days * DAY)
+        feed_days = settings.feed_days or FEED_DAYS
+        self.feed.forget_before(at - feed_days * DAY)
 
         unnamed = "NOT EXISTS (SELECT 1 FROM history WHERE id = events.id)"
-        for stage, days in ((Stage.REPLACED, settings.feed_days), (Stage.EXPIRED, DEPARTED_DAYS)):
+        for stage, days in ((Stage.REPLACED, feed_days), (Stage.EXPIRED, DEPARTED_DAYS)):
             expire(f"stage = ? AND since < ? AND {unnamed}", stage, at - days * DAY)
         withdrawn = "stage IN ('served', 'held') AND since < ? AND hidden = 'withdrawn'"
         oldest = at - settings.withdrawn_days * DAY
