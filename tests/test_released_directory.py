@@ -81,7 +81,7 @@ def test_every_event_and_ref_is_served(data, tmp_path):
     with serve(data) as server, server.connect() as client:
         served = {Event.from_json(json.dumps(found)) for found in client.query({})}
         own = {event for event in served if event.pubkey == CONTENTS["operator"]}
-        assert served - own == set(events_that_are("served"))
+        assert served - own == set(events_that_are("served")) - {EVENTS["withdrawn state"]}
         assert client.ids({"#E": [EVENTS["issue"].id]}) == [EVENTS["comment"].id]
         information = json.loads(server.get("/", {"Accept": "application/nostr+json"}).data)
         assert information["pubkey"] == CONTENTS["operator"]
@@ -136,7 +136,7 @@ def test_what_waited_is_released_when_its_other_half_comes(data, push):
 
         again = server.announcement(CAROL, "withdrawn", at=CONTENTS["written_at"])
         server.publish(again)
-        wait_for(lambda: server.serves(again))
+        wait_for(lambda: server.serves(again) and server.serves(EVENTS["withdrawn state"]))
         assert refs_of(server.repository(CAROL, "withdrawn")) == {MAIN: COMMITS["aside"]}
 
         for name in ("held pull request", "placeholder's pull request", "expired pull request"):

@@ -75,3 +75,11 @@ def refusal(server, event):
 def whole_feed(data):
     with reading(data / "events.sqlite") as database:
         return entries_after(database, 0, 10_000)
+
+
+def holders(root, *contents):
+    """The files that have any of these texts, or any of these object ids in a pack's index."""
+    forms = [text.encode() for text in contents if len(text) != 40]
+    forms += [bytes.fromhex(oid) for oid in contents if len(oid) == 40]
+    files = (file for file in root.rglob("*") if file.is_file())
+    return [file for file in files if any(form in file.read_bytes() for form in forms)]

@@ -4,19 +4,11 @@ from purgatorio.git.directory import DataDirectory
 from purgatorio.git.salvage import set_aside
 from purgatorio.nostr.nip34.address import RepoAddress
 from tests.admin.conftest import problems, run
-from tests.admin.controls.conftest import Hosted, refusal
+from tests.admin.controls.conftest import Hosted, holders, refusal
 from tests.support.events import Author
 from tests.support.git import Work, refs_of, try_git
 from tests.support.server import wait_for
 from tests.test_released_directory import ALICE, COMMITS, EVENTS, data, serve  # noqa: F401
-
-
-def holders(root, *contents):
-    """The files that have any of these texts, or any of these object ids in a pack's index."""
-    forms = [text.encode() for text in contents if len(text) != 40]
-    forms += [bytes.fromhex(oid) for oid in contents if len(oid) == 40]
-    files = (file for file in root.rglob("*") if file.is_file())
-    return [file for file in files if any(form in file.read_bytes() for form in forms)]
 
 
 def test_a_purge_leaves_no_byte_in_an_upgraded_directory(data, tmp_path):  # noqa: F811
@@ -27,7 +19,7 @@ def test_a_purge_leaves_no_byte_in_an_upgraded_directory(data, tmp_path):  # noq
         server.publish(hosted.guest.delete(deleted))
         set_aside(DataDirectory(data), RepoAddress(hosted.owner.pubkey, "doomed"))
         contents = (*old, *(e.sig for e in hosted.events), hosted.tip, hosted.proposal, "long gone")
-        assert holders(data, "long gone") and holders(data, *old)
+        assert holders(data, hosted.issue.sig) and holders(data, *old)
 
         shown = hosted.run("purge", hosted.target, status=2).out
         assert f"5 events of {hosted.target}" in shown and hosted.served() == hosted.events

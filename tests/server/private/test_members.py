@@ -6,6 +6,7 @@ from aiohttp import web
 from purgatorio import Origin, Settings, SubmitEvent, start
 from purgatorio.admin.backup.run import back_up
 from purgatorio.git.directory import DataDirectory
+from purgatorio.nostr.nip34.policy import Policy
 from purgatorio.server.private.members import Members
 from purgatorio.settings import SettingsError
 from purgatorio.store.remembered import check_servable, remember_privacy
@@ -22,13 +23,16 @@ def describing(key, *grasps):
 
 def test_replacing_the_members_cuts_off_the_removed_and_the_peers_that_only_they_named():
     stays, goes, shared, theirs = keys = [Author() for _ in range(4)]
-    members, cut = Members([stays.npub, goes.npub]), []
+    policy = Policy(Settings(private=True, members=(stays.npub, goes.npub)))
+    members, cut = Members(policy), []
     members.replace_peers(
         {shared.pubkey: {stays.pubkey, goes.pubkey}, theirs.pubkey: {goes.pubkey}}
     )
     visits = [members.visiting(key.pubkey, lambda key=key: cut.append(key)) for key in keys]
     with visits[0], visits[1], visits[2], visits[3]:
-        members.replace([stays.npub])
+        policy.settings = Settings(private=True, members=(stays.npub,))
+        policy.read_lists()
+        members.cut_off_outsiders()
     assert cut == [goes, theirs]
     assert [key.pubkey in members for key in keys] == [True, False, True, False]
 
