@@ -16,10 +16,11 @@ import pykka
 from purgatorio.actors.clock import Clock
 from purgatorio.actors.tap import Tap, name_of, this_thread, unwrapped
 from purgatorio.messages.base import Call, M_contra, Wake
+from purgatorio.messages.gauges import ActorState
 from purgatorio.messages.packer import PackRequest
 from purgatorio.messages.pool import PoolMessage
 from purgatorio.messages.purgatory import PurgatoryMessage
-from purgatorio.messages.reports import ActorState, Vitals
+from purgatorio.messages.reports import Vitals
 from purgatorio.messages.repository import RepositoryMessage
 from purgatorio.messages.store import StoreMessage
 from purgatorio.settings import Settings

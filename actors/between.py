@@ -8,7 +8,8 @@ from collections.abc import Awaitable, Callable, Set
 from dataclasses import dataclass
 from typing import Protocol
 
-from purgatorio.messages.reports import Activity, QueueEntry
+from purgatorio.messages.gauges import QueueEntry
+from purgatorio.messages.reports import Activity
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.urls import Url
 

@@ -35,10 +35,11 @@ from purgatorio.git.fetch.fetcher import HttpFetcher
 from purgatorio.git.journal import replay_journal
 from purgatorio.messages.base import Request
 from purgatorio.messages.checks import check_request
+from purgatorio.messages.gauges import ActorState
 from purgatorio.messages.notices import Notice
 from purgatorio.messages.pool import Fetch
 from purgatorio.messages.purgatory import Asked, Restore, Shutdown
-from purgatorio.messages.reports import ActorState, Traced, Vitals
+from purgatorio.messages.reports import Traced, Vitals
 from purgatorio.messages.requests import CountHeld, HoldEvent, SubmitEvent
 from purgatorio.nostr.nip34.policy import Policy
 from purgatorio.settings import RELAY, SERVER, SYNC, Settings, SettingsError

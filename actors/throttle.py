@@ -8,10 +8,10 @@ from purgatorio.actors.base import Actor, Wiring
 from purgatorio.actors.clock import Deadlines, later
 from purgatorio.messages import throttle as told
 from purgatorio.messages.base import Done, JobId, Wake
+from purgatorio.messages.gauges import DomainState
 from purgatorio.messages.job import FetchJob
 from purgatorio.messages.pool import Fetch, WorkerFreed
 from purgatorio.messages.purgatory import Retired, Throttled, TurnOffered
-from purgatorio.messages.reports import DomainState
 from purgatorio.settings import Settings
 
 LONGEST_PAUSE = 3600.0

@@ -44,30 +44,6 @@ class Receipt:
         return self.reason in (Reason.RATE_LIMITED, Reason.ERROR)
 
 
-@dataclass(frozen=True, slots=True)
-class QueueEntry:
-    identifier: str
-    due_in: float | None
-    """None while a hunt runs and no further one has been asked for."""
-    attempts: int
-    hunting: bool
-
-
-@dataclass(frozen=True, slots=True)
-class HeldCount:
-    announcements: int
-    states: int
-    pull_requests: int
-    placeholders: int
-    parked: int
-    bytes: int
-    oldest_age: float
-
-    @property
-    def events(self) -> int:
-        return self.announcements + self.states + self.pull_requests
-
-
 class Activity(StrEnum):
     """What is being done about a source right now."""
 
@@ -109,19 +85,6 @@ class Explanation:
     """It is not held yet, but waits in memory for an event that it depends on."""
     awaits: tuple[str, ...] = ()
     """For a parked one: the ids and coordinates, any of which would have it judged again."""
-
-
-@dataclass(frozen=True, slots=True)
-class DomainState:
-    domain: str
-    in_flight: int
-    max_concurrent: int
-    window_used: int
-    max_per_minute: int
-    queued: int
-    paused_for: float
-    down: tuple[str, ...] = ()
-    """Its HOST:PORT endpoints whose last connection failed."""
 
 
 class RepoStatus(StrEnum):
@@ -173,18 +136,6 @@ class Vitals:
     handled: int
     inbox: int
     alarm: float | None
-
-
-@dataclass(frozen=True, slots=True)
-class ActorState:
-    """What an actor is doing, as seen from outside."""
-
-    name: str
-    inbox: int
-    handling: str | None
-    busy_for: float
-    """With that one message."""
-    stuck: bool
 
 
 CALLER, SUBSCRIBERS = "caller", "subscribers"

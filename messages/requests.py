@@ -6,16 +6,9 @@ from dataclasses import dataclass, field
 from purgatorio.git.quarantine import Quarantine
 from purgatorio.git.salvage import Salvaged
 from purgatorio.messages.base import Request
+from purgatorio.messages.gauges import DomainState, HeldCount, QueueEntry
 from purgatorio.messages.notices import Dropped, Released
-from purgatorio.messages.reports import (
-    DomainState,
-    Explanation,
-    HeldCount,
-    PushPermit,
-    QueueEntry,
-    Receipt,
-    RepositoryInfo,
-)
+from purgatorio.messages.reports import Explanation, PushPermit, Receipt, RepositoryInfo
 from purgatorio.nostr.event import Event, EventId
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.nostr.nip34.policy import Origin

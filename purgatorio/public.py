@@ -13,6 +13,7 @@ from purgatorio.errors import PurgatorioError, Reason, Refused, Stopped
 from purgatorio.git.directory import DirectoryInUse
 from purgatorio.git.fetch.contract import Fetcher, FetchOutcome, FetchRequest, FetchResult, Transfer
 from purgatorio.messages.base import Request
+from purgatorio.messages.gauges import ActorState, DomainState, HeldCount, QueueEntry
 from purgatorio.messages.notices import (
     AnnouncementsChanged,
     FetchBegan,
@@ -26,11 +27,7 @@ from purgatorio.messages.notices import (
 )
 from purgatorio.messages.reports import (
     Activity,
-    ActorState,
-    DomainState,
     Explanation,
-    HeldCount,
-    QueueEntry,
     Receipt,
     SourceReport,
     Standing,

@@ -1,4 +1,4 @@
-"""Showing text that strangers wrote."""
+"""Showing text that strangers wrote, and amounts."""
 
 import re
 
@@ -28,3 +28,16 @@ def size(count: int) -> str:
 
 def count_of(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def duration(seconds: float) -> str:
+    """Such as `45 s`, `12 min` or `3 h 5 min`."""
+    whole = max(0, round(seconds))
+    if whole < 120:
+        return f"{whole} s"
+    hours, minutes = divmod(round(whole / 60), 60)
+    if hours >= 48:
+        return f"{round(hours / 24)} days"
+    if not hours:
+        return f"{minutes} min"
+    return f"{hours} h {minutes} min" if minutes else f"{hours} h"

@@ -13,9 +13,10 @@ from purgatorio.actors.fetching.watchdog import Watchdog
 from purgatorio.actors.flows import Flows, log_failure
 from purgatorio.git.fetch.contract import FetchOutcome, FetchResult
 from purgatorio.messages import purgatory as told
+from purgatorio.messages.gauges import DomainState, QueueEntry
 from purgatorio.messages.job import FetchJob
 from purgatorio.messages.notices import FetchEnded, FetchQueued, HuntEnded
-from purgatorio.messages.reports import Activity, DomainState, QueueEntry
+from purgatorio.messages.reports import Activity
 from purgatorio.messages.throttle import Enqueue, SkipTurn, TakeTurn, TryFetch, Withdraw
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.settings import Settings

@@ -7,7 +7,7 @@ from collections.abc import Callable, Set
 from purgatorio.actors.clock import later
 from purgatorio.actors.fetching.hunt import Appointment, Cause, Hunt, Phase
 from purgatorio.actors.flows import Flows
-from purgatorio.messages.reports import QueueEntry
+from purgatorio.messages.gauges import QueueEntry
 
 RETRY_SECONDS = (20.0, 40.0, 80.0, 120.0)
 MAX_BEGINNING = 256

@@ -7,7 +7,7 @@ from purgatorio.actors.clock import later
 from purgatorio.actors.flows import Flows
 from purgatorio.actors.throttle import LONGEST_PAUSE, WINDOW_SECONDS, Throttle
 from purgatorio.messages import throttle as told
-from purgatorio.messages.reports import DomainState
+from purgatorio.messages.gauges import DomainState
 from purgatorio.settings import Settings
 from purgatorio.store.changes import SavedThrottle
 

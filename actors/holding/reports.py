@@ -14,13 +14,8 @@ from purgatorio.actors.holding.family import Family
 from purgatorio.actors.holding.rounds import Rounds
 from purgatorio.actors.holding.wanted import announcements_for, fetched_into, wants_of
 from purgatorio.git.fetch.contract import FetchResult
-from purgatorio.messages.reports import (
-    Activity,
-    Explanation,
-    HeldCount,
-    RepositoryInfo,
-    SourceReport,
-)
+from purgatorio.messages.gauges import HeldCount
+from purgatorio.messages.reports import Activity, Explanation, RepositoryInfo, SourceReport
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, Pubkey
 from purgatorio.nostr.nip34.address import RepoAddress

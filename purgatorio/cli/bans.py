@@ -69,7 +69,7 @@ def unban(settings: Settings, text: str) -> None:
 def bans(settings: Settings, as_json: bool) -> None:
     """List what is banned, why, when and by whom."""
     data = existing(settings)
-    with explained(data), reading(data.database) as database:
+    with explained(data.root), reading(data.database) as database:
         found = [one for _, one in bans_in(database)]
     if as_json:
         show_json({"bans": found})

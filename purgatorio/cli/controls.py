@@ -17,7 +17,7 @@ from purgatorio.settings import Settings
 @command()
 def reload(settings: Settings) -> None:
     """Have the server read its settings file again. Exits with 1 if a change needs a restart."""
-    reloaded = ask_server(existing(settings), "reload", Reloaded)
+    reloaded = ask_server(existing(settings).root, "reload", Reloaded)
     print(reloaded)
     sys.exit(1 if reloaded.need_restart else 0)
 
@@ -64,5 +64,5 @@ def token() -> None:
 @contextmanager
 def _tokens_of(settings: Settings) -> Iterator[Tokens]:
     data = existing(settings)
-    with explained(data):
+    with explained(data.root):
         yield Tokens(data)

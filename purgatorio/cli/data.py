@@ -38,7 +38,7 @@ _WHEN_REPAIR_FAILS = {
 def verify(settings: Settings, as_json: bool, mend: bool) -> None:
     """Check signatures, authority, refs and history. Exits with 1 on any difference."""
     data = existing(settings)
-    with explained(data):
+    with explained(data.root):
         before = audit(data)
         after = repair(settings, before) if mend else before
     left = after.differences
@@ -58,7 +58,7 @@ def verify(settings: Settings, as_json: bool, mend: bool) -> None:
 def backup(settings: Settings, directory: Path, config: Path | None) -> None:
     """Make a consistent copy that can be served as it is. A repeat copies only new packs."""
     source, target = existing(settings), DataDirectory(directory)
-    with explained(target):
+    with explained(target.root):
         done = back_up(source, target, config)
     show(_describe_backup(done, target.root))
     sys.exit(1 if done.damaged else 0)
@@ -69,7 +69,7 @@ def backup(settings: Settings, directory: Path, config: Path | None) -> None:
 def repos(settings: Settings, as_json: bool) -> None:
     """List the repositories and what each uses, the largest first."""
     data = existing(settings)
-    with explained(data):
+    with explained(data.root):
         found = inventory(data)
     if as_json:
         show_json({"repos": found})

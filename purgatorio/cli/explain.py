@@ -11,7 +11,6 @@ from purgatorio.admin.control.client import ask
 from purgatorio.admin.control.retry import Retried
 from purgatorio.admin.explain.history import History
 from purgatorio.admin.explain.why import Announced, Departed, Held, Why
-from purgatorio.admin.explain.words import duration
 from purgatorio.admin.targets import Target
 from purgatorio.cli.bans import describe_bans
 from purgatorio.cli.options import command, json_switch, show, show_json
@@ -19,7 +18,7 @@ from purgatorio.messages.reports import RepoStatus, Standing
 from purgatorio.nostr import kinds
 from purgatorio.nostr.bech32 import encode_npub
 from purgatorio.settings import FETCHING, POLICY, STORAGE, Settings
-from purgatorio.text import count_of, printable
+from purgatorio.text import count_of, duration, printable
 
 _target = click.argument(
     "text", metavar="TARGET", help="An event id, an identifier or NPUB/IDENTIFIER."

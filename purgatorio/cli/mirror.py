@@ -1,11 +1,40 @@
+"""`mirror`: its flags, the steps of a run, and how it ends."""
+
+import json
+import logging
+import os
+import signal
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import click
 
+from purgatorio.actors.system import System
+from purgatorio.admin.control.listener import taking_commands
+from purgatorio.cli import tuning
 from purgatorio.cli.options import auth_key_option, command, json_switch, switch
+from purgatorio.errors import PurgatorioError
+from purgatorio.key_files import read_key
+from purgatorio.messages.requests import Explain
+from purgatorio.mirror.changes import changes_since
+from purgatorio.mirror.choice import Choice
+from purgatorio.mirror.files import STANDARD_INPUT, Entry, read_file
+from purgatorio.mirror.lenders import Lender, lender_at
+from purgatorio.mirror.outcome import Outcome, classify
+from purgatorio.mirror.run import CaughtUp, MirrorRun, OutOfTime, start_engine
+from purgatorio.mirror.sources import Sources, parse_sources
+from purgatorio.mirror.supply import Supply
+from purgatorio.mirror.unseen import Listing, Unseen, find_unseen
+from purgatorio.nostr.keys import Signer
+from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.settings import FETCHING, STORAGE, Settings
+from purgatorio.store.feed import last_seq
+from purgatorio.store.remembered import remember_privacy
+from purgatorio.text import printable
 
 _SOURCES = (
     "Files of events (- is standard input), relay URLs, nostr:// URLs, naddrs, or npubs"
@@ -45,6 +74,156 @@ def mirror(
     **wishes: Any,
 ) -> None:
     """Keep repositories that match signed events, fetching their data."""
-    from purgatorio.cli.mirroring import Wishes, run_mirror
+    sys.exit(_run(settings, list(names), list(relays), list(places), Wishes(**wishes)))
 
-    sys.exit(run_mirror(settings, list(names), list(relays), list(places), Wishes(**wishes)))
+
+@dataclass(frozen=True, slots=True)
+class Wishes:
+    follow: bool
+    quiet: bool
+    auth_key_file: Path | None
+    as_json: bool
+    details: bool
+    timeout: float | None
+
+
+def _run(
+    settings: Settings, names: list[str], relays: list[str], places: list[str], wishes: Wishes
+) -> int:
+    """Return the exit status."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if wishes.quiet and settings.log_level == "info":
+        logging.getLogger("purgatorio").setLevel(logging.WARNING)
+    if settings.use_proxy is None and any(name.lower().endswith("_proxy") for name in os.environ):
+        settings = replace(settings, use_proxy=True)
+    sources = parse_sources(names, relays)
+    lenders = [lender_at(place, settings) for place in places]
+    files = {name: list(read_file(name)) for name in sources.files}
+    if wishes.follow:
+        tuning.map_large_blocks_apart()
+    else:  # In a long run, the choice of processor would outlive its reason.
+        tuning.stay_on_one_processor()
+    key = read_key(wishes.auth_key_file) if wishes.auth_key_file else None
+
+    with start_engine(settings, key) as system:
+        remember_privacy(system.settings)
+        mirror = _Mirror(system, sources, files, lenders, wishes, key)
+        outcome = mirror.work()
+
+    errors = mirror.run.caught_up.errors if mirror.run.caught_up else ()
+    if mirror.run.entries or outcome.unseen or not errors:
+        _report(outcome, settings, wishes)
+    for repo, problem in outcome.damaged.items():
+        _say(f"Damaged: {repo}: {problem}")
+    if outcome.damaged:
+        _say("If a clone has the objects that are missing, name it with --from.")
+    for reason in outcome.incomplete:
+        if reason not in errors:
+            _say(f"Incomplete: {reason}")
+    # Some losses are told only once, so they are noted after they have been told.
+    sys.stdout.flush()
+    mirror.run.inspection.ledger.save(system.data)
+    if errors:
+        raise PurgatorioError("\n".join(errors))
+    return 0 if outcome.is_clean else 1
+
+
+class _Mirror:
+    """The steps of one run, on an engine that has started."""
+
+    def __init__(
+        self,
+        system: System,
+        sources: Sources,
+        files: dict[str, list[Entry]],
+        lenders: list[Lender],
+        wishes: Wishes,
+        key: Signer | None,
+    ) -> None:
+        supply, choice = Supply(system, lenders), Choice(system.settings)
+        self.run = MirrorRun(system, wishes.timeout, None, supply, choice=choice)
+        self._system, self._data = system, system.data
+        self._sources, self._files, self._wishes, self._key = sources, files, wishes, key
+        self._served_before: set[RepoAddress] | None = None
+
+    def work(self) -> Outcome:
+        """It ends with the engine stopped, however it ends."""
+        run, incomplete = self.run, []
+        with self._system.reading() as database:
+            first_seq = last_seq(database)
+        try:
+            with ExitStack() as stack:
+                stack.enter_context(taking_commands(self._system))
+                stack.enter_context(run.supply)
+                self._show_progress(stack)
+                self._copy()
+        except (KeyboardInterrupt, OutOfTime) as stop:
+            if not (self._wishes.follow and run.caught_up):
+                run.is_cut_short = True
+                why = "Timed out" if isinstance(stop, OutOfTime) else "Interrupted"
+                where = f" while reading {', '.join(run.reading)}" if run.reading else ""
+                incomplete.append(f"{why}{where}; run the same command again to carry on")
+            run.inspection.look_once_more()
+
+        caught_up = run.caught_up or CaughtUp()
+        unseen = self._unseen(caught_up)
+        held = self._system.ask(Explain())
+        self._system.stop()  # Else events would move on while they are being sorted.
+
+        outcome = classify(self._system, run, held)
+        outcome.incomplete = [*incomplete, *caught_up.errors, *caught_up.gaps]
+        outcome.unseen = unseen
+        if self._wishes.details or not self._wishes.as_json:
+            served = run.inspection.served
+            before = served if self._served_before is None else self._served_before
+            outcome.changes = changes_since(self._data, first_seq, before, served)
+        return outcome
+
+    def _copy(self) -> None:
+        run, sources, follow = self.run, self._sources, self._wishes.follow
+        for entries in self._files.values():
+            run.add(entries)
+        run.mend()
+        self._served_before = run.inspection.served
+        if sources.whole_relays or sources.targets or follow:
+            from purgatorio.mirror.network import Network
+
+            run.submit()
+            with Network(self._system, run, sources, follow, self._key) as network:
+                caught_up = network.catch_up()
+                if follow and not caught_up.errors:
+                    network.follow()
+            run.finish(input_is_whole=caught_up.is_whole)
+        else:
+            run.finish()
+        run.do_upkeep()
+
+    def _show_progress(self, stack: ExitStack) -> None:
+        if sys.stderr.isatty() and not self._wishes.quiet:
+            from purgatorio.mirror.progress import Progress
+
+            progress = stack.enter_context(Progress(self._system))
+            self.run.on_wait = lambda: progress.refresh(self.run.reading)
+
+    def _unseen(self, caught_up: CaughtUp) -> list[Unseen]:
+        inspection, listings = self.run.inspection, list(caught_up.listings)
+        for name, entries in self._files.items():
+            source = STANDARD_INPUT if name == "-" else os.path.abspath(name)
+            listings.append(Listing.of_file(source, [one.event for one in entries if one.event]))
+        events = (entry.event for entry in self.run.entries.values() if entry.event)
+        repos = inspection.served & inspection.wanted
+        with self._system.reading() as database:
+            return find_unseen(database, inspection.ledger, listings, repos, events)
+
+
+def _report(outcome: Outcome, settings: Settings, wishes: Wishes) -> None:
+    if wishes.as_json:
+        print(json.dumps(outcome.to_json(wishes.details)))
+    elif not wishes.quiet or outcome.changes or outcome.mended or not outcome.is_clean:
+        from purgatorio.cli.display.mirror import print_outcome
+
+        print_outcome(outcome, settings, wishes.quiet)
+
+
+def _say(line: str) -> None:
+    print(printable(line, 2000), file=sys.stderr)

@@ -2,17 +2,16 @@ import json
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
+from purgatorio.admin.control.client import NoServer, ask_for_stream, existing
+from purgatorio.cli.display import traces
 from purgatorio.cli.options import command, switch
+from purgatorio.messages.reports import Traced
 from purgatorio.settings import Settings
-
-if TYPE_CHECKING:
-    from purgatorio.messages.reports import Traced
 
 mermaid_switch = switch("--mermaid", help="At the end, print a Mermaid sequence diagram.")
 timeline_option = click.option(
@@ -36,13 +35,15 @@ def trace(
     settings: Settings, text: str | None, as_json: bool, mermaid: bool, timeline: Path | None
 ) -> None:
     """Follow the messages between a running engine's actors, until Ctrl-C or until it stops."""
-    from purgatorio.admin.control.client import tracing
-    from purgatorio.cli.display import traces
-
     if [as_json, mermaid, timeline is not None].count(True) > 1:
         raise click.UsageError("choose one of --json, --mermaid and --timeline")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with tracing(settings, text) as messages:
+    stream = ask_for_stream(existing(settings).root, "trace", Traced, text=text)
+    with ExitStack() as stack:
+        try:
+            messages = stack.enter_context(stream)
+        except NoServer as error:
+            raise NoServer(f"{error}, and no mirror or import either: nothing to trace") from None
         if timeline:
             traces.check_writable(timeline)
         seen: list[Traced] = []
@@ -63,7 +64,7 @@ def trace(
                 print(traces.write_timeline(seen, timeline), file=sys.stderr)
 
 
-def _collect(messages: "Iterator[Traced]", seen: "list[Traced]", limit: int) -> None:
+def _collect(messages: Iterator[Traced], seen: list[Traced], limit: int) -> None:
     for one in messages:
         seen.append(one)
         if len(seen) == limit:
@@ -71,5 +72,5 @@ def _collect(messages: "Iterator[Traced]", seen: "list[Traced]", limit: int) -> 
             return
 
 
-def _json(message: "Traced") -> str:
+def _json(message: Traced) -> str:
     return json.dumps({key: getattr(message, key) for key in _JSON_KEYS})

@@ -5,14 +5,8 @@ from dataclasses import dataclass
 from itertools import chain, islice
 
 from purgatorio.actors.system import System
-from purgatorio.messages.reports import (
-    DomainState,
-    Explanation,
-    HeldCount,
-    RepositoryInfo,
-    RepoStatus,
-    Vitals,
-)
+from purgatorio.messages.gauges import DomainState, HeldCount
+from purgatorio.messages.reports import Explanation, RepositoryInfo, RepoStatus, Vitals
 from purgatorio.messages.requests import (
     CountHeld,
     Explain,

@@ -14,7 +14,6 @@ from dataclasses import replace
 import aiohttp
 import pytest
 from aiohttp import web
-from rich.console import Console
 
 from purgatorio import Origin, PurgatorioError, Settings, SubmitEvent, start
 from purgatorio.admin.bans import ban
@@ -23,7 +22,7 @@ from purgatorio.admin.explain.status import Status
 from purgatorio.admin.webhooks import receiver as delivery
 from purgatorio.admin.webhooks.position import Position
 from purgatorio.admin.webhooks.service import Webhooks
-from purgatorio.cli.display.dashboard import dashboard
+from purgatorio.cli.status import dashboard
 from purgatorio.messages.requests import ServeStateless
 from purgatorio.store.database import reading
 from tests.peers.relay import OddRelay
@@ -108,9 +107,7 @@ def test_a_server_posts_signed_entries_past_receivers_that_fail_or_hang(tmp_path
         )
     assert dead.requests[0][1]["Authorization"].startswith("Basic ")
     assert (status.webhooks[1].url, status.webhooks[1].behind) == (dead.url, 5)
-    with (console := Console(width=200)).capture() as shown:
-        console.print(dashboard(status))
-    for text in (shown.get(), server.log):
+    for text in ("\n".join(dashboard(status)), server.log):
         assert "it answered HTTP 500" in text and "hidden" not in text
 
 

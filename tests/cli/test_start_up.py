@@ -6,18 +6,36 @@ import subprocess
 from tests.support.cli import COMMAND
 from tests.support.server import Server
 
+LIBRARIES = {"click", "msgspec", "wallycore", "pykka", "dulwich", "cachetools"}
+LIBRARIES |= {"requests", "rich", "aiohttp", "jinja2", "prometheus_client"}
+
 
 def imported(*arguments):
+    """The package's own modules, and the libraries. Those of Python differ between versions."""
     listing = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
     done = subprocess.run([*COMMAND, *arguments], env=listing, capture_output=True, check=True)
-    return {line.rpartition("|")[2].strip() for line in done.stderr.decode().splitlines()}
+    names = {line.rpartition("|")[2].strip() for line in done.stderr.decode().splitlines()}
+    return {name for name in names if name.startswith("purgatorio")}, names & LIBRARIES
 
 
-def test_help_and_status_beside_a_server_load_no_engine(tmp_path):
-    with Server(tmp_path / "data", command=COMMAND) as server:
-        for arguments in (["--help"], ["status", "--data", server.data]):
-            assert not imported(*arguments) & {"pykka", "aiohttp", "requests"}
-    assert "pykka" in imported("status", "--data", server.data)
+def test_help_imports_no_command():
+    own, libraries = imported("--help")
+    assert (len(own), libraries) == (5, {"click"})
+
+
+def test_status_beside_a_server_imports_no_engine(tmp_path):
+    with Server(tmp_path / "data") as server:
+        own, libraries = imported("status", "--data", server.data)
+    assert len(own) <= 29, sorted(own)
+    assert libraries == {"click", "msgspec", "wallycore"}
+    assert "pykka" in imported("status", "--data", server.data)[1]
+
+
+def test_a_mirror_that_fetches_and_draws_nothing_imports_only_the_engine(tmp_path):
+    (tmp_path / "events").write_bytes(b"")
+    own, libraries = imported("mirror", tmp_path / "events", "--json", "--data", tmp_path / "data")
+    assert len(own) <= 165, sorted(own)
+    assert libraries <= {"click", "msgspec", "wallycore", "pykka", "dulwich", "cachetools"}
 
 
 def test_help_lists_a_commands_settings_by_group():

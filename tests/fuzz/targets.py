@@ -15,6 +15,7 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 import aiohttp
+import msgspec
 from dulwich.errors import GitProtocolError
 from requests import Request
 from urllib3.util import parse_url as parse_as_dialled
@@ -53,7 +54,7 @@ from purgatorio.store.database import open_for_writing
 from purgatorio.store.writer import Writer
 from purgatorio.urls import HTTP, WEBSOCKET, format_authority, parse_authority, parse_url
 from purgatorio.web.clients import Traffic
-from purgatorio.web.repository.diffs import parse_diff
+from purgatorio.web.repository.diffs import Diffs
 from tests.fuzz.samples import AUTHOR, CREDENTIAL, DOMAIN, EVENTS, ITEMS, item
 from tests.support.store import plant
 
@@ -296,5 +297,5 @@ def credentials(data):
 
 
 def diffs(data):
-    for whole in (True, False):
-        parse_diff(data.decode(errors="replace"), whole)
+    event = msgspec.structs.replace(CREDENTIAL, content=data.decode(errors="replace"))
+    Diffs(objects=None, only="").of_patch(event)

@@ -21,9 +21,8 @@ _CONTEXT.set_forkserver_preload(
     [
         __name__,
         "purgatorio.cli.app",
-        "purgatorio.cli.display.dashboard",
         "purgatorio.cli.explain",
-        "purgatorio.cli.mirroring",
+        "purgatorio.cli.mirror",
         "purgatorio.mirror.network",
         "purgatorio.cli.serve",
     ]

@@ -10,14 +10,15 @@ import tempfile
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import msgspec
 
 from purgatorio.errors import PurgatorioError
-from purgatorio.git.directory import DataDirectory
-from purgatorio.messages.reports import Traced
 from purgatorio.settings import Settings
+
+if TYPE_CHECKING:
+    from purgatorio.git.directory import DataDirectory
 
 R = TypeVar("R")
 
@@ -47,52 +48,51 @@ class WrongCommand(PurgatorioError):
         super().__init__(f"the server runs another release, or the command is wrong: {cause}")
 
 
-def existing(settings: Settings) -> DataDirectory:
+def existing(settings: Settings) -> "DataDirectory":
     """Looking at a data directory must never create one."""
+    from purgatorio.git.directory import DataDirectory
+
     data = DataDirectory(settings.data)
-    with explained(data):
+    with explained(data.root):
         if not data.database.is_file():
             raise PurgatorioError(f"{data.root} is not a data directory; name one with --data")
     return data
 
 
 @contextmanager
-def explained(data: DataDirectory) -> Iterator[None]:
+def explained(root: Path) -> Iterator[None]:
     """Turn failures of the disk and the database into errors for the user."""
     try:
         yield
     except OSError as error:
         hint = "; run this as the directory's owner" if isinstance(error, PermissionError) else ""
-        where = error.filename or data.root
+        where = error.filename or root
         raise PurgatorioError(f"{where}: {error.strerror or 'no answer'}{hint}") from None
     except sqlite3.Error as error:
-        raise PurgatorioError(f"{data.database}: {error}") from None
+        raise PurgatorioError(f"the database in {root}: {error}") from None
 
 
 def ask(settings: Settings, name: str, answer: type[R], /, **arguments: object) -> R:
-    data = existing(settings)
     with suppress(NoServer):
-        return ask_server(data, name, answer, **arguments)
+        return ask_server(settings.data, name, answer, **arguments)
     from purgatorio.admin.control.commands import carry_out_alone
 
-    with explained(data):
+    with explained(existing(settings).root):
         return msgspec.convert(carry_out_alone(settings, name, arguments), answer)
 
 
-def ask_server(data: DataDirectory, name: str, answer: type[R], /, **arguments: object) -> R:
-    with closing(_answers(data, Command(name, arguments), answer)) as answers:
+def ask_server(root: Path, name: str, answer: type[R], /, **arguments: object) -> R:
+    with closing(_answers(root, Command(name, arguments), answer)) as answers:
         return cast(R, next(answers))
 
 
 @contextmanager
-def tracing(settings: Settings, text: str | None) -> Iterator[Iterator[Traced]]:
-    """Inside the block the engine is sending its messages, and they end when it stops."""
-    command = Command("trace", {"text": text})
-    with closing(_answers(existing(settings), command, Traced | None)) as answers:
-        try:
-            next(answers)  # An empty answer says that the engine has begun.
-        except NoServer as error:
-            raise NoServer(f"{error}, and no mirror or import either: nothing to trace") from None
+def ask_for_stream(
+    root: Path, name: str, answer: type[R], /, **arguments: object
+) -> Iterator[Iterator[R]]:
+    """Inside the block the engine has begun to answer, and the answers end when it stops."""
+    with closing(_answers(root, Command(name, arguments), answer | None)) as answers:
+        next(answers)  # The first is empty.
         yield answers
 
 
@@ -103,11 +103,11 @@ def socket_address(directory: Path) -> Iterator[str]:
         yield str(directory / SOCKET)
         return
     with tempfile.TemporaryDirectory(dir="/tmp") as short:
-        os.symlink(directory, f"{short}/data")
+        os.symlink(directory.absolute(), f"{short}/data")
         yield f"{short}/data/{SOCKET}"
 
 
-def _answers(data: DataDirectory, command: Command, answer: Any) -> Generator[Any, None, None]:
+def _answers(root: Path, command: Command, answer: Any) -> Generator[Any, None, None]:
     """Send a command, and yield each answer, as the type `answer`. There is at least one."""
     try:
         encoded = msgspec.json.encode(command)
@@ -115,20 +115,20 @@ def _answers(data: DataDirectory, command: Command, answer: Any) -> Generator[An
         raise PurgatorioError("an argument is not valid UTF-8") from None
     is_answered = False
     with (
-        explained(data),
-        suppress(FileNotFoundError, ConnectionError),
+        explained(root),
+        suppress(FileNotFoundError, NotADirectoryError, ConnectionError),
         socket.socket(socket.AF_UNIX) as connection,
         connection.makefile("rb") as stream,
     ):
         connection.settimeout(None if command.name in _UNTIMED else _QUESTION_SECONDS)
-        with socket_address(data.root) as address:
+        with socket_address(root) as address:
             connection.connect(address)
         connection.sendall(encoded + b"\n")
         while (line := stream.readline()).endswith(b"\n"):
             is_answered = True
             yield _decoded(line, answer)
     if not is_answered:
-        raise NoServer(f"No server is running in {data.root}")
+        raise NoServer(f"No server is running in {root}")
 
 
 def _decoded(line: bytes, answer: Any) -> Any:

@@ -10,7 +10,7 @@ from purgatorio.admin.bans import log
 from purgatorio.admin.explain.status import OtherDomain, Status, Waiting
 from purgatorio.admin.purge_notes import unfinished_purges
 from purgatorio.admin.webhooks.status import WebhookStatus
-from purgatorio.messages.reports import ActorState
+from purgatorio.messages.gauges import ActorState
 from purgatorio.messages.requests import (
     CountHeld,
     Explain,

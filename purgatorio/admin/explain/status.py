@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from purgatorio.admin.webhooks.status import WebhookStatus
-from purgatorio.messages.reports import ActorState, DomainState, HeldCount, QueueEntry
+from purgatorio.messages.gauges import ActorState, DomainState, HeldCount, QueueEntry
 from purgatorio.nostr.event import EventId
 from purgatorio.peers.status import PeerStatus
 from purgatorio.text import printable

@@ -5,7 +5,7 @@ from purgatorio.messages.reports import Activity, Explanation, SourceReport
 from purgatorio.nostr import kinds
 from purgatorio.nostr.nip34.address import is_oid
 from purgatorio.nostr.nip34.pull_request import NOSTR_REFS
-from purgatorio.text import count_of, printable
+from purgatorio.text import count_of, duration, printable
 
 _ACTIVITIES = {
     Activity.FETCHING: "being fetched from now",
@@ -25,19 +25,6 @@ _REMEDIES = {
     ),
     FetchResult.NO_ROOM: "Ask this server's operator for more room.",
 }
-
-
-def duration(seconds: float) -> str:
-    """Such as `45 s`, `12 min` or `3 h 5 min`."""
-    whole = max(0, round(seconds))
-    if whole < 120:
-        return f"{whole} s"
-    hours, minutes = divmod(round(whole / 60), 60)
-    if hours >= 48:
-        return f"{round(hours / 24)} days"
-    if not hours:
-        return f"{minutes} min"
-    return f"{hours} h {minutes} min" if minutes else f"{hours} h"
 
 
 def waits_for(held: Explanation) -> str:

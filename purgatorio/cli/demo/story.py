@@ -77,7 +77,7 @@ def run_demo(data: Path, say: Callable[[str], None]) -> list[Traced]:
 def _require_at_rest(data: DataDirectory) -> None:
     """The demo may fetch from private addresses, which others' events must not make use of."""
     if data.database.exists():
-        with explained(data), reading(data.database) as database:
+        with explained(data.root), reading(data.database) as database:
             saved = load(database)
         if saved.held or saved.lagging:
             raise PurgatorioError(
