@@ -4,6 +4,7 @@ from purgatorio.actors.clock import later
 from purgatorio.actors.holding.family import Family
 from purgatorio.actors.holding.rounds import RETRY_SECONDS
 from purgatorio.nostr import kinds
+from purgatorio.nostr.event import newest_first
 from purgatorio.nostr.nip34.git_event import identifier_of
 from purgatorio.nostr.nip34.pull_request import NOSTR_REFS
 from purgatorio.nostr.nip34.state import State
@@ -38,8 +39,10 @@ class Records:
             raise Violation("incomplete", f"a ref of {repo} points at nothing")
         shown, state = self._shown.get(repo), self._state_of(refs)
         if state is None and not repo.contributor:
-            states = Stored(self._world.database).states(repo)
-            state = next((one for one in states if not State.parse(one).refs), None)
+            stored = Stored(self._world.database)
+            states = filter(None, [*stored.states(repo), stored.inherited.get(repo)])
+            empty = (one for one in states if not State.parse(one).refs)
+            state = min(empty, key=newest_first, default=None)
         goes_back = shown and (state is None or shown.outranks(state))
         if goes_back and not self._has_lost_force(shown, repo):
             target = state.id[:8] if state else "nothing"

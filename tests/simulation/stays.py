@@ -2,6 +2,7 @@
 
 from purgatorio.nostr import kinds
 from purgatorio.nostr.nip34.announcement import Announcement
+from purgatorio.nostr.nip34.bans import key_target
 from tests.simulation.hosts import ROUNDING
 from tests.simulation.scheduler import Violation
 
@@ -46,6 +47,9 @@ class Stays:
         before = dict(facts.family.pull_refs.get(event_id, {}))
         yield from real(facts, event_id, pushing)
         for repo in before.keys() - facts.family.pull_refs.get(event_id, {}).keys():
+            banned = self._world.view.ever_banned
+            if event_id in banned or (repo.contributor and key_target(repo.owner) in banned):
+                continue
             age = facts.now - before[repo].arrived
             _check_age(event_id, age, self._world.settings.hold_seconds)
             if repo in self.uploads and age < DAY:
