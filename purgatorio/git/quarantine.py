@@ -80,6 +80,8 @@ class Quarantine:
             file.with_suffix(".idx").unlink()
         if is_too_deep:
             raise BadPack(f"the pack has a chain of more than {depth} deltas (max-delta-depth)")
+        if incoming.objects:  # Its index, and the bases of a thin pack, can far outweigh what came.
+            self._check_disk()
 
     def present(self, oids: Iterable[str]) -> frozenset[Oid]:
         """Which of `oids` the repository would have after publishing."""
