@@ -1,18 +1,23 @@
 import socket
+from dataclasses import replace
 
 import pytest
 from aiohttp import web
 
-from purgatorio import Origin, Settings, SubmitEvent, start
+from purgatorio import Origin, Settings, SubmitEvent
+from purgatorio.actors.system import System
 from purgatorio.admin.backup.run import back_up
 from purgatorio.git.directory import DataDirectory
 from purgatorio.nostr.nip34.policy import Policy
 from purgatorio.server.private.members import Members
 from purgatorio.settings import SettingsError
 from purgatorio.store.remembered import check_servable, remember_privacy
+from tests.actors.conftest import listing_us, start  # noqa: F401
+from tests.admin.conftest import run
 from tests.peers.relay import OddRelay
-from tests.server.private.conftest import authenticate, credential
+from tests.server.private.conftest import PrivateServer, authenticate, credential
 from tests.support.events import Author
+from tests.support.git import Work, try_git
 from tests.support.server import wait_for
 
 
@@ -88,7 +93,7 @@ def test_a_private_directory_and_its_backup_turn_public_only_when_told_to(team, 
     for data in (team.data, copy):
         with pytest.raises(SettingsError, match="--no-private"):
             check_servable(Settings(data=data))
-    with start(Settings(data=copy, fetch_workers=2)) as system:  # As `verify` and `retry` do.
+    with System(Settings(data=copy, fetch_workers=2)) as system:  # As `verify` and `retry` do.
         event = team.announcement(team.member, "more")
         assert system.ask(SubmitEvent(event, Origin.FILE)).accepted
     check_servable(public := Settings(data=copy, private=False))
@@ -98,6 +103,47 @@ def test_a_private_directory_and_its_backup_turn_public_only_when_told_to(team, 
 
 @pytest.mark.parametrize("tag", [("private", "true"), ("buzz-channel",), ("buzz-channel", "x")])
 def test_a_public_server_refuses_private_announcements(tag, tmp_path):
-    with start(Settings(data=tmp_path, fetch_workers=2)) as system:
+    with System(Settings(data=tmp_path, fetch_workers=2)) as system:
         receipt = system.ask(SubmitEvent(Author().announce("repo", tags=[tag]), Origin.FILE))
     assert receipt.message.startswith("blocked: this server is public")
+
+
+def test_a_banned_member_is_locked_out(tmp_path):
+    owner, banned, work = Author(), Author(), Work(tmp_path / "work")
+    with PrivateServer(tmp_path / "data", owner, banned) as server, server.knock() as theirs:
+        commit, url = work.commit("the plans"), server.clone_url(owner, "repo")
+        server.host_repository(owner, "repo", work)
+        assert authenticate(theirs, banned, server) == (True, "")
+
+        run(server.data, "ban", banned.npub)
+        with pytest.raises(ConnectionError, match="1008"):
+            theirs.receive()
+        with server.knock() as again:
+            assert not authenticate(again, banned, server)[0]
+        signed = server.signed(owner, "repo", banned)
+        for command in (("ls-remote", url), ("push", url, f"{commit}:refs/nostr/{'a' * 64}")):
+            assert try_git(work.path, *signed, *command).returncode
+
+        run(server.data, "unban", banned.npub)
+        assert commit in work.git(*signed, "ls-remote", url)
+
+
+@pytest.mark.parametrize("origin", [Origin.PEER, Origin.CLIENT])
+def test_a_former_member_can_neither_move_nor_delete_anything(origin, start, alice, bob):  # noqa: F811
+    engine = start(private=True, members=(alice.npub, bob.npub))
+    commit = engine.host(alice, "repo", maintainers=[bob])
+    engine.host(bob, "their-own")
+    engine.publish(listing_us(bob, "repo", maintainers=[alice]), issue := bob.issue(alice, "repo"))
+    refs = engine.refs(bob, "their-own")
+
+    engine.settings = replace(engine.settings, members=(alice.npub,))
+    engine.restart()
+    for event in (
+        bob.state("repo", {"refs/heads/theirs": commit}),
+        bob.event(5, ("a", bob.coordinate("their-own")), ("e", issue.id)),
+        bob.event(62, ("relay", "ALL_RELAYS")),
+        bob.announce("their-own", "https://a.example/x.git"),
+    ):
+        assert "no longer a member" in engine.submit(event, origin=origin).message
+    assert engine.refs(alice, "repo") == {"refs/heads/main": commit}
+    assert engine.refs(bob, "their-own") == refs and engine.is_served(issue)
