@@ -3,7 +3,6 @@
 import hashlib
 import logging
 import shutil
-import signal
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,8 +11,8 @@ from pathlib import Path
 
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError
-from purgatorio.git.bounds import limit_repack
-from purgatorio.git.command import failure_of, lines, run_git, spawn_git
+from purgatorio.git.building import TooCostly, build_packs, workshop
+from purgatorio.git.command import lines
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.files import replace_file
 from purgatorio.git.journal import change_packs, link_pack
@@ -27,14 +26,9 @@ from purgatorio.text import printable
 
 log = logging.getLogger("purgatorio.repository")
 
-_PACK_OBJECTS = ("pack-objects", "-q", "--non-empty", "--delta-base-offset", "--window-memory=64m")
 _STAMP = "repacked"
 _LARGE_INDEX_BYTES = 280_000
 """About 10,000 objects."""
-
-
-class _TooCostly(Exception):
-    """Git was stopped, since other repositories wait for their turn and share the disk."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,10 +84,10 @@ def repack(
         raise PurgatorioError("a ref points at a lost object; run `purgatorio verify --repair`")
     if data.free_bytes() - repository.size() < settings.min_free_bytes:
         raise NoRoom(disk_is_full(settings))
-    path = data.scratch()
-    try:
-        branches = {name: oid for name, oid in refs.items() if is_branch_or_tag(name)}
-        view = _frozen_view(repository, old, branches, path)
+    # It is built on the repository as it is now, out of reach of pushes.
+    with workshop(data, keep=True) as view:
+        _link_packs(repository, old, view)
+        view.set_refs({name: oid for name, oid in refs.items() if is_branch_or_tag(name)})
         for name in borrowed:
             link_pack(partner.pack_directory, name, view.pack_directory)
         if not borrowed <= view.packs():
@@ -105,7 +99,7 @@ def repack(
         try:
             own = pack(roots.intersection(signed), options, borrowed)
             guests = pack(roots, ("--revs",), borrowed | own) if roots else frozenset()
-        except _TooCostly:
+        except TooCostly:
             log.warning("%s costs too much to repack; joining its packs", printable(str(repo)))
             foreign = (old - borrowed) & repository.guest_packs()
             own = _join(data, view, old - borrowed - foreign, cancel)
@@ -114,14 +108,11 @@ def repack(
         rest = objects_in(view.pack_directory, old) - objects_in(view.pack_directory, needed)
         try:
             spare = pack(rest, (), ()) if rest else frozenset()
-        except _TooCostly:
+        except TooCostly:
             spare = _join(data, view, old, cancel)
         for name in guests | spare:
             (view.pack_directory / f"{name}{GUEST_MARK}").touch()
-    except BaseException:
-        shutil.rmtree(path, ignore_errors=True)
-        raise
-    return Repacked(repo, path, old, needed, min(spare, default=None), roots)
+    return Repacked(repo, view.path, old, needed, min(spare, default=None), roots)
 
 
 def swap(data: DataDirectory, repacked: Repacked, prune: bool) -> None:
@@ -150,18 +141,12 @@ def swap(data: DataDirectory, repacked: Repacked, prune: bool) -> None:
         shutil.rmtree(repacked.path, ignore_errors=True)
 
 
-def _frozen_view(
-    repository: Repository, packs: Iterable[str], refs: dict[str, Oid], path: Path
-) -> Repository:
-    """The repository as it is now, out of reach of pushes. Git's temporary files go there too."""
-    view = Repository(path)
-    view.create()
+def _link_packs(source: Repository, packs: Iterable[str], target: Repository) -> None:
+    """Without their bitmaps and marks."""
     for name in packs:
         for suffix in (".pack", ".idx"):
             file = f"{name}{suffix}"
-            (view.pack_directory / file).hardlink_to(repository.pack_directory / file)
-    view.set_refs(refs)
-    return view
+            (target.pack_directory / file).hardlink_to(source.pack_directory / file)
 
 
 def _pack(
@@ -173,34 +158,20 @@ def _pack(
     without: Iterable[str],
 ) -> frozenset[str]:
     """The new pack's name, unless the packs `without` leave nothing for it."""
-    options += (*(f"--keep-pack={name}.pack" for name in without), "objects/pack/pack")
-    with spawn_git(view.path, (*_PACK_OBJECTS, *options), cancel) as git:
-        limit_repack(git.pid, stored_bytes)
-        names, complaint = git.communicate(lines(sorted(oids)))
-    cancel.check()
-    if -git.returncode in (signal.SIGXCPU, signal.SIGXFSZ):
-        raise _TooCostly
-    if git.returncode != 0:
-        raise failure_of(git.returncode, complaint)
-    return _named(names)
+    kept = (f"--keep-pack={name}.pack" for name in without)
+    return build_packs(
+        view, view, sorted(oids), *options, *kept, cancel=cancel, stored_bytes=stored_bytes
+    )
 
 
 def _join(
     data: DataDirectory, view: Repository, packs: frozenset[str], cancel: Cancel
 ) -> frozenset[str]:
     """One pack with all that these hold. Every delta keeps its base, so git only copies."""
-    apart = data.scratch()
-    try:
-        oids = sorted(objects_in(view.pack_directory, packs))
-        joining = (*_PACK_OBJECTS, "--window=0", "--depth=4095", str(view.pack_directory / "pack"))
-        source = _frozen_view(view, packs, {}, apart)
-        return _named(run_git(source.path, *joining, stdin=lines(oids), cancel=cancel))
-    finally:
-        shutil.rmtree(apart, ignore_errors=True)
-
-
-def _named(output: bytes) -> frozenset[str]:
-    return frozenset(f"pack-{name}" for name in output.decode().split())
+    oids = sorted(objects_in(view.pack_directory, packs))
+    with workshop(data) as apart:
+        _link_packs(view, packs, apart)
+        return build_packs(apart, view, oids, "--window=0", "--depth=4095", cancel=cancel)
 
 
 def _stamp(packs: Iterable[str], roots: Iterable[Oid]) -> bytes:

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from purgatorio.cancel import Cancel
-from purgatorio.git.command import GitError, lines, run_git
+from purgatorio.git.building import build_packs, workshop
+from purgatorio.git.command import GitError, run_git
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.files import sync_directory, sync_way_to
 from purgatorio.git.fsck import links_only
@@ -92,21 +93,13 @@ def salvage(
     repository = data.repository(repo)
     if data.free_bytes() < 2 * repository.size():
         raise NoRoom(f"there is no room on the disk to salvage {repo}; it needs twice its size")
-    salvaged = Salvaged(repo, data.scratch(), _pack_files(repository))
-    source = Repository(data.scratch())
-    try:
-        source.create()
-        for name in salvaged.old:
+    old = _pack_files(repository)
+    with workshop(data, keep=True) as target, workshop(data) as source:
+        for name in old:
             _link_readable(repository, name, source, cancel)
-        Repository(salvaged.path).create()
         wanted = sorted(filter(is_oid, {*tips, *readable_refs(repository).values()}))
-        _save(source, Repository(salvaged.path), wanted, [], cancel)
-    except BaseException:
-        salvaged.discard()
-        raise
-    finally:
-        shutil.rmtree(source.path, ignore_errors=True)
-    return salvaged
+        _save(source, target, wanted, [], cancel)
+    return Salvaged(repo, target.path, old)
 
 
 def install(data: DataDirectory, salvaged: Salvaged) -> None:
@@ -185,10 +178,9 @@ def _copy(
 ) -> None:
     if not (tips := sorted(set(tips) - target.present(tips))):
         return
-    revisions = lines([*tips, *(f"^{oid}" for oid in saved)])
-    packing = ("pack-objects", "--quiet", "--revs", "--delta-base-offset", "salvage")
-    name = run_git(source.path, *packing, stdin=revisions, cancel=cancel).decode().strip()
-    # Indexed afresh, so that every object is hashed and every reference followed.
-    pack = f"objects/pack/pack-{name}.pack"
-    (source.path / f"salvage-{name}.pack").replace(target.path / pack)
-    run_git(target.path, "index-pack", links_only(), pack, cancel=cancel)
+    revisions = [*tips, *(f"^{oid}" for oid in saved)]
+    for name in build_packs(source, target, revisions, "--revs", cancel=cancel):
+        # Indexed afresh, so that every object is hashed and every reference followed.
+        for suffix in (".idx", ".rev"):
+            (target.pack_directory / f"{name}{suffix}").unlink(missing_ok=True)
+        run_git(target.path, "index-pack", links_only(), f"objects/pack/{name}.pack", cancel=cancel)

@@ -4,20 +4,19 @@ Only the packs that hold some are written anew, so the cost follows what goes, a
 repositories share stay shared.
 """
 
-import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from purgatorio.cancel import Cancel
+from purgatorio.git.building import build_packs, workshop
 from purgatorio.git.command import lines, run_git
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.journal import change_packs
 from purgatorio.git.packs import objects_in
 from purgatorio.git.repository import GUEST_MARK, Repository
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
-
-_PACK = ("pack-objects", "-q", "--non-empty", "--delta-base-offset", "--window-memory=16m")
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,11 +34,11 @@ class Scrubbed:
 
 
 class Scrubber:
-    """Builds the new packs in `folder`, beside the repositories."""
+    """Builds the new packs in `target`, beside the repositories."""
 
-    def __init__(self, data: DataDirectory, folder: Path) -> None:
+    def __init__(self, data: DataDirectory, target: Repository) -> None:
         self._data = data
-        self._folder = folder
+        self._target = target
         self._built: dict[tuple[str, frozenset[Oid]], list[Path]] = {}
 
     def scrub(self, repo: RepoAddress, keep: Iterable[Oid]) -> Scrubbed:
@@ -59,8 +58,10 @@ class Scrubber:
         return scrubbed
 
     def _pack(self, repository: Repository, old: str, oids: frozenset[Oid]) -> list[Path]:
-        made = run_git(repository.path, *_PACK, f"{self._folder}/pack", stdin=lines(sorted(oids)))
-        packs = [self._folder / f"pack-{name}" for name in made.decode().split()]
+        made = build_packs(
+            repository, self._target, sorted(oids), "--window-memory=16m", cancel=Cancel()
+        )
+        packs = [self._target.pack_directory / name for name in made]
         if old in repository.guest_packs():
             for pack in packs:
                 pack.with_suffix(GUEST_MARK).touch()
@@ -69,11 +70,8 @@ class Scrubber:
 
 @contextmanager
 def scrubbing(data: DataDirectory) -> Iterator[Scrubber]:
-    folder = data.scratch()
-    try:
-        yield Scrubber(data, folder)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+    with workshop(data) as target:
+        yield Scrubber(data, target)
 
 
 def commits_beyond(repository: Repository, tips: Iterable[Oid], kept: Iterable[Oid]) -> set[Oid]:

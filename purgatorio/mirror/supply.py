@@ -18,6 +18,7 @@ from purgatorio.actors.library.packs import receive_pack
 from purgatorio.actors.system import System
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError, Stopped, cause_of
+from purgatorio.git.building import PACK_OBJECTS
 from purgatorio.git.command import GitError, lines, run_git, spawn_git, summarise
 from purgatorio.git.fetch.contract import FetchResult, describe
 from purgatorio.git.repository import Repository
@@ -188,7 +189,7 @@ def _pack(
 ) -> Generator[bytes, None, None]:
     """The history of `oids`, less what the repository's branches and tags have."""
     haves = repository.present(repository.branches_and_tags().values())
-    arguments = ("pack-objects", "--revs", "--thin", "--delta-base-offset", "--stdout", "--quiet")
+    arguments = (*PACK_OBJECTS, "--revs", "--thin", "--stdout")
     with (
         tempfile.TemporaryFile() as complaint,
         spawn_git(repository.path, arguments, cancel, env, complaint) as git,

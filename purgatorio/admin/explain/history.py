@@ -12,6 +12,7 @@ from purgatorio.errors import PurgatorioError
 from purgatorio.git.command import lines, run_git
 from purgatorio.git.repository import Repository
 from purgatorio.git.salvage import unreadable
+from purgatorio.git.scrub import commits_beyond
 from purgatorio.messages.reports import RepositoryInfo
 from purgatorio.nostr.event import EventId, Pubkey, is_hex32
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
@@ -85,21 +86,22 @@ def _describe(
     current = set(info.state.refs if info.state else ())
     changed = [tuple(r for r in State.parse(old.state).refs if r not in current) for old in former]
     here = repository.present(oid for refs in (*changed, current) for _, oid in refs)
-    revisions = [*here, *(f"^{oid}" for _, oid in current if oid in here)]
-    listing = run_git(repository.path, "rev-list", "--stdin", stdin=lines(revisions))
-    unreached = set(listing.decode().split())
+    unreached = commits_beyond(repository, here, (oid for _, oid in current))
     dropped = frozenset(oid for oid, commit in _peeled(repository, here) if commit in unreached)
     found = []
     for old, refs in zip(former, changed, strict=True):
         specs = [f"{oid}:{_recovered(name, old.state.id)}" for name, oid in refs if oid in here]
-        command = shlex.join(["git", "fetch", url or repository.path.as_uri(), *specs])
-        own = dropped.intersection(oid for _, oid in refs)
-        until = old.at + days * DAY if math.isfinite(days) else None
-        found.append(
-            Former(
-                old.state.id, old.state.pubkey, old.at, until, refs, own, command if specs else None
-            )
+        fetch = shlex.join(["git", "fetch", url or repository.path.as_uri(), *specs])
+        former_state = Former(
+            id=old.state.id,
+            author=old.state.pubkey,
+            replaced_at=old.at,
+            kept_until=old.at + days * DAY if math.isfinite(days) else None,
+            refs=refs,
+            dropped=dropped.intersection(oid for _, oid in refs),
+            command=fetch if specs else None,
         )
+        found.append(former_state)
     return found
 
 
