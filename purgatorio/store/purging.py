@@ -13,9 +13,11 @@ from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.nostr.nip34.bans import Bans
 from purgatorio.store.bans import condition_for, load_bans
 from purgatorio.store.changes import Destroy, ForgetStates
+from purgatorio.store.database import empty_log
 from purgatorio.store.events import SERVED, event_in
 from purgatorio.store.homes import Homes
 from purgatorio.store.reads import select
+from purgatorio.store.remnants import wipe_remnants
 from purgatorio.store.takedowns import Takedowns
 
 _NEW_BLOB = re.compile(r"(?m)^index [0-9a-f]+\.\.([0-9a-f]{7})")
@@ -123,3 +125,10 @@ def forget_states(database: sqlite3.Connection, takedowns: Takedowns, change: Fo
         database.execute("INSERT OR IGNORE INTO purged VALUES (?, ?)", (key, change.target))
         database.execute("DELETE FROM history WHERE id = ?", [key])
         takedowns.take_out("id = ?", key, is_over=True)
+
+
+def clear_all_traces(database: sqlite3.Connection) -> bool:
+    """Leave nothing that was erased in the database's files. False if a reader is in the way."""
+    if is_empty := empty_log(database):
+        wipe_remnants(database)
+    return is_empty

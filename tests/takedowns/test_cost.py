@@ -10,8 +10,8 @@ from purgatorio import Settings
 from purgatorio.nostr.event import Event
 from purgatorio.nostr.nip34.bans import Ban, key_target
 from purgatorio.store.changes import JudgeMore, SetBans
-from purgatorio.store.database import empty_log, open_for_writing
-from purgatorio.store.remnants import wipe_remnants
+from purgatorio.store.database import open_for_writing
+from purgatorio.store.purging import clear_all_traces
 from purgatorio.store.takedowns import PER_BATCH
 from purgatorio.store.writer import Writer
 from tests.support.store import plant
@@ -84,8 +84,7 @@ def test_erased_text_leaves_no_remnant_in_the_file(writer, tmp_path):
             chance.shuffle(alive)
             for _ in range(1400):
                 execute("DELETE FROM bodies WHERE seq = ?", [alive.pop()])
-    assert empty_log(writer.database)
-    wipe_remnants(writer.database)
+    assert clear_all_traces(writer.database)
     assert execute("PRAGMA integrity_check").fetchall() == [("ok",)]
     found = set(re.findall(rb"<(\d{7})>", (tmp_path / "events.sqlite").read_bytes()))
     assert set(map(int, found)) == set(alive)
