@@ -20,14 +20,16 @@ from bench import (
     mirror,
     pages,
     relay,
+    scale,
     slot,
     strangers,
     sync,
+    takedowns,
     transfers,
 )
 from bench.comparison import Checkout, check_out, compare
 from bench.harness import Bench, BenchError
-from bench.namespace import has_only_loopback, namespace_command
+from bench.namespace import ISOLATED_VARIABLE, has_only_loopback, namespace_command
 from bench.processes import ROOT
 from bench.report import Figure
 from bench.servers import Rival
@@ -50,6 +52,8 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     "followers": strangers.followers,
     "siblings": strangers.siblings,
     "abuse": strangers.abuse,
+    "takedowns": takedowns.takedowns,
+    "scale": scale.scale,
     "ingest": relay.ingest,
     "feed": feed.feed,
     "query": relay.query,
@@ -66,8 +70,12 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
 def main() -> int:
     options = _parse_arguments()
     with_rival = shutil.which(Rival.name) is not None
+    _restart_in_namespaces()
     if with_rival and not has_only_loopback():
-        _restart_without_network()
+        sys.exit(
+            f"{Rival.name} looks for public relays, so it is run only in a network namespace, and"
+            " `unshare` and `ip` could not make one; take it off the PATH to run the rest"
+        )
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that servers are stopped.
     if options.quick:
         print("Quick scale: one sample, at a twentieth of each size below. Verdicts mean little.\n")
@@ -136,15 +144,11 @@ def _parse_arguments() -> argparse.Namespace:
     return options
 
 
-def _restart_without_network() -> None:
-    """The rival looks for public relays, so it runs only where there is nothing but loopback."""
-    isolated = namespace_command()
-    if isolated is None:
-        sys.exit(
-            f"{Rival.name} is run only in a network namespace, and `unshare` and `ip` could not"
-            " make one; take it off the PATH to run the rest"
-        )
-    os.execvp("unshare", [*isolated, sys.executable, "-m", "bench", *sys.argv[1:]])
+def _restart_in_namespaces() -> None:
+    """Return only if that is done already, or not allowed."""
+    if ISOLATED_VARIABLE not in os.environ and (isolated := namespace_command("--mount")):
+        os.environ[ISOLATED_VARIABLE] = "1"
+        os.execvp("unshare", [*isolated, sys.executable, "-m", "bench", *sys.argv[1:]])
 
 
 if __name__ == "__main__":

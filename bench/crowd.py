@@ -32,6 +32,8 @@ class Crowd:
 
     def follow(self) -> None:
         """Twenty keys announce the victim's identifier, and name its owner as a maintainer."""
+        # Nobody can follow an owner whose own announcement names no one.
+        self._send([self._announcement(self._victim, Project("colleague"))])
         self._send(self._announcement(one, self._victim) for one in self._siblings("follower", 20))
 
     def squat(self) -> None:
@@ -54,6 +56,26 @@ class Crowd:
             requests = (self._victim.pull_request(AUTHORS[0], oid) for oid in islice(_absent, 50))
             if "purgatory is full" in self._send(requests)[-1]:
                 return
+
+    def fill_purgatory_with_large_requests(self) -> int:
+        """Each refusal halves their size. Return how many are held."""
+        held, size = 0, 2_000_000
+        while size > 100:
+            request = self._victim.pull_request(AUTHORS[held], next(_absent), "x" * size)
+            if self._send([request])[0].startswith("purgatory:"):
+                held += 1
+            else:
+                size //= 2
+        return held
+
+    def sign_large_states(self, keys: int, branches: int) -> int:
+        """Each key announces the victim's identifier. Return how many states are held."""
+        held = 0
+        for project in self._siblings("hoarder", keys):
+            refs = {f"refs/heads/b{number}": next(_absent) for number in range(branches)}
+            answers = self._send([self._announcement(project), project.state(next(_absent), refs)])
+            held += answers[-1].startswith("purgatory:")
+        return held
 
     def fill_quota(self, size: int) -> None:
         """Push the commit of a pull request that is never published."""

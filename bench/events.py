@@ -13,6 +13,7 @@ from purgatorio.nostr.nip34.address import RepoAddress
 
 # Each event is a second newer than the one before, and none lies in the future.
 _seconds = itertools.count(int(time.time()) - 100_000_000)
+_COMMENT = 1111
 _ISSUE_TEXT = "The build fails on a clean checkout; the log and the steps follow. " * 6
 
 
@@ -60,9 +61,13 @@ class Project:
         tags = [("a", self.address.coordinate), ("p", self.owner.pubkey), ("subject", "It fails")]
         return author.sign(kinds.ISSUE, tags, _ISSUE_TEXT, next(_seconds))
 
-    def pull_request(self, author: Signer, commit: str) -> Event:
+    def reply(self, root: Event) -> Event:
+        tags = [("E", root.id), ("e", root.id), ("p", root.pubkey)]
+        return self.owner.sign(_COMMENT, tags, _ISSUE_TEXT, next(_seconds))
+
+    def pull_request(self, author: Signer, commit: str, text: str = _ISSUE_TEXT) -> Event:
         tags = [("a", self.address.coordinate), ("p", self.owner.pubkey), ("c", commit)]
-        return author.sign(kinds.PULL_REQUEST, tags, _ISSUE_TEXT, next(_seconds))
+        return author.sign(kinds.PULL_REQUEST, tags, text, next(_seconds))
 
     def _sign(self, kind: int, *tags: Sequence[str]) -> Event:
         return self.owner.sign(kind, [("d", self.address.identifier), *tags], "", next(_seconds))

@@ -28,7 +28,7 @@ _BURST, _MATCHES = 600, 5
 
 
 def stored(bench: Bench) -> Iterator[Figure]:
-    """Restart with 200,000 served pull requests, or states, against 20,000"""
+    """Restart with 200,000 served pull requests, or withdrawn states, against 20,000"""
     sizes = bench.scaled(20_000), bench.scaled(200_000)
     projects = [Project(f"stored-{number}") for number in range(bench.scaled(100))]
     repository, commits = linear_history(bench, 20)
@@ -47,7 +47,8 @@ def stored(bench: Bench) -> Iterator[Figure]:
         with server, server.connect() as client:
             server.await_quiet()
             memory = peak_mib(server.process.pid)
-            require(client.count({"kinds": [kind]}) == size, "not every event is served")
+            served = size if kind == kinds.PULL_REQUEST else len(projects)
+            require(client.count({"kinds": [kind]}) >= served, "not every event is served")
         return server.ready_seconds, memory
 
     for kind, fill in ((kinds.PULL_REQUEST, pull_requests), (kinds.STATE, states)):

@@ -1,8 +1,16 @@
-"""A network namespace with only loopback, for programs that dial public relays unasked."""
+"""Namespaces: only loopback for programs that dial public relays unasked, and small disks."""
 
+import os
 import shutil
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
+
+ISOLATED_VARIABLE = "BENCH_ISOLATED"
+"""Set once the benchmarks have restarted with a network and mounts of their own."""
+NO_SMALL_DISK = "needs a mount namespace"
 
 _THEN = ("sh", "-c", 'ip link set lo up && exec "$@"', "sh")
 
@@ -23,3 +31,17 @@ def has_only_loopback() -> bool:
         return False
     up = subprocess.run(["ip", "-o", "link", "show", "up"], capture_output=True, text=True).stdout
     return [line.split(": ")[1] for line in up.splitlines()] == ["lo"]
+
+
+def can_mount() -> bool:
+    return ISOLATED_VARIABLE in os.environ
+
+
+@contextmanager
+def small_disk(directory: Path, size: int) -> Iterator[Path]:
+    """A file system of this many bytes, in memory."""
+    subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "none", directory], check=True)
+    try:
+        yield directory
+    finally:
+        subprocess.run(["umount", "--lazy", directory], check=True)

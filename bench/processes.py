@@ -31,9 +31,24 @@ def peak_mib(pid: int) -> float:
     return int(found[1]) / 1024 if found else 0.0
 
 
+def forget_peak(pid: int) -> float:
+    """Let the peak start again from what is resident now, and return that."""
+    Path(f"/proc/{pid}/clear_refs").write_text("5")
+    return peak_mib(pid)
+
+
 def own_cpu_seconds(pid: int) -> float:
     """Without its children, but far finer than `cpu_seconds`, which counts in hundredths."""
     return time.clock_gettime(~pid << 3 | 2)  # The clock that `clock_getcpuclockid` gives.
+
+
+def resident_cpu_seconds(pid: int) -> float:
+    """Of the process and those of its descendants that still run, as finely as it is counted."""
+    seconds = 0.0
+    for process in _family(pid):
+        with suppress(OSError):  # It has just ended.
+            seconds += own_cpu_seconds(process)
+    return seconds
 
 
 def cpu_seconds(pid: int) -> float:

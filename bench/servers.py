@@ -88,6 +88,12 @@ class Server:
             client.publish([project.announcement_listing(self.domain), project.state(commit)])
         self.push(project, repository, commit)
 
+    def advance(self, project: Project, repository: Path, commit: str) -> None:
+        """Sign the commit as the new tip, and push it."""
+        with self.connect() as client:
+            client.publish([project.state(commit)])
+        self.push(project, repository, commit)
+
     def await_quiet(self) -> None:
         """Wait for work in the background to end: syncing, checks, repacking."""
         deadline = time.monotonic() + _START_SECONDS
@@ -126,6 +132,14 @@ class Ours(Server):
             *(archive if self._archive_of else []),
             *self._flags,
         ]
+
+
+class Untuned(Ours):
+    """With every limit as it is by default."""
+
+    def command(self) -> Sequence[str]:
+        place = ["--data=.", f"--listen={self.domain}"]
+        return [*PURGATORIO, "serve", *place, "--log-level=warning", *self._flags]
 
 
 class Rival(Server):

@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 from threading import Event
 
+from bench import reserves
 from bench.crowd import Crowd
 from bench.events import Project
 from bench.git import MAIN, create, git, source_history
@@ -38,7 +39,7 @@ def followers(bench: Bench) -> Iterator[Figure]:
             server.await_quiet()
             before = cpu_seconds(server.process.pid)
             for commit in commits[1:]:
-                _push(server, repository, commit)
+                server.advance(_OWNER, repository, commit)
             server.await_quiet()
             spent = (cpu_seconds(server.process.pid) - before) * 1000 / len(commits[1:])
         files = {
@@ -69,7 +70,14 @@ def siblings(bench: Bench) -> Iterator[Figure]:
 
 
 def abuse(bench: Bench) -> Iterator[Figure]:
-    """An owner's push and clone, alone and beside every kind of abuse at once"""
+    """An owner's work beside every kind of abuse at once, and when strangers have taken all room"""
+    yield from _beside_a_crowd(bench)
+    yield from reserves.beside_large_states(bench)
+    yield from reserves.on_a_full_disk(bench)
+    yield from reserves.with_a_full_purgatory(bench)
+
+
+def _beside_a_crowd(bench: Bench) -> Iterator[Figure]:
     runs = bench.runs(6)
     repository, commits = _history(bench, runs * _BATCH)
 
@@ -78,7 +86,7 @@ def abuse(bench: Bench) -> Iterator[Figure]:
         with _besieged(crowd) if crowd else nullcontext():
             for commit in islice(remaining, _BATCH):
                 with timed(sync=False) as watch:
-                    _push(server, repository, commit)
+                    server.advance(_OWNER, repository, commit)
                 pushes.append(watch.seconds * 1000)
                 target = bench.scratch()
                 with timed(sync=False) as watch:
@@ -137,9 +145,3 @@ def _history(bench: Bench, pushes: int) -> tuple[Path, list[str]]:
     first = {"data": random.Random(0).randbytes(8 * MIB)}
     create(repository, [first, *source_history(pushes, seed=0)])
     return repository, git(repository, "rev-list", "--reverse", MAIN).split()
-
-
-def _push(server: Ours, repository: Path, commit: str) -> None:
-    with server.connect() as client:
-        client.publish([_OWNER.state(commit)])
-    server.push(_OWNER, repository, commit)
