@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 MOST_OF_THE_DISK = 1 << 30
 """The disk's reserve is never larger."""
+LEAST_OF_THE_DISK = 32 << 20
+"""A smaller one could not take an ordinary push. Only a tiny disk has less: a quarter of itself."""
 
 
 def reserve_of(capacity: float) -> float:
@@ -16,8 +18,8 @@ def reserve_of(capacity: float) -> float:
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    seniors: int = 0
-    """For an owner who came in the last day: how many came earlier. All older ones count as one."""
+    seniors: float = 0
+    """How many owners came earlier. All who have been here for a day count as one at most."""
     taken: float = 0
     """In the last day, in the unit of the resource."""
     base: float = 0

@@ -1,5 +1,6 @@
 """Who has taken how much: against the quotas, and against the disk's reserve."""
 
+import math
 import sqlite3
 
 from purgatorio.git.directory import DataDirectory
@@ -7,9 +8,19 @@ from purgatorio.git.quotas import Usage
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Pubkey
 from purgatorio.nostr.nip34.address import RepoAddress
-from purgatorio.reserves import GUEST, MOST_OF_THE_DISK, NEWCOMER, OPERATOR, Claim, reserve_of
+from purgatorio.reserves import (
+    GUEST,
+    LEAST_OF_THE_DISK,
+    MOST_OF_THE_DISK,
+    NEWCOMER,
+    OPERATOR,
+    Claim,
+    reserve_of,
+)
 from purgatorio.settings import DAY, Settings
 from purgatorio.store.database import reading
+
+_SERVED = "repositories CROSS JOIN in_view USING (identifier, owner)"
 
 
 def discussed(database: sqlite3.Connection, repo: RepoAddress) -> Usage:
@@ -36,9 +47,8 @@ def usage_for_transfer(settings: Settings, repo: RepoAddress, guest: bool, wall:
     if not has_quota and free > MOST_OF_THE_DISK + 2 * settings.max_pack_bytes:
         return Usage(reserved=MOST_OF_THE_DISK)
     with reading(data.database) as database:
-        claim = claim_of(database, repo.owner, wall)
-        if claim is not OPERATOR and (guest or repo.contributor):
-            claim = GUEST
+        is_guest = (guest or repo.contributor) and not _is_mirrored(database, repo.owner)
+        claim = GUEST if is_guest else claim_of(database, repo.owner, wall)
         reserved = claim.must_leave(disk_reserve(database, free))
         return discussed(database, repo)._replace(reserved=int(reserved))
 
@@ -47,7 +57,9 @@ def disk_reserve(database: sqlite3.Connection, free: int) -> float:
     """It follows from what there is: the free bytes above the floor, and all that we store."""
     own = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
     stored = database.execute(own).fetchone()[0] + bytes_in_packs(database)
-    return min(reserve_of(free + stored), MOST_OF_THE_DISK)
+    capacity = free + stored
+    least = min(capacity / 4, LEAST_OF_THE_DISK)
+    return float(min(max(least, reserve_of(capacity)), MOST_OF_THE_DISK))
 
 
 def bytes_in_packs(database: sqlite3.Connection) -> int:
@@ -55,34 +67,54 @@ def bytes_in_packs(database: sqlite3.Connection) -> int:
 
 
 def claim_of(database: sqlite3.Connection, key: Pubkey, wall: float) -> Claim:
-    """A repository's `since` is running time, and 0 if it is the operator's wish or very old."""
-    execute = database.execute
-    if execute(
-        "SELECT 1 FROM repositories WHERE owner = ? AND hosting = 'mirrored'", [key]
-    ).fetchone():
+    if _is_mirrored(database, key):
         return OPERATOR
-    served = "repositories CROSS JOIN in_view USING (identifier, owner)"
-    (since,) = execute(f"SELECT min(since) FROM {served} WHERE owner = ?", [key]).fetchone()
-    if since is None:  # It may maintain somebody else's, without a repository of its own.
-        signed = f"SELECT identifier FROM served WHERE pubkey = ? AND +kind = {kinds.STATE}"
-        latest = f"SELECT max(since) FROM {served} WHERE identifier IN ({signed})"
-        (since,) = execute(latest, [bytes.fromhex(key)]).fetchone()
-    if since is None:
+    if (since := _served_since(database, key)) is None:
         return NEWCOMER
-    (yesterday,) = execute(f"SELECT max(0, uptime - {DAY}) FROM server").fetchone()
-    seniors, established, others = execute(
-        "SELECT total(since > ?1 AND since < ?2), max(since <= ?1), count(*)"
-        f" FROM (SELECT min(since) AS since FROM {served} WHERE owner != ?3 GROUP BY owner)",
+    (now,) = database.execute("SELECT uptime FROM server").fetchone()
+    yesterday = max(0, now - DAY)
+    recent, established, others = database.execute(
+        "SELECT total(since > ?1 AND since < ?2), total(since <= ?1 AND since < ?2), count(*)"
+        f" FROM (SELECT min(since) AS since FROM {_SERVED} WHERE owner != ?3 GROUP BY owner)",
         (yesterday, since, key),
     ).fetchone()
     if not others:
-        return Claim(0, 0)
-    (taken,) = execute(
+        return Claim()
+    # A crowd can wait for a day, so the head start of older owners only shrinks as a key ages.
+    doublings = math.log2(max(1, (now - since) / DAY))
+    seniors = recent + min(established, 1 / (1 + doublings))
+    # An event's date is only its author's word, so all of them count as recent.
+    (taken,) = database.execute(
         "SELECT (SELECT total(taken) FROM sizes WHERE owner = ?1 AND at > ?3)"
-        " + (SELECT total(bytes) FROM served WHERE pubkey = ?2 AND created_at > ?3)",
+        " + (SELECT total(bytes) FROM served WHERE pubkey = ?2)",
         (key, bytes.fromhex(key), wall - DAY),
     ).fetchone()
-    return Claim(int(seniors) + established if since > yesterday else 0, taken)
+    return Claim(seniors, taken)
+
+
+def _is_mirrored(database: sqlite3.Connection, owner: Pubkey) -> bool:
+    own = "SELECT 1 FROM repositories WHERE owner = ? AND hosting = 'mirrored'"
+    return database.execute(own, [owner]).fetchone() is not None
+
+
+def _served_since(database: sqlite3.Connection, key: Pubkey) -> float | None:
+    """In running time; 0 if it is very long ago.
+
+    A maintainer without a repository is as senior as one whose announcement names that key.
+    """
+    own = f"SELECT min(since) FROM {_SERVED} WHERE owner = :key"
+    signed = f"SELECT identifier FROM served WHERE pubkey = :raw AND +kind = {kinds.STATE}"
+    naming = (
+        "SELECT 1 FROM served WHERE instr(CAST(json AS TEXT), :key)"
+        f" AND coordinate = '{kinds.ANNOUNCEMENT}:' || owner || ':' || repositories.identifier"
+    )
+    maintained = (
+        f"SELECT min(since) FROM {_SERVED} WHERE identifier IN ({signed}) AND EXISTS ({naming})"
+    )
+    either = f"SELECT coalesce(({own}), ({maintained}))"
+    since: float | None
+    (since,) = database.execute(either, {"key": key, "raw": bytes.fromhex(key)}).fetchone()
+    return since
 
 
 def usage_by_repository(database: sqlite3.Connection) -> dict[str, tuple[int, int]]:
