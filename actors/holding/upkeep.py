@@ -34,6 +34,7 @@ SWEEP_SECONDS = 24 * 3600.0
 MOST_DAYS_UNCHECKED = 30
 
 _CHECKED_A_DAY = GIB
+_TRUST_AFTER_SECONDS = 3600.0
 
 
 class Mend(Protocol):
@@ -60,6 +61,8 @@ class Upkeep:
         self._seconds_taken: Counter[Pubkey] = Counter()
         """Of the packer's time, since the last sweep."""
         self._wall_offset = math.inf
+        """How far the wall clock is ahead of running time, as far as we believe it."""
+        self._ahead_since: float | None = None
 
     def start(self) -> None:
         self._wall_offset = self._flows.wall - self._flows.now
@@ -69,12 +72,18 @@ class Upkeep:
         self._flows.set_alarm(self._flows.after(seconds), Upkeep.sweep, self)
 
     def _trusted_wall(self) -> float:
-        """A clock that has jumped ahead destroys nothing, unless the last sweep saw it too."""
-        return min(self._flows.wall, self._flows.now + self._wall_offset + 1)
+        """A clock that has jumped ahead may be wrong, so it destroys nothing until that lasts."""
+        wall, now = self._flows.wall, self._flows.now
+        if wall > now + self._wall_offset + 1:
+            if self._ahead_since is None:
+                self._ahead_since = now
+            if now < self._ahead_since + _TRUST_AFTER_SECONDS:
+                return now + self._wall_offset
+        self._wall_offset, self._ahead_since = wall - now, None
+        return wall
 
     async def sweep(self, crowded: Iterable[RepoAddress] = (), everything: bool = True) -> None:
         flows, wall = self._flows, self._trusted_wall()
-        self._wall_offset = flows.wall - flows.now
         self._seconds_taken.clear()
         self._sweep_after(SWEEP_SECONDS)
         deleting = flows.ask(DeleteWithdrawn(wall))
@@ -165,7 +174,7 @@ class Upkeep:
         flows = self._flows
         async with self._rounds.visit(repo.identifier, patient=True) as round:
             round.dirty |= round.family.incomplete & {repo}
-        family, began = round.family, flows.wall
+        family, began = round.family, self._trusted_wall()
         states = filter(
             None, [family.current_state(repo.owner), *family.held_states_for(repo.owner)]
         )
