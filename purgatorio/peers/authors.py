@@ -97,12 +97,14 @@ class Authors:
         dropped = [notice.event for notice in notices if isinstance(notice, Dropped)]
         for event in dropped:
             self._forget_thread(event.id)
-        stale = {
+        doubtful = {event.pubkey for event in dropped} | {
             event.pubkey
             for event in released
-            if event.pubkey not in self._known or event.kind in (kinds.RELAY_LIST, *kinds.ERASERS)
+            if event.pubkey not in self._known or event.kind == kinds.RELAY_LIST
         }
-        await self._refresh(stale)
+        found = await self._reader.read(self._read_relays, doubtful) if doubtful else {}
+        await self._refresh([key for key in doubtful if found.get(key) != self._known.get(key)])
+        await self._leave({(root, one.pubkey) for one in dropped for root in _roots_named(one)})
         writings = [event for event in released if self._relays(event.pubkey) != _NO_RELAYS]
         await self._join([(root, one.pubkey) for one in writings for root in _roots_named(one)])
         fresh = [topic for event in released for topic in self._add(event)]
@@ -138,13 +140,27 @@ class Authors:
             await self._reader.walk([(Layer.WRITINGS, key) for key in writers], note)
             await self._join(named)
             named.clear()
-            for root in self._threads.keys() & left:
-                self._choose_relays(root)
-                if all(self._relays(key) == _NO_RELAYS for key in self._threads[root].writers):
-                    self._forget_thread(root)
+            self._reconsider(left)
+
+    async def _leave(self, named: Iterable[tuple[EventId, Pubkey]]) -> None:
+        """Something that each key wrote under that event has gone, and perhaps all of it."""
+        for root, key in named:
+            if root not in self._threads_of.get(key, ()):
+                continue
+            if not await self._reader.read(lookups.has_written_under, key, root):
+                self._threads_of[key].discard(root)
+                self._strike_writer(root, key)
+                self._reconsider([root])
+
+    def _reconsider(self, roots: Iterable[EventId]) -> None:
+        """These threads may have lost a writer."""
+        for root in self._threads.keys() & roots:
+            self._choose_relays(root)
+            if all(self._relays(key) == _NO_RELAYS for key in self._threads[root].writers):
+                self._forget_thread(root)
 
     def _read_relays(
-        self, database: sqlite3.Connection, keys: list[Pubkey]
+        self, database: sqlite3.Connection, keys: Iterable[Pubkey]
     ) -> dict[Pubkey, Relays]:
         """Of known keys alone, since anybody can have a list stored."""
         found, ours = {}, self._policy.settings.domains
@@ -196,13 +212,16 @@ class Authors:
         return self._add(root)
 
     def _leave_threads(self, key: Pubkey) -> set[EventId]:
-        """Return their roots. An author keeps the first place."""
+        """Return their roots."""
         roots = self._threads.keys() & self._threads_of.pop(key, ())
         for root in roots:
-            writers = self._threads[root].writers
-            if key != next(iter(writers)):
-                writers.pop(key, None)
+            self._strike_writer(root, key)
         return roots
+
+    def _strike_writer(self, root: EventId, key: Pubkey) -> None:
+        """An author keeps the first place."""
+        if (thread := self._threads.get(root)) and key != next(iter(thread.writers)):
+            thread.writers.pop(key, None)
 
     def _forget_thread(self, root: EventId) -> None:
         if thread := self._threads.pop(root, None):

@@ -42,6 +42,16 @@ def is_author(database: sqlite3.Connection, key: Pubkey) -> bool:
     return database.execute(own, [bytes.fromhex(key)]).fetchone() is not None
 
 
+def has_written_under(database: sqlite3.Connection, key: Pubkey, root: EventId) -> bool:
+    found = database.execute(
+        "SELECT 1 FROM tags CROSS JOIN served USING (seq)"
+        " WHERE name IN ('e', 'E', 'q') AND value = ? AND +pubkey = ?"
+        f" AND {TAKING_PART} LIMIT 1",
+        (root, bytes.fromhex(key)),
+    )
+    return found.fetchone() is not None
+
+
 def _readable(rows: Iterable[tuple[bytes]]) -> list[Event]:
     events = []
     for (text,) in rows:

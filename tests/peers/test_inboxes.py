@@ -102,6 +102,17 @@ def test_an_inbox_is_left_when_its_reason_goes(us, bob, cause):
     assert not unasked.connections
 
 
+def test_a_commenters_inbox_is_left_with_their_last_comment(us, bob):
+    us.start()
+    inbox, (issue,) = us.relay(), us.issues(1)
+    first, last = bob.reply(issue), bob.reply(issue)
+    publish(us, issue, relay_list(bob, read=inbox), first, last)
+    publish(us, bob.event(1111, ("A", us.owner.coordinate("repo"))), bob.delete(first))
+    wait_for(lambda: us.followed() == {inbox.ws})
+    publish(us, bob.delete(last))
+    wait_for(lambda: not us.followed())
+
+
 @pytest.mark.parametrize("settings", [{"private": True}, {"inbox_sync": False}])
 def test_nothing_is_asked_by_a_private_server_or_when_it_is_off(us, bob, settings):
     inbox, index, peer = us.relay(), us.relay(), us.relay()
