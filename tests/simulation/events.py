@@ -42,8 +42,8 @@ class Events:
                 return stored.announcement(repo)
         return None
 
-    def found_no_room(self, event, served_before):
-        self._world.seen["no room"] += 1
+    def found_no_room(self, event, served_before, shortage):
+        self._world.seen[shortage] += 1
         if served_before and served_before == self.served_announcement_of(event):
             own = [one for one in self.submitted.values() if one.pubkey == event.pubkey]
             is_changing = (

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from purgatorio.errors import Reason
+from purgatorio.git.quarantine import DISK_IS_LOW
 from purgatorio.messages import requests
 from purgatorio.messages.reports import PushPermit, Receipt, Standing
 from purgatorio.nostr import kinds
@@ -23,6 +24,7 @@ DOMAIN = "here.example"
 PEOPLE = [Signer(bytes([number]) * 32) for number in range(1, 5)]
 CROWD = [Signer(bytes([number]) * 32) for number in range(5, 10)]
 ORIGINS = (Origin.CLIENT, Origin.CLIENT, Origin.PEER, Origin.PEER, Origin.FILE)
+HOARDED_BRANCHES = 80
 AFTERMATH_SECONDS = 50 * 3600
 """The longest stay in purgatory, a day of dormancy, and some to spare."""
 
@@ -42,6 +44,7 @@ class Story:
         usual |= {self._resend: 2, self._delete: 2, self._inquire: 2, self._operate: 2}
         usual |= {self._fail_writes: 1, self._jump_clock: 1, self._restart: 1, self._kill: 1}
         usual |= {self._swarm: 0.5, self._ban: 1.5, self._remove_member: 0.5}
+        usual |= {self._hoard: 0.5, self._fill_disk: 0.5}
         weights = [weight * random.choice((0.2, 1, 1, 2)) for weight in usual.values()]
         pauses = random.choice(((0, 0, 0, 0, 0.3, 2), (0, 0, 0.3, 2, 10), (0, 1, 10, 70)))
         yield 0.1
@@ -125,6 +128,23 @@ class Story:
             for _ in range(2):
                 tags = [("a", target.coordinate), ("c", self._world.disk.history.commit())]
                 self._soon(partial(self._submit, self._sign(stranger, kinds.PULL_REQUEST, tags)))
+
+    def _hoard(self, identifier):
+        """Unrelated keys announce the identifier, and fill purgatory with large states."""
+        for stranger in self._random.sample(CROWD, 3):
+            repo = RepoAddress(stranger.pubkey, identifier)
+            here = [("clone", f"https://{DOMAIN}{repo.url_path}"), ("relays", f"wss://{DOMAIN}")]
+            self._submit(self._sign(stranger, kinds.ANNOUNCEMENT, [("d", identifier), *here]))
+            absent = ((f"refs/heads/b{n}", f"{n:040x}") for n in range(1, HOARDED_BRANCHES))
+            state = self._sign(stranger, kinds.STATE, [("d", identifier), *absent])
+            self._soon(partial(self._submit, state))
+
+    def _fill_disk(self, _):
+        world = self._world
+        world.disk_is_low = True
+        world.scheduler.after(
+            self._random.choice((5, 40, 200)), partial(setattr, world, "disk_is_low", False)
+        )
 
     def _discuss(self, identifier):
         about = RepoAddress(self._random.choice(self._owners[identifier]).pubkey, identifier)
@@ -262,7 +282,9 @@ class Story:
             ):
                 self._world.events.acknowledged(event)
             elif isinstance(receipt, Receipt) and receipt.reason is Reason.RATE_LIMITED:
-                self._world.events.found_no_room(event, was_served)
+                self._world.events.found_no_room(event, was_served, "no room")
+            elif isinstance(receipt, Receipt) and DISK_IS_LOW in receipt.message:
+                self._world.events.found_no_room(event, was_served, "low disk")
 
         was_served = self._world.events.served_announcement_of(event)
         self._world.events.submitted[event.id] = event

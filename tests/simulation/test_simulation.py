@@ -26,7 +26,7 @@ from tests.simulation.world import simulate
 from tests.support.cli import ROOT
 
 MISHAPS = ("kill", "clean stop", "store failure", "disk failure")
-OUTCOMES = ("Released", "Dropped", "FetchQueued", "turn", "push", "no room")
+OUTCOMES = ("Released", "Dropped", "FetchQueued", "turn", "push", "no room", "low disk")
 TAKEDOWNS = ("banned", "withdrawn", "private", "removed member")
 
 

@@ -13,8 +13,9 @@ from purgatorio.actors.fetching.hunt import Hunt
 from purgatorio.actors.holding.rules import removal
 from purgatorio.actors.throttle import ThrottleActor
 from purgatorio.messages.purgatory import Shutdown
-from purgatorio.settings import Settings
+from purgatorio.settings import GIB, KIB, Settings
 from purgatorio.store.database import open_for_writing
+from purgatorio.store.usage import disk_reserve
 from tests.simulation.disk import Disk, History, no_space
 from tests.simulation.engine import Engine
 from tests.simulation.events import Events
@@ -48,6 +49,7 @@ class World:
             hold_seconds=random.choice((60.0, 200.0, 400.0)),
             sync_delay=random.choice((0.0, 5.0, 45.0)),
             max_held_events=random.choice((5, 1000, 1000, 1000)),
+            max_held_bytes=random.choice((24 * KIB, GIB, GIB)),
             max_packs=random.choice((3, 16)),
             contributor_repos=not is_private,
             private=is_private,
@@ -58,6 +60,7 @@ class World:
         self.seen = Counter()
         self.failure_rate = {"store": 0, "disk": 0}
         self.disk_writes = 0
+        self.disk_is_low = False
         self.engine = None
         self._wall_offsets = [EPOCH]
         self._lag = random.choice((0, 0.01, 0.05))
@@ -68,6 +71,7 @@ class World:
         self.view = View(self)
         self.scheduler = Scheduler(random, self.turns.sent, self._received)
         self.disk = Disk(History(), self._before_write, self.records.refs_change)
+        self.disk.free_bytes = self._free_bytes
         self.hosts = Hosts(self.scheduler, self.settings)
         self._story = Story(self)
 
@@ -128,6 +132,11 @@ class World:
         engine.ready = False
         engine.ask(Shutdown(), lambda _: self.scheduler.after(0, lambda: finish(True)))
         self.scheduler.after(1.0, lambda: finish(False))
+
+    def _free_bytes(self):
+        """A low disk has room for owners, but not for guests and newcomers."""
+        room = disk_reserve(self.database, 0) * 1.08 if self.disk_is_low else 1 << 40
+        return self.settings.min_free_bytes + int(room)
 
     def _start(self):
         self.engine = Engine(self)
