@@ -70,7 +70,7 @@ def _fill(bench: Bench, size: int, data: Path) -> None:
     """Each author takes part in one repository, however many there are."""
     repository, (commit,) = linear_history(bench, 1)
     with filling(data, Ours(data).domain) as store:
-        for project in (Project(f"scale-{number}") for number in range(size)):
+        for project in (Project(f"scale-{place}") for place in range(size)):
             guest = _guest_of(project)
             requests = [project.pull_request(guest, commit) for _ in range(_REQUESTS)]
             store.host(project, repository, requests)

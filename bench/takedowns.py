@@ -11,7 +11,7 @@ from bench.events import Project, signer
 from bench.git import linear_history
 from bench.harness import Bench, require, timed
 from bench.namespace import NO_SMALL_DISK, can_mount, small_disk
-from bench.processes import ENVIRONMENT, PURGATORIO, forget_peak, peak_mib
+from bench.processes import ENVIRONMENT, PURGATORIO, forget_peak, own_cpu_seconds, peak_mib
 from bench.report import Figure, at_most, measured
 from bench.servers import Untuned
 from bench.stores import filling
@@ -80,15 +80,19 @@ def _ban_alone(server: Untuned, size: int, label: str) -> Iterator[Figure]:
     """From the command's start until a client is served none of the events."""
     with server.connect() as client:
         require(client.count(_SPAM) == size, "the spam is not served")
-        before = forget_peak(server.process.pid)
-        with timed(sync=False) as whole, _start(server, "ban") as process:
-            with timed(sync=False) as effect:
-                while client.subscribe(_SPAM | {"limit": 1}) and not process.poll():
-                    time.sleep(0.06)  # Within the default rate of queries.
+        before, used = forget_peak(server.process.pid), own_cpu_seconds(server.process.pid)
+        started = time.perf_counter()
+        with _start(server, "ban") as process:
+            while client.subscribe(_SPAM | {"limit": 1}) and not process.poll():
+                time.sleep(0.06)  # Within the default rate of queries.
+            effect = time.perf_counter() - started
+        whole = time.perf_counter() - started
         require(process.returncode == 0 and not client.count(_SPAM), "the ban failed")
     extra = peak_mib(server.process.pid) - before
-    yield measured(f"{label}: until none is served", [effect.seconds], "s", at_most(1))
-    yield measured(f"{label}: the whole command", [whole.seconds], "s")
+    yield measured(f"{label}: until none is served", [effect], "s", at_most(1))
+    yield measured(f"{label}: the whole command", [whole], "s")
+    spent = own_cpu_seconds(server.process.pid) - used
+    yield measured(f"{label}: the server's processor time", [spent], "s")
     yield measured(f"{label}: extra memory, alone", [extra], "MiB", at_most(50))
 
 
