@@ -1,0 +1,187 @@
+"""What has been taken away shows nowhere."""
+
+import threading
+
+import pytest
+
+from purgatorio.cli.demo.host import GitHost
+from tests.admin.conftest import run, serving
+from tests.admin.controls.conftest import Hosted, holders, refusal
+from tests.support.events import Author
+from tests.support.git import Work, try_git
+from tests.support.receiver import Receiver
+from tests.support.server import UNHURRIED, Server, wait_for
+from tests.takedowns.conftest import can_fetch, join, main_of
+
+PRIVATE = [("private", "true")]
+
+
+def delete(hosted):
+    hosted.server.publish(hosted.owner.delete(hosted.announcement))
+
+
+def turn_private(hosted):
+    refusal(hosted.server, hosted.server.announcement(hosted.owner, hosted.name, tags=PRIVATE))
+
+
+def move_away(hosted):
+    elsewhere = ("https://a.example/x.git",)
+    with hosted.server.connect() as client:
+        client.publish(hosted.owner.announce(hosted.name, *elsewhere, relays=["wss://a.example"]))
+
+
+@pytest.mark.parametrize("withdraw", [delete, turn_private, move_away])
+def test_a_repository_takes_along_all_that_belongs_to_it_and_brings_it_back(hosted, withdraw):
+    server, owner, name, follower = hosted.server, hosted.owner, hosted.name, Author()
+    patch = hosted.guest.event(1617, ("a", owner.coordinate(name)), content="a patch")
+    team = [Author()]  # An owner who names nobody cannot be followed.
+    hosted.events.remove(hosted.announcement)
+    hosted.announcement = server.announcement(owner, name, maintainers=team)
+    server.publish(hosted.announcement)
+    server.publish(patch, copy := server.announcement(follower, name, maintainers=[owner]))
+    wait_for(lambda: main_of(server, follower, name))
+    refs = hosted.refs()
+
+    withdraw(hosted)
+    assert not hosted.served(hosted.announcement, patch, copy) and hosted.answers() == {404}
+    assert not can_fetch(server.clone_url(follower, name), hosted.tip)
+    refusal(server, Author().reply(hosted.issue))
+    refusal(server, Author().issue(owner, name))
+
+    server.publish(server.announcement(owner, name, maintainers=team))
+    wait_for(lambda: hosted.served(patch, copy) == {*hosted.events, patch, copy})
+    assert hosted.refs() == refs and main_of(server, follower, name) == hosted.tip
+
+
+def test_a_stranger_gets_nothing_by_naming_the_owner_of_a_withdrawn_repository(hosted, server):
+    stranger, name = Author(), hosted.name
+    delete(hosted)
+    server.publish(server.announcement(stranger, name, maintainers=[hosted.owner]))
+    with server.connect() as client:
+        client.publish(hosted.state)
+    server.publish(stranger.state(name, hosted.tip))
+    assert not hosted.served() and not can_fetch(server.clone_url(stranger, name), hosted.tip)
+
+
+def test_a_maintainer_who_turns_private_withdraws_the_teams_copies(hosted, server):
+    partner, owner, name = Author(), hosted.owner, hosted.name
+    join(hosted, partner)
+    refusal(server, server.announcement(partner, name, maintainers=[owner], tags=PRIVATE))
+    secret = hosted.work.commit("for the team only")
+    refusal(server, owner.state(name, secret))
+    assert try_git(hosted.work.path, "push", hosted.url, "main").returncode
+    assert not (main_of(server, owner, name) or main_of(server, partner, name) or hosted.served())
+
+    server.publish(server.announcement(owner, name))  # This drops the partner.
+    wait_for(lambda: main_of(server, owner, name) == hosted.tip)
+    assert hosted.issue in hosted.served()
+
+
+def test_a_stranger_who_turns_private_withdraws_nothing(hosted, server):
+    named = {"maintainers": [hosted.owner], "tags": PRIVATE}
+    refusal(server, server.announcement(Author(), hosted.name, **named))
+    assert hosted.served() == hosted.events
+
+
+def test_expired_events_go_when_their_authors_delete_them_or_vanish(tmp_path):
+    with serving(data := tmp_path / "data", hold_seconds=1) as server:
+        hosted = Hosted(server, Work(tmp_path / "work"), "demo")
+        owner, guest = hosted.owner, hosted.guest
+        state = owner.state("demo", {"refs/heads/main": hosted.tip, "refs/heads/merger": "a" * 40})
+        request = guest.pull_request(owner, "demo", "b" * 40, tags=[("subject", "my address")])
+        server.publish(state, request)
+        for event in (state, request):
+            wait_for(lambda event=event: "never came" in hosted.run("why", event.id).out)
+        assert b"merger" in server.get(server.path(owner, "demo")).data
+
+        server.publish(owner.delete(state), guest.event(62, ("relay", "ALL_RELAYS")))
+        wait_for(lambda: b"merger" not in server.get(server.path(owner, "demo")).data)
+    assert holders(data, "merger", "my address", hosted.issue.content) == []
+
+
+def test_the_commit_of_a_banned_author_returns_only_if_somebody_pushes_it(hosted, server):
+    hosted.run("ban", hosted.guest.npub)
+    assert not can_fetch(hosted.url, hosted.proposal)
+    again = Author().pull_request(hosted.owner, hosted.name, hosted.proposal)
+    server.publish(again)
+    assert not server.serves(again) and not can_fetch(hosted.url, hosted.proposal)
+
+    hosted.work.git("push", hosted.url, f"{hosted.proposal}:refs/nostr/{again.id}")
+    assert server.serves(again) and can_fetch(hosted.url, hosted.proposal)
+
+
+def test_a_webhook_that_is_behind_is_not_sent_what_was_purged(tmp_path):
+    is_back = threading.Event()
+    with (
+        Receiver(lambda _: 204 if is_back.wait(30) else 503) as receiver,
+        serving(tmp_path / "data", webhooks=receiver.url) as server,
+    ):
+        hosted = Hosted(server, Work(tmp_path / "work"), "demo")
+        hosted.run("purge", hosted.issue.id, "--yes")
+        is_back.set()
+        wait_for(lambda: any(entry["type"] == "dropped" for entry in receiver.taken))
+    released, dropped = (entry for entry in receiver.taken if entry.get("id") == hosted.issue.id)
+    assert (released["event"], dropped["reason"]) == (None, "banned")
+
+
+def test_a_secret_goes_by_the_documented_steps_and_cannot_be_brought_back(tmp_path):
+    with serving(tmp_path / "data", sync_delay=0) as server, GitHost("127.0.0.2") as elsewhere:
+        hosted = Hosted(server, work := Work(tmp_path / "work"), "demo")
+        owner, guest, partner = hosted.owner, hosted.guest, Author()
+        join(hosted, partner)
+        secret = work.commit("hunter2", "KEY")
+        text = work.git("format-patch", "--stdout", "-1")
+        server.publish(patch := guest.event(1617, ("a", owner.coordinate("demo")), content=text))
+        state = server.push(partner, "demo", work)
+        request = guest.pull_request(owner, "demo", on_top := work.commit("on top of it"))
+        work.git("push", hosted.url, f"HEAD:refs/nostr/{request.id}")
+        server.publish(request)
+        copy = elsewhere.add("copy", work.git_dir)
+        work.git("reset", "--quiet", "--hard", hosted.tip)
+        clean = work.commit("no secret")
+        server.push(owner, "demo", work)
+
+        said = hosted.run("purge", hosted.target, "--unreachable", "--yes").out
+        assert f"refs/nostr/{request.id} (a commit that no branch" in said and patch.id in said
+        for event in (request, patch):
+            hosted.run("purge", event.id, "--yes")
+        assert holders(server.data, secret, on_top, "hunter2") == []
+        assert not server.serves(state) and main_of(server, partner, "demo") == clean
+
+        refusal(server, state)
+        refusal(server, Author().pull_request(owner, "demo", secret, copy))
+        work.git("reset", "--quiet", "--hard", secret)
+        child = work.commit("built on the secret")
+        fetched = Author().pull_request(owner, "demo", child, elsewhere.add("more", work.git_dir))
+        server.publish(fetched)
+        wait_for(lambda: "removed the commit" in hosted.run("why", fetched.id).out)
+        pushed = try_git(work.path, "push", hosted.url, f"HEAD:refs/nostr/{fetched.id}")
+        assert "removed the commit" in pushed.stderr
+        assert holders(server.data, secret) == []
+
+
+def test_a_server_that_is_rebuilt_with_its_saved_bans_does_not_get_them_back(tmp_path):
+    flags, bans = ("--allow-private-hosts",), tmp_path / "bans.json"
+    with serving(tmp_path / "old") as old:
+        kept, banned = (Hosted(old, Work(tmp_path / name), name) for name in ("kept", "banned"))
+        run(old.data, "backup", tmp_path / "peer")
+        kept.run("purge", kept.request.id, "--yes")
+        banned.run("ban", banned.target, "--reason", "a notice")
+        bans.write_text(run(old.data, "bans", "--json").out, "utf-8-sig")
+    assert "2 bans" in run(tmp_path / "new", "ban", "--from", bans).out
+    assert run(tmp_path / "new", "bans", "--json").json == run(old.data, "bans", "--json").json
+
+    with serving(tmp_path / "peer", port=old.port) as peer:
+        rebuilding = {"bootstrap_relay": peer.ws, "archive_all": True, **UNHURRIED}
+        with Server(tmp_path / "new", *flags, host="127.0.0.2", **rebuilding) as new:
+            kept.server = banned.server = new
+            wait_for(lambda: kept.served() == kept.events - {kept.request})
+            wait_for(lambda: " live " in run(new.data, "status").out)
+            assert not banned.served() and not holders(new.data, kept.request.sig, kept.proposal)
+
+
+@pytest.mark.parametrize("text", ["", "[]", '{"bans": [{"target": "demo"}]}', "\udcff"], ids=ascii)
+def test_a_file_that_holds_no_saved_bans_is_named(tmp_path, text):
+    (file := tmp_path / "bans.json").write_text(text, errors="surrogateescape")
+    said = run(tmp_path / "data", "ban", "--from", file, status=2).err
+    assert "is not what `bans --json` prints" in said and not (tmp_path / "data").exists()

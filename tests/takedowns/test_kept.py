@@ -1,0 +1,137 @@
+"""Taking one thing away leaves everything else."""
+
+import os
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from purgatorio import Settings
+from purgatorio.admin import purge as purging
+from purgatorio.admin.bans import unban
+from purgatorio.errors import PurgatorioError
+from purgatorio.messages.requests import RunUpkeep
+from purgatorio.settings import DAY
+from tests.actors.conftest import HERE, listing_us
+from tests.admin.conftest import problems, run, serving, sql
+from tests.admin.controls.conftest import Hosted, holders, whole_feed
+from tests.support.events import Author
+from tests.support.git import Work, git
+from tests.support.server import wait_for
+from tests.takedowns.conftest import MAIN, can_fetch, join, main_of
+
+
+def test_purging_a_maintainer_leaves_what_was_on_the_teams_branches(hosted, server):
+    partner, work = Author(), hosted.work
+    join(hosted, partner)
+    theirs = work.commit("by the partner")
+    work.git("tag", "v1")
+    state = server.push(partner, hosted.name, work)
+
+    said = hosted.run("ban", partner.npub).out
+    assert f"{hosted.target} {MAIN}: {theirs} -> {hosted.tip}" in said
+    assert f"{hosted.target} refs/tags/v1: {theirs} -> deleted" in said
+    hosted.run("purge", partner.npub, "--yes")
+    assert holders(server.data, state.sig) == []
+    assert theirs in hosted.run("history", hosted.target).out
+    git(hosted.path, "fsck", "--full", theirs)
+
+    server.publish(hosted.owner.state(hosted.name, theirs))
+    wait_for(lambda: main_of(server, hosted.owner, hosted.name) == theirs)
+    assert can_fetch(hosted.url, theirs)
+
+
+def test_unban_ends_a_purge_that_was_cut_short(start, alice, monkeypatch):
+    monkeypatch.setattr(purging, "PATIENCE_SECONDS", -1)
+    engine = start()
+    engine.host(alice, "repo")
+    with closing(sqlite3.connect(engine.data.database)) as reader:
+        reader.executescript("BEGIN; SELECT * FROM events")
+        with pytest.raises(PurgatorioError, match="keeps reading"):
+            purging.purge(engine.system, alice.npub, False, True, "a test")
+    assert list(engine.data.root.glob("purge-*"))
+
+    unban(engine.system, alice.npub, "a test")
+    commit = engine.host(alice, "repo")
+    engine.publish(issue := alice.issue(alice, "repo"))
+    purging.finish_purges(engine.system)
+    assert engine.is_served(issue) and engine.refs(alice, "repo") == {MAIN: commit}
+
+
+def test_a_setting_that_keeps_data_holds_until_it_is_given_again(start, alice):
+    engine = start(ignore_deletions=True, feed_days=400)
+    engine.host(alice, "repo")
+    engine.publish(issue := alice.issue(alice, "repo"), alice.delete(issue))
+    feed = whole_feed(engine.data.root)
+
+    engine.settings = Settings(data=engine.data.root, domain=HERE)
+    engine.restart(down_for=40 * DAY)
+    engine.ask(RunUpkeep())
+    assert engine.is_served(issue) and whole_feed(engine.data.root) == feed
+
+
+def test_a_backup_has_the_settings(tmp_path):
+    (config := tmp_path / "settings.toml").write_text(f'deny-authors = ["{Author().npub}"]')
+    with serving(tmp_path / "data", config=config):
+        run(tmp_path / "data", "backup", tmp_path / "copy")
+    kept = tmp_path / "copy/served-with.toml"
+    assert kept.read_text() == config.read_text() and kept.stat().st_mode & 0o077 == 0
+
+
+def test_purging_a_namesake_leaves_shared_packs_shared(hosted, server, tmp_path):
+    hosted.work.commit(os.urandom(200_000), "large")
+    server.push(hosted.owner, hosted.name, hosted.work)
+    join(hosted, Author())
+    stranger = Hosted(server, Work(tmp_path / "other"), hosted.name)
+    hosted.run("purge", stranger.target, "--yes")
+    packs = server.data.glob(f"git/*/{hosted.name}.git/objects/pack/*.pack")
+    assert (
+        200_000 < sum({(s := pack.stat()).st_ino: s.st_size for pack in packs}.values()) < 300_000
+    )
+
+
+def cut_short(data, event):
+    row = "SELECT seq FROM events WHERE id = ?"
+    cut = f"UPDATE bodies SET json = substr(json, 1, 50) WHERE seq = ({row})"
+    sql(data, cut, bytes.fromhex(event.id))
+
+
+@pytest.mark.parametrize("name", ["request", "announcement"])
+def test_a_hidden_row_that_is_damaged_stops_no_takedown(tmp_path, name):
+    with serving(data := tmp_path / "data") as server:
+        hosted = Hosted(server, Work(tmp_path / "work"), "demo")
+        hosted.run("ban", hosted.target)
+    cut_short(data, damaged := getattr(hosted, name))
+    assert damaged.id in run(data, "verify", status=1).out
+    run(data, "ban", hosted.guest.npub)
+    run(data, "unban", hosted.target)
+    run(data, "unban", hosted.guest.npub)
+    run(data, "purge", hosted.target, "--yes")
+    assert not problems(data) and not holders(data, hosted.tip, *(e.sig for e in hosted.events))
+
+
+def test_an_expired_row_that_is_damaged_stops_no_tidying(engine, alice, caplog):
+    engine.host(alice, "repo")
+    requests = [alice.pull_request(alice, "repo", digit * 40) for digit in "ab"]
+    engine.publish(*requests)
+    engine.advance(DAY)
+    cut_short(engine.data.root, requests[0])
+    engine.advance(8 * DAY)
+    assert sql(engine.data.root, "SELECT * FROM events WHERE kind = 1618") == []
+    assert "is damaged; run `purgatorio verify`" in caplog.text
+
+
+def test_what_is_withdrawn_is_erased_in_the_end_unless_its_owner_still_wants_it(engine, alice, bob):
+    issues = {name: alice.issue(alice, name) for name in ("deleted", "private")}
+    for name, issue in issues.items():
+        engine.host(alice, name, maintainers=[bob])
+        engine.publish(issue)
+    engine.publish(alice.event(5, ("a", alice.coordinate("deleted"))))
+    engine.publish(listing_us(bob, "private", maintainers=[alice], tags=[("private", "true")]))
+    assert not any(map(engine.is_served, issues.values()))
+
+    engine.restart(down_for=91 * DAY)
+    engine.ask(RunUpkeep())
+    engine.publish(*(listing_us(alice, name) for name in issues))
+    assert [name for name, issue in issues.items() if engine.is_served(issue)] == ["private"]
+    assert engine.refs(alice, "private") and not engine.refs(alice, "deleted")
