@@ -3,8 +3,7 @@
 # mypy: implicit-reexport
 # ruff: noqa: F401
 
-from purgatorio.actors.library.directory import Directory, HostedRepository
-from purgatorio.actors.library.packs import receive_pack
+from purgatorio.actors.library import Directory, HostedRepository, receive_pack
 from purgatorio.actors.subscriptions.live import FellBehind, Subscription
 from purgatorio.actors.system import System, start
 from purgatorio.admin.control.listener import taking_commands

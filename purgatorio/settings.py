@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from purgatorio.errors import PurgatorioError
 from purgatorio.nostr.bech32 import decode_npub
-from purgatorio.nostr.nip34.repo_list import parse_entry
+from purgatorio.nostr.nip34.address import parse_entry
 from purgatorio.urls import WEBSOCKET, format_authority, normal_domain, parse_authority, parse_url
 
 T = TypeVar("T")

@@ -21,7 +21,7 @@ from purgatorio.admin.targets import (
 from purgatorio.errors import PurgatorioError
 from purgatorio.messages.requests import Administer
 from purgatorio.nostr.bech32 import decode_npub
-from purgatorio.nostr.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.address import RepoAddress, parse_entry
 from purgatorio.nostr.nip34.bans import (
     BY_SETTINGS,
     Ban,
@@ -29,7 +29,6 @@ from purgatorio.nostr.nip34.bans import (
     repositories_target,
     targets_covering,
 )
-from purgatorio.nostr.nip34.repo_list import parse_entry
 from purgatorio.store.bans import list_bans
 from purgatorio.store.changes import SetBans
 from purgatorio.store.feed import last_seq, ref_changes_after
@@ -44,7 +43,7 @@ PRIVATE = "private, on a public server"
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
+class BanStanding:
     """What keeps a target out of view."""
 
     target: str
@@ -112,7 +111,7 @@ def ban_all(system: System, saved: list[Ban], who: str) -> None:
     log.warning("%s loaded %s", who, count_of(len(added), "saved ban"))
 
 
-def unban(system: System, text: str, who: str) -> Standing:
+def unban(system: System, text: str, who: str) -> BanStanding:
     with system.reading() as database:
         target = resolve_target(database, text)
         lifted = _own_bans(database, {target, parse_target(text)})
@@ -124,12 +123,12 @@ def unban(system: System, text: str, who: str) -> Standing:
         return standing_of(database, target)
 
 
-def standing_of(database: sqlite3.Connection, target: str) -> Standing:
+def standing_of(database: sqlite3.Connection, target: str) -> BanStanding:
     subject = find_event(database, target) or RepoAddress.from_coordinate(target)
     covering = {target, *(targets_covering(subject) if subject else ())}
     bans = [one for one in bans_in(database) if one[0] in covering]
     hidden = why_hidden(database, target) is not None
-    return Standing(spelled(target), [one for _, one in bans], hidden)
+    return BanStanding(spelled(target), [one for _, one in bans], hidden)
 
 
 def bans_in(database: sqlite3.Connection) -> list[tuple[str, Ban]]:

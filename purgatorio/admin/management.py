@@ -10,9 +10,9 @@ from aiohttp import web
 from purgatorio.actors.system import System
 from purgatorio.admin.bans import ban, unban
 from purgatorio.errors import PurgatorioError, Refused, cause_of
+from purgatorio.nostr.authentication import LEEWAY_SECONDS, only_value, read_credential
 from purgatorio.nostr.bech32 import decode_npub, encode, encode_npub
 from purgatorio.nostr.event import Event, is_hex32
-from purgatorio.nostr.http_auth import LEEWAY_SECONDS, only_value, read_credential
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.bans import BY_SETTINGS
 from purgatorio.settings import KIB

@@ -8,7 +8,7 @@ from typing import BinaryIO
 import click
 
 from purgatorio.actors.system import System
-from purgatorio.admin.bans import PRIVATE, Banned, Standing, bans_in, read_saved_bans
+from purgatorio.admin.bans import PRIVATE, Banned, BanStanding, bans_in, read_saved_bans
 from purgatorio.admin.control.client import ask, existing, explained
 from purgatorio.admin.purge import Purged
 from purgatorio.cli.options import command, json_switch, minute, show, show_json, switch
@@ -59,7 +59,7 @@ def _load_bans(settings: Settings, file: BinaryIO) -> list[str]:
 @_ban_target
 def unban(settings: Settings, text: str) -> None:
     """Bring back what a ban has hidden. Exits with 1 if a setting still bans it."""
-    left = ask(settings, "unban", Standing, text=text)
+    left = ask(settings, "unban", BanStanding, text=text)
     show(list(describe_bans(left.bans, left.hidden)) or [f"{left.target} is not banned now."])
     sys.exit(1 if any(one.source == BY_SETTINGS for one in left.bans) else 0)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from purgatorio.admin.backup.run import BackedUp, back_up
+from purgatorio.admin.backup.back_up import BackedUp, back_up
 from purgatorio.admin.control.client import existing, explained
 from purgatorio.admin.inventory import Listed, inventory
 from purgatorio.admin.verify.audit import Audit, audit

@@ -9,8 +9,8 @@ import click
 
 from purgatorio.admin.control.client import ask
 from purgatorio.admin.control.retry import Retried
-from purgatorio.admin.explain.history import History
-from purgatorio.admin.explain.why import Announced, Departed, Held, Why
+from purgatorio.admin.explain.history import FormerStates
+from purgatorio.admin.explain.why import Announced, Departed, HeldEvent, Why
 from purgatorio.admin.targets import Target
 from purgatorio.cli.bans import describe_bans
 from purgatorio.cli.options import command, json_switch, show, show_json
@@ -61,7 +61,7 @@ def retry(settings: Settings, text: str) -> None:
 def history(settings: Settings, text: str) -> None:
     """List a repository's states of the last 30 days. A command gets each back."""
     target = Target.parse(text)
-    found = ask(settings, "history", list[History], text=text)
+    found = ask(settings, "history", list[FormerStates], text=text)
     if not found:
         show([f"No repository here goes by {target}."])
         sys.exit(1)
@@ -109,7 +109,7 @@ def _describe_retry(retried: Retried) -> Iterator[str]:
         yield "`purgatorio why` shows what each source answered."
 
 
-def _describe_history(history: History) -> Iterator[str]:
+def _describe_history(history: FormerStates) -> Iterator[str]:
     yield f"{history.repository}: {count_of(len(history.states), 'former state')}"
     for state in history.states:
         until = state.kept_until
@@ -148,7 +148,7 @@ def _announced(one: Announced) -> Iterator[str]:
             yield f"  It lacks {lost}; run `purgatorio verify --repair`."
 
 
-def _held(held: Held) -> Iterator[str]:
+def _held(held: HeldEvent) -> Iterator[str]:
     yield f"Held: {kinds.noun(held.kind)} {held.id} of {held.identifier}"
     yield f"  {held.reason}"
     yield from (f"    missing {printable(oid, 64)}" for oid in held.missing[:_ITEMS_SHOWN])

@@ -20,15 +20,15 @@ from purgatorio.cli.options import auth_key_option, command, json_switch, switch
 from purgatorio.errors import PurgatorioError
 from purgatorio.key_files import read_key
 from purgatorio.messages.requests import Explain
-from purgatorio.mirror.changes import changes_since
 from purgatorio.mirror.choice import Choice
-from purgatorio.mirror.files import STANDARD_INPUT, Entry, read_file
+from purgatorio.mirror.event_files import STANDARD_INPUT, Entry, read_file
+from purgatorio.mirror.ledger import Listing, Unseen, find_unseen
 from purgatorio.mirror.lenders import Lender, lender_at
 from purgatorio.mirror.outcome import Outcome, classify
 from purgatorio.mirror.run import CaughtUp, MirrorRun, OutOfTime, start_engine
 from purgatorio.mirror.sources import Sources, parse_sources
+from purgatorio.mirror.summary import changes_since
 from purgatorio.mirror.supply import Supply
-from purgatorio.mirror.unseen import Listing, Unseen, find_unseen
 from purgatorio.nostr.keys import Signer
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.settings import FETCHING, STORAGE, Settings
@@ -220,7 +220,7 @@ def _report(outcome: Outcome, settings: Settings, wishes: Wishes) -> None:
     if wishes.as_json:
         print(json.dumps(outcome.to_json(wishes.details)))
     elif not wishes.quiet or outcome.changes or outcome.mended or not outcome.is_clean:
-        from purgatorio.cli.display.mirror import print_outcome
+        from purgatorio.cli.mirror_report import print_outcome
 
         print_outcome(outcome, settings, wishes.quiet)
 

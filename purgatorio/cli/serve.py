@@ -45,7 +45,7 @@ def import_(
     as_json: bool,
 ) -> None:
     """Move a whole ngit-grasp server here, and compare the two."""
-    from purgatorio.mirror.importing.run import run_import  # A server need not load it.
+    from purgatorio.mirror.importing.moving import run_import  # A server need not load it.
 
     tuning.stay_on_one_processor()
     sys.exit(run_import(settings, list(names), git_dir, key_file, auth_key_file, as_json))

@@ -7,13 +7,13 @@ from contextlib import suppress
 import click
 
 from purgatorio.actors.subscriptions.feed import LOOK_SECONDS, FeedSubscription
-from purgatorio.admin.entries import EVERY_ENTRY, as_json
 from purgatorio.admin.targets import Target
 from purgatorio.cli.options import command, switch
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
 from purgatorio.mirror.export import export as events_of
 from purgatorio.settings import Settings
+from purgatorio.store.feed import EVERY_ENTRY, as_json
 
 _TARGET = "A repository, an npub for all of theirs, or an event for its thread. Default: all."
 

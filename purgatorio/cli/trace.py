@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from purgatorio.admin.control.client import NoServer, ask_for_stream, existing
-from purgatorio.cli.display import traces
+from purgatorio.cli import diagrams
 from purgatorio.cli.options import command, switch
 from purgatorio.messages.reports import Traced
 from purgatorio.settings import Settings
@@ -45,23 +45,23 @@ def trace(
         except NoServer as error:
             raise NoServer(f"{error}, and no mirror or import either: nothing to trace") from None
         if timeline:
-            traces.check_writable(timeline)
+            diagrams.check_writable(timeline)
         seen: list[Traced] = []
         try:
             with suppress(KeyboardInterrupt):
                 print("Tracing; Ctrl-C ends it.", file=sys.stderr, flush=True)
                 if mermaid:
-                    _collect(filter(traces.is_drawn, messages), seen, traces.MAX_ARROWS)
+                    _collect(filter(diagrams.is_drawn, messages), seen, diagrams.MAX_ARROWS)
                 elif timeline:
-                    _collect(messages, seen, traces.MAX_IN_TIMELINE)
+                    _collect(messages, seen, diagrams.MAX_IN_TIMELINE)
                 else:
                     for one in messages:
-                        print(_json(one) if as_json else traces.line(one), flush=True)
+                        print(_json(one) if as_json else diagrams.line(one), flush=True)
         finally:  # What came before a failure is still worth drawing.
             if mermaid:
-                print(traces.mermaid(seen))
+                print(diagrams.mermaid(seen))
             elif timeline:
-                print(traces.write_timeline(seen, timeline), file=sys.stderr)
+                print(diagrams.write_timeline(seen, timeline), file=sys.stderr)
 
 
 def _collect(messages: Iterator[Traced], seen: list[Traced], limit: int) -> None:

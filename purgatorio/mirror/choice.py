@@ -7,10 +7,9 @@ from purgatorio.errors import Refused
 from purgatorio.nostr import kinds
 from purgatorio.nostr.bech32 import decode_npub
 from purgatorio.nostr.event import Event, EventId, Pubkey
-from purgatorio.nostr.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.address import RepoAddress, RepoList
 from purgatorio.nostr.nip34.announcement import Announcement
 from purgatorio.nostr.nip34.authority import Siblings, maintainers_by_owner
-from purgatorio.nostr.nip34.repo_list import RepoList
 from purgatorio.settings import Settings
 from purgatorio.store.lookups import events_with_sources
 

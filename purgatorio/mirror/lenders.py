@@ -43,9 +43,9 @@ def lender_at(text: str, settings: Settings) -> Lender:
     if os.path.isdir(text):
         return LocalRepository(text)
     if os.path.isfile(text):  # A bundle.
-        return Remote(os.path.abspath(text), settings)
+        return RemoteRepository(os.path.abspath(text), settings)
     if _URL.match(text):
-        return Remote(text, settings)
+        return RemoteRepository(text, settings)
     raise PurgatorioError(f"cannot use --from {printable(text)}: no such directory, and not a URL")
 
 
@@ -70,7 +70,7 @@ class LocalRepository:
         pass
 
 
-class Remote:
+class RemoteRepository:
     """Fetched into a scratch repository by the user's own git, with its keys and settings."""
 
     def __init__(self, url: str, settings: Settings) -> None:

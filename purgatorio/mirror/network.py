@@ -17,12 +17,12 @@ from purgatorio.logs import label
 from purgatorio.messages.notices import Released
 from purgatorio.messages.requests import GetRepositories
 from purgatorio.mirror.choice import Choice
-from purgatorio.mirror.files import Entry
+from purgatorio.mirror.event_files import Entry
+from purgatorio.mirror.ledger import Listing
 from purgatorio.mirror.nip05 import look_up
 from purgatorio.mirror.run import CaughtUp, MirrorRun
 from purgatorio.mirror.selection import Selection
 from purgatorio.mirror.sources import Sources
-from purgatorio.mirror.unseen import Listing
 from purgatorio.nostr.event import Event, EventId, Pubkey, is_hex32
 from purgatorio.nostr.filter import Filter
 from purgatorio.nostr.keys import Signer

@@ -10,10 +10,10 @@ from purgatorio.actors.system import System
 from purgatorio.errors import Reason
 from purgatorio.messages.reports import Activity, Explanation, Receipt, SourceReport, Standing
 from purgatorio.messages.requests import Explain
-from purgatorio.mirror.changes import Changes
-from purgatorio.mirror.files import Entry
+from purgatorio.mirror.event_files import Entry
+from purgatorio.mirror.ledger import Unseen
 from purgatorio.mirror.run import MirrorRun
-from purgatorio.mirror.unseen import Unseen
+from purgatorio.mirror.summary import RunChanges
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
@@ -78,7 +78,7 @@ class Outcome:
     mended: dict[RepoAddress, str] = field(default_factory=dict)
     unseen: list[Unseen] = field(default_factory=list)
     skipped_refs: list[SkippedRef] = field(default_factory=list)
-    changes: Changes = field(default_factory=Changes)
+    changes: RunChanges = field(default_factory=RunChanges)
 
     @property
     def is_clean(self) -> bool:

@@ -31,9 +31,9 @@ from purgatorio.messages.requests import (
 )
 from purgatorio.mirror.choice import Choice
 from purgatorio.mirror.damage import Damage, Inspection
-from purgatorio.mirror.files import Entry
+from purgatorio.mirror.event_files import Entry
+from purgatorio.mirror.ledger import Listing
 from purgatorio.mirror.supply import Supply, Want
-from purgatorio.mirror.unseen import Listing
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, Pubkey, newest_first
 from purgatorio.nostr.keys import Signer

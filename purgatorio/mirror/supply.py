@@ -14,7 +14,7 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Self
 
-from purgatorio.actors.library.packs import receive_pack
+from purgatorio.actors.library import receive_pack
 from purgatorio.actors.system import System
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError, Stopped, cause_of

@@ -12,8 +12,7 @@ import msgspec
 
 from purgatorio.nostr.event import EventId
 from purgatorio.nostr.filter import Filter
-from purgatorio.nostr.negentropy import MESSAGE_BYTES, Initiator, Items
-from purgatorio.nostr.negentropy_wire import BadMessage, from_hex
+from purgatorio.nostr.negentropy import MESSAGE_BYTES, BadMessage, Initiator, Items, from_hex
 from purgatorio.peers.backoff import CONNECT_SECONDS, wait_for
 from purgatorio.peers.dial import Guard, explaining_failures
 from purgatorio.peers.limits import Complaint, Declined, Limits, Pace, classify

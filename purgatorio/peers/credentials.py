@@ -15,10 +15,10 @@ from purgatorio.git.directory import DataDirectory
 from purgatorio.git.fetch.contract import FetchOutcome, FetchRequest, FetchResult, Transfer
 from purgatorio.git.fetch.fetcher import HttpFetcher
 from purgatorio.nostr import kinds
+from purgatorio.nostr.authentication import authorization
 from purgatorio.nostr.bech32 import decode_npub
 from purgatorio.nostr.event import Event
 from purgatorio.nostr.filter import Filter
-from purgatorio.nostr.http_auth import authorization
 from purgatorio.nostr.keys import Signer
 from purgatorio.nostr.nip34.announcement import Announcement
 from purgatorio.nostr.nip34.authority import maintainers_by_owner

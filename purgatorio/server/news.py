@@ -13,7 +13,7 @@ from purgatorio.git.directory import DataDirectory
 from purgatorio.logs import label
 from purgatorio.messages.notices import Dropped, Released
 from purgatorio.nostr import kinds
-from purgatorio.nostr.nip34.repo_list import parse_entry
+from purgatorio.nostr.nip34.address import parse_entry
 from purgatorio.settings import Settings
 from purgatorio.store.feed import DropReason
 from purgatorio.text import count_of, printable

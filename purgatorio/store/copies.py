@@ -12,7 +12,7 @@ from purgatorio.store.reads import select
 
 
 @dataclass(frozen=True, slots=True)
-class Progress:
+class Milestone:
     """Which database this is, and how far it has got."""
 
     identity: str
@@ -29,10 +29,10 @@ def copy_database(source: Path, target: Path) -> list[str]:
         return damage_to(copy)
 
 
-def progress(database: sqlite3.Connection) -> Progress:
+def progress(database: sqlite3.Connection) -> Milestone:
     (server,) = select(database, "SELECT identity, uptime FROM server")
     newest = select(database, "SELECT id FROM served ORDER BY seq DESC LIMIT 1")
-    return Progress(
+    return Milestone(
         identity=server["identity"],
         uptime=server["uptime"],
         last_served=next((row["id"].hex() for row in newest), None),

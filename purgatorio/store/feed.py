@@ -4,6 +4,9 @@ import json
 import sqlite3
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import get_args
+
+import msgspec
 
 from purgatorio.errors import PurgatorioError
 from purgatorio.nostr.event import Event, EventId
@@ -134,3 +137,21 @@ def _entry(row: sqlite3.Row) -> Entry | Gone:
     if row["json"]:
         return Released(Event.from_json(row["json"]), row["waited"], seq)
     return Gone(row["id"].hex(), seq)
+
+
+def as_json(entry: Entry | Gone) -> bytes:
+    """For the `changes` command and for webhooks."""
+    fields: dict[str, object]
+    match entry:
+        case RefsChanged(repo, updates):
+            fields = {"type": "refs", "repo": str(repo), "updates": updates}
+        case Released(event):
+            fields = {"type": "released", "id": event.id, "event": event}
+        case Gone(event_id):
+            fields = {"type": "released", "id": event_id, "event": None}
+        case Dropped(event, reason):
+            fields = {"type": "dropped", "id": event.id, "reason": reason}
+    return msgspec.json.encode({"seq": entry.seq, **fields})
+
+
+EVERY_ENTRY: tuple[type[Entry | Gone], ...] = (*get_args(Entry), Gone)

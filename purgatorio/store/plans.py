@@ -60,7 +60,7 @@ class _Reach(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class QueryPlan:
     """A way to find every match from `since` to `until`."""
 
     since: int
@@ -92,10 +92,10 @@ class Plan:
         return f"SELECT {'DISTINCT' if may_repeat else ''} created_at, seq {' AND '.join(terms)}"
 
 
-def plans(database: sqlite3.Connection, filter: Filter, wanted: float) -> Iterator[Plan]:
+def plans(database: sqlite3.Connection, filter: Filter, wanted: float) -> Iterator[QueryPlan]:
     """Plans that reach ever further back and may hold `wanted` matches. The last has them all."""
     conditions = _conditions(filter)
-    whole = Plan(filter.since, filter.until, conditions[0] if conditions else None)
+    whole = QueryPlan(filter.since, filter.until, conditions[0] if conditions else None)
     if len(conditions) < 2:
         yield whole
         return
@@ -131,8 +131,8 @@ def _reach(
 
 
 def _with_checks(
-    database: sqlite3.Connection, plan: Plan, walked_rows: int, conditions: list[_Condition]
-) -> Plan:
+    database: sqlite3.Connection, plan: QueryPlan, walked_rows: int, conditions: list[_Condition]
+) -> QueryPlan:
     """Checking a row's tag takes a look-up for each value, so listing the tag can be cheaper."""
 
     def is_cheaper_listed(other: _Condition) -> bool:

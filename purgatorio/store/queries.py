@@ -15,7 +15,7 @@ import msgspec
 
 from purgatorio.nostr.event import EventId
 from purgatorio.nostr.filter import Filter
-from purgatorio.store.plans import Plan, plans
+from purgatorio.store.plans import QueryPlan, plans
 from purgatorio.store.reads import one_moment
 
 Match = tuple[int, EventId, int, int]
@@ -112,7 +112,7 @@ def _newest_rows(
     Indexes are ordered by time but not by id, so this is as early as a walk can stop.
     """
 
-    def newest(plan: Plan, limit: int) -> tuple[list[int], int]:
+    def newest(plan: QueryPlan, limit: int) -> tuple[list[int], int]:
         parameters: list[object] = []
         rows, oldest = database.execute(
             "SELECT json_group_array(seq), min(created_at) FROM"

@@ -23,8 +23,7 @@ from purgatorio.nostr.nip34.address import Oid
 from purgatorio.settings import MIB, Settings
 from purgatorio.web.clients import Turns, client_address
 from purgatorio.web.links import PublicUrls
-from purgatorio.web.pacing import Busy
-from purgatorio.web.questions import Hosted
+from purgatorio.web.questions import Busy, Hosted
 from purgatorio.web.render import Answer
 
 PAGE_SECONDS = 10

@@ -1,17 +1,23 @@
-"""Every address that a page gives."""
+"""Every address that a page gives, among them those of a long list's other pages."""
 
+import math
+import re
 import shlex
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Self
+from typing import Generic, Self, TypeVar
 from urllib.parse import quote, urlencode
 
 from aiohttp import web
 
+from purgatorio.errors import PurgatorioError
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.settings import Settings
 from purgatorio.urls import path_of, tls_suffix
 from purgatorio.web.clients import SETTINGS, public_urls
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,3 +80,39 @@ class PublicUrls:
         """For ngit, wss:// goes without saying, and ws:// does not."""
         parts = (repo.npub, self.relay.removeprefix("wss://"), repo.identifier)
         return "/".join(quote(part, safe="") for part in parts)
+
+
+class NotFound(PurgatorioError):
+    """Tells the visitor why, and what they asked for."""
+
+    def __init__(self, why: str, subject: str = "") -> None:
+        super().__init__(why)
+        self.why, self.subject = why, subject
+
+
+@dataclass(frozen=True, slots=True)
+class Page(Generic[T]):
+    items: Sequence[T]
+    place: str
+    """Such as `Page 2 of 7`."""
+    previous: str | None
+    next: str | None
+
+
+def page_number(asked: str) -> int:
+    if not re.fullmatch(r"[1-9][0-9]{0,5}", asked):
+        raise NotFound("Pages are numbered from 1.")
+    return int(asked)
+
+
+def page_of(items: Sequence[T], size: int, asked: str, link: Callable[..., str]) -> Page[T]:
+    """`link` takes the number of a page as `page`."""
+    number, last = page_number(asked), max(1, math.ceil(len(items) / size))
+    if number > last:
+        raise NotFound(f"This list ends at page {last}.")
+    return Page(
+        items[(number - 1) * size : number * size],
+        f"Page {number} of {last}",
+        link(page=number - 1) if number > 1 else None,
+        link(page=number + 1) if number < last else None,
+    )

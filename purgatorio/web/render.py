@@ -18,8 +18,7 @@ from purgatorio.nostr import kinds
 from purgatorio.nostr.bech32 import encode_npub
 from purgatorio.settings import Settings
 from purgatorio.text import count_of, printable, size, spelled_out
-from purgatorio.web.links import Links
-from purgatorio.web.paging import NotFound
+from purgatorio.web.links import Links, NotFound
 
 CAUTIOUS = {
     "X-Content-Type-Options": "nosniff",

@@ -20,12 +20,11 @@ from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.peers.status import PeerStatus
 from purgatorio.web import questions
 from purgatorio.web.builder import Archive, Builder, Order
-from purgatorio.web.catalogue import PAGE_SIZE, best_first, catalogue, page_from, search
 from purgatorio.web.clients import ROUTE, Traffic
-from purgatorio.web.links import PublicUrls
+from purgatorio.web.links import NotFound, PublicUrls, page_of
 from purgatorio.web.metrics import Metrics, take_reading
-from purgatorio.web.pacing import Busy, Pacer
-from purgatorio.web.paging import NotFound, page_of
+from purgatorio.web.projects import PAGE_SIZE, best_first, catalogue, page_from, search
+from purgatorio.web.questions import Busy, Pacer
 from purgatorio.web.render import Renderer, clip
 
 _NO_ANSWER = (Busy, Stopped, TimeoutError)

@@ -17,8 +17,8 @@ from purgatorio import (
     RepoAddress,
 )
 from purgatorio.actors import repository as repository_actor
-from purgatorio.admin.entries import EVERY_ENTRY, as_json
 from purgatorio.messages.requests import RunUpkeep
+from purgatorio.store.feed import EVERY_ENTRY, as_json
 from tests.actors.conftest import listing_us
 
 MAIN = "refs/heads/main"

@@ -1,7 +1,7 @@
 import shutil
 import stat
 
-from purgatorio.admin.backup import run as backup
+from purgatorio.admin.backup import back_up as backup
 from purgatorio.nostr.bech32 import encode
 from tests.admin.conftest import clone, flip_byte, meanwhile, packs, problems, run, serving, sql
 from tests.support.events import Author

@@ -3,8 +3,8 @@
 import os
 import shutil
 import subprocess
-from unittest.mock import patch
 
+import msgspec
 import pytest
 
 from purgatorio import RepoAddress
@@ -41,8 +41,12 @@ def give_away(data):
 def interrupt_a_change_of_packs(data):
     directory, repo = DataDirectory(data), RepoAddress(OWNER.pubkey, "demo")
     files = packs(directory.repository(repo).path)
-    with patch.object(journal, "_carry_out"):
-        journal.change_packs(directory, repo, [file.with_suffix("") for file in files])
+    names, left = [file.stem for file in files], directory.journal / "tmpkilled00"
+    left.mkdir(parents=True)
+    for file in files:
+        journal.link_pack(file.parent, file.stem, left)
+    entry = {"repo": repo, "add": names, "drop": [], "had": names}
+    (left / "entry.json").write_bytes(msgspec.json.encode(entry))
     return files
 
 

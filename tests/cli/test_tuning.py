@@ -13,7 +13,6 @@ from purgatorio.git.command import after_spawn, spawn_git
 from tests.support.cli import ROOT
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux assigns processors")
 def test_git_has_every_processor_when_we_keep_to_one(tmp_path, request):
     request.addfinalizer(after_spawn.clear)
 

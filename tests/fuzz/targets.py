@@ -24,14 +24,12 @@ from purgatorio.admin.targets import BadTarget, parse_target, spelled
 from purgatorio.errors import PurgatorioError, Refused
 from purgatorio.git.fetch import wire
 from purgatorio.messages.reports import Receipt, Standing
-from purgatorio.mirror.files import read_file
+from purgatorio.mirror.event_files import read_file
 from purgatorio.nostr import bech32 as names
+from purgatorio.nostr.authentication import read_credential
 from purgatorio.nostr.event import Event
-from purgatorio.nostr.filter import Filter
-from purgatorio.nostr.filter_index import FilterIndex
-from purgatorio.nostr.http_auth import read_credential
-from purgatorio.nostr.negentropy import Initiator, Items, respond
-from purgatorio.nostr.negentropy_wire import BadMessage, decode
+from purgatorio.nostr.filter import Filter, FilterIndex
+from purgatorio.nostr.negentropy import BadMessage, Initiator, Items, decode, respond
 from purgatorio.nostr.nip34.address import RepoAddress, is_oid
 from purgatorio.nostr.nip34.announcement import Announcement
 from purgatorio.nostr.nip34.authority import maintainers_by_owner

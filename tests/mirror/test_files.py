@@ -6,7 +6,7 @@ from itertools import product
 import pytest
 
 from purgatorio import PurgatorioError
-from purgatorio.mirror.files import read_file
+from purgatorio.mirror.event_files import read_file
 from tests.support.events import Author
 
 AUTHOR = Author()

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from purgatorio import Origin, PurgatorioError, Settings, SubmitEvent, start
-from purgatorio.mirror.files import Entry
+from purgatorio.mirror.event_files import Entry
 from purgatorio.mirror.lenders import lender_at
 from purgatorio.mirror.outcome import classify
 from purgatorio.mirror.run import MirrorRun, OutOfTime

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from purgatorio import Settings
 from purgatorio.actors.system import System
-from purgatorio.mirror.files import Entry
+from purgatorio.mirror.event_files import Entry
 from purgatorio.mirror.run import MirrorRun
 from purgatorio.mirror.supply import Supply
 from tests.git.fetch.proxy import Proxy

@@ -9,8 +9,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from purgatorio.nostr.negentropy import Initiator, Items, respond
-from purgatorio.nostr.negentropy_wire import END, BadMessage, Mode, Range, decode, encode, varint
+from purgatorio.nostr.negentropy import (
+    END,
+    BadMessage,
+    Initiator,
+    Items,
+    Mode,
+    Range,
+    decode,
+    encode,
+    respond,
+    varint,
+)
 from purgatorio.server.relay import reconcile
 from purgatorio.server.relay.reconcile import Reconciliations
 from purgatorio.settings import Settings

@@ -16,8 +16,6 @@ from tests.support.cli import ROOT
 from tests.support.git import git
 from tests.support.server import Server, wait_for
 
-linux = pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit and 127.0.0.0/8")
-
 
 def patched(statement):
     """The command, with one of its constants changed."""
@@ -57,7 +55,6 @@ def test_a_crowd_leaves_slots_for_newcomers_and_for_signed_pushes():
     asyncio.run(scenario())
 
 
-@linux
 def test_silent_clients_make_way_and_do_not_delay_a_stop(alice, work, tmp_path):
     hurried = "from purgatorio.server.smart_http import transfer; transfer.DAWDLING = 0.5, 1 << 14"
     work.git("config", "core.compression", "0")
@@ -87,7 +84,6 @@ def test_silent_clients_make_way_and_do_not_delay_a_stop(alice, work, tmp_path):
         assert "did not end" not in server.log
 
 
-@linux
 def test_idle_connections_leave_descriptors_for_others(alice, work, tmp_path):
     scarce = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))"
     with (

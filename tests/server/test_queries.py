@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 
 from purgatorio.errors import Refused
 from purgatorio.nostr.event import Event
-from purgatorio.nostr.filter import Filter
-from purgatorio.nostr.filter_index import FilterIndex
+from purgatorio.nostr.filter import Filter, FilterIndex
 from purgatorio.store import queries
 from purgatorio.store.database import open_for_writing
 from tests.support.store import plant

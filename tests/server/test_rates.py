@@ -44,11 +44,10 @@ def test_an_ephemeral_event_costs_its_author_nothing():
     assert shared.authors.wait(event.pubkey, 0) == 0
 
 
-def test_allowances_take_bounded_memory(monkeypatch):
-    monkeypatch.setattr(rates, "MAX_BUCKETS", 3)
-    buckets = rates.Buckets("events", lambda: 1, 0, "")
+def test_allowances_take_bounded_memory():
+    buckets = rates.Buckets("events", lambda: 1, 99, "", most=3)
     for key in "abcde":
         buckets.charge(key, 0, 1)
-    assert list(buckets._buckets) == list("cde")
+    assert [key for key in "abcde" if buckets.wait(key, 0)] == list("cde")
     buckets.charge("f", 60, 1)
-    assert list(buckets._buckets) == ["f"]
+    assert len(buckets) == 1

@@ -6,15 +6,15 @@ from aiohttp.test_utils import make_mocked_request
 from purgatorio import Origin, Settings, SubmitEvent, start
 from purgatorio.admin.bans import ban
 from purgatorio.testing import FrozenSystem, ScriptedFetcher
-from purgatorio.web import Site, pacing
+from purgatorio.web import Site, questions
 from purgatorio.web.clients import SETTINGS, Traffic
 from tests.support.events import Author
 
 
 def test_a_ban_clears_the_landing_pages_list_at_once(tmp_path, monkeypatch):
     # As on a large server, an answer outlasts the test.
-    monkeypatch.setattr(pacing, "_REUSE", 10**9)
-    monkeypatch.setattr(pacing, "_LONGEST_REUSE", 10**9)
+    monkeypatch.setattr(questions, "_REUSE", 10**9)
+    monkeypatch.setattr(questions, "_LONGEST_REUSE", 10**9)
     owner, fetcher, url = Author(), ScriptedFetcher(), "https://a.example/x.git"
     fetcher.offer(url, tip := fetcher.commit("Hello"))
     app = web.Application()

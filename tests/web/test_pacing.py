@@ -5,7 +5,7 @@ import selectors
 
 import pytest
 
-from purgatorio.web.pacing import ANSWER_SECONDS, MAX_QUESTIONS, Busy, Pacer
+from purgatorio.web.questions import ANSWER_SECONDS, MAX_QUESTIONS, Busy, Pacer
 
 
 class JumpingSelector(selectors.DefaultSelector):

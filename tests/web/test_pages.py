@@ -14,12 +14,12 @@ from purgatorio.nostr.bech32 import encode_naddr
 from purgatorio.store.database import reading
 from purgatorio.testing import FrozenSystem, ScriptedFetcher
 from purgatorio.web.builder import Order
-from purgatorio.web.catalogue import PAGE_SIZE
 from purgatorio.web.links import PublicUrls
+from purgatorio.web.projects import PAGE_SIZE
 from purgatorio.web.questions import MAX_HELD_SHOWN, MAX_OWN_SHOWN, Hosted
 from purgatorio.web.render import Renderer
-from purgatorio.web.repository.overview import overview
-from purgatorio.web.repository.visit import Visit
+from purgatorio.web.repository.tree import overview
+from purgatorio.web.repository.visit import PageVisit
 from tests.peers.relay import OddRelay
 from tests.server.test_ngit import User
 from tests.support.cli import purgatorio, write_events
@@ -163,7 +163,7 @@ def test_an_old_answer_does_not_show_what_is_no_longer_held(tmp_path):
         (info,) = kit.ask(GetRepositories())
     order = Order(Hosted(info, frozenset(), frozenset()), old, PublicUrls("", ""), "", "", {})
     with reading((data := DataDirectory(settings.data)).database) as database:
-        page = overview(Visit(order, Renderer(settings), data, database)).body
+        page = overview(PageVisit(order, Renderer(settings), data, database)).body
     assert old and b"Served" in page and b"In purgatory" not in page
 
 

@@ -11,7 +11,7 @@ from purgatorio.git.directory import DataDirectory, DirectoryInUse
 from purgatorio.git.files import replace_file
 from purgatorio.key_files import read_key
 from purgatorio.nostr.event import EventId, Pubkey
-from purgatorio.store.copies import Progress, progress
+from purgatorio.store.copies import Milestone, progress
 from purgatorio.store.database import reading
 from purgatorio.store.records import is_served
 
@@ -47,7 +47,7 @@ def claimed(target: DataDirectory, source: DataDirectory) -> Iterator[None]:
         yield
 
 
-def label(target: DataDirectory, source: DataDirectory, copy: Progress) -> None:
+def label(target: DataDirectory, source: DataDirectory, copy: Milestone) -> None:
     # A start may release the held events, so any of them may become the last served.
     events = set(filter(None, (copy.last_served, *copy.held)))
     _write_label(target, _Label(_name(source), events, copy.uptime))

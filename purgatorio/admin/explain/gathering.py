@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from purgatorio.actors.system import ASK_SECONDS, System
 from purgatorio.admin.bans import log
-from purgatorio.admin.explain.status import OtherDomain, Status, Waiting
+from purgatorio.admin.explain.status import OldestEvent, OtherDomain, Status
 from purgatorio.admin.purge_notes import unfinished_purges
 from purgatorio.admin.webhooks.status import WebhookStatus
 from purgatorio.messages.gauges import ActorState
@@ -45,7 +45,7 @@ def status(
             running,
             _answer(system, system.ask_later(CountHeld())),
             [
-                Waiting(one.id, one.kind, one.identifier, one.age, one.expires_in)
+                OldestEvent(one.id, one.kind, one.identifier, one.age, one.expires_in)
                 for one in explained
                 if not one.parked
             ],

@@ -39,12 +39,12 @@ class Former:
 
 
 @dataclass(frozen=True, slots=True)
-class History:
+class FormerStates:
     repository: str
     states: list[Former]
 
 
-def history(system: System, running: bool, target: Target) -> list[History]:
+def history(system: System, running: bool, target: Target) -> list[FormerStates]:
     data = system.data
     found = []
     with system.reading() as database:
@@ -56,7 +56,7 @@ def history(system: System, running: bool, target: Target) -> list[History]:
                 url = _url_here(info, system.settings.domain) if running else None
                 former = list(former_states(database, info.address))
                 states = _describe(repository, url, info, former, system.settings.history_days)
-                found.append(History(str(info.address), states))
+                found.append(FormerStates(str(info.address), states))
     return found
 
 

@@ -30,7 +30,7 @@ class OtherDomain:
 
 
 @dataclass(frozen=True, slots=True)
-class Waiting:
+class OldestEvent:
     id: EventId
     kind: int
     identifier: str
@@ -43,7 +43,7 @@ class Status:
     running: bool
     held: HeldCount | None
     """None if the engine does not answer. Then only peers, webhooks and actors are known."""
-    oldest: list[Waiting]
+    oldest: list[OldestEvent]
     queue_size: int
     queue: tuple[QueueEntry, ...]
     domains: list[DomainState]

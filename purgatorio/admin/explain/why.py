@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, field
 
 from purgatorio.actors.system import System
-from purgatorio.admin.bans import Standing, standing_of
+from purgatorio.admin.bans import BanStanding, standing_of
 from purgatorio.admin.explain import words
 from purgatorio.admin.targets import BadTarget, Target, resolve_target
 from purgatorio.git.directory import DataDirectory
@@ -24,21 +24,21 @@ MAX_HELD, MAX_DEPARTED = 100, 20
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class SourceAnswer:
     url: str
     outcome: FetchResult | None
     answer: str
 
 
 @dataclass(frozen=True, slots=True)
-class Held:
+class HeldEvent:
     id: EventId
     kind: int
     author: Pubkey
     identifier: str
     reason: str
     missing: tuple[Oid, ...]
-    sources: list[Source]
+    sources: list[SourceAnswer]
     next_try_in: float | None
     expires_in: float
     outlook: str
@@ -72,7 +72,7 @@ class Why:
     served: bool
     """Whether the target is the id of a served event."""
     repositories: list[Announced]
-    held: list[Held]
+    held: list[HeldEvent]
     departed: list[Departed]
     truncated: bool
     author: str | None = None
@@ -107,7 +107,7 @@ def why(system: System, running: bool, target: Target) -> Why:
     )
 
 
-def _standing(database: sqlite3.Connection, target: Target) -> Standing:
+def _standing(database: sqlite3.Connection, target: Target) -> BanStanding:
     try:
         named = target.wider or resolve_target(database, str(target.repo or target.name))
     except BadTarget:
@@ -115,9 +115,9 @@ def _standing(database: sqlite3.Connection, target: Target) -> Standing:
     return standing_of(database, named)
 
 
-def _held(held: Explanation, running: bool, read_only: bool) -> Held:
+def _held(held: Explanation, running: bool, read_only: bool) -> HeldEvent:
     when = words.next_try(held) if running else "Its time stands still until a server runs."
-    return Held(
+    return HeldEvent(
         held.id,
         held.kind,
         held.author,
@@ -132,9 +132,9 @@ def _held(held: Explanation, running: bool, read_only: bool) -> Held:
     )
 
 
-def _source(source: SourceReport) -> Source:
+def _source(source: SourceReport) -> SourceAnswer:
     answer = words.last_answer(source, time.time(), remote_text=True)
-    return Source(source.url, source.last.result if source.last else None, answer)
+    return SourceAnswer(source.url, source.last.result if source.last else None, answer)
 
 
 def _departed(gone: Departure) -> Departed:

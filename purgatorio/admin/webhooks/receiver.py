@@ -23,13 +23,21 @@ from yarl import URL
 
 from purgatorio.actors.subscriptions.live import Subscription
 from purgatorio.actors.system import System
-from purgatorio.admin.entries import EVERY_ENTRY, as_json
 from purgatorio.admin.webhooks.position import Position, without_secrets
 from purgatorio.admin.webhooks.status import WebhookStatus
 from purgatorio.errors import PurgatorioError, cause_of
 from purgatorio.peers.backoff import doubled
 from purgatorio.settings import KIB
-from purgatorio.store.feed import Entry, FeedGap, Gone, Released, entries_after, last_seq
+from purgatorio.store.feed import (
+    EVERY_ENTRY,
+    Entry,
+    FeedGap,
+    Gone,
+    Released,
+    as_json,
+    entries_after,
+    last_seq,
+)
 from purgatorio.text import printable
 
 log = logging.getLogger("purgatorio.webhooks")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from purgatorio.cli import diagrams
 from purgatorio.cli.trace import mermaid_switch, timeline_option
 
 
@@ -16,17 +17,16 @@ from purgatorio.cli.trace import mermaid_switch, timeline_option
 @timeline_option
 def demo(data: Path | None, mermaid: bool, timeline: Path | None) -> None:
     """Watch the engine mirror from three awkward hosts. Needs no network."""
-    from purgatorio.cli.demo.story import run_demo
-    from purgatorio.cli.display import traces
+    from purgatorio.cli.demo.story import run_demo  # Tests and benchmarks import the host alone.
 
     if mermaid and timeline:
         raise click.UsageError("choose one of --mermaid and --timeline")
     if timeline:
-        traces.check_writable(timeline)
+        diagrams.check_writable(timeline)
     # Standard output is for the diagram alone, so that it can be saved or piped.
     say = partial(print, file=sys.stderr if mermaid else sys.stdout, flush=True)
     messages = run_demo(data or Path(tempfile.mkdtemp(prefix="purgatorio-demo-")), say)
     if mermaid:
-        print(traces.mermaid([one for one in messages if one.identifier == "inferno"]))
+        print(diagrams.mermaid([one for one in messages if one.identifier == "inferno"]))
     elif timeline:
-        print(traces.write_timeline(messages, timeline), file=sys.stderr)
+        print(diagrams.write_timeline(messages, timeline), file=sys.stderr)

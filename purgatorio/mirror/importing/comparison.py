@@ -10,7 +10,7 @@ from purgatorio.actors.system import System
 from purgatorio.errors import PurgatorioError, cause_of
 from purgatorio.git.repository import Repository
 from purgatorio.messages.requests import GetRepositories
-from purgatorio.mirror.files import Entry
+from purgatorio.mirror.event_files import Entry
 from purgatorio.mirror.importing.disk import GitDirectory
 from purgatorio.mirror.outcome import Outcome, Waiting, classify
 from purgatorio.mirror.run import MirrorRun
@@ -51,7 +51,7 @@ class RefDifference:
 
 
 @dataclass(frozen=True, slots=True)
-class Directory:
+class DirectoryLeft:
     path: str
     reason: str
 
@@ -66,7 +66,7 @@ class Comparison:
     repositories: int = 0
     """Those whose refs were compared."""
     refs: list[RefDifference] = field(default_factory=list)
-    directories: list[Directory] = field(default_factory=list)
+    directories: list[DirectoryLeft] = field(default_factory=list)
 
     @property
     def differences(self) -> int:
@@ -97,7 +97,7 @@ def compare(system: System, run: MirrorRun, old: GitDirectory, gaps: list[str]) 
             ours = _refs(data.repository(repo))
         except (OSError, PurgatorioError) as error:
             place = str(path.relative_to(old.root))
-            comparison.directories.append(Directory(place, cause_of(error)))
+            comparison.directories.append(DirectoryLeft(place, cause_of(error)))
             continue
         comparison.repositories += 1
         for ref in sorted({ref for ref, _ in theirs.items() ^ ours.items()}):

@@ -1,6 +1,7 @@
 """How repositories and their objects are named."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 from urllib.parse import quote, unquote
@@ -90,3 +91,33 @@ class RepoAddress:
 
     def __str__(self) -> str:
         return f"{'prs/' if self.contributor else ''}{self.npub}/{self.identifier}"
+
+
+class RepoList:
+    """An allow or deny list. Entries are `<npub>`, `<npub>/<identifier>` or `<identifier>`."""
+
+    def __init__(self, entries: Iterable[str]) -> None:
+        self._entries = frozenset(map(parse_entry, entries))
+
+    @property
+    def owners(self) -> frozenset[Pubkey]:
+        return frozenset(owner for owner, _ in self._entries if owner)
+
+    def __bool__(self) -> bool:
+        return bool(self._entries)
+
+    def __contains__(self, repo: RepoAddress) -> bool:
+        forms = ((repo.owner, None), (repo.owner, repo.identifier), (None, repo.identifier))
+        return not self._entries.isdisjoint(forms)
+
+
+def parse_entry(entry: str) -> tuple[Pubkey | None, str | None]:
+    """Return the owner and the identifier that an entry names, or raise `ValueError`."""
+    npub, slash, identifier = entry.partition("/")
+    if not slash:
+        if entry.startswith("npub1"):
+            return decode_npub(entry), None
+        identifier = entry
+    if not is_identifier(identifier):
+        raise ValueError("not an npub, an identifier or npub/identifier")
+    return decode_npub(npub) if slash else None, identifier

@@ -9,12 +9,11 @@ from purgatorio.errors import Refused
 from purgatorio.nostr import kinds
 from purgatorio.nostr.bech32 import decode_npub
 from purgatorio.nostr.event import MAX_TIME, Event, Pubkey
-from purgatorio.nostr.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.address import RepoAddress, RepoList
 from purgatorio.nostr.nip34.announcement import Announcement, Hosting
 from purgatorio.nostr.nip34.bans import Bans, key_target
 from purgatorio.nostr.nip34.git_event import GitEvent
 from purgatorio.nostr.nip34.pull_request import PullRequest
-from purgatorio.nostr.nip34.repo_list import RepoList
 from purgatorio.settings import Settings
 from purgatorio.text import size
 

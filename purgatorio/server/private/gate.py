@@ -10,8 +10,8 @@ from aiohttp.typedefs import Handler, Middleware
 
 from purgatorio.admin.tokens import Tokens, is_valid
 from purgatorio.errors import Refused
+from purgatorio.nostr.authentication import read_credential
 from purgatorio.nostr.event import Pubkey
-from purgatorio.nostr.http_auth import read_credential
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.server.private.members import Members
 from purgatorio.web.clients import ROUTE, SETTINGS

@@ -7,8 +7,7 @@ from typing import Any
 import msgspec
 
 from purgatorio.errors import Refused
-from purgatorio.nostr.filter import Filter
-from purgatorio.nostr.filter_index import FilterIndex
+from purgatorio.nostr.filter import Filter, FilterIndex
 from purgatorio.server.private.door import AUTH_REQUIRED, Door
 from purgatorio.server.relay.outbox import Outbox
 from purgatorio.server.relay.publishing import Publishing

@@ -9,8 +9,8 @@ import msgspec
 from purgatorio.errors import Reason, Refused
 from purgatorio.messages.reports import Receipt
 from purgatorio.nostr import kinds
+from purgatorio.nostr.authentication import Authentication
 from purgatorio.nostr.event import LARGE_BYTES, Event, Pubkey
-from purgatorio.server.relay.authentication import Authentication
 from purgatorio.server.relay.outbox import Outbox
 from purgatorio.server.relay.rates import Allowance
 from purgatorio.server.relay.submissions import Submissions

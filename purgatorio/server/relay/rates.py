@@ -61,9 +61,15 @@ class Bucket:
 class Buckets:
     """One for each author or address, over all connections. A full one is forgotten."""
 
-    def __init__(self, noun: str, per_minute: Limit, patience: float, whose: str) -> None:
+    def __init__(
+        self, noun: str, per_minute: Limit, patience: float, whose: str, most: int = MAX_BUCKETS
+    ) -> None:
+        self._most = most
         self._new = partial(Bucket, noun, per_minute, patience=patience, whose=whose)
         self._buckets: OrderedDict[str, Bucket] = OrderedDict()
+
+    def __len__(self) -> int:
+        return len(self._buckets)
 
     def wait(self, key: str, now: float) -> float:
         return self._buckets[key].wait(now) if key in self._buckets else 0.0
@@ -71,9 +77,7 @@ class Buckets:
     def charge(self, key: str, now: float, amount: int) -> None:
         buckets = self._buckets
         bucket = buckets.pop(key, None) or self._new(now)
-        while buckets and (
-            len(buckets) >= MAX_BUCKETS or next(iter(buckets.values())).is_full(now)
-        ):
+        while buckets and (len(buckets) >= self._most or next(iter(buckets.values())).is_full(now)):
             buckets.popitem(last=False)
         bucket.charge(now, amount)
         buckets[key] = bucket

@@ -7,8 +7,7 @@ from typing import Any
 
 from purgatorio.errors import Refused
 from purgatorio.nostr.filter import Filter
-from purgatorio.nostr.negentropy import Item, Items, respond
-from purgatorio.nostr.negentropy_wire import BadMessage, from_hex
+from purgatorio.nostr.negentropy import BadMessage, Item, Items, from_hex, respond
 from purgatorio.settings import Settings
 
 IDLE_SECONDS = 60.0

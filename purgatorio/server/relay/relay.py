@@ -12,7 +12,7 @@ from aiohttp import WSCloseCode, WSMsgType, web
 from purgatorio.actors.subscriptions.live import FellBehind
 from purgatorio.actors.system import System
 from purgatorio.messages.notices import Released
-from purgatorio.nostr.filter_index import FilterIndex
+from purgatorio.nostr.filter import FilterIndex
 from purgatorio.server.private.door import Door
 from purgatorio.server.private.members import Members
 from purgatorio.server.relay.connection import Connection

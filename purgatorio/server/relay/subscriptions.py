@@ -9,8 +9,7 @@ import msgspec
 
 from purgatorio.errors import Refused
 from purgatorio.nostr.event import EventId
-from purgatorio.nostr.filter import Filter
-from purgatorio.nostr.filter_index import FilterIndex
+from purgatorio.nostr.filter import Filter, FilterIndex
 from purgatorio.server.relay.outbox import MAX_UNREAD_BYTES, Outbox
 from purgatorio.server.relay.readers import RunQuery
 from purgatorio.settings import MIB, Settings

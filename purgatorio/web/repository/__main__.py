@@ -16,34 +16,26 @@ from purgatorio.settings import MIB, Settings
 from purgatorio.store.database import reading
 from purgatorio.text import printable
 from purgatorio.web.builder import LENGTH, PAGE_SECONDS, Archive, Order
-from purgatorio.web.paging import NotFound
+from purgatorio.web.links import NotFound
 from purgatorio.web.render import Answer, Renderer
-from purgatorio.web.repository import (
-    archives,
-    discussion,
-    files,
-    history,
-    overview,
-    releases,
-    stuck,
-)
-from purgatorio.web.repository.limits import TooSlow, within
-from purgatorio.web.repository.visit import Visit
+from purgatorio.web.repository import commits, discussion, releases, stuck, tree
+from purgatorio.web.repository.budget import TooSlow, within
+from purgatorio.web.repository.visit import PageVisit
 
 log = logging.getLogger("purgatorio.web")
 
 MAX_MEMORY = 1024 * MIB
 NICENESS = 5
 
-_SECTIONS: dict[str, Callable[[Visit], Answer | Archive]] = {
-    "": overview.overview,
-    "tree": files.tree,
-    "raw": files.raw,
-    "archive": archives.archive,
-    "log": history.log,
-    "commit": history.commit,
-    "branches": history.refs,
-    "tags": history.refs,
+_SECTIONS: dict[str, Callable[[PageVisit], Answer | Archive]] = {
+    "": tree.overview,
+    "tree": tree.tree,
+    "raw": tree.raw,
+    "archive": tree.archive,
+    "log": commits.log,
+    "commit": commits.commit,
+    "branches": commits.refs,
+    "tags": commits.refs,
     "releases": releases.releases,
     "issues": discussion.discussion,
     "pulls": discussion.discussion,
@@ -73,7 +65,7 @@ def _answer(
 ) -> Answer | Archive:
     try:
         with within(PAGE_SECONDS):
-            return _page(Visit(order, renderer, data, database))
+            return _page(PageVisit(order, renderer, data, database))
     except (TooSlow, MemoryError):
         text = "This page takes too much work to make. Clone the repository to see it."
         return renderer.notice(503, "Too much to show", text)
@@ -83,7 +75,7 @@ def _answer(
         return renderer.notice(500, "Something went wrong", "The server's log says what.")
 
 
-def _page(visit: Visit) -> Answer | Archive:
+def _page(visit: PageVisit) -> Answer | Archive:
     section = visit.order.section
     try:
         if section not in _SECTIONS or (section and not visit.served):

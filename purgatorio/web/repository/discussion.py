@@ -14,11 +14,10 @@ from purgatorio.nostr.event import Event, EventId, Pubkey
 from purgatorio.nostr.filter import Filter
 from purgatorio.nostr.nip34.pull_request import NOSTR_REFS
 from purgatorio.store.queries import Match
-from purgatorio.web.events import where
-from purgatorio.web.paging import NotFound, Page, page_of
+from purgatorio.web.links import NotFound, Page, page_of
 from purgatorio.web.render import Answer
 from purgatorio.web.repository import stuck
-from purgatorio.web.repository.checks import Run, runs_of
+from purgatorio.web.repository.ci import CiRun, runs_of
 from purgatorio.web.repository.diffs import FileDiff
 from purgatorio.web.repository.highlight import MAX_STYLED_BYTES, plain
 from purgatorio.web.repository.mentions import Prose
@@ -29,7 +28,7 @@ from purgatorio.web.repository.proposals import (
     target_of,
     versions_of,
 )
-from purgatorio.web.repository.topics import (
+from purgatorio.web.repository.threads import (
     COMMENTS,
     COVER_NOTE,
     MAX_DEPTH,
@@ -44,7 +43,8 @@ from purgatorio.web.repository.topics import (
     title_of,
     topic_of,
 )
-from purgatorio.web.repository.visit import BRANCHES, Visit
+from purgatorio.web.repository.visit import BRANCHES, PageVisit
+from purgatorio.web.served import where
 
 TOPICS_PER_PAGE = 30
 POSTS_PER_PAGE = 50
@@ -81,12 +81,12 @@ class Review:
     changes: Changes | None
     files: list[FileDiff]
     patches: list[Patch]
-    runs: list[Run]
+    runs: list[CiRun]
     more_runs: int
     commands: dict[str, str]
 
 
-def discussion(visit: Visit) -> Answer:
+def discussion(visit: PageVisit) -> Answer:
     section, asked = visit.order.section, visit.order.path
     if not asked:
         return _list(visit)
@@ -105,7 +105,7 @@ def discussion(visit: Visit) -> Answer:
     return visit.page("thread", topic=topic, page=page, posts=cover_notes + posts, review=review)
 
 
-def _list(visit: Visit) -> Answer:
+def _list(visit: PageVisit) -> Answer:
     section = visit.order.section
     every = issues(visit) if section == "issues" else proposals(visit)
     lists: dict[str, Sequence[Topic | stuck.HeldRequest]] = {
@@ -131,7 +131,7 @@ def _list(visit: Visit) -> Answer:
 class _Thread:
     """All that followed a topic's first event, the oldest first."""
 
-    def __init__(self, visit: Visit, topic: Topic, versions: list[Version]) -> None:
+    def __init__(self, visit: PageVisit, topic: Topic, versions: list[Version]) -> None:
         self._visit, self._topic, self._prose = visit, topic, Prose(visit)
         self._link: Callable[..., str] = partial(visit.link, visit.order.section, topic.root.id)
         self._versions = {version.event.id: version for version in versions}
@@ -202,7 +202,7 @@ class _Thread:
         return sorted(matches, key=lambda match: (-match[0], depth(match[1]), match[2]))
 
 
-def _review(visit: Visit, topic: Topic, versions: list[Version]) -> Review:
+def _review(visit: PageVisit, topic: Topic, versions: list[Version]) -> Review:
     asked = visit.order.query.get("version", str(len(versions)))
     version = next((one for one in versions if str(one.number) == asked), None)
     if version is None:
@@ -220,13 +220,13 @@ def _review(visit: Visit, topic: Topic, versions: list[Version]) -> Review:
     )
 
 
-def _patch(visit: Visit, event: Event) -> Patch:
+def _patch(visit: PageVisit, event: Event) -> Patch:
     message = plain(message_of(event)[:MAX_STYLED_BYTES])
     return Patch(event, title_of(event), message, visit.diffs.of_patch(event))
 
 
 def _commands(
-    visit: Visit, topic: Topic, version: Version, target: str, is_latest: bool
+    visit: PageVisit, topic: Topic, version: Version, target: str, is_latest: bool
 ) -> dict[str, str]:
     """By their labels. ngit knows a proposal only by its first event, and in its latest version."""
     commands, root = {}, topic.root.id

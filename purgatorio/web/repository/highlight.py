@@ -12,7 +12,7 @@ from pygments.util import ClassNotFound
 
 from purgatorio.settings import KIB
 from purgatorio.text import spelled_out
-from purgatorio.web.repository.limits import TooCostly, remembered, within
+from purgatorio.web.repository.budget import TooCostly, remembered, within
 
 MAX_STYLED_BYTES = 256 * KIB
 STYLING_SECONDS = 2.0

@@ -23,8 +23,8 @@ from pygments.token import STANDARD_TYPES
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.settings import MIB
 from purgatorio.web.links import Links
+from purgatorio.web.repository.budget import TooCostly, apart, remembered, within
 from purgatorio.web.repository.highlight import MAX_STYLED_BYTES, STYLING_SECONDS, plain, snippet
-from purgatorio.web.repository.limits import TooCostly, apart, remembered, within
 
 MAX_HTML_BYTES = MIB
 

@@ -9,8 +9,8 @@ from purgatorio.nostr.bech32 import decode_npub, decode_pointer, encode_npub
 from purgatorio.nostr.event import Event
 from purgatorio.web.repository.highlight import MAX_STYLED_BYTES
 from purgatorio.web.repository.markdown import MENTION, markdown
-from purgatorio.web.repository.topics import topic_of
-from purgatorio.web.repository.visit import Visit
+from purgatorio.web.repository.threads import topic_of
+from purgatorio.web.repository.visit import PageVisit
 
 MAX_PER_POST = 25
 MAX_PER_PAGE = 100
@@ -20,7 +20,7 @@ MAX_PER_PAGE = 100
 class Prose:
     """For one page."""
 
-    def __init__(self, visit: Visit) -> None:
+    def __init__(self, visit: PageVisit) -> None:
         self._visit = visit
         self._known: dict[str, tuple[str, str] | None] = {}
 

@@ -13,8 +13,8 @@ from purgatorio.nostr.event import EventId, is_hex32
 from purgatorio.nostr.nip34.address import Oid, is_oid
 from purgatorio.nostr.nip34.pull_request import NOSTR_REFS
 from purgatorio.settings import MIB
+from purgatorio.web.repository.budget import remembered
 from purgatorio.web.repository.highlight import decoded
-from purgatorio.web.repository.limits import remembered
 
 MAX_OUTPUT_BYTES = 4 * MIB
 MAX_DIFF_BYTES = 8 * MIB
@@ -38,7 +38,7 @@ class Commit:
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class TreeEntry:
     name: str
     kind: str
     """`file`, `directory`, `link` or `submodule`."""
@@ -116,14 +116,14 @@ class Objects:
         output = self._read("log", "-z", "--format=", "--name-only", "--cc", *revisions, "--")
         return set(_names(output))
 
-    def entry(self, commit: Oid, path: str) -> Entry | None:
+    def entry(self, commit: Oid, path: str) -> TreeEntry | None:
         if not path:
-            return Entry("", "directory", commit, 0)
+            return TreeEntry("", "directory", commit, 0)
         if not _is_path(path):
             return None
         return next(iter(_entries(self._read("ls-tree", "-z", "-l", commit, "--", path))), None)
 
-    def entries(self, tree: Oid) -> tuple[list[Entry], bool]:
+    def entries(self, tree: Oid) -> tuple[list[TreeEntry], bool]:
         """Directories first, and whether these are all."""
         output = self._read("ls-tree", "-z", "-l", tree)
         found = sorted(_entries(output), key=lambda e: (e.kind != "directory", e.name.casefold()))
@@ -137,7 +137,7 @@ class Objects:
             sizes = [int(line) if line[:1].isdigit() else 0 for line in islice(git.stdout, most)]
         return len(sizes), sum(sizes)
 
-    def content(self, entry: Entry) -> bytes:
+    def content(self, entry: TreeEntry) -> bytes:
         return self._read("cat-file", "blob", entry.oid, limit=entry.size + 1)
 
     def changed_files(self, base: Oid | None, commit: Oid) -> list[tuple[str, str, int, int]]:
@@ -202,10 +202,12 @@ def _commit(fields: list[bytes]) -> Commit:
     return Commit(oid, parents.split()[:16], author, _number(at), subject, body.strip("\n"))
 
 
-def _entries(output: bytes) -> list[Entry]:
+def _entries(output: bytes) -> list[TreeEntry]:
     found = []
     for record in _names(output):
         facts, _, path = record.partition("\t")
         mode, _, oid, size = facts.split()
-        found.append(Entry(path.rpartition("/")[2], _MODES.get(mode, "file"), oid, _number(size)))
+        found.append(
+            TreeEntry(path.rpartition("/")[2], _MODES.get(mode, "file"), oid, _number(size))
+        )
     return found

@@ -9,9 +9,8 @@ from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, newest_first
 from purgatorio.nostr.nip34.address import Oid, is_oid
 from purgatorio.store.records import history
-from purgatorio.web.events import where
 from purgatorio.web.repository.objects import Commit
-from purgatorio.web.repository.topics import (
+from purgatorio.web.repository.threads import (
     MAX_DEPTH,
     Topic,
     is_cover_letter,
@@ -20,7 +19,8 @@ from purgatorio.web.repository.topics import (
     revisers,
     topic_of,
 )
-from purgatorio.web.repository.visit import BRANCHES, Visit
+from purgatorio.web.repository.visit import BRANCHES, PageVisit
+from purgatorio.web.served import where
 
 MAX_COMMITS = 100
 
@@ -59,13 +59,13 @@ class Changes:
     is_guess: bool
 
 
-def target_of(visit: Visit, topic: Topic) -> str:
+def target_of(visit: PageVisit, topic: Topic) -> str:
     """The branch's full name. It may not exist."""
     named = next(filter(None, (one.value("b") for one in (topic.root, *topic.upgrades))), None)
     return BRANCHES + named.removeprefix(BRANCHES) if named else visit.head
 
 
-def versions_of(visit: Visit, topic: Topic) -> list[Version]:
+def versions_of(visit: PageVisit, topic: Topic) -> list[Version]:
     """The oldest first."""
     root, authors = topic.root, revisers(visit, topic.root)
     patches = visit.events.load(
@@ -94,7 +94,7 @@ def versions_of(visit: Visit, topic: Topic) -> list[Version]:
     ]
 
 
-def changes_of(visit: Visit, topic: Topic, version: Version) -> Changes | None:
+def changes_of(visit: PageVisit, topic: Topic, version: Version) -> Changes | None:
     """What `git diff TARGET...` shows while it is open. None if its commit is not here."""
     objects, branch = visit.objects, target_of(visit, topic)
     tip = objects.as_commit(version.tip or "")
@@ -127,7 +127,7 @@ def changes_of(visit: Visit, topic: Topic, version: Version) -> Changes | None:
     return Changes(tip, base, paths, commits, objects.count(own), builds_on, parent, is_guess)
 
 
-def _before_merge(visit: Visit, branch: str, now: Oid, tip: Oid) -> Oid | None:
+def _before_merge(visit: PageVisit, branch: str, now: Oid, tip: Oid) -> Oid | None:
     """Where the branch was before it came to have `tip`, if that can be told."""
     objects = visit.objects
 
@@ -146,7 +146,7 @@ def _before_merge(visit: Visit, branch: str, now: Oid, tip: Oid) -> Oid | None:
     return objects.as_commit(lacking[0]) if lacking else None
 
 
-def _proposal_at(visit: Visit, commit: Oid, but: Topic) -> Topic | None:
+def _proposal_at(visit: PageVisit, commit: Oid, but: Topic) -> Topic | None:
     """The oldest other one that has a version with this tip."""
     found = visit.events.find(where(kinds.PULL_REQUESTS, a=visit.coordinates, c=[commit]))
     for event in reversed(visit.events.load(found[-_MAX_PARENTS_TRIED:])):

@@ -7,11 +7,11 @@ from markupsafe import Markup
 
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, is_hex32
-from purgatorio.web.events import where
-from purgatorio.web.paging import NotFound, page_of
+from purgatorio.web.links import NotFound, page_of
 from purgatorio.web.render import Answer
 from purgatorio.web.repository.mentions import Prose
-from purgatorio.web.repository.visit import TAGS, Revision, Visit
+from purgatorio.web.repository.visit import TAGS, PageVisit, Revision
+from purgatorio.web.served import where
 
 RELEASES_PER_PAGE = 10
 MAX_ASSETS = 50
@@ -37,7 +37,7 @@ class Release:
     assets: list[Asset]
 
 
-def releases(visit: Visit) -> Answer:
+def releases(visit: PageVisit) -> Answer:
     if visit.order.path:
         raise NotFound("This repository has no such page.", f"releases/{visit.order.path}")
     applications = visit.events.read(where([_APPLICATION], visit.maintainers, a=visit.coordinates))
@@ -49,7 +49,7 @@ def releases(visit: Visit) -> Answer:
     return visit.page("releases", page=page, releases=shown)
 
 
-def _release(visit: Visit, prose: Prose, event: Event) -> Release:
+def _release(visit: PageVisit, prose: Prose, event: Event) -> Release:
     version = event.value("version") or (event.value("d") or "").rpartition("@")[2]
     source = _source(visit, event, version)
     files = visit.events.with_ids(filter(is_hex32, event.values("e")[:MAX_ASSETS]), [kinds.ASSET])
@@ -58,7 +58,7 @@ def _release(visit: Visit, prose: Prose, event: Event) -> Release:
     return Release(event, version, event.value("c") or "", source, notes, assets)
 
 
-def _source(visit: Visit, event: Event, version: str) -> Revision | None:
+def _source(visit: PageVisit, event: Event, version: str) -> Revision | None:
     """A tag of the same name may be older than the release, so it counts only as a last resort."""
     if commit := event.value("commit"):
         return visit.commit_named(commit)

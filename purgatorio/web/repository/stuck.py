@@ -15,10 +15,10 @@ from purgatorio.store.lookups import held_events
 from purgatorio.store.overview import held_ids
 from purgatorio.store.records import departures
 from purgatorio.text import printable
-from purgatorio.web.events import MAX_EVENTS, where
-from purgatorio.web.paging import NotFound
+from purgatorio.web.links import NotFound
 from purgatorio.web.render import Answer
-from purgatorio.web.repository.visit import Visit
+from purgatorio.web.repository.visit import PageVisit
+from purgatorio.web.served import MAX_EVENTS, where
 
 MAX_COMMAND_LENGTH = 100_000
 """A shell takes no more than 128 KiB as one argument."""
@@ -71,7 +71,7 @@ class HeldRequest:
     author: Pubkey
 
 
-def held_states(visit: Visit) -> list[HeldState]:
+def held_states(visit: PageVisit) -> list[HeldState]:
     """The newest first."""
     explained = {one.id: one for one in visit.order.held if one.kind == kinds.STATE}
     states = [State.parse(event) for event in held_events(visit.database, explained)]
@@ -102,7 +102,7 @@ def _lost(state: State, missing: list[str], newest: State) -> list[str]:
     ]
 
 
-def _push(visit: Visit, state: State) -> str | None:
+def _push(visit: PageVisit, state: State) -> str | None:
     """A push is taken only if it arrives at the whole state, so it names every ref that differs.
 
     It names objects by their ids, since a clone may know a branch under another name, or none.
@@ -120,7 +120,7 @@ def _if_usable(command: str) -> str | None:
     return command if printable(command, MAX_COMMAND_LENGTH) == command else None
 
 
-def expired_state(visit: Visit, held: list[HeldState]) -> ExpiredState | None:
+def expired_state(visit: PageVisit, held: list[HeldState]) -> ExpiredState | None:
     """The last state that was given up on, unless it has come back or a newer one has come."""
     known = [one.event for one in (visit.info.state, *(one.state for one in held)) if one]
     for gone in departures(visit.database, visit.repo.identifier, _DEPARTURES_READ):
@@ -133,7 +133,7 @@ def expired_state(visit: Visit, held: list[HeldState]) -> ExpiredState | None:
     return None
 
 
-def orphaned_state(visit: Visit) -> OrphanedState | None:
+def orphaned_state(visit: PageVisit) -> OrphanedState | None:
     current, team = visit.info.state, visit.info.maintainers
     if current is None or current.event.pubkey in team:
         return None
@@ -150,7 +150,7 @@ def orphaned_state(visit: Visit) -> OrphanedState | None:
     return OrphanedState(current.event.pubkey, differing, usable, SIGN_AGAIN)
 
 
-def held_requests(visit: Visit) -> list[HeldRequest]:
+def held_requests(visit: PageVisit) -> list[HeldRequest]:
     """The pull requests and updates that wait for their commits, the oldest first."""
     found, here = [], set(visit.coordinates)
     for event_id in held_ids(visit.database, visit.repo.identifier, MAX_EVENTS):
@@ -160,7 +160,7 @@ def held_requests(visit: Visit) -> list[HeldRequest]:
     return found
 
 
-def held_request(visit: Visit) -> Answer:
+def held_request(visit: PageVisit) -> Answer:
     # The engine's answer may be seconds old, and a push or a ban may have come since.
     for why in visit.order.held:
         if held_events(visit.database, [why.id]):

@@ -12,13 +12,13 @@ from purgatorio.nostr import kinds
 from purgatorio.nostr.nip34.address import Oid, RepoAddress, is_oid
 from purgatorio.store.reach import Reach
 from purgatorio.web.builder import Order
-from purgatorio.web.catalogue import about
-from purgatorio.web.events import Events
-from purgatorio.web.paging import NotFound
+from purgatorio.web.links import NotFound
+from purgatorio.web.projects import about
 from purgatorio.web.render import Answer, Renderer
 from purgatorio.web.repository.diffs import Diffs
 from purgatorio.web.repository.markdown import Base
 from purgatorio.web.repository.objects import Objects
+from purgatorio.web.served import Events
 
 BRANCHES, TAGS = "refs/heads/", "refs/tags/"
 
@@ -41,7 +41,7 @@ class Revision:
         return self.name[:10] if self.name == self.commit else self.name
 
 
-class Visit:
+class PageVisit:
     def __init__(
         self, order: Order, renderer: Renderer, data: DataDirectory, database: sqlite3.Connection
     ) -> None:

@@ -7,11 +7,11 @@ import pytest
 
 from purgatorio import Origin, Settings, Standing, SubmitEvent, start
 from purgatorio.admin.bans import ban, follow_settings, unban
-from purgatorio.admin.entries import as_json
 from purgatorio.admin.targets import BadTarget, parse_target, spelled
 from purgatorio.messages.requests import RunUpkeep
 from purgatorio.nostr.bech32 import encode, encode_naddr
 from purgatorio.store.database import open_for_writing
+from purgatorio.store.feed import as_json
 from tests.admin.conftest import problems, run, serving, sql
 from tests.admin.controls.conftest import Hosted, refusal, whole_feed
 from tests.support.events import Author

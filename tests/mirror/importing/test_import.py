@@ -7,8 +7,8 @@ from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
 from purgatorio.mirror.importing.disk import GitDirectory
-from purgatorio.mirror.importing.relay import Harvest, read_relay
-from purgatorio.mirror.importing.run import adopt_key
+from purgatorio.mirror.importing.harvest import Harvest, read_relay
+from purgatorio.mirror.importing.moving import adopt_key
 from purgatorio.nostr.bech32 import encode
 from purgatorio.nostr.event import newest_first
 from purgatorio.nostr.filter import Filter

@@ -11,9 +11,9 @@ from email.parser import HeaderParser
 
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, Pubkey, is_hex32
-from purgatorio.web.events import where
 from purgatorio.web.render import clip
-from purgatorio.web.repository.visit import Visit
+from purgatorio.web.repository.visit import PageVisit
+from purgatorio.web.served import where
 
 STATUSES = {1630: "open", 1631: "merged", 1632: "closed", 1633: "draft"}
 COMMENTS = frozenset({1, 1111, 1622})
@@ -83,21 +83,21 @@ class Topic:
         return bool(self.upgrades) and (status.value("alt") or "").startswith(_HANDING_OVER)
 
 
-def revisers(visit: Visit, root: Event) -> set[Pubkey]:
+def revisers(visit: PageVisit, root: Event) -> set[Pubkey]:
     """Who may send a new version."""
     return {*visit.maintainers, root.pubkey}
 
 
-def deciders(visit: Visit, roots: Iterable[Event]) -> set[Pubkey]:
+def deciders(visit: PageVisit, roots: Iterable[Event]) -> set[Pubkey]:
     """Whose statuses, labels and cover notes count on these."""
     return {*visit.maintainers, *visit.order.hosted.moderators, *(root.pubkey for root in roots)}
 
 
-def issues(visit: Visit) -> list[Topic]:
+def issues(visit: PageVisit) -> list[Topic]:
     return _topics(visit, visit.events.read(where([kinds.ISSUE], a=visit.coordinates)))
 
 
-def proposals(visit: Visit) -> list[Topic]:
+def proposals(visit: PageVisit) -> list[Topic]:
     here = visit.coordinates
     first_patches = where([kinds.PATCH], a=here, t=["root"])
     found = visit.events.read(where([kinds.PULL_REQUEST], a=here), first_patches)
@@ -110,7 +110,7 @@ def proposals(visit: Visit) -> list[Topic]:
     return _topics(visit, [event for event in found if not continues_another(event)])
 
 
-def topic_of(visit: Visit, event_id: str) -> Topic | None:
+def topic_of(visit: PageVisit, event_id: str) -> Topic | None:
     """The one in this repository that the event begins, continues or comments on."""
     wanted = {*kinds.ROOTS, kinds.PULL_REQUEST_UPDATE, *COMMENTS}
     found = visit.events.with_ids(filter(is_hex32, [event_id]), wanted)
@@ -127,7 +127,7 @@ def topic_of(visit: Visit, event_id: str) -> Topic | None:
     return None
 
 
-def _continues(visit: Visit, event: Event, earlier: Event) -> bool:
+def _continues(visit: PageVisit, event: Event, earlier: Event) -> bool:
     """Whether `event`, which names `earlier`, belongs to its topic and begins none."""
     if event.kind == kinds.PULL_REQUEST:
         is_first_patch = earlier.kind == kinds.PATCH and is_first(earlier)
@@ -137,7 +137,7 @@ def _continues(visit: Visit, event: Event, earlier: Event) -> bool:
     return event.kind != kinds.ISSUE
 
 
-def _topics(visit: Visit, roots: list[Event]) -> list[Topic]:
+def _topics(visit: PageVisit, roots: list[Event]) -> list[Topic]:
     by_id = {root.id: Topic(root, [], []) for root in roots}
     patches = [root.id for root in roots if root.kind == kinds.PATCH]
     for request in visit.events.read(where([kinds.PULL_REQUEST], e=patches)) if patches else ():

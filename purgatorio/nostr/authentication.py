@@ -1,15 +1,50 @@
-"""NIP-98: an `Authorization` header that is a signed event."""
+"""How a client proves its key: on a WebSocket (NIP-42), and in an HTTP request (NIP-98)."""
 
 import base64
+import secrets
 from dataclasses import dataclass
 
 from purgatorio.errors import Refused
 from purgatorio.nostr import kinds
-from purgatorio.nostr.event import Event
+from purgatorio.nostr.event import Event, Pubkey
 from purgatorio.nostr.keys import Signer
-from purgatorio.urls import HTTP, Url, parse_url
+from purgatorio.settings import Settings
+from purgatorio.urls import HTTP, WEBSOCKET, Url, authority_of, parse_url, path_of
+
+MAX_KEYS = 64
+
+_LEEWAY_SECONDS = 600
 
 LEEWAY_SECONDS = 60
+
+
+class Authentication:
+    def __init__(self, settings: Settings) -> None:
+        self.challenge = secrets.token_hex(16)
+        self.keys: set[Pubkey] = set()
+        self._settings = settings
+
+    def prove(self, event: Event, wall: float) -> None:
+        """Add the event's author to `keys`, or raise `Refused`."""
+        if event.kind != kinds.AUTH:
+            raise Refused(f"invalid: AUTH takes an event of kind {kinds.AUTH}")
+        event.verify()
+        if event.value("challenge") != self.challenge:
+            raise Refused("invalid: the challenge is not this connection's")
+        relay = parse_url(event.value("relay") or "", WEBSOCKET + HTTP)
+        domains = self._settings.domains or (self._settings.listen,)
+        if relay is None or not any(_names(relay, one) for one in domains):
+            raise Refused(f"invalid: the relay tag must name {domains[0]}")
+        if abs(event.created_at - wall) > _LEEWAY_SECONDS:
+            raise Refused("invalid: created_at must be within 10 minutes of now")
+        if len(self.keys | {event.pubkey}) > MAX_KEYS:
+            raise Refused(f"restricted: at most {MAX_KEYS} keys may authenticate on a connection")
+        self.keys.add(event.pubkey)
+
+
+def _names(relay: Url, domain: str) -> bool:
+    """The port is not compared: a proxy may offer the relay on several."""
+    return relay.host == authority_of(domain)[0] and path_of(domain) in ("", relay.path)
 
 
 @dataclass(frozen=True, slots=True)

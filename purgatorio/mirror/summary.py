@@ -15,7 +15,7 @@ from purgatorio.store import feed
 from purgatorio.store.database import reading
 
 
-class Change(StrEnum):
+class ChangeKind(StrEnum):
     CREATED = "created"
     MOVED = "moved"
     FORCED = "forced"
@@ -27,19 +27,19 @@ class Update:
     ref: str
     old: str | None
     new: str | None
-    change: Change
+    change: ChangeKind
 
 
 @dataclass(frozen=True, slots=True)
 class Changed:
     repo: RepoAddress
-    change: Change
+    change: ChangeKind
     """MOVED if it is served both before and after."""
     updates: list[Update]
 
 
 @dataclass(slots=True)
-class Changes:
+class RunChanges:
     repositories: list[Changed] = field(default_factory=list)
     added: set[str] = field(default_factory=set)
     """The ids of the events that have come to be served."""
@@ -52,9 +52,9 @@ class Changes:
 
 def changes_since(
     data: DataDirectory, seq: int, before: Set[RepoAddress], after: Set[RepoAddress]
-) -> Changes:
+) -> RunChanges:
     """`before` and `after` are the repositories that were served then, and are now."""
-    changes = Changes()
+    changes = RunChanges()
     moves: defaultdict[RepoAddress, dict[str, feed.RefChange]] = defaultdict(dict)
     with reading(data.database) as database:
         for entry in _entries_after(database, seq):
@@ -74,9 +74,9 @@ def changes_since(
         if repo in before and repo in after:
             if net:
                 judged = [_judged(data.repository(repo), move) for move in net]
-                changes.repositories.append(Changed(repo, Change.MOVED, judged))
+                changes.repositories.append(Changed(repo, ChangeKind.MOVED, judged))
         else:
-            change = Change.CREATED if repo in after else Change.DELETED
+            change = ChangeKind.CREATED if repo in after else ChangeKind.DELETED
             refs = [Update(one.ref, one.old, one.new, change) for one in net if one.ref != "HEAD"]
             changes.repositories.append(Changed(repo, change, refs))
     return changes
@@ -94,13 +94,13 @@ def _entries_after(database: sqlite3.Connection, seq: int) -> Iterator[object]:
 
 def _judged(repository: Repository, move: feed.RefChange) -> Update:
     if move.old is None:
-        change = Change.CREATED
+        change = ChangeKind.CREATED
     elif move.new is None:
-        change = Change.DELETED
+        change = ChangeKind.DELETED
     elif move.ref == "HEAD" or _fast_forwards(repository, move.ref, move.old, move.new):
-        change = Change.MOVED
+        change = ChangeKind.MOVED
     else:
-        change = Change.FORCED
+        change = ChangeKind.FORCED
     return Update(move.ref, move.old, move.new, change)
 
 

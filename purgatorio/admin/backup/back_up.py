@@ -28,7 +28,7 @@ from purgatorio.git.files import move
 from purgatorio.git.repository import Repository
 from purgatorio.settings import Settings
 from purgatorio.store.changes import Mark
-from purgatorio.store.copies import Progress, copy_database, progress
+from purgatorio.store.copies import Milestone, copy_database, progress
 from purgatorio.store.database import open_for_writing
 from purgatorio.store.records import former_objects
 from purgatorio.store.remembered import keep_settings_file
@@ -80,7 +80,7 @@ def _back_up(source: DataDirectory, target: DataDirectory) -> BackedUp:
     return BackedUp(len(wanted), len(drafts), copier.packs, copier.bytes, damaged)
 
 
-def _copy_database(source: DataDirectory, path: Path) -> tuple[Progress, dict[Path, Wanted]]:
+def _copy_database(source: DataDirectory, path: Path) -> tuple[Milestone, dict[Path, Wanted]]:
     """Return how far the copy has got, and its repositories by their paths from the root."""
     if damage := copy_database(source.database, path):
         raise PurgatorioError(

@@ -16,9 +16,9 @@ from purgatorio.messages.requests import GetRepositories
 from purgatorio.nostr.bech32 import decode_naddr
 from purgatorio.nostr.event import Pubkey
 from purgatorio.nostr.nip34.address import RepoAddress
-from purgatorio.web.events import Events
-from purgatorio.web.paging import Page
+from purgatorio.web.links import Page
 from purgatorio.web.render import clip
+from purgatorio.web.served import Events
 
 PAGE_SIZE = 30
 MAX_WORDS = 8
@@ -48,16 +48,16 @@ class Project:
 
 
 @dataclass(frozen=True, slots=True)
-class Catalogue:
+class ProjectList:
     by_change: list[Project]
     by_name: list[Project]
 
 
-async def catalogue(system: System) -> Catalogue:
+async def catalogue(system: System) -> ProjectList:
     return await asyncio.to_thread(_listed, system, await system.ask_async(GetRepositories()))
 
 
-def _listed(system: System, known: tuple[RepositoryInfo, ...]) -> Catalogue:
+def _listed(system: System, known: tuple[RepositoryInfo, ...]) -> ProjectList:
     served = (info for info in known if info.hosted and info.status is RepoStatus.SERVED)
     # The engine keeps what was hosted before it was denied.
     allowed = [info for info in served if not system.policy.denies(info.address)]
@@ -68,7 +68,7 @@ def _listed(system: System, known: tuple[RepositoryInfo, ...]) -> Catalogue:
         teams[info.address.identifier, info.maintainers or info.address.owner].append(info)
     entries = (_project(copies, names) for copies in teams.values())
     by_name = sorted(entries, key=lambda entry: entry.position)
-    return Catalogue(sorted(by_name, key=lambda entry: -entry.changed_at), by_name)
+    return ProjectList(sorted(by_name, key=lambda entry: -entry.changed_at), by_name)
 
 
 def about(info: RepositoryInfo) -> tuple[str, str]:

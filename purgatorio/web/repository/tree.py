@@ -1,21 +1,31 @@
-"""Directories and files."""
+"""A repository's front page, its directories and files, and what its archives stand for."""
 
 import codecs
 import posixpath
 import re
+import shlex
+import time
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from urllib.parse import quote
 
 from markupsafe import Markup
 
-from purgatorio.settings import MIB
-from purgatorio.web.paging import NotFound, Page, page_of
+from purgatorio.git.command import GitError
+from purgatorio.nostr import kinds
+from purgatorio.settings import GIB, MIB
+from purgatorio.store.lookups import held_events
+from purgatorio.text import size, spelled_out
+from purgatorio.web.builder import Archive
+from purgatorio.web.links import NotFound, Page, page_of
+from purgatorio.web.questions import MAX_HELD_SHOWN
 from purgatorio.web.render import CAUTIOUS, Answer
+from purgatorio.web.repository import stuck
 from purgatorio.web.repository.highlight import decoded, numbered, plain
 from purgatorio.web.repository.markdown import markdown
-from purgatorio.web.repository.objects import Entry
-from purgatorio.web.repository.visit import Revision, Visit
+from purgatorio.web.repository.objects import TreeEntry
+from purgatorio.web.repository.visit import PageVisit, Revision
 
 ENTRIES_PER_PAGE = 500
 MAX_SHOWN_BYTES = MIB
@@ -38,24 +48,31 @@ _IMAGES = {
 # An SVG that is opened by itself is a document. It may style itself, and do nothing else.
 _INERT = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; sandbox"
 
+FORMATS = ("tar.gz", "zip")
+MAX_ENTRIES = 500_000
+MAX_BYTES = 4 * GIB
+"""Before compression. A few small objects can stand for a tree without end."""
+
+_LONGEST_DIRECTORY = 60
+
 
 @dataclass(frozen=True, slots=True)
-class Directory:
-    page: Page[Entry]
+class Folder:
+    page: Page[TreeEntry]
     whole: bool
     readme: tuple[str, Markup] | None
     """Its path, and what it says."""
 
 
-def directory(visit: Visit, revision: Revision, path: str, tree: str) -> Directory:
+def directory(visit: PageVisit, revision: Revision, path: str, tree: str) -> Folder:
     entries, whole = visit.objects.entries(tree)
     link = partial(visit.link, "tree", revision.name, path)
     page = page_of(entries, ENTRIES_PER_PAGE, visit.page_asked, link)
-    return Directory(page, whole, _readme(visit, revision, path, entries))
+    return Folder(page, whole, _readme(visit, revision, path, entries))
 
 
 def _readme(
-    visit: Visit, revision: Revision, path: str, entries: list[Entry]
+    visit: PageVisit, revision: Revision, path: str, entries: list[TreeEntry]
 ) -> tuple[str, Markup] | None:
     """At the top, as on GitHub, it is looked for in `.github`, then there, then in `docs`."""
     folders = {one.name.lower(): one for one in entries if one.kind == "directory"}
@@ -82,10 +99,10 @@ def _readme(
 
 
 def _followed(
-    visit: Visit, revision: Revision, path: str, entry: Entry
-) -> tuple[str, Entry | None]:
+    visit: PageVisit, revision: Revision, path: str, entry: TreeEntry
+) -> tuple[str, TreeEntry | None]:
     """What a symbolic link leads to, if that is in the repository."""
-    found: Entry | None = entry
+    found: TreeEntry | None = entry
     for _ in range(_MAX_LINKS_FOLLOWED):
         if found is None or found.kind != "link" or found.size > _MAX_LINK_BYTES:
             break
@@ -95,7 +112,7 @@ def _followed(
     return path, found
 
 
-def tree(visit: Visit) -> Answer:
+def tree(visit: PageVisit) -> Answer:
     revision, path, entry = _located(visit)
     page = partial(visit.page, revision=revision, path=path)
     if entry.kind == "directory":
@@ -130,7 +147,7 @@ def tree(visit: Visit) -> Answer:
     )
 
 
-def raw(visit: Visit) -> Answer:
+def raw(visit: PageVisit) -> Answer:
     _, path, entry = _located(visit)
     if entry.kind in ("directory", "submodule"):
         raise NotFound(f"This is a {entry.kind}, not a file.", path)
@@ -149,7 +166,7 @@ def raw(visit: Visit) -> Answer:
     return Answer(200, headers, content)
 
 
-def _located(visit: Visit) -> tuple[Revision, str, Entry]:
+def _located(visit: PageVisit) -> tuple[Revision, str, TreeEntry]:
     revision, path = visit.locate(visit.order.path)
     entry = visit.objects.entry(revision.commit, path)
     if entry is None:
@@ -157,12 +174,12 @@ def _located(visit: Visit) -> tuple[Revision, str, Entry]:
     return revision, path, entry
 
 
-def _marked_lines(visit: Visit) -> range:
+def _marked_lines(visit: PageVisit) -> range:
     asked = _LINES.fullmatch(visit.order.query.get("lines", ""))
     return range(int(asked[1]), int(asked[2]) + 1) if asked else range(0)
 
 
-def _text(visit: Visit, entry: Entry) -> str | None:
+def _text(visit: PageVisit, entry: TreeEntry) -> str | None:
     if entry.size > MAX_SHOWN_BYTES or _is_binary(content := visit.objects.content(entry)):
         return None
     return decoded(content)[0]
@@ -173,9 +190,61 @@ def _is_binary(content: bytes) -> bool:
     return b"\0" in content[:8000] and not content.startswith(_UTF_16_MARKS)
 
 
-def _is_markdown(entry: Entry) -> bool:
+def _is_markdown(entry: TreeEntry) -> bool:
     return entry.name.lower().endswith(_MARKDOWN)
 
 
-def _image_type(entry: Entry) -> str | None:
+def _image_type(entry: TreeEntry) -> str | None:
     return _IMAGES.get(posixpath.splitext(entry.name)[1].lower())
+
+
+def archive(visit: PageVisit) -> Archive:
+    asked = visit.order.path
+    form = next((form for form in FORMATS if asked.endswith(f".{form}")), None)
+    if form is None or asked == f".{form}":
+        raise NotFound("An archive is named REV.tar.gz or REV.zip.", asked)
+    revision, rest = visit.locate(asked.removesuffix(f".{form}"))
+    if rest:
+        raise NotFound("This repository has no such branch, tag or commit.", asked)
+    entries, total = visit.objects.measure(revision.commit, MAX_ENTRIES + 1)
+    if entries > MAX_ENTRIES or total > MAX_BYTES:
+        limits = f"{MAX_ENTRIES:,} files and {size(MAX_BYTES)}"
+        raise NotFound(f"An archive holds at most {limits}. Clone the repository instead.", asked)
+    # It names a file and a folder on the visitor's disk.
+    name = re.sub(r"[^\w.+]+", "-", f"{visit.repo.identifier[:40]}-{revision.label[:40]}")
+    return Archive(revision.commit, form, name.strip("-.") or "source")
+
+
+def overview(visit: PageVisit) -> Answer:
+    public, repo = visit.order.public, visit.repo
+    # The engine's answer may be seconds old, and a push or a ban may have come since.
+    still = {one.id for one in held_events(visit.database, [one.id for one in visit.order.held])}
+    held = [one for one in visit.order.held if one.id in still]
+    target = _directory_for(repo.identifier)
+    states = stuck.held_states(visit)
+    requests = [one for one in held if one.kind in kinds.PULL_REQUESTS]
+    revision, files = visit.default(), None
+    with suppress(GitError):  # What is stuck matters most when something is damaged.
+        files = revision and directory(visit, revision, "", revision.commit)
+    return visit.page(
+        "overview",
+        revision=revision,
+        directory=files,
+        nostr_clone=shlex.join(["git", "clone", public.nostr_url(repo), *target]),
+        http_clone=shlex.join(["git", "clone", public.clone_url(repo), *target]),
+        states=states,
+        expired=stuck.expired_state(visit, states),
+        orphaned=stuck.orphaned_state(visit),
+        announcement=next((e for e in held if e.kind == kinds.ANNOUNCEMENT), None),
+        requests=requests,
+        more_held=len(requests) == MAX_HELD_SHOWN,
+        now=time.time(),
+    )
+
+
+def _directory_for(identifier: str) -> list[str]:
+    """Git would name it after the URL, where escapes make it unreadable, and soon too long."""
+    if quote(identifier) == identifier and not identifier.startswith((".", "-")):
+        return []
+    name = re.sub(r"[^\w.\x80-\U0010ffff]+", "-", spelled_out(identifier))
+    return [name[:_LONGEST_DIRECTORY].strip("-.") or "repository"]

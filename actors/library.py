@@ -1,8 +1,8 @@
-"""Reading a data directory, whether or not a process is serving it."""
+"""What programs can do besides sending messages: read a directory, and hand in a pack."""
 
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,14 @@ from purgatorio.actors.holding.family import Family
 from purgatorio.actors.subscriptions.feed import LOOK_SECONDS, FeedSubscription
 from purgatorio.actors.subscriptions.live import Subscription
 from purgatorio.actors.subscriptions.source import NoticeSource
+from purgatorio.actors.system import System
+from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
+from purgatorio.git.quarantine import Quarantine
 from purgatorio.git.repository import Repository
 from purgatorio.messages.reports import RepoStatus
+from purgatorio.messages.requests import AbortPush, BeginPush, FinishPush
 from purgatorio.nostr.event import Event, Pubkey
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.store import overview
@@ -84,3 +88,21 @@ class Directory(NoticeSource):
         self, kinds: tuple[type[Any], ...], backlog: int, after: int | None
     ) -> Subscription[Any]:
         return FeedSubscription(self._data.database, kinds, after, LOOK_SECONDS)
+
+
+def receive_pack(system: System, repo: RepoAddress, pack: bytes | Iterable[bytes]) -> None:
+    """Check a pack and add it to a repository. Returns when what it completes is released.
+
+    It is trusted for bytes only: refs still follow signed events. Raises `PurgatorioError`.
+    """
+    permit = system.ask(BeginPush(repo, updates=(), refs=()))
+    quarantine = None
+    try:
+        quarantine = Quarantine.open(system.settings, repo)
+        quarantine.receive([pack] if isinstance(pack, bytes) else pack, Cancel())
+        system.ask(FinishPush(permit.id, quarantine), timeout=None)
+    except BaseException:
+        if quarantine:
+            quarantine.discard()
+        system.ask_later(AbortPush(permit.id))
+        raise

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from purgatorio.errors import PurgatorioError
-from purgatorio.mirror.files import Entry
+from purgatorio.mirror.event_files import Entry
 from purgatorio.mirror.network import MAX_BYTES
 from purgatorio.nostr.event import Event, EventId
 from purgatorio.nostr.filter import Filter

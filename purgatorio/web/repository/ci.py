@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from purgatorio.nostr.event import Event, Pubkey, is_hex32, newest_first
-from purgatorio.web.events import where
-from purgatorio.web.repository.topics import Topic
-from purgatorio.web.repository.visit import Visit
+from purgatorio.web.repository.threads import Topic
+from purgatorio.web.repository.visit import PageVisit
+from purgatorio.web.served import where
 
 TRIGGER, JOB, RESULT, REQUEST, STOP, PROGRESS = 9840, 9841, 9842, 9843, 9844, 39842
 MAX_RUNS = 30
@@ -24,7 +24,7 @@ class Job:
 
 
 @dataclass(frozen=True, slots=True)
-class Run:
+class CiRun:
     workflow: str
     coordinator: Pubkey
     state: str
@@ -34,7 +34,7 @@ class Run:
     jobs: list[Job]
 
 
-def runs_of(visit: Visit, topic: Topic, version: Event) -> tuple[list[Run], int]:
+def runs_of(visit: PageVisit, topic: Topic, version: Event) -> tuple[list[CiRun], int]:
     """Each coordinator's latest run of each workflow, those that were asked for first.
 
     And how many more there are.
@@ -56,7 +56,7 @@ def runs_of(visit: Visit, topic: Topic, version: Event) -> tuple[list[Run], int]
     requested = {event.id for event in latest.values() if _was_requested(event, orders)}
     ranked = sorted(latest.values(), key=lambda one: (one.id not in requested, one.value("w")))
     runs = [
-        Run(one.value("w") or "", one.pubkey, _state(one), one.id in requested, _jobs(visit, one))
+        CiRun(one.value("w") or "", one.pubkey, _state(one), one.id in requested, _jobs(visit, one))
         for one in ranked[:MAX_RUNS]
     ]
     return runs, len(ranked) - len(runs)
@@ -95,7 +95,7 @@ def _was_requested(run: Event, orders: list[Event]) -> bool:
     return any(all(one.value(tag) == run.value(tag) for tag in ("c", "w", "E")) for one in quoted)
 
 
-def _jobs(visit: Visit, run: Event) -> list[Job]:
+def _jobs(visit: PageVisit, run: Event) -> list[Job]:
     """Those whose results the coordinator vouches for, by quoting them."""
     jobs = []
     for event in visit.events.with_ids(filter(is_hex32, run.values("q")[:MAX_JOBS]), [JOB]):

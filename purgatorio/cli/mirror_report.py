@@ -15,8 +15,8 @@ from purgatorio.config import FIELDS, is_list, is_switch
 from purgatorio.git.align import Layout
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.fetch.contract import FetchResult
-from purgatorio.mirror.changes import Change, Changed
 from purgatorio.mirror.outcome import Outcome, Waiting
+from purgatorio.mirror.summary import Changed, ChangeKind
 from purgatorio.nostr import kinds
 from purgatorio.nostr.nip34.address import RepoAddress, is_oid
 from purgatorio.nostr.nip34.state import is_branch_or_tag
@@ -151,13 +151,13 @@ def _flags_for_retry(settings: Settings) -> Iterator[str]:
 
 def _describe(changed: Changed) -> Text:
     name = f"{printable(changed.repo.identifier)} of {changed.repo.npub[:16]}…"
-    if changed.change is not Change.MOVED:
-        word = ("New ", "green") if changed.change is Change.CREATED else ("Withdrawn ", "red")
+    if changed.change is not ChangeKind.MOVED:
+        word = ("New ", "green") if changed.change is ChangeKind.CREATED else ("Withdrawn ", "red")
         own = sum(is_branch_or_tag(update.ref) for update in changed.updates)
         return Text.assemble(word, f"{name}, with {count_of(own, 'ref')}")
     lines = [name]
     # What loses history comes first, so that a crowd of new refs cannot hide it.
-    order = (Change.FORCED, Change.DELETED, Change.MOVED, Change.CREATED)
+    order = (ChangeKind.FORCED, ChangeKind.DELETED, ChangeKind.MOVED, ChangeKind.CREATED)
     updates = sorted(changed.updates, key=lambda update: order.index(update.change))
     for update in updates[:_REFS_SHOWN]:
         values = (v if update.ref == "HEAD" else v[:12] for v in (update.old, update.new) if v)

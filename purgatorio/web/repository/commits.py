@@ -3,16 +3,16 @@
 import re
 from functools import partial
 
-from purgatorio.web.paging import NotFound, Page, page_number, page_of
+from purgatorio.web.links import NotFound, Page, page_number, page_of
 from purgatorio.web.render import Answer
 from purgatorio.web.repository.highlight import MAX_STYLED_BYTES, plain
-from purgatorio.web.repository.visit import BRANCHES, TAGS, Visit
+from purgatorio.web.repository.visit import BRANCHES, TAGS, PageVisit
 
 COMMITS_PER_PAGE = 50
 REFS_PER_PAGE = 100
 
 
-def log(visit: Visit) -> Answer:
+def log(visit: PageVisit) -> Answer:
     revision, path = visit.locate(visit.order.path)
     number = page_number(visit.page_asked)
     skip = (number - 1) * COMMITS_PER_PAGE
@@ -30,7 +30,7 @@ def log(visit: Visit) -> Answer:
     return visit.page("log", revision=revision, path=path, page=page, exists=exists)
 
 
-def commit(visit: Visit) -> Answer:
+def commit(visit: PageVisit) -> Answer:
     revision, _ = visit.locate(visit.order.path)
     shown = visit.objects.commit(revision.commit)
     files = visit.diffs.between(next(iter(shown.parents), None), shown.oid)
@@ -38,7 +38,7 @@ def commit(visit: Visit) -> Answer:
     return visit.page("commit", revision=revision, commit=shown, body=body, files=files)
 
 
-def refs(visit: Visit) -> Answer:
+def refs(visit: PageVisit) -> Answer:
     section = visit.order.section
     if visit.order.path:
         raise NotFound("This repository has no such page.", f"{section}/{visit.order.path}")
@@ -48,11 +48,11 @@ def refs(visit: Visit) -> Answer:
     return visit.page("refs", page=page, described=described)
 
 
-def branches(visit: Visit) -> list[str]:
+def branches(visit: PageVisit) -> list[str]:
     return sorted(visit.refs_under(BRANCHES), key=lambda name: name != visit.head)
 
 
-def tags(visit: Visit) -> list[str]:
+def tags(visit: PageVisit) -> list[str]:
     return sorted(visit.refs_under(TAGS), key=_version_order, reverse=True)
 
 

@@ -1,1 +1,0 @@
-"""What programs can do besides sending messages."""

@@ -1,1 +1,0 @@
-"""What the commands print. Only the command that runs imports it."""
