@@ -18,6 +18,7 @@ from purgatorio.messages.repository import RepositoryRequest
 from purgatorio.messages.store import Admit, Read, Write
 from purgatorio.store.changes import Change
 
+R = TypeVar("R")
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 Ts = TypeVarTuple("Ts")
@@ -149,21 +150,24 @@ class Flows:
     def awaits_store(self) -> bool:
         return bool(self._at_store)
 
-    async def each(self, flow: Callable[[T], Awaitable[object]], subjects: Iterable[T]) -> None:
+    async def each(self, flow: Callable[[T], Awaitable[R]], subjects: Iterable[T]) -> list[R]:
         """Run it for many side by side. The first error is raised when all have ended."""
-        queue, errors = deque(subjects), list[Exception]()
+        queue, errors = deque(enumerate(subjects)), list[Exception]()
+        results: dict[int, R] = {}
 
         async def work(ended: Promise[None]) -> None:
             while queue:
+                place, subject = queue.popleft()
                 try:
-                    await flow(queue.popleft())
+                    results[place] = await flow(subject)
                 except Exception as error:
                     errors.append(error)
             ended.keep(None)
 
-        workers = [self.promise() for _ in range(min(len(queue), AT_ONCE))]
-        for ended in workers:
-            self.start(work(ended))
+        workers: list[Promise[None]] = []
+        while queue and len(workers) < AT_ONCE:
+            workers.append(self.promise())
+            self.start(work(workers[-1]))
         for ended in workers:
             await ended
         for error in errors[1:]:
@@ -171,6 +175,7 @@ class Flows:
                 log_failure(error)
         if errors:
             raise errors[0]
+        return [results[place] for place in range(len(results))]
 
     def until(self, condition: Callable[[], bool]) -> Promise[None]:
         """The condition is tested whenever all flows have come to rest."""

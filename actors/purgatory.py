@@ -4,10 +4,13 @@ from dataclasses import dataclass
 from typing import Any, assert_never
 
 from purgatorio.actors.base import Actor, Ref, settle
+from purgatorio.actors.care.caretaker import Caretaker
 from purgatorio.actors.fetching.hunts import Hunts
 from purgatorio.actors.flows import Flows, log_failure
 from purgatorio.actors.holding.holding import Holding
+from purgatorio.actors.holding.round import Outcome
 from purgatorio.actors.outcomes import Outcomes
+from purgatorio.actors.reports import Reports
 from purgatorio.actors.subscriptions.live import Subscription
 from purgatorio.actors.throttle import ThrottleActor
 from purgatorio.cancel import Cancel
@@ -15,13 +18,12 @@ from purgatorio.errors import PurgatorioError, Stopped
 from purgatorio.messages import purgatory as told
 from purgatorio.messages import requests as asked
 from purgatorio.messages.base import Call, Done, Request, Wake
-from purgatorio.messages.notices import Notice
+from purgatorio.messages.notices import Notice, Released
 from purgatorio.messages.packer import CopyObjects, PackRequest
 from purgatorio.messages.repository import RepositoryRequest
 from purgatorio.messages.throttle import StartThrottle, ToThrottle
-from purgatorio.nostr.nip34.policy import Origin, Policy
+from purgatorio.nostr.nip34.policy import Policy
 from purgatorio.settings import Settings
-from purgatorio.store import overview
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,13 +32,15 @@ class Subscribe(Request[None]):
 
 
 class PurgatoryActor(Actor[told.PurgatoryMessage]):
-    """Hands each message to holding or fetching. It does no I/O, and runs nobody else's code."""
+    """Hands each message to its part. It does no I/O, and runs nobody else's code."""
 
     def __init__(self, policy: Policy, hunting: bool) -> None:
         super().__init__()
         self.flows = flows = Flows(self._send)
         self.hunts = Hunts(flows, policy.settings, lambda name: self.holding.look(name))
-        self.holding: Holding = Holding(flows, policy, self.hunts, repacking=hunting)
+        self.holding: Holding = Holding(flows, policy, self.hunts, self._round_ended)
+        self._caretaker = Caretaker(flows, policy, self.holding)
+        self._reports = Reports(flows, self.holding, self.hunts, policy.settings)
         self._subscriptions: list[Subscription[Any]] = []
         self._outcomes = Outcomes(flows)
         self._policy = policy
@@ -52,6 +56,8 @@ class PurgatoryActor(Actor[told.PurgatoryMessage]):
             case told.Committed(results, entries):
                 for entry in entries:  # Whoever has an answer can rely on these having been told.
                     self._send(entry)
+                    if isinstance(entry, Released):
+                        self._caretaker.upkeep.watch_discussion(entry.event)
                 for done in results:
                     flows.done(done)
             case Done():
@@ -76,97 +82,54 @@ class PurgatoryActor(Actor[told.PurgatoryMessage]):
     async def _do(self, request: told.AskedRequest | Subscribe) -> object:
         if self._stopping:
             raise Stopped("the system is stopping")
-        holding, hunts = self.holding, self.hunts
+        if isinstance(request, asked.ForHolding):
+            return await self.holding.answer(request)
+        if isinstance(request, asked.ForFetching):
+            return await self.hunts.answer(request)
+        if isinstance(request, asked.ForCare):
+            return await self._caretaker.answer(request)
+        if isinstance(request, asked.ForReports):
+            return await self._reports.answer(request)
         match request:
-            case asked.SubmitEvent(event, origin, authenticated):
-                return await holding.intake.submit(event, Origin(origin), authenticated)
-            case asked.HoldEvent(event, delay, sources):
-                return await holding.intake.submit(event, Origin.EMBEDDER, False, delay, sources)
-            case asked.DropEvent(event_id):
-                return await holding.drop(event_id)
-            case asked.HoldPlaceholder(repo, event_id, oid):
-                await holding.pushes.hold_placeholder(repo, event_id, oid)
-            case asked.BeginPush():
-                return await holding.pushes.begin(request)
-            case asked.FinishPush(permit, quarantine):
-                await holding.pushes.finish(permit, quarantine)
-            case asked.AbortPush(permit):
-                holding.pushes.abort(permit)
-            case asked.HasPendingEvents(identifier):
-                return await self.flows.read(overview.has_pending, identifier)
-            case asked.CountHeld():
-                return await holding.reports.count_held(len(holding.intake.parking))
-            case asked.Explain(target, limit, repo):
-                return await holding.reports.explain(target, limit, repo, holding.intake.parking)
-            case asked.GetRepositories(identifier):
-                return await holding.reports.repositories(identifier)
-            case asked.CountRepositories():
-                return await self.flows.read(overview.count_repositories)
-            case asked.ListDamaged(limit):
-                return await self.flows.read(overview.incomplete, limit)
-            case asked.ServeStateless():
-                await holding.serve_stateless()
-            case asked.Realign(identifier, salvaged):
-                await holding.repairs.install(identifier, salvaged)
-            case asked.RunUpkeep(crowded, sweep):
-                await holding.upkeep.sweep(crowded, everything=sweep)
-            case asked.Administer(change):
-                await holding.takedowns.change(change)
-            case asked.Reconfigure(settings):
-                self._reconfigure(settings)
-                await holding.takedowns.load_policy()
-            case asked.WithRepositories(identifier, prepare):
-                await holding.takedowns.run(identifier, prepare)
-            case asked.Compact():
-                return await holding.expiry.give_back_room()
-
-            case asked.EnqueueSync(identifier, delay):
-                usual = self.wiring.settings.sync_delay
-                hunts.enqueue(identifier, usual if delay is None else delay)
-            case asked.HuntNow(identifier):
-                hunts.hunt_now(identifier)
-            case asked.SkipDelays():
-                hunts.queue.skip_delays()
-            case asked.RemoveFromQueue(identifier):
-                return hunts.remove(identifier)
-            case asked.GetQueueSize():
-                return len(hunts.queue.hunts)
-            case asked.GetQueue(limit):
-                return hunts.queue.entries(limit)
-            case asked.ListDomains():
-                return hunts.domains()
-            case asked.GetDomain(domain):
-                return await hunts.domain_state(domain.lower())
-
             case Subscribe(subscription):
                 still_open = (one for one in self._subscriptions if not one.closed)
                 self._subscriptions = [*still_open, subscription]
             case asked.AwaitIdle():
-                await hunts.queue.until_idle(self._is_holding_idle)
+                await self.hunts.queue.until_idle(lambda: not self._stopping and self.is_at_rest())
             case asked.AwaitOutcome(event_id):
                 return await self._outcomes.wait_for(event_id)
             case asked.ClearAll():
-                await holding.clear()
-                hunts.clear()
+                await self.holding.clear()
+                self.hunts.clear()
+            case asked.Reconfigure(settings):
+                await self._reconfigure(settings)
             case told.Restore(saved):
-                hunts.restore(saved.throttles)
-                await holding.restore(saved)
+                self.hunts.restore(saved.throttles)
+                self.holding.rounds.occupancy.restore(saved)
+                await self._caretaker.start()
+                await self.holding.restore(saved)
             case told.Shutdown():
                 self._stopping, self._hunting = True, False
-                await hunts.close()
-                await self.flows.until(holding.is_idle)
+                await self.hunts.close()
+                await self.flows.until(self.is_at_rest)
             case _:
                 assert_never(request)
         return None
 
-    def _reconfigure(self, settings: Settings) -> None:
+    def is_at_rest(self) -> bool:
+        """Apart from its hunts."""
+        return self.holding.is_idle() and not self._caretaker.repairs.running
+
+    def _round_ended(self, outcome: Outcome) -> None:
+        if self._hunting:
+            self._caretaker.follow(outcome)
+
+    async def _reconfigure(self, settings: Settings) -> None:
         self._policy.settings._adopt(settings)
         self._policy.read_lists()
         for throttle in self.children.values():
             throttle.tell(Wake())
-
-    def _is_holding_idle(self) -> bool:
-        return not self._stopping and self.holding.is_idle()
+        await self._caretaker.takedowns.load_policy()
 
     def close(self) -> None:
         for throttle in self.children.values():

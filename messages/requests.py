@@ -38,6 +38,13 @@ class SubmitEvent(Request[Receipt]):
 
 
 @dataclass(frozen=True, slots=True)
+class SubmitEvents(Request[list[Receipt]]):
+    """Many at the cost of one message. Answered when the last of them is."""
+
+    submissions: Sequence[SubmitEvent]
+
+
+@dataclass(frozen=True, slots=True)
 class HoldEvent(Request[Receipt]):
     """Hold a genuine git event that the caller has admitted itself."""
 
@@ -256,36 +263,38 @@ class AbortPush(Request[None]):
     permit: int
 
 
-PublicRequest = (
+ForHolding = (
     SubmitEvent
+    | SubmitEvents
     | HoldEvent
     | DropEvent
-    | HoldPlaceholder
-    | EnqueueSync
-    | RemoveFromQueue
-    | HasPendingEvents
-    | GetQueueSize
-    | GetQueue
-    | CountHeld
-    | ClearAll
-    | Explain
-    | ListDomains
-    | GetDomain
-    | GetRepositories
-    | CountRepositories
-    | ListDamaged
-    | AwaitIdle
-    | AwaitOutcome
-    | SkipDelays
     | ServeStateless
-    | HuntNow
-    | Realign
-    | RunUpkeep
-    | Administer
-    | Reconfigure
-    | WithRepositories
-    | Compact
+    | HoldPlaceholder
     | BeginPush
     | FinishPush
     | AbortPush
+)
+ForFetching = (
+    EnqueueSync
+    | HuntNow
+    | SkipDelays
+    | RemoveFromQueue
+    | GetQueueSize
+    | GetQueue
+    | ListDomains
+    | GetDomain
+)
+ForCare = Realign | RunUpkeep | Administer | WithRepositories | Compact
+ForReports = (
+    HasPendingEvents | CountHeld | Explain | GetRepositories | CountRepositories | ListDamaged
+)
+PublicRequest = (
+    ForHolding
+    | ForFetching
+    | ForCare
+    | ForReports
+    | AwaitIdle
+    | AwaitOutcome
+    | ClearAll
+    | Reconfigure
 )

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Set
 from dataclasses import replace
 from functools import partial
+from typing import assert_never
 
 from purgatorio.actors.between import Look, Want
 from purgatorio.actors.fetching.health import Health
@@ -13,6 +14,7 @@ from purgatorio.actors.fetching.watchdog import Watchdog
 from purgatorio.actors.flows import Flows, log_failure
 from purgatorio.git.fetch.contract import FetchOutcome, FetchResult
 from purgatorio.messages import purgatory as told
+from purgatorio.messages import requests as asked
 from purgatorio.messages.gauges import DomainState, QueueEntry
 from purgatorio.messages.job import FetchJob
 from purgatorio.messages.notices import FetchEnded, FetchQueued, HuntEnded
@@ -216,6 +218,29 @@ class Hunts:
 
     # What the rest of the `PurgatoryActor` tells and asks.
 
+    async def answer(self, request: asked.ForFetching) -> object:
+        match request:
+            case asked.EnqueueSync(identifier, delay):
+                self.enqueue(identifier, self._settings.sync_delay if delay is None else delay)
+            case asked.HuntNow(identifier):
+                self.queue.enqueue(identifier, 0.0, Cause.URGENT)
+            case asked.SkipDelays():
+                self.queue.skip_delays()
+            case asked.RemoveFromQueue(identifier):
+                return self.remove(identifier)
+            case asked.GetQueueSize():
+                return len(self.queue.hunts)
+            case asked.GetQueue(limit):
+                return self.queue.entries(limit)
+            case asked.ListDomains():
+                down = (url.host for url in self._health.down())
+                return tuple(sorted(self._throttles.names().union(down)))
+            case asked.GetDomain(domain):
+                return await self._domain_state(domain.lower())
+            case _:
+                assert_never(request)
+        return None
+
     def hear(self, news: told.FetchNews) -> None:
         match news:
             case told.TurnOffered(domain, identifier):
@@ -232,9 +257,6 @@ class Hunts:
     def enqueue(self, identifier: str, delay: float) -> None:
         if self._is_open:
             self.queue.enqueue(identifier, delay)
-
-    def hunt_now(self, identifier: str) -> None:
-        self.queue.enqueue(identifier, 0.0, Cause.URGENT)
 
     def want(self, identifier: str, wants: Callable[[], list[Want]] | None) -> None:
         hunt = self.queue.hunts.get(identifier)
@@ -281,10 +303,7 @@ class Hunts:
             return Activity.QUEUED
         return Activity.BACKED_OFF if self._health.is_backed_off(url) else Activity.IDLE
 
-    def domains(self) -> tuple[str, ...]:
-        return tuple(sorted(self._throttles.names().union(url.host for url in self._health.down())))
-
-    async def domain_state(self, domain: str) -> DomainState:
+    async def _domain_state(self, domain: str) -> DomainState:
         state = await self._throttles.report(domain)
         return replace(state, down=tuple(sorted(url.endpoint for url in self._health.down(domain))))
 

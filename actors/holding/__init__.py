@@ -1,4 +1,4 @@
 """The half that holds events: admission, authority, release, expiry, deletion and pushes.
 
-Start at `holding.py`. What is decided lies in `rules/`, and `round.py` carries it out.
+An event comes in at `intake.py`. What is decided lies in `rules/`, and `round.py` carries it out.
 """

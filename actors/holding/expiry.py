@@ -73,7 +73,8 @@ class Expiry:
     async def _end(self, identifier: str, found: Due) -> None:
         async with self._rounds.visit(identifier, about=found.ids) as round:
             family = round.family
-            round.has_returning |= found.has_returning
+            if found.has_returning:
+                round.take_back_returning()
             for event_id, reason in found.taken.items():
                 subject, predecessor = family.events.get(event_id), None
                 if isinstance(subject, State) and event_id not in family.holds:

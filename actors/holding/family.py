@@ -16,6 +16,7 @@ from purgatorio.nostr.nip34.state import State
 from purgatorio.store.changes import (
     Change,
     DropPullRef,
+    HasRequests,
     Hold,
     Host,
     Incomplete,
@@ -51,7 +52,7 @@ class Family:
     Served pull requests and their refs are left there, unless a round recalls some.
     """
 
-    def __init__(self, identifier: str, changes: Iterable[Change] = ()) -> None:
+    def __init__(self, identifier: str, changes: Iterable[Change | HasRequests] = ()) -> None:
         self.identifier = identifier
         self.events: dict[EventId, GitEvent] = {}
         self.holds: dict[EventId, Hold] = {}
@@ -67,6 +68,8 @@ class Family:
         self.requests: dict[EventId, PullRequest] = {}
         """Those that are held or recalled. A recalled one may be another family's."""
         self.pull_refs: dict[EventId, dict[RepoAddress, PullRef]] = {}
+        self.has_had_requests = False
+        """Until a pull request or a pull ref has come, the store need not be asked for any."""
         self.incomplete: set[RepoAddress] = set()
         self.lacking: dict[RepoAddress, frozenset[Oid]] = {}
         """What incomplete repositories lack, for as long as it is hunted. This is not stored."""
@@ -78,7 +81,7 @@ class Family:
         for change in changes:
             self.apply(change)
 
-    def apply(self, change: Change) -> None:
+    def apply(self, change: Change | HasRequests) -> None:
         match change:
             case Hold(subject):
                 before = self.holds.get(subject.event.id)
@@ -111,6 +114,9 @@ class Family:
             case PullRef(repo, event_id):
                 self.pull_refs.setdefault(event_id, {})[repo] = change
                 self._passing.add(event_id)
+                self.has_had_requests = True
+            case HasRequests():
+                self.has_had_requests = True
             case DropPullRef(repo, event_id):
                 del self.pull_refs[event_id][repo]
                 self._passing.add(event_id)
@@ -150,6 +156,7 @@ class Family:
             case PullRequest():
                 self.requests[event.id] = subject
                 self._passing.add(event.id)
+                self.has_had_requests = True
         self.events[event.id] = subject
 
     def _forget(self, event_id: EventId) -> None:
@@ -185,6 +192,10 @@ class Family:
 
     def hosted(self, status: RepoStatus) -> list[RepoAddress]:
         return self._derived().hosted[status]
+
+    def audiences(self) -> dict[RepoAddress, frozenset[Pubkey]]:
+        """The served repositories, each with the keys whose pull requests it takes."""
+        return self._derived().audiences
 
     def teams(self) -> Teams:
         if self._teams is None:
@@ -264,16 +275,19 @@ class Family:
                 served = host.was_served or status is RepoStatus.SERVED
                 cache.layouts[host.repo] = Layout(state, served=served)
                 cache.hosted[status].append(host.repo)
+                if status is RepoStatus.SERVED:
+                    cache.audiences[host.repo] = self.maintainers(owner)
         return self._cache
 
 
 class _Derived:
     """Kept until a repository changes, so that other rounds need not go over every sibling."""
 
-    __slots__ = ("hosted", "layouts", "repos_of", "states")
+    __slots__ = ("audiences", "hosted", "layouts", "repos_of", "states")
 
     def __init__(self) -> None:
         self.layouts: dict[RepoAddress, Layout] = {}
         self.states: dict[RepoAddress, State] = {}
         self.hosted: defaultdict[RepoStatus, list[RepoAddress]] = defaultdict(list)
+        self.audiences: dict[RepoAddress, frozenset[Pubkey]] = {}
         self.repos_of: dict[Pubkey, list[RepoAddress]] = {}

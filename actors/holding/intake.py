@@ -1,22 +1,27 @@
 """The one way in for events: the policy first, then the store, then the event's family."""
 
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from purgatorio.actors.flows import Flows
 from purgatorio.actors.holding.expiry import Expiry
-from purgatorio.actors.holding.reports import Parked
-from purgatorio.actors.holding.round import Round
+from purgatorio.actors.holding.round import Outcome
 from purgatorio.actors.holding.rounds import Rounds
 from purgatorio.actors.holding.rules import admission, pull_refs
-from purgatorio.actors.holding.upkeep import Upkeep
+from purgatorio.actors.holding.rules.admission import Verdict
 from purgatorio.counting import adjust
 from purgatorio.errors import Premature, Reason, Refused
 from purgatorio.messages.base import Failure
 from purgatorio.messages.notices import Released
 from purgatorio.messages.reports import Receipt, Standing
-from purgatorio.messages.requests import MAX_PARKED_BYTES, MAX_PARKED_EVENTS, SOON
+from purgatorio.messages.requests import (
+    MAX_PARKED_BYTES,
+    MAX_PARKED_EVENTS,
+    SOON,
+    HoldEvent,
+    SubmitEvent,
+)
 from purgatorio.messages.store import Admit
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, Pubkey, coordinate_of, is_hex32
@@ -31,15 +36,7 @@ from purgatorio.store.usage import claim_of
 
 MAX_DEPENDENCIES = 64
 
-HELD = (Standing.HELD, "purgatory: won't be served until git data arrives", None)
-HOMELESS = (Standing.HELD, "purgatory: nothing is fetched without sources or a repository", None)
-HELD_ALREADY = (Standing.HELD, "duplicate: in purgatory", Reason.DUPLICATE)
-SERVED = (Standing.SERVED, "", None)
-SERVED_ALREADY = (Standing.SERVED, "duplicate: already have this event", Reason.DUPLICATE)
-OUTRANKED = (Standing.SUPERSEDED, "duplicate: a newer version is known", Reason.OUTRANKED)
-DROPPED = (Standing.REFUSED, "error: it was cleared or deleted as it arrived", Reason.ERROR)
 UNRELATED = "blocked: the event refers to no repository or event that is served here"
-WITHDRAWN = "blocked: its repository was deleted here, or a maintainer has made it private"
 _FULL = "blocked: {} has used up its quota for discussion and pull requests ({})"
 _REFUSALS = {
     Finding.OVER_REPO_QUOTA: (_FULL.format("the repository", "max-repo-bytes"), Reason.BLOCKED),
@@ -57,103 +54,95 @@ _IMPERSONAL = (Origin.PEER, Origin.FILE)
 """No push follows such an event, and nobody will send it again."""
 
 
-class Arrival(NamedTuple):
-    event: Event
-    origin: Origin
-    authenticated: bool
-
-
 class Intake:
-    def __init__(
-        self, flows: Flows, policy: Policy, rounds: Rounds, expiry: Expiry, upkeep: Upkeep
-    ) -> None:
+    def __init__(self, flows: Flows, policy: Policy, rounds: Rounds, expiry: Expiry) -> None:
         self.parking = Parking()
         self._flows = flows
         self._policy = policy
         self._rounds = rounds
         self._expiry = expiry
-        self._upkeep = upkeep
         self._under_way: dict[tuple[Pubkey, str], int] = {}
 
-    async def submit(
-        self,
-        event: Event,
-        origin: Origin,
-        authenticated: bool = False,
-        delay: float | None = None,
-        sources: Sequence[str] | None = None,
-    ) -> Receipt:
-        if delay is None:
-            delay = SOON if origin in _IMPERSONAL else self._policy.settings.sync_delay
-        arrival, subject = Arrival(event, origin, authenticated), None
+    async def submit(self, request: SubmitEvent | HoldEvent) -> Receipt:
+        event, subject = request.event, None
+        submission = (
+            request if isinstance(request, SubmitEvent) else SubmitEvent(event, Origin.EMBEDDER)
+        )
         try:
             self._policy.check_genuine(event)
             subject = parse_git_event(event)
-            if origin is not Origin.EMBEDDER:
-                self._policy.check_welcome(event, origin, authenticated, self._flows.wall)
-            elif subject is None:
-                raise Refused("invalid: only announcements, states and pull requests can be held")
-            # A peer's event that somebody vouches for may come back after it has expired here.
-            sender = Origin.CLIENT if authenticated and origin is Origin.PEER else origin
-
-            terms = self._policy.profile_terms(self._flows.wall)
-            finding, aftermath = await self._flows.ask(Admit(event, sender, terms))
-
-            if finding is Finding.WITHDRAWN:
-                refusal = Premature.because(WITHDRAWN, Reason.UNRELATED)
-                return self._turn_away(arrival, subject, refusal, [*event.names, *event.references])
-            if finding in _REFUSALS:
-                raise Refused.because(*_REFUSALS[finding])
-            if finding is Finding.UNRELATED and not self._needs_no_relation(subject, origin):
-                return await self._unrelated(arrival, subject)
-            if subject:
-                return await self._join_family(arrival, subject, delay, sources)
-            if finding is Finding.STORED:
-                return await self._stored(event, aftermath)
-            return Receipt(event.id, *OUTRANKED if finding is Finding.OUTRANKED else SERVED_ALREADY)
+            verdict = await self._judge(submission, subject, request)
         except Refused as refusal:
-            return self._turn_away(arrival, subject, refusal)
+            verdict = self._turn_away(submission, subject, refusal)
         except Failure as failure:
-            return Receipt(event.id, Standing.REFUSED, f"error: {failure}", Reason.ERROR)
+            verdict = Verdict(Standing.REFUSED, f"error: {failure}", Reason.ERROR)
+        return Receipt(event.id, *verdict)
+
+    async def _judge(
+        self, submission: SubmitEvent, subject: GitEvent | None, request: SubmitEvent | HoldEvent
+    ) -> Verdict:
+        event, origin, wall = submission.event, Origin(submission.origin), self._flows.wall
+
+        # 1. The policy needs nothing but the event and the settings.
+        if origin is not Origin.EMBEDDER:
+            self._policy.check_welcome(event, origin, submission.authenticated, wall)
+        elif subject is None:
+            raise Refused("invalid: only announcements, states and pull requests can be held")
+
+        # 2. The store knows what is served and what is taken down. It keeps all but git events.
+        # A peer's event that somebody vouches for may come back after it has expired here.
+        sender = Origin.CLIENT if submission.authenticated and origin is Origin.PEER else origin
+        terms = self._policy.profile_terms(wall)
+        finding, aftermath = await self._flows.ask(Admit(event, sender, terms))
+        if finding in _REFUSALS:
+            raise Refused.because(*_REFUSALS[finding])
+        if finding is Finding.WITHDRAWN:
+            return self._too_early(submission, subject, admission.WITHDRAWN.message)
+        if finding is Finding.UNRELATED and not self._needs_no_relation(subject, origin):
+            verdict = self._too_early(submission, subject, UNRELATED)
+            if isinstance(subject, PullRequest):
+                await self._drop_mismatches(subject)
+            return verdict
+
+        # 3. A git event's family has the last word.
+        if subject:
+            return await self._join_family(submission, subject, request)
+        if finding is Finding.STORED:
+            await self._follow_stored(event, aftermath)
+            return admission.SERVED
+        return admission.OUTRANKED if finding is Finding.OUTRANKED else admission.SERVED_ALREADY
 
     async def _join_family(
-        self, arrival: Arrival, subject: GitEvent, delay: float, sources: Sequence[str] | None
-    ) -> Receipt:
-        event, origin, is_request = arrival.event, arrival.origin, isinstance(subject, PullRequest)
+        self, submission: SubmitEvent, subject: GitEvent, request: SubmitEvent | HoldEvent
+    ) -> Verdict:
+        event, origin = submission.event, Origin(submission.origin)
         key = (event.pubkey, subject.identifier)
         adjust(self._under_way, key, +1)
         try:
             claim = await self._claim_to_room(subject, origin)
-            about = [event.id] if is_request else []
-            async with self._rounds.visit(subject.identifier, about) as round:
-                is_repeated = event.id in round.arrivals
+            about = [event.id] if isinstance(subject, PullRequest) else []
+            async with (visit := self._rounds.visit(subject.identifier, about)) as round:
+                rule = admission.admit(round.facts(), subject, origin, claim)
                 try:
-                    round.apply(admission.admit(round.facts(), subject, origin, claim), delay)
+                    verdict = round.admit(rule, self._delay_for(request))
                 except Refused as refusal:  # Parked at once, since this round may yet free it.
                     names = [coordinate_of(event.kind, *key)]
-                    return self._turn_away(arrival, subject, refusal, names)
-                if sources is not None:
-                    round.apply(admission.add_sources(round.family, subject, sources))
-                is_new = event.id in round.arrivals and not is_repeated
-                was_held = event.id in round.family.holds
+                    return self._turn_away(submission, subject, refusal, names)
+                if isinstance(request, HoldEvent) and request.sources is not None:
+                    round.apply(admission.add_sources(round.family, subject, request.sources))
+            return admission.after_round(verdict, subject, origin, await visit.outcome)
         finally:
             adjust(self._under_way, key, -1)
             if event.kind == kinds.ANNOUNCEMENT:  # Its discussion may be coming or going.
                 await self._expiry.settled()
-        if event.id in round.family.withdrawn:
-            return Receipt(event.id, Standing.REFUSED, WITHDRAWN, Reason.BLOCKED)
-        if event.id in round.family.holds:
-            if origin is Origin.EMBEDDER and is_new and not round.family.concerned(subject):
-                return Receipt(event.id, *HOMELESS)
-            return Receipt(event.id, *HELD if is_new else HELD_ALREADY)
-        if gone := round.departed.get(event.id):
-            return Receipt(event.id, Standing.REFUSED, gone.reason, Refused(gone.reason).reason)
-        is_known = is_request or event.id in round.family.events
-        if event.id in round.released or (is_known and not was_held):
-            return Receipt(event.id, *SERVED if is_new else SERVED_ALREADY)
-        versions = (one.event for one in round.family.events.values() if not is_request)
-        is_replaced = (e.coordinate == event.coordinate and e.outranks(event) for e in versions)
-        return Receipt(event.id, *DROPPED if was_held and not any(is_replaced) else OUTRANKED)
+
+    def _delay_for(self, request: SubmitEvent | HoldEvent) -> float:
+        """Until its hunt. A client's push gets time to arrive first."""
+        if isinstance(request, HoldEvent) and request.delay is not None:
+            return request.delay
+        if isinstance(request, SubmitEvent) and request.origin in _IMPERSONAL:
+            return SOON
+        return self._policy.settings.sync_delay
 
     async def _claim_to_room(self, subject: GitEvent, origin: Origin) -> Claim:
         if origin not in (Origin.CLIENT, Origin.PEER):
@@ -163,11 +152,11 @@ class Intake:
         claim = await self._flows.read(claim_of, subject.event.pubkey, self._flows.wall)
         return GUEST if claim is NEWCOMER and isinstance(subject, PullRequest) else claim
 
-    async def _stored(self, event: Event, aftermath: Aftermath) -> Receipt:
+    async def _follow_stored(self, event: Event, aftermath: Aftermath) -> None:
         if kinds.is_ephemeral(event.kind):  # Of all else, the change feed tells.
             self._flows.send(Released(event))
-        self._wake([*event.names, *event.references])
-        self._upkeep.watch_discussion(event)
+        if self.parking:
+            self._wake([*event.names, *event.references])
         if event.kind in kinds.ERASERS:
             # What it has overtaken is marked as deleted when that is written.
             overtaken = {name for author, name in self._under_way if author == event.pubkey}
@@ -175,7 +164,6 @@ class Intake:
         if aftermath:
             await self._expiry.follow(aftermath)
             await self._expiry.settled()
-        return Receipt(event.id, *SERVED)
 
     def _needs_no_relation(self, subject: GitEvent | None, origin: Origin) -> bool:
         is_open = not self._policy.settings.allow_repos
@@ -183,58 +171,63 @@ class Intake:
             origin is Origin.EMBEDDER or (is_open and bool(self._policy.contributor_repos(subject)))
         )
 
-    async def _unrelated(self, arrival: Arrival, subject: GitEvent | None) -> Receipt:
-        event = arrival.event
-        refusal = Premature.because(UNRELATED, Reason.UNRELATED)
-        names = [*event.names, *event.references]
-        receipt = self._turn_away(arrival, subject, refusal, names)
-        if isinstance(subject, PullRequest):
-            for identifier in await self._flows.read(identifiers_with_ref, event.id):
-                async with self._rounds.visit(identifier) as round:
-                    round.apply(pull_refs.drop_mismatches(round.family, subject))
-        return receipt
+    async def _drop_mismatches(self, request: PullRequest) -> None:
+        for identifier in await self._flows.read(identifiers_with_ref, request.event.id):
+            async with self._rounds.visit(identifier) as round:
+                round.apply(pull_refs.drop_mismatches(round.family, request))
+
+    def _too_early(self, submission: SubmitEvent, subject: GitEvent | None, why: str) -> Verdict:
+        refusal, event = Premature.because(why, Reason.UNRELATED), submission.event
+        return self._turn_away(submission, subject, refusal, [*event.names, *event.references])
 
     def _turn_away(
         self,
-        arrival: Arrival,
+        submission: SubmitEvent,
         subject: GitEvent | None,
         refusal: Refused,
         dependencies: Iterable[str] = (),
-    ) -> Receipt:
+    ) -> Verdict:
         """Keep the reason for `why`, and park the event if it may only be early."""
-        event, origin = arrival.event, arrival.origin
+        event, origin = submission.event, Origin(submission.origin)
         if is_hex32(event.id) and is_hex32(event.pubkey) and 0 <= event.kind <= 65535:
             about = (event.kind, event.pubkey, subject.identifier if subject else None, origin)
             self._flows.record(Departure(event.id, False, *about, str(refusal), self._flows.wall))
         standing = Standing.REFUSED
         if isinstance(refusal, Premature) and origin in _IMPERSONAL:
-            self.parking.park(arrival, dependencies, self._flows.now)
+            self.parking.park(submission, dependencies, self._flows.now)
             standing = Standing.PARKED
-        return Receipt(event.id, standing, str(refusal), refusal.reason)
+        return Verdict(standing, str(refusal), refusal.reason)
 
-    def wake_parked(self, round: Round) -> None:
+    def wake_parked(self, outcome: Outcome) -> None:
         if not self.parking:
             return
-        family = round.family
-        for event in round.released.values():
+        family = outcome.family
+        for event in outcome.released.values():
             self._wake([*event.names, *event.references])
-        for owner, announcement in (
-            family.announcements.items() if round.announcements_changed else ()
-        ):
+        if not outcome.announcements_changed:
+            return
+        for owner, announcement in family.announcements.items():
             states = ((kinds.STATE, key) for key in sorted(family.maintainers(owner)))
             invited = ((kinds.ANNOUNCEMENT, key) for key in sorted(announcement.named))
             self._wake([coordinate_of(*who, family.identifier) for who in (*states, *invited)])
 
     def _wake(self, names: list[str]) -> None:
-        for arrival in self.parking.take_waiting_for(names):
-            self._flows.start(self.submit(*arrival))
+        for submission in self.parking.take_waiting_for(names):
+            self._flows.start(self.submit(submission))
+
+
+class Parked(NamedTuple):
+    submission: SubmitEvent
+    awaits: tuple[str, ...]
+    since: float
+    size: int
 
 
 class Parking:
     """Events that came before what they depend on. In memory alone: if full, the oldest goes."""
 
     def __init__(self) -> None:
-        self._parked: OrderedDict[EventId, tuple[Parked, Arrival, int]] = OrderedDict()
+        self._parked: OrderedDict[EventId, Parked] = OrderedDict()
         self._waiting_for: dict[str, dict[EventId, None]] = {}
         self._bytes = 0
 
@@ -242,31 +235,34 @@ class Parking:
         return len(self._parked)
 
     def __iter__(self) -> Iterator[Parked]:
-        return (parked for parked, _, _ in self._parked.values())
+        return iter(self._parked.values())
 
-    def park(self, arrival: Arrival, dependencies: Iterable[str], now: float) -> None:
+    def park(self, submission: SubmitEvent, dependencies: Iterable[str], now: float) -> None:
         """A dependency is an event id or a coordinate."""
-        event, origin, _ = arrival
+        event = submission.event
         if event.id in self._parked:
             self._take(event.id)
-        names = list(dict.fromkeys(dependencies))[:MAX_DEPENDENCIES]
-        size = len(event.to_json())
-        self._parked[event.id] = (Parked(event, origin, tuple(names), now), arrival, size)
-        self._bytes += size
+        names = tuple(dict.fromkeys(dependencies))[:MAX_DEPENDENCIES]
+        parked = self._parked[event.id] = Parked(submission, names, now, len(event.to_json()))
+        self._bytes += parked.size
         for name in names:
             self._waiting_for.setdefault(name, {})[event.id] = None
         while len(self._parked) > MAX_PARKED_EVENTS or self._bytes > MAX_PARKED_BYTES:
             self._take(next(iter(self._parked)))
 
-    def take_waiting_for(self, names: Iterable[str]) -> list[Arrival]:
+    def take_waiting_for(self, names: Iterable[str]) -> list[SubmitEvent]:
         ids = dict.fromkeys(id for name in names for id in self._waiting_for.get(name, ()))
         return [self._take(event_id) for event_id in ids]
 
-    def _take(self, event_id: EventId) -> Arrival:
-        parked, arrival, size = self._parked.pop(event_id)
-        self._bytes -= size
+    def clear(self) -> None:
+        for event_id in list(self._parked):
+            self._take(event_id)
+
+    def _take(self, event_id: EventId) -> SubmitEvent:
+        parked = self._parked.pop(event_id)
+        self._bytes -= parked.size
         for name in parked.awaits:
             del self._waiting_for[name][event_id]
             if not self._waiting_for[name]:
                 del self._waiting_for[name]
-        return arrival
+        return parked.submission

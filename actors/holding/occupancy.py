@@ -11,7 +11,7 @@ from purgatorio.reserves import GUEST, OPERATOR, Claim, reserve_of
 from purgatorio.settings import Settings
 from purgatorio.store.changes import Change, DropPullRef, Hold, PullRef, Remove, Serve, Withdraw
 from purgatorio.store.events import weight_of
-from purgatorio.store.overview import HeldGroup
+from purgatorio.store.overview import HeldGroup, Saved
 from purgatorio.text import size
 
 
@@ -70,7 +70,12 @@ class Occupancy:
                 self.placeholders -= before is not None and before.is_placeholder
                 self.placeholders += isinstance(change, PullRef) and change.is_placeholder
 
-    def add(self, group: HeldGroup) -> None:
+    def restore(self, saved: Saved) -> None:
+        self.placeholders = saved.placeholders
+        for group in saved.held:
+            self._add(group)
+
+    def _add(self, group: HeldGroup) -> None:
         self._events += group.events
         self.bytes += group.bytes
         adjust(self._by_author, group.author, group.events)
@@ -83,4 +88,4 @@ class Occupancy:
     def _count_hold(self, hold: Hold | None, by: int) -> None:
         if hold:
             event = hold.event
-            self.add(HeldGroup(event.pubkey, event.kind, hold.dormant, by, by * weight_of(event)))
+            self._add(HeldGroup(event.pubkey, event.kind, hold.dormant, by, by * weight_of(event)))

@@ -57,24 +57,24 @@ class Pushes:
 
     async def _publish(self, push: BeginPush, quarantine: Quarantine) -> None:
         repo, ids = push.repo, _event_ids(push)
-        async with self._rounds.visit(repo.identifier, ids) as round:
+        async with (visit := self._rounds.visit(repo.identifier, ids)) as round:
             state = pushing.authorise_again(round.facts(), push)
             round.look([repo])
-            round.dirty.add(repo)
+            round.realign([repo])
             if repo.contributor:  # Publishing creates it, and a kill must not leave it astray.
                 await self._flows.ask(Write((Mark(repo, dirty=True),)))
             tips = frozenset(one.new for one in push.updates if one.event_id and not one.deletes)
             await self._flows.ask(PublishPush(repo.identifier, quarantine, tips))
-            round.apply(
-                pushing.commit(round.facts(), push), round.facts().policy.settings.sync_delay
-            )
+            facts = round.facts()
+            round.apply(pushing.commit(facts, push), facts.policy.settings.sync_delay)
             requests = filter(None, map(round.family.requests.get, ids))
             waiting = {
                 request.identifier for request in requests if repo in request.homes_elsewhere
             }
-        if state and (gone := round.departed.get(state.event.id)):
-            raise PushRefused(f"its state was refused: {gone.reason}")
-        if state and round.removed().get(state.event.id) is DropReason.CLEARED:
+        outcome = await visit.outcome
+        if state and (refusal := outcome.refusal_of(state.event.id)):
+            raise PushRefused(f"its state was refused: {refusal}")
+        if state and outcome.removed.get(state.event.id) is DropReason.CLEARED:
             raise PushRefused("its state was dropped meanwhile; publish it again")
         for identifier in sorted(waiting):
             async with self._rounds.visit(identifier) as round:

@@ -1,7 +1,8 @@
 """One round at a time for each family, so that no rule has to think of another's timing.
 
-    async with rounds.visit(identifier) as round:
+    async with (visit := rounds.visit(identifier)) as round:
         round.apply(rule(round.facts()))
+    outcome = await visit.outcome
 
 The block waits for its turn, and has the family to itself. It ends when all is on disk. Visits
 that queue up meanwhile share the next round, and so its writes.
@@ -16,10 +17,11 @@ from functools import partial
 from purgatorio.actors.flows import Flows, Promise, log
 from purgatorio.actors.holding.family import Family
 from purgatorio.actors.holding.occupancy import Occupancy
-from purgatorio.actors.holding.round import Round
+from purgatorio.actors.holding.round import Outcome, Round
 from purgatorio.actors.holding.rules.facts import Facts
 from purgatorio.messages.base import Failure, R_co, Request
 from purgatorio.nostr.event import EventId
+from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.policy import Policy
 from purgatorio.store.families import load_families, load_pull_requests
 from purgatorio.text import printable
@@ -35,7 +37,7 @@ class Visit:
     patient: bool
     turn: Promise[Round]
     left: Promise[None]
-    written: Promise[None]
+    outcome: Promise[Outcome]
 
     async def __aenter__(self) -> Round:
         return await self.turn
@@ -43,16 +45,16 @@ class Visit:
     async def __aexit__(self, failure: type[BaseException] | None, *_: object) -> None:
         self.left.keep(None)
         if failure is None:
-            await self.written
+            await self.outcome
         elif issubclass(failure, Exception):
             with suppress(Failure):  # Its own error says more.
-                await self.written
+                await self.outcome
 
     def turn_away(self, error: Exception) -> None:
         if not self.turn.is_kept:
             self.turn.keep(error)
             self.left.keep(None)
-        self.written.keep(error)
+        self.outcome.keep(error)
 
 
 @dataclass(slots=True)
@@ -64,7 +66,7 @@ class _Line:
 
 
 class Rounds:
-    def __init__(self, flows: Flows, policy: Policy, ended: Callable[[Round], None]) -> None:
+    def __init__(self, flows: Flows, policy: Policy, ended: Callable[[Outcome], None]) -> None:
         """`ended` is called after each round, before its visitors go on."""
         self.busy: dict[str, _Line] = {}
         self.families: dict[str, Family] = {}
@@ -94,6 +96,18 @@ class Rounds:
                 line.pause.keep(None)
         return visit
 
+    async def recover(self, identifier: str, repos: list[RepoAddress]) -> None:
+        """If the disk fails, this returns, and goes on in the background until it works."""
+
+        async def attempt(patient: bool) -> None:
+            async with self.visit(identifier, patient=patient) as round:
+                round.recover(repos)
+
+        try:
+            await attempt(patient=False)
+        except Failure:
+            self._flows.start(attempt(patient=True))
+
     async def load(self, identifiers: Iterable[str]) -> dict[str, Family]:
         """Outside a visit, a family is only to be read."""
         known = {identifier: self.families.get(identifier) for identifier in identifiers}
@@ -114,7 +128,7 @@ class Rounds:
         while line.waiting:
             line.inside, line.waiting = line.waiting, []
             try:
-                await self._round(identifier, line.inside)
+                await self._round(identifier, line)
             except Exception as error:
                 log.exception("a round for %s failed", printable(identifier))
                 self.families.pop(identifier, None)  # It may differ from the record.
@@ -123,21 +137,24 @@ class Rounds:
         del self.busy[identifier]
         self._note_use(identifier)
 
-    async def _round(self, identifier: str, visits: list[Visit]) -> None:
-        family = await self._retrying(identifier, partial(self._prepare, identifier, visits))
+    async def _round(self, identifier: str, line: _Line) -> None:
+        family = await self._retrying(identifier, partial(self._prepare, identifier, line))
         round = Round(family, partial(self._facts, family), partial(self._insist, identifier))
-        for visit in visits:
+        for visit in line.inside:
             visit.turn.keep(round)
             await visit.left
-        await round.carry_out()
-        self._ended(round)
+        outcome = await round.carry_out()
+        self._ended(outcome)
         family.shed()
-        for visit in visits:
-            visit.written.keep(None)
+        for visit in line.inside:
+            visit.outcome.keep(outcome)
 
-    async def _prepare(self, identifier: str, visits: list[Visit]) -> Family:
+    async def _prepare(self, identifier: str, line: _Line) -> Family:
         family = (await self.load([identifier]))[identifier]
-        if ids := [one for visit in visits for one in visit.about if one not in family.holds]:
+        line.inside += line.waiting  # Those who have come while it was loaded.
+        line.waiting = []
+        about = (event_id for visit in line.inside for event_id in visit.about)
+        if ids := [event_id for event_id in about if event_id not in family.holds]:
             family.recall(*await self._flows.read(load_pull_requests, identifier, ids))
         return family
 

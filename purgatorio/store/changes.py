@@ -164,6 +164,11 @@ class DropPullRef:
 
 
 @dataclass(frozen=True, slots=True)
+class HasRequests:
+    """Only ever loaded: the family has pull requests or pull refs that stay in the store."""
+
+
+@dataclass(frozen=True, slots=True)
 class Mark:
     """A dirty repository's files may lag behind the events."""
 

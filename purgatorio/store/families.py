@@ -20,6 +20,7 @@ from purgatorio.nostr.nip34.state import State
 from purgatorio.store.changes import (
     Belongings,
     Change,
+    HasRequests,
     Hidden,
     Hold,
     Host,
@@ -42,6 +43,15 @@ _MAY_RETURN = (
     f"{_OF_FAMILY} AND hidden IN ('withdrawn', 'private') AND +kind IN {tuple(kinds.REPOSITORY)}"
     " AND +stage IN ('served', 'held')"
 )
+_WHAT_THERE_IS = f"""
+    SELECT EXISTS (SELECT 1 FROM events {_OF_FAMILY})
+        OR EXISTS (SELECT 1 FROM repositories {_OF_FAMILY})
+        OR EXISTS (SELECT 1 FROM stances {_OF_FAMILY})
+        OR EXISTS (SELECT 1 FROM in_view {_OF_FAMILY}),
+    EXISTS (SELECT 1 FROM pull_refs {_OF_FAMILY})
+        OR EXISTS (SELECT 1 FROM events {_OF_FAMILY}
+            AND stage = 'served' AND kind IN {_PULL_REQUESTS})
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,16 +67,21 @@ class Absent:
 
 def load_families(
     database: sqlite3.Connection, identifiers: Collection[str]
-) -> dict[str, list[Change]]:
+) -> dict[str, list[Change | HasRequests]]:
     return {identifier: list(load_family(database, identifier)) for identifier in identifiers}
 
 
-def load_family(database: sqlite3.Connection, identifier: str) -> Iterator[Change]:
+def load_family(database: sqlite3.Connection, identifier: str) -> Iterator[Change | HasRequests]:
     """All but the served pull requests and their refs, of which there may be any number."""
 
     def rows(statement: str) -> Iterator[sqlite3.Row]:
         return select(database, statement, identifier=identifier)
 
+    is_known, has_requests = next(rows(_WHAT_THERE_IS))
+    if has_requests:
+        yield HasRequests()
+    elif not is_known:
+        return
     either = tuple(kinds.REPOSITORY)
     served = f"SELECT json FROM stored {_OF_FAMILY} AND stage = 'served' AND {IN_FAMILY}"
     yield from map(Serve, _subjects(rows(f"{served} AND kind IN {either}")))

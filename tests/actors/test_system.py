@@ -31,7 +31,7 @@ from purgatorio import (
 )
 from purgatorio.actors import repository as repository_actor
 from purgatorio.actors.flows import Flows
-from purgatorio.actors.holding.reports import Reports
+from purgatorio.actors.reports import Reports
 from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.base import Done, Failure
 from purgatorio.messages.packer import PurgeWithdrawn

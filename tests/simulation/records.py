@@ -67,7 +67,7 @@ class Records:
 
     def check_at_rest(self):
         world, core = self._world, self._world.engine.core
-        if not core.holding.is_idle():
+        if not core.is_at_rest():
             return
         world.events.clearing = False
         hunts = [(name, hunt.fresh) for name, hunt in core.hunts.queue.hunts.items()]

@@ -1,14 +1,16 @@
-"""Whether an announcement, state or pull request may join its family. These raise `Refused`."""
+"""Whether an announcement, state or pull request may join its family, and the verdict on it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from purgatorio.actors.holding.family import Family
+from purgatorio.actors.holding.round import Outcome
 from purgatorio.actors.holding.rules import pull_refs, room
 from purgatorio.actors.holding.rules.facts import Facts, postponed
 from purgatorio.actors.holding.rules.removal import is_named, private_stance, remove
 from purgatorio.errors import Premature, Reason, Refused
-from purgatorio.messages.reports import RepoStatus
+from purgatorio.messages.reports import RepoStatus, Standing
 from purgatorio.nostr.event import Pubkey
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.announcement import MAX_URLS_PER_EVENT, Announcement, Hosting
@@ -22,15 +24,55 @@ from purgatorio.store.feed import DropReason
 from purgatorio.urls import parse_url
 
 
-def admit(facts: Facts, subject: GitEvent, origin: Origin, claim: Claim) -> Iterator[Change]:
+class Verdict(NamedTuple):
+    """What the sender is told. A refusal is raised instead, as `Refused`."""
+
+    standing: Standing
+    message: str
+    reason: Reason | None = None
+
+
+HELD = Verdict(Standing.HELD, "purgatory: won't be served until git data arrives")
+HOMELESS = Verdict(Standing.HELD, "purgatory: nothing is fetched without sources or a repository")
+HELD_ALREADY = Verdict(Standing.HELD, "duplicate: in purgatory", Reason.DUPLICATE)
+SERVED = Verdict(Standing.SERVED, "")
+SERVED_ALREADY = Verdict(Standing.SERVED, "duplicate: already have this event", Reason.DUPLICATE)
+OUTRANKED = Verdict(Standing.SUPERSEDED, "duplicate: a newer version is known", Reason.OUTRANKED)
+DROPPED = Verdict(Standing.REFUSED, "error: it was cleared or deleted as it arrived", Reason.ERROR)
+WITHDRAWN = Verdict(
+    Standing.REFUSED,
+    "blocked: its repository was deleted here, or a maintainer has made it private",
+    Reason.BLOCKED,
+)
+
+Admission = Generator[Change, None, Verdict]
+
+
+def admit(facts: Facts, subject: GitEvent, origin: Origin, claim: Claim) -> Admission:
     if isinstance(subject, Announcement):
-        yield from _admit_announcement(facts, subject, origin, claim)
-    elif isinstance(subject, State):
-        yield from _admit_state(facts, subject, origin, claim)
-    elif subject.event.id not in facts.family.requests:
-        yield from room.to_hold(facts, subject, claim)
-        yield facts.hold(subject, origin)
-        yield from pull_refs.settle(facts.family, subject.event.id)
+        return _admit_announcement(facts, subject, origin, claim)
+    if isinstance(subject, State):
+        return _admit_state(facts, subject, origin, claim)
+    return _admit_request(facts, subject, origin, claim)
+
+
+def after_round(verdict: Verdict, subject: GitEvent, origin: Origin, outcome: Outcome) -> Verdict:
+    """The round that admits an event may go on to release it, or to take it away again."""
+    family, event_id = outcome.family, subject.event.id
+    is_new = verdict in (HELD, SERVED)
+    if event_id in family.withdrawn:
+        return WITHDRAWN
+    if event_id in family.holds:
+        if is_new and origin is Origin.EMBEDDER and not family.concerned(subject):
+            return HOMELESS
+        return HELD if is_new else HELD_ALREADY
+    if refusal := outcome.refusal_of(event_id):
+        return Verdict(Standing.REFUSED, refusal, Refused(refusal).reason)
+    if event_id in outcome.released:
+        return SERVED if is_new else SERVED_ALREADY
+    if reason := outcome.removed.get(event_id):
+        return OUTRANKED if reason is DropReason.SUPERSEDED else DROPPED
+    return verdict
 
 
 def add_sources(family: Family, subject: GitEvent, urls: Iterable[str]) -> Iterator[Change]:
@@ -52,9 +94,7 @@ def keep_alive(facts: Facts, owner: Pubkey) -> Iterator[Change]:
         yield awake if hold.dormant else postponed(hold, facts.end_of_stay)
 
 
-def _admit_announcement(
-    facts: Facts, new: Announcement, origin: Origin, claim: Claim
-) -> Iterator[Change]:
+def _admit_announcement(facts: Facts, new: Announcement, origin: Origin, claim: Claim) -> Admission:
     family, event, owner = facts.family, new.event, new.event.pubkey
     old, host = family.announcements.get(owner), family.host(owner)
     old = None if old and old.is_implied else old
@@ -67,10 +107,10 @@ def _admit_announcement(
         raise Refused.because("blocked: its author has made the repository private", Reason.DELETED)
     if stance.private_with is not None:
         yield replace(stance, private_with=None)
+    if old and old.event.id == event.id:
+        return (yield from _announce_again(facts, old, hosting, origin))
     if old and not event.outranks(old.event):
-        if old.event.id == event.id:
-            yield from _announce_again(facts, old, hosting, origin)
-        return
+        return OUTRANKED
     if host.hosting in (Hosting.MIRRORED, Hosting.ARCHIVED):
         hosting = host.hosting
     if old and host.hosting and not hosting and facts.policy.is_misdirected(old, new):
@@ -92,6 +132,7 @@ def _admit_announcement(
     else:
         raise Premature(facts.policy.why_not_hosted(new))
     yield _hosted(facts, host, hosting)
+    return HELD if event.id in family.holds else SERVED
 
 
 def _turn_private(family: Family, new: Announcement, old: Announcement | None) -> Iterator[Change]:
@@ -115,16 +156,19 @@ def _hosted(facts: Facts, host: Host, hosting: Hosting | None) -> Host:
 
 def _announce_again(
     facts: Facts, announcement: Announcement, hosting: Hosting | None, origin: Origin
-) -> Iterator[Change]:
+) -> Admission:
     """The same event changes nothing, unless it was dormant or now has a better reason to stay."""
     host = facts.family.host(announcement.event.pubkey)
     if hosting != host.hosting and (host.hosting is None or hosting is Hosting.MIRRORED):
         yield _hosted(facts, host, hosting)
-    if facts.family.status(host.repo.owner) is RepoStatus.DORMANT:
+    status = facts.family.status(host.repo.owner)
+    if status is RepoStatus.DORMANT:
         yield facts.hold(announcement, origin)
+        return HELD
+    return SERVED_ALREADY if status is RepoStatus.SERVED else HELD_ALREADY
 
 
-def _admit_state(facts: Facts, state: State, origin: Origin, claim: Claim) -> Iterator[Change]:
+def _admit_state(facts: Facts, state: State, origin: Origin, claim: Claim) -> Admission:
     family, event = facts.family, state.event
     owners = family.maintained_by(event.pubkey)
     if not owners and origin is not Origin.EMBEDDER:
@@ -132,14 +176,27 @@ def _admit_state(facts: Facts, state: State, origin: Origin, claim: Claim) -> It
             raise Premature("invalid: no announcement exists for this repository")
         raise Premature("invalid: author not authorized for this repository")
     served = family.served_states.get(event.pubkey)
-    if event.id in family.holds or (served and not event.outranks(served.event)):
-        return
+    if event.id in family.holds:
+        return HELD_ALREADY
+    if served and not event.outranks(served.event):
+        return SERVED_ALREADY if served.event.id == event.id else OUTRANKED
     # Else a mirror's announcements could take all the room, and wait for their states for ever.
     if not (origin is Origin.FILE and any(_awaits_state(family, owner) for owner in owners)):
         yield from room.to_hold(facts, state, claim)
     yield facts.hold(state, origin)
     for owner in owners:
         yield from keep_alive(facts, owner)
+    return HELD
+
+
+def _admit_request(facts: Facts, request: PullRequest, origin: Origin, claim: Claim) -> Admission:
+    family, event_id = facts.family, request.event.id
+    if event_id in family.requests:
+        return HELD_ALREADY if event_id in family.holds else SERVED_ALREADY
+    yield from room.to_hold(facts, request, claim)
+    yield facts.hold(request, origin)
+    yield from pull_refs.settle(family, event_id)
+    return HELD
 
 
 def _awaits_state(family: Family, owner: Pubkey) -> bool:

@@ -34,6 +34,20 @@ class Before:
     layouts: Mapping[RepoAddress, Layout]
     states: Mapping[RepoAddress, State]
     teams: Teams
+    audiences: Mapping[RepoAddress, frozenset[Pubkey]]
+    version: int
+    was_missing_objects: bool
+
+    @classmethod
+    def of(cls, family: Family) -> "Before":
+        return cls(
+            family.layouts(),
+            family.current_states(),
+            family.teams(),
+            family.audiences(),
+            family.version,
+            family.is_missing_objects(),
+        )
 
     def repos_of(self, author: Pubkey, identifier: str) -> list[RepoAddress]:
         """Its own first."""

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from functools import partial
 
+from purgatorio.actors.care.upkeep import Upkeep, objects_in_use
 from purgatorio.actors.flows import Flows
 from purgatorio.actors.holding.expiry import Expiry
 from purgatorio.actors.holding.rounds import Rounds
-from purgatorio.actors.holding.upkeep import Upkeep, objects_in_use
 from purgatorio.messages.notices import PolicyChanged
 from purgatorio.messages.packer import Prepare
 from purgatorio.messages.repository import Run

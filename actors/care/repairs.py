@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
+from purgatorio.actors.care.upkeep import objects_in_use
 from purgatorio.actors.flows import Flows, log
 from purgatorio.actors.holding.family import Family
 from purgatorio.actors.holding.rounds import Rounds
-from purgatorio.actors.holding.upkeep import objects_in_use
 from purgatorio.git.salvage import Salvaged
 from purgatorio.messages.base import Failure
 from purgatorio.messages.packer import Salvage
@@ -41,7 +41,7 @@ class Repairs:
             self.running -= 1
         await self._flows.sleep(REST_SECONDS)
         if self._resting.pop(repo):
-            await self.recover(repo.identifier, [])
+            await self._rounds.recover(repo.identifier, [])
 
     async def install(self, identifier: str, salvaged: Iterable[Salvaged]) -> None:
         for one in salvaged:
@@ -49,21 +49,5 @@ class Repairs:
                 await self._flows.ask(InstallSalvaged(identifier, one))
             except Failure as failure:
                 log.error("a repair failed: %s", failure)
-        await self.realign(identifier, [one.repo for one in salvaged])
-
-    async def recover(self, identifier: str, repos: list[RepoAddress]) -> None:
-        """Realign. If the disk fails, that goes on in the background until it works."""
-        try:
-            await self.realign(identifier, repos)
-        except Failure:
-            self._flows.start(self.realign(identifier, repos, patient=True))
-
-    async def realign(
-        self, identifier: str, repos: list[RepoAddress], patient: bool = False
-    ) -> None:
-        """Take nothing on disk for granted. What is lacking is copied from siblings, or hunted."""
-        async with self._rounds.visit(identifier, patient=patient) as round:
-            round.family.lacking.clear()
-            round.look()
-            round.recovering = True
-            round.dirty.update(repos, round.family.layouts())
+        async with self._rounds.visit(identifier) as round:
+            round.recover(one.repo for one in salvaged)

@@ -2,22 +2,23 @@
 
 import math
 import sys
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import cache, partial
 from itertools import islice
+from typing import assert_never
 
 from purgatorio.actors.between import Fetching, Want
 from purgatorio.actors.clock import later
 from purgatorio.actors.flows import Flows
 from purgatorio.actors.holding.family import Family
-from purgatorio.actors.holding.rounds import Rounds
+from purgatorio.actors.holding.holding import Holding
 from purgatorio.actors.holding.wanted import announcements_for, fetched_into, wants_of
 from purgatorio.git.fetch.contract import FetchResult
+from purgatorio.messages import requests as asked
 from purgatorio.messages.gauges import HeldCount
 from purgatorio.messages.reports import Activity, Explanation, RepositoryInfo, SourceReport
 from purgatorio.nostr import kinds
-from purgatorio.nostr.event import Event, Pubkey
+from purgatorio.nostr.event import Pubkey
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.announcement import Announcement, skipped_urls
 from purgatorio.nostr.nip34.git_event import identifier_of
@@ -31,26 +32,34 @@ MAX_SOURCES_SHOWN = 64
 _PAGE = 200
 
 
-@dataclass(frozen=True, slots=True)
-class Parked:
-    """An event that came before what it depends on."""
-
-    event: Event
-    origin: Origin
-    awaits: tuple[str, ...]
-    since: float
-
-
 class Reports:
     def __init__(
-        self, flows: Flows, rounds: Rounds, fetching: Fetching, settings: Settings
+        self, flows: Flows, holding: Holding, fetching: Fetching, settings: Settings
     ) -> None:
         self._flows = flows
-        self._rounds = rounds
+        self._rounds = holding.rounds
+        self._parking = holding.intake.parking
         self._fetching = fetching
         self._settings = settings
 
-    async def count_held(self, parked: int) -> HeldCount:
+    async def answer(self, request: asked.ForReports) -> object:
+        match request:
+            case asked.HasPendingEvents(identifier):
+                return await self._flows.read(overview.has_pending, identifier)
+            case asked.CountHeld():
+                return await self.count_held()
+            case asked.Explain(target, limit, repo):
+                return await self.explain(target, limit, repo)
+            case asked.GetRepositories(identifier):
+                return await self.repositories(identifier)
+            case asked.CountRepositories():
+                return await self._flows.read(overview.count_repositories)
+            case asked.ListDamaged(limit):
+                return await self._flows.read(overview.incomplete, limit)
+            case _:
+                assert_never(request)
+
+    async def count_held(self) -> HeldCount:
         oldest = await self._flows.read(overview.first_arrival)
         occupancy = self._rounds.occupancy
         awake = occupancy.awake_by_kind
@@ -59,7 +68,7 @@ class Reports:
             states=awake[kinds.STATE],
             pull_requests=sum(awake[kind] for kind in kinds.PULL_REQUESTS),
             placeholders=occupancy.placeholders,
-            parked=parked,
+            parked=len(self._parking),
             bytes=occupancy.bytes,
             oldest_age=0.0 if oldest is None else later(self._flows.now, -oldest),
         )
@@ -73,11 +82,7 @@ class Reports:
         return tuple(found)
 
     async def explain(
-        self,
-        target: str | None,
-        limit: int | None,
-        repo: RepoAddress | None,
-        parked: Iterable[Parked] = (),
+        self, target: str | None, limit: int | None, repo: RepoAddress | None
     ) -> tuple[Explanation, ...]:
         """The parked ones come last. They concern no repository yet."""
         name = repo.identifier if repo and target is None else target
@@ -96,14 +101,12 @@ class Reports:
                     found.append(self._explain(family, hold, wants(family), attempts))
         if repo is None:
             room = None if limit is None else min(int(limit), sys.maxsize) - len(found)
-            found += islice(self._explain_parked(target, parked), room)
+            found += islice(self._explain_parked(target), room)
         return tuple(found)
 
-    def _explain_parked(
-        self, target: str | None, parked: Iterable[Parked]
-    ) -> Iterator[Explanation]:
-        for one in parked:
-            event = one.event
+    def _explain_parked(self, target: str | None) -> Iterator[Explanation]:
+        for one in self._parking:
+            event = one.submission.event
             named = (repo.identifier for repo in repositories_named(event))
             identifier = identifier_of(event) or next(named, "")
             if target in (None, event.id, identifier):
@@ -113,7 +116,7 @@ class Reports:
                     event.pubkey,
                     identifier,
                     repositories=(),
-                    origin=one.origin,
+                    origin=Origin(one.submission.origin),
                     age=later(self._flows.now, -one.since),
                     missing=(),
                     sources=(),

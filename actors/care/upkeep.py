@@ -17,6 +17,7 @@ from purgatorio.messages.packer import DeleteWithdrawn, Examine, Repack
 from purgatorio.messages.reports import RepoStatus
 from purgatorio.messages.repository import SwapPacks
 from purgatorio.messages.store import Write
+from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, Pubkey
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.nostr.nip34.announcement import Announcement
@@ -104,6 +105,8 @@ class Upkeep:
     def watch_discussion(self, event: Event) -> None:
         """One alarm a minute at most, and none for what the daily upkeep will reach first."""
         flows, expiration = self._flows, event.expiration
+        if event.kind in kinds.GIT:  # Its family ends it.
+            return
         if expiration is not None and expiration < flows.wall + SWEEP_SECONDS:
             minute = expiration // 60 + 1
             flows.set_alarm(flows.after(minute * 60 - flows.wall), self._tidy, minute)
@@ -168,12 +171,12 @@ class Upkeep:
         except Failure as failure:
             log.warning("could not repack %s: %s", printable(str(repo)), failure)
             async with self._rounds.visit(repo.identifier, patient=True) as round:
-                round.dirty |= round.family.layouts().keys() & {repo}  # Aligning finds damage.
+                round.realign(round.family.layouts().keys() & {repo})  # Aligning finds damage.
 
     async def _repack(self, repo: RepoAddress, lender: RepoAddress | None) -> None:
         flows = self._flows
         async with self._rounds.visit(repo.identifier, patient=True) as round:
-            round.dirty |= round.family.incomplete & {repo}
+            round.realign(round.family.incomplete & {repo})
         family, began = round.family, self._trusted_wall()
         states = filter(
             None, [family.current_state(repo.owner), *family.held_states_for(repo.owner)]

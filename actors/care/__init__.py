@@ -1,0 +1,1 @@
+"""Looking after what is hosted: repairs, upkeep and the operator's takedowns."""
