@@ -34,7 +34,7 @@ from purgatorio.actors.flows import Flows
 from purgatorio.actors.reports import Reports
 from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.base import Done, Failure
-from purgatorio.messages.packer import PurgeWithdrawn
+from purgatorio.messages.packer import DeleteWithdrawn
 from purgatorio.messages.requests import Realign
 from purgatorio.nostr.nip34.policy import ProfileTerms
 from purgatorio.store.writer import Writer
@@ -304,6 +304,6 @@ def test_a_failed_write_that_nobody_waits_for_is_logged_but_not_at_each_repeat(
 def test_a_failed_request_that_no_flow_waits_for_is_logged(caplog):
     calls = []
     flows = Flows(calls.append)
-    flows.ask(PurgeWithdrawn())
+    flows.ask(DeleteWithdrawn())
     flows.done(Done(calls[0].token, Failure("Permission denied")))
     assert caplog.messages == ["Permission denied"]
