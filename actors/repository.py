@@ -98,10 +98,9 @@ class RepositoryActor(Actor[asked.RepositoryMessage]):
         for repo, wanted in survey.wanted.items():
             repository = self._data.wherever(repo)  # One that is announced again is not back yet.
             try:
-                repository.check_packs()
-                if found := repository.present(chain.from_iterable(wanted)):
-                    not_commits |= repository.not_commits(found)
-                    present[repo] = found
+                found, odd = repository.survey(chain.from_iterable(wanted))
+                present[repo] = found
+                not_commits |= odd
                 if proposed := found & survey.unvouched:
                     barred[repo] = frozenset(self._reach.barred(repo, proposed))
             except Damaged:
@@ -112,7 +111,8 @@ class RepositoryActor(Actor[asked.RepositoryMessage]):
         """A damaged repository is left as it is, and holds up none of its siblings."""
         kept = {plan.repo: plan.layout for plan in align.plans if plan.layout}
         repositories = {repo: self._data.ensure(repo) for repo in kept}
-        packs_before = {repo: one.packs() for repo, one in repositories.items()}
+        borrowers = (plan.repo for plan in align.plans if plan.layout and plan.partners)
+        packs_before = {repo: repositories[repo].packs() for repo in borrowers}
         for repository in repositories.values() if align.recovering else ():
             repository.clear_debris()
         copies: list[Copy] = []
@@ -139,8 +139,9 @@ class RepositoryActor(Actor[asked.RepositoryMessage]):
             except Damaged as damage:
                 lacking[repo], damaged[repo] = layout.oids, str(damage)
         for repo in (plan.repo for plan in align.plans if not plan.repo.contributor):
-            shown.append(Measured(repo, *self._data.wherever(repo).measure()))
-        shared = (repo for repo, one in repositories.items() if one.packs() != packs_before[repo])
+            repository = repositories.get(repo) or self._data.wherever(repo)
+            shown.append(Measured(repo, *repository.measure()))
+        shared = (repo for repo, was in packs_before.items() if repositories[repo].packs() != was)
         return asked.Aligned(
             lacking,
             tuple(shown),

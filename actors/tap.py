@@ -11,6 +11,7 @@ from purgatorio.messages import notices
 from purgatorio.messages.base import Call, JobId
 from purgatorio.messages.purgatory import Asked
 from purgatorio.messages.reports import CALLER, SUBSCRIBERS, Traced
+from purgatorio.messages.requests import SubmitEvents
 from purgatorio.messages.throttle import CapacityFreed
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, is_hex32
@@ -47,7 +48,11 @@ class Tap:
         if not (self._traces or log.isEnabledFor(logging.DEBUG)):
             return
         sender = this_thread.actor.name if hasattr(this_thread, "actor") else CALLER
-        traced = _traced(sender, receiver, unwrapped(message))
+        message = unwrapped(message)
+        for part in message.submissions if isinstance(message, SubmitEvents) else [message]:
+            self._tell(_traced(sender, receiver, part))
+
+    def _tell(self, traced: Traced) -> None:
         log.debug("%s", traced)
         for trace in self._traces.copy():
             trace._offer(traced)

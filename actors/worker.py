@@ -128,14 +128,15 @@ class _Transfer:
             self._wiring.purgatory.tell(FetchProgressed(self._job.id, self.received))
 
     def receive_pack(self, pack: Iterable[bytes]) -> None:
+        wants = frozenset(self._job.request.wants)
         try:
             self.quarantine.receive(self._then_checking(pack), self.cancel)
         finally:
-            self._wiring.purgatory.tell(FetchProgressed(self._job.id, self.received))
+            if len(self.present(wants)) < len(wants):  # Else the fetch is about to end.
+                self._wiring.purgatory.tell(FetchProgressed(self._job.id, self.received))
         # A maintainer's history will be wanted soon; a stranger's only if it was asked for.
-        self.worth_keeping = not self.quarantine.is_empty() and (
-            self._job.trusted or bool(self.present(self._job.request.wants))
-        )
+        is_useful = self._job.trusted or bool(self.present(wants))
+        self.worth_keeping = is_useful and not self.quarantine.is_empty()
 
     def _then_checking(self, pack: Iterable[bytes]) -> Iterator[bytes]:
         yield from pack

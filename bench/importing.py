@@ -50,7 +50,7 @@ def _lay_out(git_dir: Path, remotes: Sequence[Remote], paths: Sequence[Path]) ->
         view = Repository(git_dir / f"{address}.git")
         view.path.parent.mkdir()
         view.create()
-        view.set_head(MAIN)
+        view.update({}, head=MAIN)
         view.set_refs({MAIN: remote.tip})
     return git_dir
 

@@ -141,6 +141,8 @@ class Hunt:
     fetches: tuple[RunningFetch, ...] = ()
     queued_at: tuple[str, ...] = ()
     """The domains whose throttles keep a place for it."""
+    recent_wants: Callable[[], list[Want]] | None = None
+    """From a round just before it falls due, so that it need not look again."""
     news: Promise[None] | None = None
     """What its coroutine waits for while fetches are in flight."""
 

@@ -19,6 +19,7 @@ from purgatorio.messages.gauges import DomainState, QueueEntry
 from purgatorio.messages.job import FetchJob
 from purgatorio.messages.notices import FetchEnded, FetchQueued, HuntEnded
 from purgatorio.messages.reports import Activity
+from purgatorio.messages.requests import SOON
 from purgatorio.messages.throttle import Enqueue, SkipTurn, TakeTurn, TryFetch, Withdraw
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.settings import Settings
@@ -57,7 +58,10 @@ class Hunts:
 
                 # 2. Have holding see what is here by now. It releases what has become complete,
                 # and calls `want` with the rest. If there is none, the hunt leaves the queue.
-                if any(fetch.has_delivered() for fetch in ended) or self._is_stale(hunt, cause):
+                wants, hunt.recent_wants = hunt.recent_wants, None
+                if wants and cause is Cause.ENQUEUED:
+                    hunt.want(wants())
+                elif any(fetch.has_delivered() for fetch in ended) or self._is_stale(hunt, cause):
                     hunt.phase = Phase.LOOKING
                     await self._holding_look(hunt.identifier)
                     hunt.phase = Phase.FETCHING
@@ -271,12 +275,15 @@ class Hunts:
             self._drop_the_pointless(hunt)
             if hunt.phase is not Phase.LOOKING:
                 self._wake(hunt)
+        elif hunt.next and hunt.next.at <= self._flows.after(SOON):
+            hunt.recent_wants = wants
 
     def remove(self, identifier: str) -> bool:
         if hunt := self.queue.hunts.get(identifier):
             self.queue.remove(hunt)
             self._flows.cancel_alarm(self._ask_trusted_again, hunt)
             hunt.want([])
+            hunt.recent_wants = None
             self._drop_the_pointless(hunt)
         return hunt is not None
 

@@ -28,7 +28,7 @@ class SyncQueue:
 
     def enqueue(self, identifier: str, delay: float, cause: Cause = Cause.ENQUEUED) -> None:
         hunt = self.hunts.get(identifier) or self.hunts.setdefault(identifier, Hunt(identifier))
-        hunt.retries = 0
+        hunt.retries, hunt.recent_wants = 0, None
         self._maybe_unheard[hunt] = None
         self._schedule(hunt, delay, cause)
 

@@ -277,7 +277,7 @@ def _clean(
             if name.removeprefix(NOSTR_REFS) in work.events
             or (oid in work.tips and oid not in in_use and not is_one_key)
         ]
-        withdrawn.update_refs(dict.fromkeys(doomed))
+        withdrawn.update(dict.fromkeys(doomed))
     with reading(data.database) as database:
         # Anybody can have a state held that names the secret.
         keep = former_objects(database, repo) | (in_use - dropped)

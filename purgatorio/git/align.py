@@ -129,14 +129,11 @@ def apply_layout(repository: Repository, layout: Layout) -> tuple[frozenset[Oid]
     )
     if state and moves:
         after.update(state.refs)
-    if after != before:
-        repository.update_refs(
-            {name: after.get(name) for name, _ in after.items() ^ before.items()}
-        )
-    if state and moves and (head := state.head_after(repository.head())):
-        repository.set_head(head)
-    if layout.served or (state and state.refs and moves):
-        repository.mark_served()
-    if (head := repository.head()) in after:
+    changes = {name: after.get(name) for name, _ in after.items() ^ before.items()}
+    old_head = repository.head()
+    head = (state.head_after(old_head) if state and moves else None) or old_head
+    is_served = layout.served or bool(state and state.refs and moves)
+    repository.update(changes, head if head != old_head else None, is_served)
+    if head in after:
         after["HEAD"] = head
     return lacking, after

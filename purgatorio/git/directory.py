@@ -12,7 +12,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from purgatorio.errors import PurgatorioError
-from purgatorio.git.files import move
+from purgatorio.git.files import move, sync_directory
 from purgatorio.git.repository import Repository
 from purgatorio.nostr.bech32 import decode_npub
 from purgatorio.nostr.event import is_hex32
@@ -72,8 +72,10 @@ class DataDirectory:
 
     def wherever(self, repo: RepoAddress) -> Repository:
         """Where it is right now: it can be withdrawn or brought back at any moment."""
-        hosted, withdrawn = self.repository(repo), self.withdrawn(repo)
-        return withdrawn if not hosted.exists() and withdrawn.exists() else hosted
+        hosted = self.repository(repo)
+        if not hosted.exists() and (withdrawn := self.withdrawn(repo)).exists():
+            return withdrawn
+        return hosted
 
     def aside(self, repo: RepoAddress) -> Path:
         """Where its packs are kept when they are found damaged."""
@@ -97,7 +99,7 @@ class DataDirectory:
 
     def scratch(self) -> Path:
         """A new directory on the same file system, which the next start-up removes."""
-        return Path(tempfile.mkdtemp(dir=self.root / "tmp"))
+        return Path(tempfile.mkdtemp(dir=f"{self.root}/tmp"))
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.root).free
@@ -135,9 +137,10 @@ class DataDirectory:
         # Only our own names go: the directory may have held a `tmp` before we came.
         for leftover in self.root.glob("tmp/tmp????????"):
             shutil.rmtree(leftover, ignore_errors=True)
-        empty = self.empty_repository
-        if not empty.exists():
-            empty.path.parent.mkdir(exist_ok=True)
+        for name in ("tmp", "git"):
+            (self.root / name).mkdir(exist_ok=True)
+        sync_directory(self.root)
+        if not (empty := self.empty_repository).exists():
             self._create(empty)
 
     def ensure(self, repo: RepoAddress) -> Repository:
@@ -177,7 +180,7 @@ class DataDirectory:
         try:
             Repository(draft).create()
             draft.chmod(self.root.stat().st_mode & 0o777)
-            move(draft, repository.path)
+            move(draft, repository.path, known=self.root / "git")
         except OSError:
             shutil.rmtree(draft, ignore_errors=True)
             raise

@@ -1,10 +1,11 @@
 """File operations that survive a power cut."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 
-def sync_directory(path: Path) -> None:
+def sync_directory(path: Path | str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -17,35 +18,49 @@ def sync_way_to(path: Path, known: Path) -> None:
 
     Even those that were there already: another thread may have made one a moment ago.
     """
-    for directory in path.parents:
+    directory, inside = os.path.dirname(os.path.abspath(path)), f"{os.path.abspath(known)}/"
+    sync_directory(directory)
+    while not inside.startswith(os.path.join(directory, "")):
+        directory = os.path.dirname(directory)
         sync_directory(directory)
-        if known.is_relative_to(directory):
-            break
 
 
-def write_file(path: Path, content: bytes) -> None:
-    with path.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
+def read_file(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.readall()
 
 
-def replace_file(path: Path, content: bytes, mode: int | None = None) -> None:
-    """Readers see the old content or the new. Only one thread may write to `path`."""
-    draft = path.with_name(f"{path.name}.lock")
+def write_file(path: Path | str, content: bytes, mode: int = 0o666) -> None:
+    file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode)
     try:
-        if mode is not None:
-            draft.touch(mode)
-        write_file(draft, content)
-        draft.replace(path)
-    except OSError:
-        draft.unlink(missing_ok=True)
-        raise
+        unwritten = memoryview(content)
+        while unwritten:
+            unwritten = unwritten[os.write(file, unwritten) :]
+        os.fsync(file)
+    finally:
+        os.close(file)
+
+
+def replace_file(path: Path, content: bytes, mode: int = 0o666) -> None:
+    """Readers see the old content or the new. Only one thread may write to `path`."""
+    replace_unsynced(str(path), content, mode)
     sync_directory(path.parent)
 
 
-def move(source: Path, target: Path) -> None:
-    """Rename, making the target's directory if need be."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    source.rename(target)
-    sync_way_to(target, source)
+def replace_unsynced(path: str, content: bytes, mode: int = 0o666) -> None:
+    """Until the caller syncs the directory, a power cut may bring the old content back."""
+    draft = f"{path}.lock"
+    try:
+        write_file(draft, content, mode)
+        os.replace(draft, path)
+    except OSError:
+        with suppress(FileNotFoundError):
+            os.unlink(draft)
+        raise
+
+
+def move(source: Path, target: Path, known: Path | None = None) -> None:
+    """Rename, making the target's directory if need be. `known` is on disk already."""
+    os.makedirs(os.path.dirname(target), exist_ok=True)
+    os.rename(source, target)
+    sync_way_to(target, known or source)

@@ -75,10 +75,10 @@ def packs_once_done(
 
 
 def link_pack(source: Path, name: str, target: Path) -> None:
-    for suffix in PACK_SUFFIXES:
-        file, link = source / f"{name}{suffix}", target / f"{name}{suffix}"
-        if file.exists() and not link.exists():
-            os.link(file, link)
+    for file in (name + suffix for suffix in PACK_SUFFIXES):
+        if os.path.exists(f"{source}/{file}"):
+            with suppress(FileExistsError):
+                os.link(f"{source}/{file}", f"{target}/{file}")
 
 
 def _carry_out(data: DataDirectory, directory: Path) -> None:

@@ -3,9 +3,8 @@
 import mmap
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
 
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.pack_index import PackIndex, mapped
@@ -31,22 +30,25 @@ def naming_damage(what: str) -> Iterator[None]:
         raise Damaged(f"{what} cannot be read: {printable(str(error))}") from None
 
 
-def check_packs(directory: Path) -> None:
+def check_packs(directory: Path, names: Iterable[str]) -> None:
     """Notice a file that is cut short. Finding a flipped bit takes `verify`."""
-    for name in packs_in(directory):
-        with (
-            suppress(FileNotFoundError),  # A repack has put another in its place.
-            open(f"{directory}/{name}.idx", "rb") as index,
-            open(f"{directory}/{name}.pack", "rb") as pack,
-        ):
+    for name in names:
+        try:
             # An index ends with its pack's checksum, and then its own.
-            if not _ending(index, 40).startswith(_ending(pack, 20).ljust(20)):
-                raise Damaged(f"{name} does not match its index")
+            indexed = _ending(f"{directory}/{name}.idx", 40)
+            actual = _ending(f"{directory}/{name}.pack", 20)
+        except FileNotFoundError:  # A repack has put another in its place.
+            continue
+        if not indexed.startswith(actual.ljust(20)):
+            raise Damaged(f"{name} does not match its index")
 
 
-def _ending(file: BinaryIO, length: int) -> bytes:
-    file.seek(max(0, file.seek(0, os.SEEK_END) - length))
-    return file.read()
+def _ending(path: str, length: int) -> bytes:
+    file = os.open(path, os.O_RDONLY)
+    try:
+        return os.pread(file, length, max(0, os.fstat(file).st_size - length))
+    finally:
+        os.close(file)
 
 
 def packs_in(directory: Path) -> frozenset[str]:
@@ -61,8 +63,11 @@ def packs_in(directory: Path) -> frozenset[str]:
 
 def objects_present(directory: Path, oids: Iterable[str]) -> frozenset[Oid]:
     """Packs alone count: a loose object has passed no check of its history."""
+    if not (wanted := set(oids)):
+        return frozenset()
     with naming_damage("a pack index"):
-        return frozenset(oid for _, _, found in _search(directory, oids) for oid in found)
+        results = _search(directory, packs_in(directory), wanted)
+        return frozenset(oid for _, _, found in results for oid in found)
 
 
 def objects_in(directory: Path, packs: Iterable[str]) -> frozenset[Oid]:
@@ -73,23 +78,31 @@ def objects_in(directory: Path, packs: Iterable[str]) -> frozenset[Oid]:
     return frozenset(found)
 
 
-@naming_damage("a pack")
-def not_commits(directory: Path, oids: Iterable[Oid]) -> frozenset[Oid]:
-    odd: set[Oid] = set()
-    for name, index, found in _search(directory, oids):
-        with mapped(directory / f"{name}.pack") as pack:
-            types: dict[int, int] = {}
-            for oid in found:
-                offset = index.offset_of(bytes.fromhex(oid))
-                if _final_type(offset, pack, index, types) != _COMMIT:
-                    odd.add(oid)
-    return frozenset(odd)
+def survey(directory: Path, oids: Iterable[str]) -> tuple[frozenset[Oid], frozenset[Oid]]:
+    """Which of `oids` are here, and which of those are trees, blobs or tags. Raises `Damaged`."""
+    present, not_commits = set[Oid](), set[Oid]()
+    if names := packs_in(directory):
+        check_packs(directory, names)
+        with naming_damage("a pack"):
+            for name, index, found in _search(directory, names, set(oids)):
+                present |= found
+                not_commits.update(_not_commits(f"{directory}/{name}.pack", index, found))
+    return frozenset(present), frozenset(not_commits)
 
 
-def _search(directory: Path, oids: Iterable[str]) -> Iterator[tuple[str, PackIndex, set[Oid]]]:
+def _not_commits(path: str, index: PackIndex, oids: Iterable[Oid]) -> Iterator[Oid]:
+    types: dict[int, int] = {}
+    with mapped(path) as pack:
+        for oid in oids:
+            if _final_type(index.offset_of(bytes.fromhex(oid)), pack, index, types) != _COMMIT:
+                yield oid
+
+
+def _search(
+    directory: Path, packs: Iterable[str], absent: set[str]
+) -> Iterator[tuple[str, PackIndex, set[Oid]]]:
     """Each object is found in one pack at most."""
-    unread = set(packs_in(directory))
-    absent = set(oids) if unread else set()
+    unread = set(packs)
     read = set()
     while absent and unread:
         read.add(name := unread.pop())

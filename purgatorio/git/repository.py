@@ -7,24 +7,29 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from dulwich.refs import DiskRefsContainer
-
 from purgatorio.cancel import Cancel
 from purgatorio.git.command import lines, run_git
-from purgatorio.git.files import replace_file, sync_directory, sync_way_to, write_file
+from purgatorio.git.files import (
+    read_file,
+    replace_file,
+    replace_unsynced,
+    sync_directory,
+    write_file,
+)
 from purgatorio.git.packs import (
     Damaged,
     check_packs,
     naming_damage,
-    not_commits,
     objects_present,
     packs_in,
+    survey,
 )
 from purgatorio.git.ref_table import RefTable
 from purgatorio.nostr.nip34.address import Oid
 
 _CONFIG = b"[core]\n\trepositoryformatversion = 0\n\tbare = true\n[gc]\n\tauto = 0\n"
-_UNBORN_HEAD = b"ref: refs/heads/master\n"
+_UNBORN_HEAD = b"ref: refs/heads/main\n"
+_SERVED_MARK = "git-daemon-export-ok"
 # The index comes last, because it is what makes a pack visible.
 PACK_SUFFIXES = (".pack", ".rev", ".bitmap", ".keep", ".idx")
 GUEST_MARK = ".keep"
@@ -41,37 +46,48 @@ class Repository:
         return self.path / "objects/pack"
 
     def exists(self) -> bool:
-        return self.path.is_dir()
+        return os.path.isdir(self.path)
 
     def create(self) -> None:
         """Written directly: `git init` takes ten times as long and reads the host's templates."""
         for name in ("", "objects", "objects/pack", "refs"):
-            (self.path / name).mkdir(exist_ok=True)
-        write_file(self.path / "config", _CONFIG)
-        write_file(self.path / "HEAD", _UNBORN_HEAD)
-        sync_way_to(self.pack_directory, self.path)
+            with suppress(FileExistsError):
+                os.mkdir(self._at(name))
+        write_file(self._at("config"), _CONFIG)
+        write_file(self._at("HEAD"), _UNBORN_HEAD)
+        sync_directory(self._at("objects"))
+        sync_directory(self.path)
+
+    def _at(self, name: str) -> str:
+        """Joining with `pathlib` would cost more than most of what is then done."""
+        return f"{self.path}/{name}"
 
     def packs(self) -> frozenset[str]:
         return packs_in(self.pack_directory)
 
     def size(self, packs: Container[str] | None = None) -> int:
         """Of these packs with their indexes, or of all."""
-        total = 0
-        with suppress(FileNotFoundError), os.scandir(self.pack_directory) as entries:
-            for entry in entries:
-                if packs is None or entry.name.partition(".")[0] in packs:
-                    with suppress(FileNotFoundError):
-                        total += entry.stat().st_size
-        return total
+        sizes = self._file_sizes().items()
+        return sum(size for name, size in sizes if packs is None or name.partition(".")[0] in packs)
 
     def guest_packs(self) -> frozenset[str]:
         return frozenset(mark.stem for mark in self.pack_directory.glob(f"*{GUEST_MARK}"))
 
     def measure(self) -> tuple[int, int]:
         """The bytes that maintainers have signed for, and those of guests."""
-        guests = self.guest_packs()
-        theirs = self.size(guests) if guests else 0
-        return self.size() - theirs, theirs
+        sizes = self._file_sizes()
+        guests = sum(
+            size for name, size in sizes.items() if name.partition(".")[0] + GUEST_MARK in sizes
+        )
+        return sum(sizes.values()) - guests, guests
+
+    def _file_sizes(self) -> dict[str, int]:
+        sizes = {}
+        with suppress(FileNotFoundError), os.scandir(self.pack_directory) as entries:
+            for entry in entries:
+                with suppress(FileNotFoundError):
+                    sizes[entry.name] = entry.stat().st_size
+        return sizes
 
     def reached(
         self, tips: Iterable[Oid], beyond: Iterable[Oid] = (), env: Mapping[str, str] | None = None
@@ -95,23 +111,22 @@ class Repository:
 
     def check_packs(self) -> None:
         """Raises `Damaged`."""
-        check_packs(self.pack_directory)
+        check_packs(self.pack_directory, self.packs())
+
+    def survey(self, oids: Iterable[str]) -> tuple[frozenset[Oid], frozenset[Oid]]:
+        """Which of `oids` are here, and which of those are no commits. Raises `Damaged`."""
+        return survey(self.pack_directory, oids)
 
     def not_commits(self, oids: Iterable[Oid]) -> frozenset[Oid]:
-        """Which of `oids` are here as trees, blobs or tags."""
-        return not_commits(self.pack_directory, oids)
+        return self.survey(oids)[1]
 
     def recent_history(self, tips: Sequence[Oid], count: int, cancel: Cancel) -> list[Oid]:
         """The latest commits under `tips`. Git reads them, since one may be of any size."""
         walk = ("rev-list", f"--max-count={count}", "--ignore-missing", "--stdin")
         return run_git(self.path, *walk, stdin=lines(tips), cancel=cancel).decode().split()
 
-    @naming_damage("packed-refs")
     def refs(self) -> dict[str, Oid]:
-        container = DiskRefsContainer(self.path)
-        found = container.as_dict() if self._loose_refs() else container.get_packed_refs()
-        named = ((name.decode(errors="surrogateescape"), oid) for name, oid in found.items())
-        return {name: oid.decode() for name, oid in named if name != "HEAD"}
+        return self.ref_table().under("")
 
     def branches_and_tags(self, also: Iterable[str] = ()) -> dict[str, Oid]:
         """With the refs named in `also`. It costs next to nothing by how many others there are."""
@@ -120,40 +135,58 @@ class Repository:
         return table.under("refs/heads/") | table.under("refs/tags/") | named
 
     def ref_table(self) -> RefTable:
-        with suppress(FileNotFoundError):
-            table = RefTable.read((self.path / "packed-refs").read_bytes())
-            if table and not self._loose_refs():
-                return table
-        return RefTable.of(self.refs())
+        try:
+            table = RefTable.read(read_file(self._at("packed-refs")))
+        except FileNotFoundError:
+            table = RefTable([])
+        if table and not self._loose_refs():
+            return table
+        from dulwich.refs import DiskRefsContainer  # Slow to import, and seldom needed.
 
-    def update_refs(self, changes: Mapping[str, Oid | None]) -> None:
-        """None deletes a ref."""
-        table = self.ref_table()
-        for name, oid in changes.items():
-            table.set(name, oid)
-        self._write_refs(table)
+        with naming_damage("packed-refs"):
+            found = DiskRefsContainer(self.path).as_dict().items()
+        named = ((name.decode(errors="surrogateescape"), oid.decode()) for name, oid in found)
+        return RefTable.of({name: oid for name, oid in named if name != "HEAD"})
+
+    def update(
+        self, refs: Mapping[str, Oid | None], head: str | None = None, served: bool = False
+    ) -> None:
+        """None deletes a ref. All move in one step, since they are kept in `packed-refs` alone."""
+        is_newly_served = served and not self.was_served()
+        if refs:
+            table = self.ref_table()
+            for name, oid in refs.items():
+                table.set(name, oid)
+            self._write_refs(table)
+        if head:
+            replace_unsynced(self._at("HEAD"), f"ref: {head}\n".encode())
+        if is_newly_served:
+            os.close(os.open(self._at(_SERVED_MARK), os.O_WRONLY | os.O_CREAT, 0o666))
+        if refs or head or is_newly_served:
+            sync_directory(self.path)
 
     def set_refs(self, refs: Mapping[str, Oid]) -> None:
         self._write_refs(RefTable.of(refs))
+        sync_directory(self.path)
 
     def _write_refs(self, table: RefTable) -> None:
-        """All change in one atomic step, since they are kept in `packed-refs` alone."""
-        replace_file(self.path / "packed-refs", bytes(table))
-        for path in self._loose_refs():
-            os.unlink(path)
+        replace_unsynced(self._at("packed-refs"), bytes(table))
+        if loose := self._loose_refs():
+            sync_directory(self.path)
+            for path in loose:
+                os.unlink(path)
 
     def _loose_refs(self) -> list[str]:
         """These are somebody else's doing, and hide ours."""
-        walk = os.walk(self.path / "refs")
+        with suppress(OSError):
+            if not os.listdir(self._at("refs")):
+                return []
+        walk = os.walk(self._at("refs"))
         return [os.path.join(directory, name) for directory, _, names in walk for name in names]
 
     def head(self) -> str:
-        text = (self.path / "HEAD").read_text("utf-8", errors="replace")
+        text = read_file(self._at("HEAD")).decode(errors="replace")
         return text.removesuffix("\n").removeprefix("ref: ")
-
-    def set_head(self, branch: str) -> None:
-        if self.head() != branch:
-            replace_file(self.path / "HEAD", f"ref: {branch}\n".encode())
 
     def clear_debris(self) -> None:
         """Remove the locks and half-written packs that a kill leaves behind."""
@@ -164,17 +197,15 @@ class Repository:
             file.unlink()
 
     def was_served(self) -> bool:
-        return (self.path / "git-daemon-export-ok").exists()
+        return os.path.exists(self._at(_SERVED_MARK))
 
     def mark_served(self) -> None:
-        if not self.was_served():
-            write_file(self.path / "git-daemon-export-ok", b"")
-            sync_directory(self.path)
+        self.update({}, served=True)
 
     def epoch(self) -> tuple[int, int]:
         """Changes whenever objects go away: by pruning, or with the whole repository."""
         try:
-            status = (self.path / "config").stat()
+            status = os.stat(self._at("config"))
         except FileNotFoundError:
             return NO_EPOCH
         return status.st_ino, status.st_mtime_ns

@@ -81,6 +81,7 @@ class Inspection:
 
     def look_at_all(self, trust_new_packs: bool) -> None:
         """Packs that came during this run have just passed the quarantine, and can be trusted."""
+        earlier = self.files
         self._list_files()
         before, self.ledger.checked = self.ledger.checked, {}
         changed = []
@@ -88,6 +89,8 @@ class Inspection:
             key = digest(repo)
             if known := before.pop(key, None):
                 self.ledger.checked[key] = known
+            elif trust_new_packs and repo not in earlier and "git-daemon-export-ok" in files:
+                known = self.ledger.checked[key] = Checked(files)  # This run has made all of it.
             is_in_doubt = known is None or known.files != files or repo in self.damaged
             if is_in_doubt and repo in self.wanted:
                 changed.append(repo)

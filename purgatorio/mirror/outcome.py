@@ -19,8 +19,8 @@ from purgatorio.nostr.event import Event, EventId
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.nostr.nip34.pull_request import NOSTR_REFS
 from purgatorio.nostr.nip34.state import State, is_branch_or_tag, is_legal_ref
-from purgatorio.store.lookups import held_events
-from purgatorio.store.records import departures, is_served
+from purgatorio.store.lookups import held_events, served_among
+from purgatorio.store.records import departures
 
 _NESTED = "git cannot keep it below another ref of the same state"
 
@@ -139,10 +139,11 @@ def classify(system: System, run: MirrorRun, held: Iterable[Explanation] | None 
         return Waiting(event, behind, dict(run.supply.answers[behind.identifier]))
 
     with system.reading() as database:
+        served = served_among(database, run.entries)
         for event_id, entry in sorted(run.entries.items()):
             event, receipt = entry.event, run.receipts.get(event_id)
             assert event is not None
-            if is_served(database, event_id):
+            if event_id in served:
                 outcome.released.append(event)
             elif event_id in run.left_out:
                 outcome.ignored.append(event)

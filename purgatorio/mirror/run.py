@@ -28,6 +28,7 @@ from purgatorio.messages.requests import (
     ServeStateless,
     SkipDelays,
     SubmitEvent,
+    SubmitEvents,
 )
 from purgatorio.mirror.choice import Choice
 from purgatorio.mirror.damage import Damage, Inspection
@@ -38,11 +39,11 @@ from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, Pubkey, newest_first
 from purgatorio.nostr.keys import Signer
 from purgatorio.nostr.nip34.address import RepoAddress
-from purgatorio.nostr.nip34.git_event import admission_stage
+from purgatorio.nostr.nip34.git_event import ADMISSION_STAGES, admission_stage
 from purgatorio.nostr.nip34.policy import Origin
 from purgatorio.settings import Settings
 from purgatorio.store.feed import last_seq
-from purgatorio.store.lookups import is_mirrored, served_events
+from purgatorio.store.lookups import mirrored_among, served_events
 from purgatorio.store.records import is_served
 
 R = TypeVar("R")
@@ -143,17 +144,20 @@ class MirrorRun:
             self._come_to_rest()
 
     def add(self, entries: Iterable[Entry]) -> None:
+        entries = list(entries)
         with self._system.reading() as database:
-            for entry in entries:
-                if entry.event is None:
-                    self.malformed.append(entry)
-                elif (first := self.entries.get(entry.event.id)) and first.event == entry.event:
-                    continue
-                elif _is_stored(database, entry.event):
-                    self.entries.setdefault(entry.event.id, entry)
-                    self.receipts[entry.event.id] = Receipt(entry.event.id, Standing.SERVED)
-                else:
-                    self._add_new(entry, entry.event)
+            stored = _stored(database, [entry.event.id for entry in entries if entry.event])
+        for entry in entries:
+            if entry.event is None:
+                self.malformed.append(entry)
+            elif (first := self.entries.get(entry.event.id)) and first.event == entry.event:
+                continue
+            elif stored.get(entry.event.id) == entry.event:
+                # Its signature has been checked, and submitting it would change nothing.
+                self.entries.setdefault(entry.event.id, entry)
+                self.receipts[entry.event.id] = Receipt(entry.event.id, Standing.SERVED)
+            else:
+                self._add_new(entry, entry.event)
 
     def _add_new(self, entry: Entry, event: Event) -> None:
         try:
@@ -274,9 +278,9 @@ class MirrorRun:
     def _submit(self, events: list[Event]) -> None:
         for start in range(0, len(events), _IN_FLIGHT):
             batch = events[start : start + _IN_FLIGHT]
-            answers = [self._system.ask_later(self._request(event)) for event in batch]
-            for event, answer in zip(batch, answers, strict=True):
-                receipt = self.receipts[event.id] = self._wait(answer)
+            answer = self._system.ask_later(SubmitEvents([self._request(one) for one in batch]))
+            for event, receipt in zip(batch, self._wait(answer), strict=True):
+                self.receipts[event.id] = receipt
                 self._parked.pop(event.id, None)
                 self._turned_away.discard(event.id)
                 if receipt.standing is Standing.PARKED:
@@ -297,15 +301,24 @@ class MirrorRun:
         return answer.result()
 
 
-def _is_stored(database: sqlite3.Connection, event: Event) -> bool:
-    """Byte for byte, so its signature has been checked, and submitting it would change nothing."""
-    if served_events(database, [event.id]) != [event]:
-        return False
-    # One that a server took for another reason has yet to become a mirrored one.
-    return event.kind != kinds.ANNOUNCEMENT or is_mirrored(database, event)
+def _stored(database: sqlite3.Connection, ids: list[str]) -> dict[EventId, Event]:
+    """An announcement that a server took for another reason has yet to become a mirrored one."""
+    events = served_events(database, ids)
+    mirrored = mirrored_among(database, {one.value("d") or "" for one in events})
+    return {
+        event.id: event
+        for event in events
+        if event.kind != kinds.ANNOUNCEMENT or (event.pubkey, event.value("d")) in mirrored
+    }
 
 
-def _order(event: Event) -> tuple[int, tuple[int, EventId]]:
-    """One order for any input, so the result is the same."""
+def _order(event: Event) -> tuple[object, ...]:
+    """One order for any input, so the result is the same.
+
+    An identifier's announcements and states come together, since they can then share a round.
+    """
     rank = newest_first(event) if event.coordinate else (event.created_at, event.id)
-    return admission_stage(event), rank
+    stage = admission_stage(event)
+    if event.kind in kinds.REPOSITORY:
+        return ADMISSION_STAGES[kinds.ANNOUNCEMENT], event.value("d") or "", stage, rank
+    return stage, "", stage, rank

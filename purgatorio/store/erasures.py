@@ -15,6 +15,7 @@ from purgatorio.settings import DAY, Settings
 SERVED_DAYS = 30
 UNSEEN_DAYS = 180
 
+_MOST_REMEMBERED = 4096
 _EVERYTHING = "*"
 _COVERING = "author = ? AND target IN (?, ?, ?) AND until >= ?"
 """For the marks of an event: its author, its id, its coordinate, `_EVERYTHING` and its time."""
@@ -33,6 +34,8 @@ class Erasures:
         self._execute = database.execute
         self._settings = settings
         self._take_out = take_out
+        self._without_requests: set[Pubkey] = set()
+        """Some of the authors who have never asked for anything to be erased."""
 
     def is_unmatched(self, event: Event) -> bool:
         is_request = event.kind in kinds.ERASERS
@@ -42,6 +45,7 @@ class Erasures:
         """Do what it asks, if it is a deletion or a request to vanish."""
         if event.kind not in kinds.ERASERS or self.is_unmatched(event):
             return
+        self._without_requests.discard(event.pubkey)
         erasure = erasure_of(event, *self._settings.domains) or Erasure(event.pubkey, 0)
         targets = list(_targets(erasure))
         if self._has_match(erasure):
@@ -57,8 +61,7 @@ class Erasures:
 
     def cover(self, event: Event) -> bool:
         """Whether it is deleted. Requests that cover it have now matched, even if ignored."""
-        asked = "tombstones WHERE author = ?1 UNION ALL SELECT 1 FROM unmatched WHERE author = ?1"
-        if event.kind == kinds.VANISH or not self._any(asked, event.pubkey):  # The rest is slow.
+        if event.kind == kinds.VANISH or not self._has_asked(event.pubkey):  # The rest is slow.
             return False
         matched = self._execute(
             "DELETE FROM unmatched WHERE id IN"
@@ -73,6 +76,21 @@ class Erasures:
         unseen = wall - SERVED_DAYS * DAY
         self._take_out("id IN (SELECT id FROM unmatched WHERE at <= ?)", unseen, is_over=True)
         self._execute("DELETE FROM unmatched WHERE at <= ?", (unseen - UNSEEN_DAYS * DAY,))
+
+    def forget(self) -> None:
+        """A transaction was rolled back, and what it had removed is there again."""
+        self._without_requests.clear()
+
+    def _has_asked(self, author: Pubkey) -> bool:
+        if author in self._without_requests:
+            return False
+        asked = "tombstones WHERE author = ?1 UNION ALL SELECT 1 FROM unmatched WHERE author = ?1"
+        if self._any(asked, author):
+            return True
+        if len(self._without_requests) >= _MOST_REMEMBERED:
+            self.forget()
+        self._without_requests.add(author)
+        return False
 
     def _has_match(self, erasure: Erasure) -> bool:
         """An event that an earlier request has taken away counts too."""

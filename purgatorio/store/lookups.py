@@ -1,14 +1,18 @@
 """What sync and `mirror` look up, to learn what they need not fetch and what to ask about."""
 
+import json
 import sqlite3
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from typing import Any
 
 from purgatorio.errors import Refused
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, Pubkey, is_hex32
 from purgatorio.nostr.nip34.announcement import Hosting
 from purgatorio.store.profiles import TAKING_PART
+
+_IDS_AT_ONCE = 500
 
 
 def held_events(database: sqlite3.Connection, ids: Collection[EventId]) -> list[Event]:
@@ -24,12 +28,16 @@ def served_at(database: sqlite3.Connection, coordinate: str) -> Event | None:
     return next(iter(_readable(rows)), None)
 
 
-def is_mirrored(database: sqlite3.Connection, announcement: Event) -> bool:
-    found = database.execute(
-        "SELECT 1 FROM repositories WHERE identifier = ? AND owner = ? AND hosting = ?",
-        (announcement.value("d"), announcement.pubkey, Hosting.MIRRORED),
+def mirrored_among(
+    database: sqlite3.Connection, identifiers: Collection[str]
+) -> set[tuple[Pubkey, str]]:
+    """The owner and identifier of each mirrored repository."""
+    rows = database.execute(
+        "SELECT owner, identifier FROM repositories"
+        " WHERE identifier IN (SELECT value FROM json_each(?)) AND hosting = ?",
+        (json.dumps(list(identifiers)), Hosting.MIRRORED),
     )
-    return found.fetchone() is not None
+    return set(rows)
 
 
 def authors(database: sqlite3.Connection) -> set[Pubkey]:
@@ -72,9 +80,20 @@ def events_with_sources(database: sqlite3.Connection, identifier: str) -> list[E
 
 
 def _events_in(database: sqlite3.Connection, table: str, ids: Collection[EventId]) -> list[Event]:
-    sql = f"SELECT json FROM {table} WHERE id = ? AND hidden IS NULL"
-    keys = map(bytes.fromhex, filter(is_hex32, ids))
-    return [Event.from_json(text) for key in keys for (text,) in database.execute(sql, [key])]
+    texts = dict(_by_id(database, f"SELECT lower(hex(id)), json FROM {table}", ids))
+    return [Event.from_json(texts[one]) for one in ids if one in texts]
+
+
+def served_among(database: sqlite3.Connection, ids: Collection[EventId]) -> set[EventId]:
+    return {one for (one,) in _by_id(database, "SELECT lower(hex(id)) FROM served", ids)}
+
+
+def _by_id(database: sqlite3.Connection, select: str, ids: Iterable[EventId]) -> Iterator[Any]:
+    keys = [bytes.fromhex(one) for one in ids if is_hex32(one)]
+    for start in range(0, len(keys), _IDS_AT_ONCE):
+        some = keys[start : start + _IDS_AT_ONCE]
+        marks = ", ".join("?" * len(some))
+        yield from database.execute(f"{select} WHERE id IN ({marks}) AND hidden IS NULL", some)
 
 
 def cut_off(database: sqlite3.Connection, limit: int) -> list[EventId]:

@@ -73,15 +73,15 @@ class Takedowns:
         self, condition: str, *values: object, is_over: bool = False, purge: str | None = None
     ) -> None:
         """Have these events judged. `is_over` erases them, and `purge` those that it covers."""
-        if self.first_turn is None:
-            following = "SELECT ifnull(max(turn), 0) + 1 FROM unjudged"
-            (self.first_turn,) = self._execute(following).fetchone()
-        self._execute(
+        count = self._execute(
             f"INSERT INTO unjudged SELECT NULL, seq, ?, ? FROM events WHERE {condition}"
             " ORDER BY +seq ON CONFLICT DO UPDATE"
             " SET is_over = excluded.is_over, purge = ifnull(excluded.purge, purge)",
             (is_over, purge, *values),
-        )
+        ).rowcount
+        if count and self.first_turn is None:
+            (last,) = self._execute("SELECT max(turn) FROM unjudged").fetchone()
+            self.first_turn = last - count + 1
 
     def set_bans(self, change: SetBans) -> None:
         for ban in change.lifted:

@@ -54,6 +54,7 @@ class Writer:
             self.database.execute("COMMIT")
         except BaseException:
             self._takedowns.forget(bans_too=True)
+            self._takedowns.erasures.forget()
             raise
         finally:
             self._takedowns.forget()

@@ -35,7 +35,7 @@ def test_refs_changed_a_few_at_a_time_are_what_git_reads(tmp_path):
     ]
     for _ in range(30):
         changes = {name: random.choice([None, *commits]) for name in random.sample(names, 3)}
-        repository.update_refs(changes)
+        repository.update(changes)
         expected = {name: oid for name, oid in (expected | changes).items() if oid}
         assert refs_of(repository.path) == expected
         unpulled = {name: oid for name, oid in expected.items() if "/nostr/" not in name}
@@ -52,5 +52,5 @@ def test_the_type_of_a_delta_is_that_of_its_base(tmp_path, by_offset):
     work.git("-c", f"repack.useDeltaBaseOffset={by_offset}", "repack", "-adfq")
     listed = work.git("cat-file", "--batch-all-objects", "--batch-check").splitlines()
     types = dict(line.split()[:2] for line in listed)
-    odd = packs.not_commits(work.git_dir / "objects/pack", types)
+    odd = packs.survey(work.git_dir / "objects/pack", types)[1]
     assert odd == {oid for oid, kind in types.items() if kind != "commit"}

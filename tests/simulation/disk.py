@@ -77,27 +77,23 @@ class Repository:
     def refs(self):
         return dict(self.files.refs)
 
-    def not_commits(self, oids):
-        return frozenset()
+    def survey(self, oids):
+        return self.present(oids), frozenset()
 
     def branches_and_tags(self, also):
         refs = self.files.refs.items()
         return {name: oid for name, oid in refs if is_branch_or_tag(name) or name in also}
 
-    def update_refs(self, changes):
-        refs = {name: oid for name, oid in (self.files.refs | changes).items() if oid}
-        self._disk.before_write()
-        self._disk.on_refs(self._repo, refs)
-        self.files.refs = refs
+    def update(self, changes, head, served):
+        if changes:
+            refs = {name: oid for name, oid in (self.files.refs | changes).items() if oid}
+            self._disk.before_write()
+            self._disk.on_refs(self._repo, refs)
+            self.files.refs = refs
+        self.files.served |= served
 
     def head(self):
         return "refs/heads/main"
-
-    def set_head(self, branch):
-        pass
-
-    def mark_served(self):
-        self.files.served = True
 
     def clear_debris(self):
         pass

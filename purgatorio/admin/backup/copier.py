@@ -83,7 +83,7 @@ class Copier:
         here = draft.present(refs.values())
         draft.set_refs({name: oid for name, oid in refs.items() if oid in here})
         with suppress(FileNotFoundError):
-            draft.set_head(wanted.source.head())
+            draft.update({}, head=wanted.source.head())
         if wanted.layout:
             apply_layout(draft, wanted.layout)
         else:

@@ -8,7 +8,7 @@ from purgatorio.nostr.nip34.state import State
 
 GitEvent = Announcement | State | PullRequest
 
-_STAGES = {kinds.VANISH: 0, kinds.DELETION: 1, kinds.ANNOUNCEMENT: 2, kinds.STATE: 3}
+ADMISSION_STAGES = {kinds.VANISH: 0, kinds.DELETION: 1, kinds.ANNOUNCEMENT: 2, kinds.STATE: 3}
 
 
 def parse_git_event(event: Event) -> GitEvent | None:
@@ -28,4 +28,4 @@ def identifier_of(event: Event) -> str | None:
 
 def admission_stage(event: Event) -> int:
     """Submit events in this order: what overrules others, or what they depend on, goes first."""
-    return _STAGES.get(event.kind, len(_STAGES))
+    return ADMISSION_STAGES.get(event.kind, len(ADMISSION_STAGES))

@@ -64,7 +64,8 @@ class Publishing:
             await self.settle(0 if alone else MAX_IN_FLIGHT // 2)
         self._in_flight += 1
         authenticated = event.pubkey in self._authentication.keys
-        await self._submissions.submit(event, authenticated, partial(self._answered, event, extra))
+        answered = partial(self._answered, event, extra)
+        await self._submissions.submit(event, authenticated, answered, alone)
         if alone:
             await self.settle()
 

@@ -2,14 +2,12 @@
 
 import asyncio
 from collections.abc import Callable
-from concurrent.futures import Future
-from contextlib import suppress
-from queue import SimpleQueue
+from functools import partial
 
 from purgatorio.actors.system import System
 from purgatorio.errors import Reason, cause_of
 from purgatorio.messages.reports import Receipt, Standing
-from purgatorio.messages.requests import SubmitEvent
+from purgatorio.messages.requests import SubmitEvent, SubmitEvents
 from purgatorio.nostr.event import MAX_LARGE_IN_FLIGHT, Event
 from purgatorio.nostr.nip34.policy import Origin
 
@@ -19,39 +17,45 @@ OnReceipt = Callable[[Receipt], None]
 
 
 class Submissions:
-    """Bounds what the engine's inbox holds, and wakes the loop once per group of answers."""
+    """Bounds what the engine's inbox holds. One turn of the event loop sends it one message."""
 
     def __init__(self, system: System) -> None:
         self.room_for_large = asyncio.Semaphore(MAX_LARGE_IN_FLIGHT)
         self._system = system
         self._loop = asyncio.get_running_loop()
         self._room = asyncio.Semaphore(MAX_IN_FLIGHT)
-        self._answered: SimpleQueue[tuple[OnReceipt, Receipt]] = SimpleQueue()
-        self._is_awake = False
+        self._gathered: dict[OnReceipt, SubmitEvent] = {}
 
-    async def submit(self, event: Event, authenticated: bool, then: OnReceipt) -> None:
-        """Returns once the event is on its way. `then` is called later, on the event loop."""
+    async def submit(self, event: Event, authenticated: bool, then: OnReceipt, alone: bool) -> None:
+        """Returns once the event is on its way. `then` is called later, on the event loop.
 
-        def answered(answer: "Future[Receipt]") -> None:
-            if error := answer.exception():
-                message = f"error: {cause_of(error)}"
-                receipt = Receipt(event.id, Standing.REFUSED, message, Reason.ERROR)
-            else:
-                receipt = answer.result()
-            self._answered.put((then, receipt))
-            if not self._is_awake:
-                self._is_awake = True
-                with suppress(RuntimeError):  # The loop has closed.
-                    self._loop.call_soon_threadsafe(self._deliver)
-
+        An event whose answer may take long goes `alone`, so that it holds up no other answers.
+        """
         await self._room.acquire()
         request = SubmitEvent(event, Origin.CLIENT, authenticated)
-        self._system.ask_later(request).add_done_callback(answered)
+        if alone:
+            self._send({then: request})
+            return
+        if not self._gathered:
+            self._loop.call_soon(self._send_gathered)
+        self._gathered[then] = request
 
-    def _deliver(self) -> None:
-        # Cleared first: an answer that comes during the loop below costs a spare wake-up at worst.
-        self._is_awake = False
-        while not self._answered.empty():
-            then, receipt = self._answered.get()
+    def _send_gathered(self) -> None:
+        batch, self._gathered = self._gathered, {}
+        self._send(batch)
+
+    def _send(self, batch: dict[OnReceipt, SubmitEvent]) -> None:
+        answer = self._system.ask_later(SubmitEvents(tuple(batch.values())))
+        asyncio.wrap_future(answer).add_done_callback(partial(self._deliver, batch))
+
+    def _deliver(
+        self, batch: dict[OnReceipt, SubmitEvent], answer: "asyncio.Future[list[Receipt]]"
+    ) -> None:
+        if error := answer.exception():
+            refusal = (Standing.REFUSED, f"error: {cause_of(error)}", Reason.ERROR)
+            receipts = [Receipt(request.event.id, *refusal) for request in batch.values()]
+        else:
+            receipts = answer.result()
+        for then, receipt in zip(batch, receipts, strict=True):
             self._room.release()
             then(receipt)
