@@ -45,7 +45,7 @@ from purgatorio.nostr.nip34.policy import Policy
 from purgatorio.settings import RELAY, SERVER, SYNC, Settings, SettingsError
 from purgatorio.store.database import ReadPool, open_for_writing
 from purgatorio.store.overview import Saved, load
-from purgatorio.store.remembered import in_force
+from purgatorio.store.remembered import in_force, remember_privacy
 from purgatorio.store.writer import Writer
 
 R = TypeVar("R")
@@ -308,7 +308,12 @@ def start(settings: Settings | None = None, *, fetcher: Fetcher | None = None) -
     settings = settings or Settings()
     if problems := list(_settings_that_would_be_ignored(settings)):
         raise SettingsError("\n".join(problems))
-    return System(settings, fetcher)
+    with ExitStack() as on_failure:
+        system = System(settings, fetcher)
+        on_failure.callback(system.stop)
+        remember_privacy(system.settings)
+        on_failure.pop_all()
+    return system
 
 
 def _settings_that_would_be_ignored(settings: Settings) -> Iterator[str]:

@@ -106,7 +106,10 @@ class Intake:
 
         # 3. A git event's family has the last word.
         if subject:
-            return await self._join_family(submission, subject, request)
+            verdict = await self._join_family(submission, subject, request)
+            if event.kind == kinds.ANNOUNCEMENT:  # Its discussion may be coming or going.
+                await self._expiry.settled()
+            return verdict
         if finding is Finding.STORED:
             await self._follow_stored(event, aftermath)
             return admission.SERVED
@@ -133,8 +136,6 @@ class Intake:
             return admission.after_round(verdict, subject, origin, await visit.outcome)
         finally:
             adjust(self._under_way, key, -1)
-            if event.kind == kinds.ANNOUNCEMENT:  # Its discussion may be coming or going.
-                await self._expiry.settled()
 
     def _delay_for(self, request: SubmitEvent | HoldEvent) -> float:
         """Until its hunt. A client's push gets time to arrive first."""

@@ -166,3 +166,9 @@ def test_a_setting_that_the_library_would_ignore_is_refused(tmp_path):
         purgatorio.start(settings)
     assert not settings.data.exists()
     purgatorio.start(Settings(data=tmp_path, domain="here.example", sync=False)).stop()
+
+
+def test_the_directory_remembers_that_a_program_made_it_private(tmp_path):
+    purgatorio.start(Settings(data=tmp_path, private=True)).stop()
+    with purgatorio.start(Settings(data=tmp_path)) as system:
+        assert system.settings.private

@@ -304,6 +304,6 @@ def test_a_failed_write_that_nobody_waits_for_is_logged_but_not_at_each_repeat(
 def test_a_failed_request_that_no_flow_waits_for_is_logged(caplog):
     calls = []
     flows = Flows(calls.append)
-    flows.ask(DeleteWithdrawn())
+    flows.ask(DeleteWithdrawn(at=0.0))
     flows.done(Done(calls[0].token, Failure("Permission denied")))
     assert caplog.messages == ["Permission denied"]

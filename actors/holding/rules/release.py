@@ -44,8 +44,12 @@ def survey_for(family: Family, subjects: Iterable[GitEvent]) -> Survey:
                 wanted[repo].append(subject.oids)
         if isinstance(subject, PullRequest) and not family.pull_refs.get(subject.event.id):
             unvouched.add(subject.tip)
-    for repo, state in _states_of_held(family).items():
+    states = _states_of_held(family)
+    for repo, state in states.items():
         wanted[repo].append(state.oids)
+    for state in {state.event.id: state for state in states.values()}.values():
+        for sibling in family.concerned(state):
+            wanted[sibling].append(state.oids)
     return Survey(family.identifier, dict(wanted), frozenset(unvouched))
 
 
