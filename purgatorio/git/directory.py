@@ -12,7 +12,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from purgatorio.errors import PurgatorioError
-from purgatorio.git.files import move, sync_directory
+from purgatorio.git.files import move
 from purgatorio.git.repository import Repository
 from purgatorio.nostr.bech32 import decode_npub
 from purgatorio.nostr.event import is_hex32
@@ -137,10 +137,8 @@ class DataDirectory:
         # Only our own names go: the directory may have held a `tmp` before we came.
         for leftover in self.root.glob("tmp/tmp????????"):
             shutil.rmtree(leftover, ignore_errors=True)
-        for name in ("tmp", "git"):
-            (self.root / name).mkdir(exist_ok=True)
-        sync_directory(self.root)
         if not (empty := self.empty_repository).exists():
+            empty.path.parent.mkdir(exist_ok=True)
             self._create(empty)
 
     def ensure(self, repo: RepoAddress) -> Repository:
@@ -180,7 +178,7 @@ class DataDirectory:
         try:
             Repository(draft).create()
             draft.chmod(self.root.stat().st_mode & 0o777)
-            move(draft, repository.path, known=self.root / "git")
+            move(draft, repository.path)
         except OSError:
             shutil.rmtree(draft, ignore_errors=True)
             raise

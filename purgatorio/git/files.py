@@ -59,8 +59,8 @@ def replace_unsynced(path: str, content: bytes, mode: int = 0o666) -> None:
         raise
 
 
-def move(source: Path, target: Path, known: Path | None = None) -> None:
-    """Rename, making the target's directory if need be. `known` is on disk already."""
+def move(source: Path, target: Path) -> None:
+    """Rename, making the target's directory if need be."""
     os.makedirs(os.path.dirname(target), exist_ok=True)
     os.rename(source, target)
-    sync_way_to(target, known or source)
+    sync_way_to(target, source)

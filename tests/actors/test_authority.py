@@ -135,13 +135,13 @@ def test_releasing_a_state_discards_its_authors_older_ones(engine, alice):
 
 def test_refs_are_created_forced_and_deleted_and_head_follows(engine, alice):
     one, two = offered(engine, "one"), offered(engine, "unrelated")
-    before = {MAIN: one, "refs/heads/a": one, "refs/tags/v1": one}
+    before = {"refs/heads/master": one, "refs/heads/a": one, "refs/tags/v1": one}
     engine.submit(alice.announce("repo", A), alice.state("repo", before))
-    assert engine.repository(alice, "repo").head() == "refs/heads/master"
+    assert engine.repository(alice, "repo").head() == MAIN
     engine.advance(1)
     after = {"refs/heads/a/b": one, "refs/tags/v1": two}
     engine.submit(alice.state("repo", after, head="refs/heads/a/b"))
-    assert engine.repository(alice, "repo").head() == MAIN
+    assert engine.repository(alice, "repo").head() == "refs/heads/master"
     engine.advance(1)
     assert engine.refs(alice, "repo") == after
     assert engine.repository(alice, "repo").head() == "refs/heads/a/b"
