@@ -12,14 +12,15 @@ from purgatorio.actors.holding.round import Outcome
 from purgatorio.messages import requests as asked
 from purgatorio.messages.base import Failure
 from purgatorio.nostr.nip34.policy import Policy
+from purgatorio.store.purging import clear_all_traces
 
 
 class Caretaker:
     def __init__(self, flows: Flows, policy: Policy, holding: Holding) -> None:
-        rounds, self._expiry = holding.rounds, holding.expiry
+        rounds, expiry = holding.rounds, holding.expiry
         self.repairs = Repairs(flows, rounds)
-        self.upkeep = Upkeep(flows, rounds, self._expiry, holding.pushes.running, self.repairs.mend)
-        self.takedowns = Takedowns(flows, policy, rounds, self._expiry, self.upkeep)
+        self.upkeep = Upkeep(flows, rounds, expiry, holding.pushes.running, self.repairs.mend)
+        self.takedowns = Takedowns(flows, policy, rounds, expiry, self.upkeep)
         self._flows = flows
 
     async def start(self) -> None:
@@ -46,7 +47,7 @@ class Caretaker:
             case asked.WithRepositories(identifier, prepare):
                 await self.takedowns.run(identifier, prepare)
             case asked.Compact():
-                return await self._expiry.give_back_room()
+                return await self.upkeep.give_back_room(clear_all_traces)
             case _:
                 assert_never(request)
         return None

@@ -3,9 +3,10 @@
 import math
 import zlib
 from collections import Counter
-from collections.abc import AsyncIterator, Container, Iterable
+from collections.abc import AsyncIterator, Callable, Container, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
+from sqlite3 import Connection
 from typing import Protocol
 
 from purgatorio.actors.flows import Flows, Promise, log
@@ -16,7 +17,7 @@ from purgatorio.messages.base import Failure
 from purgatorio.messages.packer import DeleteWithdrawn, Examine, Repack
 from purgatorio.messages.reports import RepoStatus
 from purgatorio.messages.repository import SwapPacks
-from purgatorio.messages.store import Write
+from purgatorio.messages.store import Maintain, Write
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, Pubkey
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
@@ -24,6 +25,7 @@ from purgatorio.nostr.nip34.announcement import Announcement
 from purgatorio.reserves import GUEST, OPERATOR, Claim, reserve_of
 from purgatorio.settings import DAY, GIB
 from purgatorio.store.changes import Tidy
+from purgatorio.store.database import empty_log, shrink
 from purgatorio.store.families import pulled_objects
 from purgatorio.store.overview import repositories
 from purgatorio.store.records import former_objects
@@ -90,7 +92,7 @@ class Upkeep:
         deleting = flows.ask(DeleteWithdrawn(wall))
         with suppress(Failure):  # It is in the log. Former states go first: each keeps its objects.
             await self._expiry.follow(await flows.ask(Write((Tidy(wall),))))
-            await self._expiry.give_back_room()
+            await self.give_back_room(empty_log)
         for repo in crowded:
             await self.repack(repo)
         if everything:
@@ -101,6 +103,12 @@ class Upkeep:
                     await self.repack(repo, crowded=False)
         await flows.until(lambda: not self._repacking)
         await deleting
+
+    async def give_back_room(self, finish: Callable[[Connection], bool]) -> bool:
+        """Return whether the log could be emptied too. Until then it has what was erased."""
+        while await self._flows.ask(Maintain(shrink)):
+            pass
+        return await self._flows.ask(Maintain(finish))
 
     def watch_discussion(self, event: Event) -> None:
         """One alarm a minute at most, and none for what the daily upkeep will reach first."""

@@ -11,11 +11,10 @@ from purgatorio.actors.flows import Flows, Promise
 from purgatorio.actors.holding.rounds import RETRY_SECONDS, Rounds
 from purgatorio.actors.holding.rules import pull_refs, removal
 from purgatorio.messages.base import Failure
-from purgatorio.messages.store import Maintain, Write
+from purgatorio.messages.store import Write
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.state import State
 from purgatorio.store.changes import Aftermath, Change, Hold, JudgeMore, PullRef, Serve
-from purgatorio.store.database import empty_log, shrink
 from purgatorio.store.deadlines import Deadline, Due, due
 from purgatorio.store.families import state_before
 
@@ -121,9 +120,3 @@ class Expiry:
         finally:
             self._backlog = None
             done.keep(None)
-
-    async def give_back_room(self) -> bool:
-        """Return whether the log could be emptied too. Until then it has what was erased."""
-        while await self._flows.ask(Maintain(shrink)):
-            pass
-        return await self._flows.ask(Maintain(empty_log))

@@ -77,19 +77,22 @@ class Homes:
             return name
         column, value = ("id", bytes.fromhex(name)) if is_hex32(name) else ("coordinate", name)
         found = self._execute(
-            "SELECT kind, stage, home, lower(hex(pubkey)), identifier FROM events"
+            "SELECT kind, stage, hidden, home, lower(hex(pubkey)), identifier FROM events"
             f" WHERE {column} = ? AND stage IN ('served', 'held')",
             (value,),
         ).fetchone()
         if found is None:
             return None
-        kind, stage, home, author, identifier = found
+        kind, stage, hidden, home, author, identifier = found
         if kind not in kinds.REPOSITORY:
             return str(home) if home else None
         if kind == kinds.STATE:  # Its author may have no announcement.
             shown = "SELECT owner FROM in_view WHERE identifier = ? ORDER BY owner != ? LIMIT 1"
             (author,) = self._execute(shown, (identifier, author)).fetchone() or (author,)
-        return f"{_ANNOUNCED}{author}:{identifier}" if stage == "served" else None
+        home = f"{_ANNOUNCED}{author}:{identifier}"
+        # The state of an empty repository is served while its announcement is still held.
+        is_early = not hidden and self._prospect(home) is _Prospect.GONE
+        return home if stage == "served" and not is_early else None
 
     def _is_banned(self, home: str) -> bool:
         repo = RepoAddress.from_coordinate(home)
