@@ -120,7 +120,7 @@ def test_protected_events_are_dropped(us):
 def test_an_early_event_that_parking_dropped_is_fetched_again_by_id(us, monkeypatch):
     monkeypatch.setattr(intake, "MAX_PARKED_EVENTS", 0)
     helper = Author()
-    early = [helper.announce("repo"), helper.state("repo", {})]
+    early = [helper.announce("repo", maintainers=[us.owner]), helper.state("repo", {})]
     relay = us.relay(early)
     us.start(relay)
     us.status(relay, PeerState.LIVE)

@@ -109,7 +109,7 @@ def test_what_comes_before_its_authority_ends_up_served(trio, tmp_path):
     owner, work = shared([first, second], tmp_path, "early")
     helper = Author()
     commit = work.commit("by the helper")
-    announcement, state = first.host_repository(helper, "early", work)
+    announcement, state = first.host_repository(helper, "early", work, maintainers=[Author()])
 
     def refused():
         return "not authorized" in purgatorio("why", state.id, "--data", second.data).stdout
