@@ -3,13 +3,18 @@
 import json
 import sqlite3
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import groupby
 
+from purgatorio.errors import Refused
 from purgatorio.git.fetch.contract import FetchResult
 from purgatorio.nostr import kinds
-from purgatorio.nostr.event import EventId, Pubkey, is_hex32
+from purgatorio.nostr.event import Event, EventId, Pubkey, is_hex32
 from purgatorio.nostr.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.announcement import Announcement
+from purgatorio.nostr.nip34.authority import maintainers_by_owner
 from purgatorio.store.changes import Attempt, SavedThrottle
 from purgatorio.store.deadlines import Deadline, earliest_deadlines
 from purgatorio.store.reads import address, select
@@ -44,6 +49,16 @@ class Saved:
     lagging: list[RepoAddress]
     """Dirty or incomplete."""
     throttles: list[SavedThrottle]
+
+
+@dataclass(frozen=True, slots=True)
+class ServedRepository:
+    announcement: Announcement
+    maintainers: frozenset[Pubkey]
+    hosting: str
+    since: float
+    changed_at: int
+    """The date of its announcement or of its maintainers' last state, whichever is later."""
 
 
 def load(database: sqlite3.Connection) -> Saved:
@@ -137,6 +152,42 @@ def repositories(database: sqlite3.Connection) -> list[RepoAddress]:
         " UNION SELECT owner, identifier, TRUE FROM pull_refs WHERE contributor",
     )
     return list(map(address, rows))
+
+
+def served_repositories(database: sqlite3.Connection) -> Iterator[ServedRepository]:
+    """All that are hosted and served. No body is read but those of announcements."""
+    in_view = "identifier IS NOT NULL AND stage IN ('served', 'held') AND hidden IS NULL"
+    rows = select(
+        database,
+        "SELECT identifier, lower(hex(pubkey)) AS author, kind, stage, created_at,"
+        f" iif(kind = {kinds.ANNOUNCEMENT}, json, NULL) AS json FROM stored"
+        f" WHERE {in_view} AND kind IN {tuple(kinds.REPOSITORY)} ORDER BY identifier",
+    )
+    for identifier, family in groupby(rows, key=lambda row: row["identifier"]):
+        yield from _served_in(database, identifier, list(family))
+
+
+def _served_in(
+    database: sqlite3.Connection, identifier: str, rows: list[sqlite3.Row]
+) -> Iterator[ServedRepository]:
+    announcements = {}
+    for row in rows:
+        if row["kind"] == kinds.ANNOUNCEMENT:
+            with suppress(Refused, ValueError):  # It is damaged, and `verify` lists it.
+                announcements[row["author"]] = Announcement.parse(Event.from_json(row["json"]))
+    served = [row for row in rows if row["stage"] == "served"]
+    owners = {row["author"] for row in served if row["kind"] == kinds.ANNOUNCEMENT}
+    signed_at = {row["author"]: row["created_at"] for row in served if row["kind"] == kinds.STATE}
+
+    stances = "SELECT owner FROM stances WHERE identifier = :identifier AND declines"
+    declining = {row["owner"] for row in select(database, stances, identifier=identifier)}
+    teams = maintainers_by_owner(announcements, declining)
+    hosts = "SELECT owner, hosting, since FROM repositories WHERE identifier = :identifier"
+    for owner, hosting, since in select(database, hosts, identifier=identifier):
+        if owner in owners and owner in announcements:
+            announcement, team = announcements[owner], teams[owner]
+            dates = [announcement.event.created_at, *(signed_at.get(key, 0) for key in team)]
+            yield ServedRepository(announcement, team, hosting, since, max(dates))
 
 
 def incomplete(database: sqlite3.Connection, limit: int) -> list[RepoAddress]:

@@ -8,14 +8,15 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from urllib.parse import unquote
 
 from purgatorio.actors.system import System
-from purgatorio.messages.reports import RepositoryInfo, RepoStatus
-from purgatorio.messages.requests import GetRepositories
 from purgatorio.nostr.bech32 import decode_naddr
 from purgatorio.nostr.event import Pubkey
 from purgatorio.nostr.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.announcement import Announcement
+from purgatorio.store.overview import ServedRepository, served_repositories
 from purgatorio.web.links import Page
 from purgatorio.web.render import clip
 from purgatorio.web.served import Events
@@ -53,52 +54,54 @@ class ProjectList:
     by_name: list[Project]
 
 
-async def catalogue(system: System) -> ProjectList:
-    return await asyncio.to_thread(_listed, system, await system.ask_async(GetRepositories()))
+async def list_projects(system: System) -> ProjectList:
+    """From the database alone, so that no visitor makes the engine load every family."""
+    return await asyncio.to_thread(_listed, system)
 
 
-def _listed(system: System, known: tuple[RepositoryInfo, ...]) -> ProjectList:
-    served = (info for info in known if info.hosted and info.status is RepoStatus.SERVED)
-    # The engine keeps what was hosted before it was denied.
-    allowed = [info for info in served if not system.policy.denies(info.address)]
-    with system.reading() as database:
-        names = Events(database).names({info.address.owner for info in allowed})
+def _listed(system: System) -> ProjectList:
     teams = defaultdict(list)
-    for info in allowed:
-        teams[info.address.identifier, info.maintainers or info.address.owner].append(info)
+    with system.reading() as database:
+        for copy in served_repositories(database):
+            repo = copy.announcement.address
+            # The database keeps what was hosted before it was denied.
+            if not system.policy.denies(repo):
+                teams[repo.identifier, copy.maintainers or repo.owner].append(copy)
+        owners = {_owner(copy) for copies in teams.values() for copy in copies}
+        names = Events(database).names(owners)
     entries = (_project(copies, names) for copies in teams.values())
     by_name = sorted(entries, key=lambda entry: entry.position)
     return ProjectList(sorted(by_name, key=lambda entry: -entry.changed_at), by_name)
 
 
-def about(info: RepositoryInfo) -> tuple[str, str]:
-    """The name and the description. Neither comes from an announcement that is held."""
-    event, identifier = info.announcement.event, info.address.identifier
-    if info.status is not RepoStatus.SERVED:
-        return identifier, ""
-    name, description = (event.value(tag) or "" for tag in ("name", "description"))
-    return clip(name, 80) or identifier, clip(description, 400)
+def about(announcement: Announcement) -> tuple[str, str]:
+    """The name and the description."""
+    name, description = (announcement.event.value(tag) or "" for tag in ("name", "description"))
+    return clip(name, 80) or announcement.identifier, clip(description, 400)
 
 
-def _project(copies: list[RepositoryInfo], names: dict[Pubkey, str]) -> Project:
+def _owner(copy: ServedRepository) -> Pubkey:
+    return copy.announcement.address.owner
+
+
+def _project(copies: list[ServedRepository], names: dict[Pubkey, str]) -> Project:
     # Anybody can have a copy follow a team, so only the team's own copies describe it.
-    own = [info for info in copies if info.address.owner in info.maintainers] or copies
-    chosen = min(
-        own, key=lambda info: (info.address.owner not in info.announcement.leads, info.since)
-    )
-    repo, (name, description) = chosen.address, about(chosen)
-    words = [text for info in own for text in (*about(info), names[info.address.owner])]
-    dated = [one for info in own for one in (info.announcement, info.state) if one]
+    own = [copy for copy in copies if _owner(copy) in copy.maintainers] or copies
+    own.sort(key=lambda copy: (_owner(copy) not in copy.announcement.leads, copy.since))
+    repo, described = own[0].announcement.address, [about(copy.announcement) for copy in own]
+    name, description = described[0]
+    words = [repo.identifier, *chain(*described), *(names[_owner(copy)] for copy in own)]
+    addresses = [copy.announcement.address for copy in copies]
     return Project(
         repo,
         name,
         description,
         names[repo.owner],
-        frozenset(key for info in copies for key in (info.address.owner, info.address.npub)),
-        str(chosen.hosting),
-        changed_at=max(one.event.created_at for one in dated),
-        titles=frozenset(map(_folded, (repo.identifier, *(about(info)[0] for info in own)))),
-        searched=_folded(" ".join([repo.identifier, *words])),
+        frozenset(key for address in addresses for key in (address.owner, address.npub)),
+        own[0].hosting,
+        changed_at=max(copy.changed_at for copy in own),
+        titles=frozenset(map(_folded, (repo.identifier, *(title for title, _ in described)))),
+        searched=_folded(" ".join(words)),
         position=f"{_folded(name)[:80]} {repo}",
     )
 

@@ -23,7 +23,7 @@ from purgatorio.web.builder import Archive, Builder, Order
 from purgatorio.web.clients import ROUTE, Traffic
 from purgatorio.web.links import NotFound, PublicUrls, page_of
 from purgatorio.web.metrics import Metrics, take_reading
-from purgatorio.web.projects import PAGE_SIZE, best_first, catalogue, page_from, search
+from purgatorio.web.projects import PAGE_SIZE, best_first, list_projects, page_from, search
 from purgatorio.web.questions import Busy, Pacer
 from purgatorio.web.render import Renderer, clip
 
@@ -69,7 +69,7 @@ class Site:
 
     async def landing(self, request: web.Request) -> web.Response:
         try:
-            listed = await self._for_landing.get(catalogue, self._system)
+            listed = await self._for_landing.get(list_projects, self._system)
             work, busiest = await self._for_landing.get(questions.throttles, self._system)
         except _NO_ANSWER:
             return self._renderer.busy().response()

@@ -28,6 +28,7 @@ def test_each_page_says_what_it_is_for(site, get):
         "tree/a/topic/src": "a/topic / src .* sky.py",
         "tree/v1.9/src/sky.py": r"3 lines .* 1 # <b>\\u202e 2 def brightest",
         "tree/main/README.md?plain=1": "1 # Use",
+        "tree/HEAD/src": "main / src .* sky.py",
         "tree/main/empty": "This file is empty",
         "tree/main/binary": "This file is binary. Download it",
         "tree/main/huge.txt": "too large to show. Download it",

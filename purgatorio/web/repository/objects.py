@@ -83,7 +83,7 @@ class Objects:
 
     def proposing(self, commit: Oid) -> list[EventId]:
         """The ids under refs/nostr/ whose history has `commit`."""
-        listing = ("--count=1000", "--format=%(refname:lstrip=2)", f"--contains={commit}")
+        listing = ("--format=%(refname:lstrip=2)", f"--contains={commit}")
         found = run_git(self.path, "for-each-ref", *listing, NOSTR_REFS)
         return list(filter(is_hex32, _text(found).split()))
 

@@ -97,9 +97,10 @@ def versions_of(visit: PageVisit, topic: Topic) -> list[Version]:
 def changes_of(visit: PageVisit, topic: Topic, version: Version) -> Changes | None:
     """What `git diff TARGET...` shows while it is open. None if its commit is not here."""
     objects, branch = visit.objects, target_of(visit, topic)
-    tip = objects.as_commit(version.tip or "")
-    if tip is None or visit.is_shut(tip):
+    revision = visit.commit_named(version.tip or "")
+    if revision is None:
         return None
+    tip = revision.commit
     branch = branch if branch in visit.refs else visit.head
     target = objects.as_commit(visit.refs.get(branch, ""))
     declared = objects.as_commit(version.event.value("merge-base") or "")

@@ -10,7 +10,6 @@ from purgatorio.git.packs import Damaged
 from purgatorio.messages.reports import RepoStatus
 from purgatorio.nostr import kinds
 from purgatorio.nostr.nip34.address import Oid, RepoAddress, is_oid
-from purgatorio.store.reach import Reach
 from purgatorio.web.builder import Order
 from purgatorio.web.links import NotFound
 from purgatorio.web.projects import about
@@ -49,7 +48,9 @@ class PageVisit:
         self.info = info = order.hosted.info
         self.repo = repo = info.address
         self.served = info.status is RepoStatus.SERVED
-        self.name, self.description = about(info)
+        # Nothing that a held announcement says is shown.
+        described = about(info.announcement) if self.served else (repo.identifier, "")
+        self.name, self.description = described
         self.settings, self.site_link = renderer.settings, renderer.link
         self.link = partial(renderer.link, repo)
         self.page_asked = order.query.get("page", "1")
@@ -62,7 +63,6 @@ class PageVisit:
 
         repository = data.repository(repo)
         self.objects = Objects(repository.path)
-        self._reach = Reach(data)
         self.diffs = Diffs(self.objects, order.query.get("file", ""))
         self.refs: dict[str, Oid] = {}
         self.head = ""
@@ -110,7 +110,7 @@ class PageVisit:
             return default, ""
         ref, name = self._ref_at(asked)
         if not ref:
-            revision = self.commit_named(name)
+            revision = self.default() if name == "HEAD" else self.commit_named(name)
         elif commit := self.objects.as_commit(self.refs[ref]):
             revision = Revision(name, commit)
         else:
@@ -120,7 +120,11 @@ class PageVisit:
         return revision, asked[len(name) + 1 :]
 
     def commit_named(self, text: str) -> Revision | None:
-        """The one commit that may be shown and whose id starts with `text`."""
+        """The one commit that may be shown and whose id starts with `text`.
+
+        Every id from an address or an event passes here. What was deleted, banned or purged may
+        still be on the disk, but no ref leads to it.
+        """
         if not COMMIT_ID.fullmatch(text := text.lower()):
             return None
         oids = [text] if is_oid(text) else self.objects.starting_with(text)
@@ -129,16 +133,12 @@ class PageVisit:
             if self.is_signed(commit):
                 found.append(Revision(commit, commit))
             # Anybody can push under refs/nostr/. That is shown once a pull request answers for it.
-            elif self._is_proposed(commit) and not self.is_shut(commit):
+            elif self._is_proposed(commit):
                 found.append(Revision(commit, commit, signed=False))
         return found[0] if len(found) == 1 else None
 
     def is_signed(self, commit: Oid) -> bool:
         return self.objects.is_under(commit, self.refs.values())
-
-    def is_shut(self, commit: Oid) -> bool:
-        """Whether it leads to something that has been deleted, banned or purged."""
-        return self._reach.is_shut(self.repo, [commit])
 
     def _is_proposed(self, commit: Oid) -> bool:
         return bool(self.events.with_ids(self.objects.proposing(commit), kinds.PULL_REQUESTS))
