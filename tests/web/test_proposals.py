@@ -4,6 +4,8 @@ import time
 
 import pytest
 
+from purgatorio.web.served import MAX_BYTES
+from tests.support.cli import purgatorio
 from tests.support.events import Author
 from tests.web.reader import diffs_on, soup_of, texts
 
@@ -135,3 +137,44 @@ def test_a_strangers_huge_patch_leaves_the_rest_of_the_page_whole(project):
     project.server.publish(huge)
     assert project.changes(request) == (1, ["a"])
     assert "too long to show here" in project.page(request).text
+
+
+@pytest.mark.parametrize("fate", ["unclaimed", "banned"])
+def test_an_update_that_is_sent_elsewhere_shows_no_commit_that_is_out_of_view_here(project, fate):
+    server, guest = project.server, project.guest
+    server.host_repository(guest, "y", project.work)
+    request, spam = project.propose(project.commit("topic", "a")), project.commit("other", "spam")
+    theirs = Author().pull_request(project.owner, "x", spam)
+    project.work.git("push", server.url + project.path, f"{spam}:refs/nostr/{theirs.id}")
+    if fate == "banned":
+        server.publish(theirs)
+        assert purgatorio("ban", theirs.id, "--data", server.data).returncode == 0
+    update = guest.pull_request(guest, "y", spam, kind=1619, tags=[("E", request.id)])
+    server.publish(update)
+    project.work.git("push", server.clone_url(guest, "y"), f"{spam}:refs/nostr/{update.id}")
+    page = project.page(request).text
+    assert "sent version 2" in page and "does not have its commit" in page and "spam" not in page
+
+
+def test_a_revision_of_another_repositorys_patch_is_a_proposal_of_its_own(project):
+    guest = project.guest
+    project.server.host_repository(guest, "y", project.work)
+    first = guest.event(1617, ("a", guest.coordinate("y")), ("t", "root"))
+    marks = ("t", "root"), ("t", "root-revision"), ("e", first.id, "", "reply")
+    revision = guest.event(1617, project.here, *marks, content="Subject: Again\n\n")
+    project.server.publish(first, revision)
+    listed = soup_of(project.server.get(f"{project.path}/pulls"))
+    assert texts(listed, ".lines div > a") == texts(project.page(revision), "h2 bdi") == ["Again"]
+    assert project.server.get(f"{project.path}/pulls/{first.id}").status == 404
+
+
+def test_a_strangers_flood_of_statuses_reopens_nothing(project):
+    owner, guest, now = project.owner, project.guest, int(time.time())
+    done, theirs = owner.issue(owner, "x", "Done"), guest.issue(owner, "x")
+    flood = [
+        guest.event(1630, ("e", theirs.id), content=f"{n:<{MAX_BYTES // 20}}", at=now)
+        for n in range(20)
+    ]
+    project.server.publish(done, theirs, owner.event(1632, ("e", done.id), at=now - 1), *flood)
+    closed = soup_of(project.server.get(f"{project.path}/issues?status=closed"))
+    assert texts(closed, ".lines div > a") == ["Done"]

@@ -10,7 +10,7 @@ from email.header import decode_header, make_header
 from email.parser import HeaderParser
 
 from purgatorio.nostr import kinds
-from purgatorio.nostr.event import Event, EventId, Pubkey, is_hex32
+from purgatorio.nostr.event import Event, EventId, Pubkey, is_hex32, newest_first
 from purgatorio.web.render import clip
 from purgatorio.web.repository.visit import PageVisit
 from purgatorio.web.served import where
@@ -114,17 +114,18 @@ def topic_of(visit: PageVisit, event_id: str) -> Topic | None:
     """The one in this repository that the event begins, continues or comments on."""
     wanted = {*kinds.ROOTS, kinds.PULL_REQUEST_UPDATE, *COMMENTS}
     found = visit.events.with_ids(filter(is_hex32, [event_id]), wanted)
+    root = None
     for _ in range(MAX_DEPTH):
         if not found:
             break
         event = found[-1]  # The oldest, which is nearest to the beginning.
+        # What it continues may have been sent to another repository. Then it begins a topic here.
+        if event.kind in kinds.ROOTS and not set(visit.coordinates).isdisjoint(event.values("a")):
+            root = event
         named = (event.values("E") or event.values("e"))[:8]
         earlier = visit.events.with_ids(filter(is_hex32, named), wanted)
         found = [one for one in earlier if _continues(visit, event, one)]
-        is_here = not set(visit.coordinates).isdisjoint(event.values("a"))
-        if not found and is_here and event.kind in kinds.ROOTS:
-            return _topics(visit, [event])[0]
-    return None
+    return _topics(visit, [root])[0] if root else None
 
 
 def _continues(visit: PageVisit, event: Event, earlier: Event) -> bool:
@@ -150,7 +151,12 @@ def _topics(visit: PageVisit, roots: list[Event]) -> list[Topic]:
         for event_id in topic.ids:
             named[event_id].append(topic)
     team = deciders(visit, [])
-    for event in visit.events.read(where([*STATUSES, LABEL], deciders(visit, roots), e=named)):
+    # Anybody can open a topic, and send so many edits that a single query would miss the team's.
+    edits = [
+        *visit.events.read(where([*STATUSES, LABEL], team, e=named)),
+        *visit.events.read(where([*STATUSES, LABEL], deciders(visit, roots) - team, e=named)),
+    ]
+    for event in sorted(edits, key=newest_first):
         meant = {t.root.id: t for one in event.values("e") for t in named.get(one, ())}
         for topic in meant.values():
             if event.pubkey in team or event.pubkey == topic.root.pubkey:
