@@ -1,6 +1,5 @@
 """A repository's front page, its directories and files, and what its archives stand for."""
 
-import codecs
 import posixpath
 import re
 import shlex
@@ -38,7 +37,6 @@ _MAX_LINK_BYTES = 4096
 _MARKDOWN = (".md", ".markdown", ".mdown", ".mdwn", ".mdx", ".mkd", ".mkdn", ".mkdown")
 _README = re.compile(r"readme(\.[\w.-]+)?", re.IGNORECASE)
 _LINES = re.compile(r"([0-9]{1,9})-([0-9]{1,9})")
-_UTF_16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _IMAGES = {
     **{f".{name}": f"image/{name}" for name in ("avif", "gif", "jpeg", "png", "webp")},
     ".ico": "image/x-icon",
@@ -48,9 +46,9 @@ _IMAGES = {
 # An SVG that is opened by itself is a document. It may style itself, and do nothing else.
 _INERT = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; sandbox"
 
-FORMATS = ("tar.gz", "zip")
-MAX_ENTRIES = 500_000
-MAX_BYTES = 4 * GIB
+ARCHIVE_FORMATS = ("tar.gz", "zip")
+MAX_ARCHIVE_ENTRIES = 500_000
+MAX_ARCHIVE_BYTES = 4 * GIB
 """Before compression. A few small objects can stand for a tree without end."""
 
 _LONGEST_DIRECTORY = 60
@@ -154,15 +152,16 @@ def raw(visit: PageVisit) -> Answer:
     if entry.size > MAX_RAW_BYTES:
         raise NotFound("This file is too large to send. Clone the repository to get it.", path)
     content = visit.objects.content(entry)
+    text, encoding = decoded(content)
     headers = CAUTIOUS | {"Content-Security-Policy": _INERT}
     if image_type := _image_type(entry):
         headers["Content-Type"] = image_type
-    elif _is_binary(content):
+    elif _is_binary(text):
         name = quote(entry.name, errors="replace")
         headers["Content-Type"] = "application/octet-stream"
         headers["Content-Disposition"] = f"attachment; filename*=UTF-8''{name}"
     else:
-        headers["Content-Type"] = f"text/plain; charset={decoded(content)[1]}"
+        headers["Content-Type"] = f"text/plain; charset={encoding}"
     return Answer(200, headers, content)
 
 
@@ -180,14 +179,15 @@ def _marked_lines(visit: PageVisit) -> range:
 
 
 def _text(visit: PageVisit, entry: TreeEntry) -> str | None:
-    if entry.size > MAX_SHOWN_BYTES or _is_binary(content := visit.objects.content(entry)):
+    if entry.size > MAX_SHOWN_BYTES:
         return None
-    return decoded(content)[0]
+    text, _ = decoded(visit.objects.content(entry))
+    return None if _is_binary(text) else text
 
 
-def _is_binary(content: bytes) -> bool:
-    """Git's own test, which would take UTF-16 for binary."""
-    return b"\0" in content[:8000] and not content.startswith(_UTF_16_MARKS)
+def _is_binary(text: str) -> bool:
+    """Git's own test. On bytes, it would take UTF-16 for binary."""
+    return "\0" in text[:8000]
 
 
 def _is_markdown(entry: TreeEntry) -> bool:
@@ -200,15 +200,15 @@ def _image_type(entry: TreeEntry) -> str | None:
 
 def archive(visit: PageVisit) -> Archive:
     asked = visit.order.path
-    form = next((form for form in FORMATS if asked.endswith(f".{form}")), None)
+    form = next((form for form in ARCHIVE_FORMATS if asked.endswith(f".{form}")), None)
     if form is None or asked == f".{form}":
         raise NotFound("An archive is named REV.tar.gz or REV.zip.", asked)
     revision, rest = visit.locate(asked.removesuffix(f".{form}"))
     if rest:
         raise NotFound("This repository has no such branch, tag or commit.", asked)
-    entries, total = visit.objects.measure(revision.commit, MAX_ENTRIES + 1)
-    if entries > MAX_ENTRIES or total > MAX_BYTES:
-        limits = f"{MAX_ENTRIES:,} files and {size(MAX_BYTES)}"
+    entries, total = visit.objects.measure(revision.commit, MAX_ARCHIVE_ENTRIES + 1)
+    if entries > MAX_ARCHIVE_ENTRIES or total > MAX_ARCHIVE_BYTES:
+        limits = f"{MAX_ARCHIVE_ENTRIES:,} files and {size(MAX_ARCHIVE_BYTES)}"
         raise NotFound(f"An archive holds at most {limits}. Clone the repository instead.", asked)
     # It names a file and a folder on the visitor's disk.
     name = re.sub(r"[^\w.+]+", "-", f"{visit.repo.identifier[:40]}-{revision.label[:40]}")
