@@ -1,5 +1,6 @@
 """Markdown as people write it."""
 
+from types import SimpleNamespace
 from urllib.parse import unquote
 
 import pytest
@@ -8,6 +9,8 @@ from bs4 import BeautifulSoup
 from purgatorio import RepoAddress
 from purgatorio.web.links import Links
 from purgatorio.web.repository.markdown import Base, markdown
+from purgatorio.web.repository.mentions import Prose
+from tests.support.events import Author
 from tests.web.reader import texts
 
 BASE = Base(Links(""), RepoAddress("a" * 64, "x"), "main", "")
@@ -110,3 +113,10 @@ def test_what_is_too_long_or_grows_too_large_is_shown_as_it_was_written(text):
 @pytest.mark.parametrize("part", ["<b x=1>[", "<div x=1>"], ids=["to parse", "to sanitise"])
 def test_what_costs_too_much_is_shown_as_it_was_written(part):
     assert markdown(part * 28_000, BASE, seconds=0.1).startswith("<pre>&lt;")
+
+
+def test_posts_are_shown_as_written_once_a_page_has_used_up_its_time():
+    prose = Prose(SimpleNamespace(base=lambda _: BASE), seconds=0.05)
+    posts = (Author().event(1111, content=f"*{number}* " * 500) for number in range(100))
+    first, *_, last = map(prose.of, posts)
+    assert "<em>0</em>" in first and last.startswith("<pre>*99* ")

@@ -115,6 +115,10 @@ def markdown(
             clean = partial(_cleaned, html, base, {address for address, _ in mentions.values()})
             # A tag that is left open is repeated in every paragraph, and deep nesting is slow.
             return Markup(apart(clean, seconds, MAX_HTML_BYTES))
+    return as_written(text)
+
+
+def as_written(text: str) -> Markup:
     return Markup("<pre>{}</pre>").format(plain(text))
 
 
