@@ -126,7 +126,9 @@ class Settings:
     )
 
     hold_seconds: float = _setting(STORAGE, 1800.0, "How long an event waits for its git data.")
-    max_event_bytes: int = _setting(STORAGE, 2 * MIB, "Size of one event.")
+    max_event_bytes: int = _setting(
+        STORAGE, 2 * MIB, "Size of one event; enough for a state with 5,000 annotated tags."
+    )
     max_held_events: int = _setting(STORAGE, 100_000, "Held events, and likewise placeholders.")
     max_held_bytes: int = _setting(STORAGE, 256 * MIB, "Size of all held events.")
     max_held_per_author: int = _setting(STORAGE, 10_000, "Held events by one author.")
@@ -231,7 +233,9 @@ class Settings:
         POLICY, None, "Refuse pushes and all that is not archived; on by default in an archive."
     )
 
-    max_message_bytes: int = _setting(RELAY, 10 * MIB, "Size of one WebSocket message.")
+    max_message_bytes: int = _setting(
+        RELAY, 10 * MIB, "Size of one WebSocket message; a larger one closes the connection."
+    )
     max_subscriptions: int = _setting(RELAY, 500, "Subscriptions per connection.")
     max_filters: int = _setting(RELAY, 20, "Filters per request.")
     max_results: int = _setting(RELAY, 10_000, "Stored events per filter, default and maximum.")
@@ -246,8 +250,8 @@ class Settings:
     messages_per_minute: int = _setting(RELAY, 6000, "All messages per connection.")
     max_negentropy_exchanges: int = _setting(RELAY, 10, "Open reconciliations per connection.")
     max_negentropy_items: int = _setting(RELAY, 500_000, "Their items, per connection.")
-    max_connections: int = _setting(RELAY, 10_000, "WebSocket connections.")
-    max_connections_per_address: int = _setting(RELAY, 100, "Connections from one address.")
+    max_connections: int = _setting(RELAY, 10_000, "WebSockets, and separately git requests.")
+    max_connections_per_address: int = _setting(RELAY, 100, "The same, from one address.")
 
     sync: bool = _setting(SYNC, True, "Pull events from the relays that repositories name.")
     bootstrap_relay: str | None = _setting(

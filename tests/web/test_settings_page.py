@@ -5,7 +5,7 @@ from itertools import groupby
 
 from purgatorio.cli.options import default_of
 from purgatorio.config import FIELDS, is_list, is_size, is_switch, load_settings
-from purgatorio.settings import GIB, Settings
+from purgatorio.settings import GIB, LIVE, Settings
 from tests.support.cli import ROOT
 
 PAGE = ROOT / "docs" / "settings.md"
@@ -15,9 +15,9 @@ def type_of(name):
     for word, applies in (("switch", is_switch), ("list", is_list), ("size", is_size)):
         if applies(name):
             return word
-    return {int: "number", float: "days" if name.endswith("_days") else "seconds"}.get(
-        FIELDS[name].type, "text"
-    )
+    if name.endswith("_days"):
+        return "days"
+    return {int: "number", float: "seconds"}.get(FIELDS[name].type, "text")
 
 
 def expected_page():
@@ -27,7 +27,8 @@ def expected_page():
         lines.append("|---|---|---|---|")
         for field in fields:
             name, default = field.name.replace("_", "-"), default_of(field.name)
-            cells = f"`{name}`", type_of(field.name), default and f"`{default}`"
+            mark = "↻" if field.name in LIVE else ""
+            cells = f"`{name}`{mark}", type_of(field.name), default and f"`{default}`"
             lines.append(f"| {' | '.join(cells)} | {field.metadata['help']} |")
     return "\n".join(lines) + "\n"
 
@@ -37,7 +38,7 @@ def test_the_page_matches_the_code():
 
 
 def test_typing_in_the_listed_defaults_changes_nothing():
-    listed = re.findall(r"^\| `([a-z-]+)` \| \w+ \| `(.+?)` \|", PAGE.read_text(), re.MULTILINE)
+    listed = re.findall(r"^\| `([a-z-]+)`↻? \| \w+ \| `(.+?)` \|", PAGE.read_text(), re.MULTILINE)
     assert len(listed) > len(FIELDS) / 2
     flags = {name.replace("-", "_"): default for name, default in listed}
     assert load_settings(flags, {}, None) == Settings()
