@@ -83,7 +83,7 @@ def test_an_older_held_state_may_be_pushed_but_not_an_outranked_one(
 def test_a_maintainers_push_aligns_every_sibling(server, alice, bob, work):
     server.host_repository(alice, "demo", work, maintainers=[bob])
     work.commit("by bob")
-    server.host_repository(bob, "demo", work)
+    server.host_repository(bob, "demo", work, maintainers=[alice])
     assert refs_of(server.repository(alice, "demo")) == work.refs()
 
 
