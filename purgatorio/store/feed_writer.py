@@ -28,6 +28,19 @@ class FeedWriter:
         seq = self._append("dropped", "id, reason, pubkey, kind, created_at", *about)
         self.appended.append(Dropped(event, reason, seq))
 
+    def all_dropped(self, events: list[Event], reason: DropReason) -> None:
+        self._database.executemany(
+            "INSERT INTO feed (at, type, id, reason, pubkey, kind, created_at)"
+            " VALUES (?, 'dropped', ?, ?, ?, ?, ?)",
+            (
+                (self.wall, bytes.fromhex(one.id), reason, one.pubkey, one.kind, one.created_at)
+                for one in events
+            ),
+        )
+        (last,) = self._database.execute("SELECT last_insert_rowid()").fetchone()
+        first = last - len(events) + 1
+        self.appended += (Dropped(one, reason, seq) for seq, one in enumerate(events, first))
+
     def refs(self, shown: Shown) -> None:
         """Compared with what was told, not with what was on disk: a kill may have come between."""
         repo, database = shown.repo.url_path, self._database

@@ -9,10 +9,12 @@ decides. A family also has to follow when a git event is hidden or may return, s
 """
 
 import sqlite3
+from contextlib import suppress
 from functools import cached_property
 
 import msgspec
 
+from purgatorio.errors import Refused
 from purgatorio.git.directory import DataDirectory
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event
@@ -32,7 +34,8 @@ from purgatorio.store.reads import select
 
 AT_ONCE = 128
 """So many events are judged in the write that concerns them. The rest take further writes."""
-PER_BATCH = 2000
+PER_BATCH = 500
+"""A push makes several writes, and each may have to wait for one batch."""
 
 _BATCH_BYTES = 4 << 20
 _NO_PURGE = Bans()
@@ -129,8 +132,12 @@ class Takedowns:
         """Judge a batch. Return whether any events are left, of whatever turn."""
         room = _BATCH_BYTES
         while most > 0 and room > 0 and (batch := self._next(first_turn, most, room)):
+            hidden = self._hide_discussion(
+                [row["seq"] for row in batch if not (row["is_over"] or row["purge"])]
+            )
             for row in batch:
-                self.judge(row["seq"], row["is_over"], row["purge"])
+                if row["seq"] not in hidden:
+                    self.judge(row["seq"], row["is_over"], row["purge"])
             most -= len(batch)
             room -= sum(row["bytes"] or 0 for row in batch)
         return self._execute("SELECT 1 FROM unjudged").fetchone() is not None
@@ -149,6 +156,29 @@ class Takedowns:
             turns = (first_turn, batch[-1]["turn"])
             self._execute("DELETE FROM unjudged WHERE turn BETWEEN ? AND ?", turns)
         return batch
+
+    def _hide_discussion(self, seqs: list[int]) -> set[int]:
+        """Most of a large takedown is plain discussion, which can be hidden in a few statements.
+
+        Return the rows that it has dealt with, as `judge` would have.
+        """
+        these = "seq IN (SELECT value FROM json_each(?))"
+        plain = f"{these} AND identifier IS NULL AND coordinate IS NULL"
+        rows = self._execute(f"SELECT seq, home, json FROM served WHERE {plain}", [str(seqs)])
+        leaving: dict[Hidden, dict[int, Event]] = {Hidden.BANNED: {}, Hidden.WITHDRAWN: {}}
+        for seq, home, json in rows.fetchall():
+            with suppress(Refused, TypeError):  # A damaged one is left to `judge`.
+                event = Event.from_json(json)
+                why = self.why_hidden(event, home, None)
+                if why in leaving and self.homes().of(event, home) == home:
+                    leaving[why][seq] = event
+        for why, found in leaving.items():
+            if found:
+                since = self._feed.wall if why is Hidden.WITHDRAWN else None
+                hide = f"UPDATE events SET hidden = ?, since = ? WHERE {these}"
+                self._execute(hide, (why, since, str(list(found))))
+                self._feed.all_dropped(list(found.values()), DropReason(why))
+        return {seq for found in leaving.values() for seq in found}
 
     def judge(self, seq: int, is_over: bool = False, purge: str | None = None) -> None:
         row = select(self._database, "SELECT * FROM stored WHERE seq = :seq", seq=seq).fetchone()
