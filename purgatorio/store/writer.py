@@ -196,10 +196,22 @@ class Writer:
         seq = self._enter(event, row, Stage.SERVED)
         self._delete("stays", seq=seq)
         events.index_tags(self.database, event, seq)
-        if self._catch_up(event, row, seq) and not was_served:
+        if not self._catch_up(event, row, seq):
+            self._tell_of_the_replaced(event)
+        elif not was_served:
             self.feed.released(event, waited)
         if event.kind in kinds.PULL_REQUESTS:  # Its comments may have been imported first.
             self._takedowns.reconsider_naming(event.id, None)
+
+    def _tell_of_the_replaced(self, successor: Event) -> None:
+        """A takedown has overtaken it, so no release will say that the older version has gone."""
+        older = (
+            "SELECT * FROM stored WHERE coordinate = :coordinate AND stage = 'replaced'"
+            " AND since = :now AND hidden IS NULL"
+        )
+        rows = select(self.database, older, coordinate=successor.coordinate, now=self.feed.wall)
+        for row in rows.fetchall():
+            self.feed.dropped(events.event_in(row), DropReason.SUPERSEDED)
 
     def _enter(self, event: Event, row: sqlite3.Row | None, stage: Stage) -> int:
         """Its family has the event, whether or not the store has since taken it out of view."""
