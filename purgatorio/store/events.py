@@ -21,7 +21,7 @@ IN_FAMILY = (
 )
 
 _USUAL_TAGS = 64
-_BYTES_PER_TAG = 256
+_BYTES_PER_TAG = 512
 
 
 class Stage(StrEnum):
