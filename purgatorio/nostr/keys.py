@@ -4,7 +4,7 @@ import secrets
 import time
 from collections.abc import Iterable, Sequence
 
-from purgatorio.nostr import schnorr
+from purgatorio.nostr import kinds, schnorr
 from purgatorio.nostr.bech32 import encode_npub
 from purgatorio.nostr.event import Event, event_hash
 
@@ -17,7 +17,7 @@ class Signer:
         self.pubkey = schnorr.public_key(self.secret).hex()
         self.npub = encode_npub(self.pubkey)
         self._newest: dict[str, int] = {}
-        """The date of each replaceable event that it has signed, by coordinate."""
+        """By coordinate, the date of the last version or deletion that it has signed."""
 
     def sign(
         self,
@@ -29,10 +29,14 @@ class Signer:
         """Without `created_at` it is dated now, or a second after the version signed before."""
         frozen = tuple(tuple(tag) for tag in tags)
         when = int(time.time()) if created_at is None else created_at
-        if coordinate := Event("", self.pubkey, when, kind, frozen, content, "").coordinate:
-            if created_at is None:  # Within one second, the lower id would win.
-                when = max(when, self._newest.get(coordinate, 0) + 1)
-            self._newest[coordinate] = max(when, self._newest.get(coordinate, 0))
+        draft = Event("", self.pubkey, when, kind, frozen, content, "")
+        coordinates = [draft.coordinate] if draft.coordinate else []
+        if kind == kinds.DELETION:  # It covers the versions up to its own date, so it takes a turn.
+            coordinates = list(draft.values("a"))
+        if created_at is None:  # Within one second, the lower id would win.
+            when = max([when, *(self._newest.get(one, 0) + 1 for one in coordinates)])
+        for one in coordinates:
+            self._newest[one] = max(when, self._newest.get(one, 0))
         digest = event_hash(self.pubkey, when, kind, frozen, content)
         signature = schnorr.sign(self.secret, digest).hex()
         return Event(digest.hex(), self.pubkey, when, kind, frozen, content, signature)

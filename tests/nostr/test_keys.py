@@ -71,3 +71,10 @@ def test_of_two_versions_signed_in_turn_the_later_wins():
     versions = [signer.sign(30618, [("d", "poem")], str(number)) for number in range(20)]
     assert all(later.outranks(earlier) for earlier, later in pairwise(versions))
     assert signer.sign(30618, [("d", "other")]).created_at < versions[-1].created_at
+
+
+def test_a_deletion_covers_the_versions_signed_before_it_and_none_after():
+    signer = Signer()
+    *_, before = (signer.sign(30617, [("d", "poem")]) for _ in range(20))
+    deletion = signer.sign(5, [("a", before.coordinate)])
+    assert before.created_at <= deletion.created_at < signer.sign(30617, [("d", "poem")]).created_at
