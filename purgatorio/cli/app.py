@@ -10,6 +10,9 @@ import click
 from purgatorio.errors import PurgatorioError
 from purgatorio.text import printable
 
+_OBJECTS_PER_COLLECTION = 10_000
+"""By default a batch of events is walked many times before it is answered."""
+
 _COMMANDS = {
     "serve": ("serve", "Run a Nostr relay and git hosting on one port."),
     "mirror": ("mirror", "Keep verified copies of repositories."),
@@ -46,6 +49,7 @@ class _App(click.Group):
         gc.disable()
         module = import_module(f"purgatorio.cli.{_COMMANDS[name][0]}")
         gc.freeze()
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
         gc.enable()
         command: click.Command = getattr(module, "import_" if name == "import" else name)
         return command

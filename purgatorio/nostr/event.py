@@ -96,6 +96,8 @@ class Event(msgspec.Struct, frozen=True, gc=False):
     @property
     def coordinate(self) -> str | None:
         """The name that all versions of a replaceable event share."""
+        if self.kind in kinds.REGULAR:
+            return None
         if kinds.is_addressable(self.kind):
             return coordinate_of(self.kind, self.pubkey, self.value("d") or "")
         return coordinate_of(self.kind, self.pubkey) if kinds.is_replaceable(self.kind) else None

@@ -26,6 +26,8 @@ ERASERS = frozenset({DELETION, VANISH})
 PROFILES = frozenset({METADATA, RELAY_LIST, SERVER_LIST, PRIVATE_RELAY_LIST, BLOSSOM_LIST})
 SITES = frozenset({15128, 35128})
 """What `ngit nsite` publishes. They refer to nothing, and belong to their author's repositories."""
+REGULAR = range(4, 10000)
+"""Most events. None of these replaces another."""
 NEED_NO_RELATION = ERASERS | PROFILES | REPOSITORY
 
 

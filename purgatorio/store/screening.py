@@ -116,8 +116,8 @@ class Screening:
             return None
         if event.kind in kinds.PROFILES:
             return self._objection_to_profile(event, origin, terms)
-        is_site = event.kind in kinds.SITES and home is not None
-        if not (event.kind in kinds.NEED_NO_RELATION or is_site or self._is_related(event)):
+        is_at_home = home is not None and (event.kind in kinds.SITES or home in event.references)
+        if not (event.kind in kinds.NEED_NO_RELATION or is_at_home or self._is_related(event)):
             return Finding.UNRELATED
         if self._is_closed_to(origin) and not self._is_allowed(event):
             return Finding.UNRELATED

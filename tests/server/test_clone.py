@@ -64,10 +64,11 @@ def test_an_empty_repository_clones_with_every_git_here(alice, tmp_path, monkeyp
             server.publish(server.announcement(alice, "demo"))
             listing = advertisement(server, server.path(alice, "demo"))
             assert all(word in listing for word in (*CAPABILITIES, b"capabilities^{}\0"))
+            assert b"object-format=sha1 " in listing  # Last in the line, libgit2 misreads it.
             url = server.clone_url(alice, "demo")
             git(tmp_path, "-c", "protocol.version=0", "clone", url, "old")
             git(tmp_path, "-c", "init.defaultBranch=trunk", "clone", url, "new")
-    assert git(tmp_path / "new", "symbolic-ref", "HEAD") == "refs/heads/master"
+    assert git(tmp_path / "new", "symbolic-ref", "HEAD") == "refs/heads/main"
 
 
 @pytest.mark.parametrize("identifier", ["my repo 🙂", "a:b%2F", "x.git", "-rf", "tab\there"])

@@ -30,32 +30,36 @@ class Bucket:
         self._level = float(per_minute())
         self._updated = now
 
-    @property
-    def _size(self) -> int:
-        return self._per_minute()
-
     def take(self, now: float) -> float:
         """Return the seconds to wait first. Raises `Refused` if those exceed the patience."""
         wait = self.wait(now)
-        self.charge(now, 1)
+        self._level -= 1
         return wait
 
     def wait(self, now: float) -> float:
-        wait = max(0.0, 1 - self._level_at(now)) * 60 / self._size
+        size = self._refill(now)
+        if self._level >= 1:
+            return 0.0
+        wait = (1 - self._level) * 60 / size
         if wait > self._patience:
-            limit = f"{self._size} {self._noun} a minute{self._whose} ({self._noun}-per-minute)"
+            limit = f"{size} {self._noun} a minute{self._whose} ({self._noun}-per-minute)"
             raise Refused(f"rate-limited: more than {limit}")
         return wait
 
     def charge(self, now: float, amount: int) -> None:
         """The next wait pays for it."""
-        self._level, self._updated = self._level_at(now) - amount, now
+        self._refill(now)
+        self._level -= amount
 
     def is_full(self, now: float) -> bool:
-        return self._level_at(now) == self._size
+        return self._refill(now) == self._level
 
-    def _level_at(self, now: float) -> float:
-        return min(self._size, self._level + (now - self._updated) * self._size / 60)
+    def _refill(self, now: float) -> int:
+        """Return its size."""
+        size = self._per_minute()
+        self._level = min(size, self._level + (now - self._updated) * size / 60)
+        self._updated = now
+        return size
 
 
 class Buckets:
@@ -116,8 +120,9 @@ class Allowance:
 
     def weigh(self, event: Event, now: float, extra: int) -> None:
         """Raises `Refused` if its author is far over. Otherwise the next wait pays."""
-        self._own.charge(now, extra)
-        if self._address:
+        if extra:
+            self._own.charge(now, extra)
+        if extra and self._address:
             self._rates.addresses.charge(self._address, now, extra)
         self._not_before = now + self._rates.authors.wait(event.pubkey, now)
 

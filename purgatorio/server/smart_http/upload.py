@@ -33,11 +33,13 @@ _COMMAND = (
     *("-c", "uploadpackfilter.sparse:oid.allow=false"),
     *("upload-pack", "--strict", "--stateless-rpc"),
 )
-# Git 2.39 advertises no capabilities for an empty repository.
+# Git 2.39 advertises no capabilities for an empty repository. The agent comes last, because
+# libgit2, which ngit uses, takes the line's end for a part of the last value.
 _NO_REFS = line(
     f"{ZERO_OID} capabilities^{{}}\0multi_ack thin-pack side-band side-band-64k ofs-delta shallow"
     " deepen-since deepen-not deepen-relative no-progress include-tag multi_ack_detailed"
     " allow-tip-sha1-in-want allow-reachable-sha1-in-want no-done filter object-format=sha1"
+    " agent=purgatorio"
 )
 
 _LISTINGS_KEPT = 256
