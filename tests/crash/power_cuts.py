@@ -9,6 +9,8 @@ from random import Random
 from unittest.mock import patch
 
 from purgatorio.actors.system import System
+from purgatorio.admin.purge import finish_purges
+from purgatorio.admin.purge_notes import purge_notes
 from purgatorio.admin.verify.audit import audit
 from purgatorio.cli.demo.host import GitHost
 from purgatorio.git.directory import DataDirectory
@@ -19,6 +21,8 @@ from purgatorio.server.identity import operator_key
 from purgatorio.settings import Settings
 from purgatorio.store.database import reading
 from purgatorio.store.inspection import dirty_repositories
+from tests.admin.conftest import run
+from tests.admin.controls.conftest import holders
 from tests.crash.disk import Disk, Recorder
 from tests.support.arguments import parser_for, positive, run_check
 from tests.support.cli import COMMAND
@@ -91,6 +95,21 @@ class Witness(Project):
             assert refs.get(ref) in since, f"a push to {ref} is lost"
 
 
+class Doomed(Project):
+    """Is purged as soon as it has a commit."""
+
+    def __init__(self, recorder, *arguments):
+        super().__init__(*arguments)
+        self.advance()
+        run(self._server.data, "purge", self.owner.npub, "--yes")
+        self.purged_at = recorder.position()
+
+    def check(self, position, data, stored, was_begun):
+        if position >= self.purged_at or was_begun:
+            assert self.owner.pubkey not in {event.pubkey for event in stored}, "a purge is lost"
+            assert not holders(data.root, *self.commits), "a purged commit is on disk"
+
+
 class Recording:
     """A real server's life, from an empty disk to a clean stop."""
 
@@ -124,10 +143,20 @@ class Recording:
                 pushed.part()
             else:
                 server.restart()
+            if number == 0:
+                self._doomed = Doomed(self.recorder, server, self._home / "doomed")
 
     def acknowledgements(self):
         """The moments at which most is promised and least is synced."""
-        return sorted({at for one in self._witnesses for at, *_ in one.accepted + one.refs_set})
+        moments = {at for one in self._witnesses for at, *_ in one.accepted + one.refs_set}
+        return sorted({*moments, self._doomed.purged_at})
+
+    def during_the_purge(self):
+        earlier = max(at for at in self.acknowledgements() if at < self._doomed.purged_at)
+        changes = (change for change in self.disk.changes if change.position > earlier)
+        began = next(one for one in changes if any("purge-" in name for _, name, _ in one.names))
+        positions = (change.position for change in self.disk.changes)
+        return [at for at in positions if began.position <= at <= self._doomed.purged_at]
 
     def tally(self):
         return {
@@ -138,20 +167,17 @@ class Recording:
 
     def cut_anywhere(self):
         """Return how it chose what is lost."""
-        random, changes = self._random, self.disk.changes
+        changes = self.disk.changes
         renames = [change.position for change in changes if change.names]
         everywhere = [change.position for change in changes]
-        position = random.choice(random.choice((self.acknowledgements(), renames, everywhere)))
-        horizon = random.choice([0, *(at for at in everywhere if at <= position)][-40:])
-        losses = {
-            "all that was unsynced": lambda _: False,
-            "unsynced data, but no names": lambda change: change.names,
-            "the latest unsynced changes": lambda change: change.position <= horizon,
-            "unsynced changes at random": lambda _: random.random() < 0.5,
-        }
-        loss = random.choice(list(losses))
+        moments = (self.acknowledgements(), renames, everywhere, self.during_the_purge())
+        return self.cut_among(self._random.choice(moments))
+
+    def cut_among(self, positions):
+        position = self._random.choice(positions)
+        loss, survives = some_loss(self._random, self.disk, position)
         try:
-            self.cut(self.disk, position, losses[loss])
+            self.cut(self.disk, position, survives)
         except Exception as error:
             error.add_note(f"The cut at {position} lost {loss}.")
             raise
@@ -164,8 +190,10 @@ class Recording:
         data = DataDirectory(target / "data")
         # What `purgatorio serve` does to the directory, without the cost of starting it.
         settings = Settings(data=data.root, domain=self._server.domain, fetch_workers=2)
-        with System(settings, None, hunting=False):
+        was_purging = bool(purge_notes(data.root))
+        with System(settings, None, hunting=False) as system:
             operator_key(data)
+            finish_purges(system)
         with reading(data.database) as database:
             rows = database.execute("SELECT json FROM served UNION ALL SELECT json FROM held")
             stored = {Event.from_json(json) for (json,) in rows}
@@ -175,10 +203,24 @@ class Recording:
             assert walk.returncode == 0, f"git cannot follow the refs: {walk.stderr}"
         for witness in self._witnesses:
             witness.check(position, data, stored)
+        self._doomed.check(position, data, stored, was_purging)
         # The audit passes over a repository that has work left.
         assert not unfinished and not pending_changes(data), "the start left work undone"
         differences = audit(data).differences
         assert not differences, f"verify finds {differences}"
+
+
+def some_loss(random, disk, position):
+    """Words for what a cut loses, and a test of whether an unsynced change survives it."""
+    so_far = (change.position for change in disk.changes if change.position <= position)
+    horizon = random.choice([0, *so_far][-40:])
+    losses = {
+        "all that was unsynced": lambda _: False,
+        "unsynced data, but no names": lambda change: change.names,
+        "the latest unsynced changes": lambda change: change.position <= horizon,
+        "unsynced changes at random": lambda _: random.random() < 0.5,
+    }
+    return random.choice(list(losses.items()))
 
 
 def _contents(root):

@@ -2,12 +2,17 @@ import os
 import re
 import subprocess
 import sys
+from random import Random
 
 import pytest
 
+from purgatorio import Settings
+from tests.actors.conftest import HERE, Engine
+from tests.admin.conftest import problems
 from tests.crash.disk import Disk, Recorder
-from tests.crash.power_cuts import Recording
+from tests.crash.power_cuts import Recording, some_loss
 from tests.support.cli import ROOT
+from tests.takedowns.test_upgrade import ARCHIVE, COMMITS, SERVED, commits_on_disk, served
 
 pytestmark = [
     pytest.mark.timeout(300),
@@ -27,8 +32,10 @@ _DISPOSABLE = re.compile(r"/tmp\b|/journal/(?!.*entry.json)|sqlite-")
 
 def test_a_power_cut_loses_nothing_acknowledged_unless_a_sync_is_removed(tmp_path):
     recording = Recording(tmp_path, rounds=2)
-    for _ in range(6):
+    for _ in range(4):
         recording.cut_anywhere()
+        recording.cut_among(recording.during_the_purge())
+    recording.cut(recording.disk, recording.during_the_purge()[-1], lambda _: False)
     position = recording.acknowledgements()[-1]
     recording.cut(recording.disk, position, lambda _: False)
     for synced, complaint in _SYNCS.items():
@@ -53,3 +60,19 @@ def test_a_step_is_on_disk_when_it_returns(tmp_path):
     assert steps
     for position, step in (line.split(" ", 1) for line in steps):
         assert names(int(position), False) == names(int(position), True) != set(), step
+
+
+def test_an_upgrade_that_loses_power_is_made_good_by_the_next_start(tmp_path):
+    recorder, random = Recorder(tmp_path), Random(0)
+    command = [sys.executable, "-m", "tests.crash.upgrade", ARCHIVE, recorder.root, recorder.log]
+    unpacked = int(
+        subprocess.check_output(command, cwd=ROOT, env=os.environ | recorder.environment)
+    )
+    disk = Disk(recorder)
+    positions = [change.position for change in disk.changes if change.position > unpacked]
+    for position in random.sample(positions, int(os.environ.get("UPGRADE_CUTS", 6))):
+        loss, survives = some_loss(random, disk, position)
+        disk.rebuild(after := tmp_path / str(position), position, survives)
+        with Engine(Settings(data=after / "data", domain=HERE)) as engine:
+            assert served(engine) == SERVED, f"the cut at {position} lost {loss}"
+        assert commits_on_disk(after / "data") == COMMITS.keys() and not problems(after / "data")
