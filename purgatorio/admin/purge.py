@@ -31,7 +31,6 @@ from purgatorio.nostr.nip34.git_event import parse_git_event
 from purgatorio.nostr.nip34.pull_request import NOSTR_REFS, PullRequest
 from purgatorio.store.bans import load_bans
 from purgatorio.store.changes import Destroy, ForgetStates, KeepOut
-from purgatorio.store.database import reading
 from purgatorio.store.families import host_of, identifiers_with_ref
 from purgatorio.store.purging import events_of, patches_with, states_of_team
 from purgatorio.store.records import former_objects
@@ -58,25 +57,24 @@ def purge(system: System, text: str, unreachable: bool, really: bool, who: str) 
         target = resolve_target(database, text)
     # An earlier try may have destroyed the rows that told what else is to go.
     work = noted(note_of(data.root, target, unreachable)) or Purge(target, unreachable)
-    if unreachable and not _widened(system, work).repacked:
+    moved: list[str] = []
+    if really and not unreachable:
+        moved = ban_target(system, target, "", BY_COMMAND, who).moved
+    work = _widened(system, work)
+    if unreachable and not work.repacked:
         raise PurgatorioError(
             f"--unreachable needs a repository here, or its owner: {shown(target)} is neither"
         )
-    moved: list[str] = []
     if really:
         log.warning("%s purges %s", who, work)
-        if not unreachable:
-            moved = ban_target(system, target, "", BY_COMMAND, who).moved
         try:
-            work = _carry_out(system, work)
+            _carry_out(system, work)
         except (PurgatorioError, OSError) as error:
             raise PurgatorioError(
                 f"the purge is not finished: {cause_of(error)}; repeat it, or the next start will"
             ) from None
-    elif unreachable:
-        work = _widened(system, work)
-    else:
-        work, moved = _foreseen(system, _widened(system, work))
+    elif not unreachable:
+        work, moved = _foreseen(system, work)
     reached = list(_still_reached(data, work)) if unreachable or really else []
     deleted, repacked = (sorted(map(str, repos)) for repos in (work.deleted, work.repacked))
     patches = sorted(work.patches)
@@ -91,38 +89,23 @@ def finish_purges(system: System) -> None:
         try:
             if work := noted(note):
                 log.warning("finishing the purge of %s", work)
-                _carry_out(system, work)
+                # A repository that stays has lived on, and its newer history was never meant.
+                _carry_out(system, work if work.unreachable else _widened(system, work))
         except (PurgatorioError, OSError) as error:
             log.error("could not finish the purge in %s: %s", note, cause_of(error))
 
 
-def _carry_out(system: System, work: Purge) -> Purge:
-    data, work = system.data, _widened(system, work)
+def _carry_out(system: System, work: Purge) -> None:
+    data = system.data
     note = note_of(data.root, work.target, work.unreachable)
     replace_file(note, msgspec.json.encode(work))
-    # No ban stands for --unreachable, so no `unban` may let in again what it keeps out.
-    why = f"unreachable in {work.target}" if work.unreachable else work.target
     if work.unreachable:
-        system.ask(Administer(ForgetStates(why, work.events)), None)
+        system.ask(Administer(ForgetStates(work.cause, work.events)), None)
     else:
         system.ask(Administer(Destroy(work.target, tuple(work.deleted))), None)
-    failures = []
-    for identifier in sorted({repo.identifier for repo in work.deleted | work.repacked}):
-        with scrubbing(data) as scrubber:
-            try:
-                commits = _dropped_commits(data, work, identifier)
-                system.ask(Administer(KeepOut(why, identifier, commits)), None)
-            except PurgatorioError as error:
-                commits = frozenset()
-                failures.append(f"{identifier}: {error}")
-            for repo in sorted(
-                r for r in work.deleted | work.repacked if r.identifier == identifier
-            ):
-                prepare = partial(_clean, data, scrubber, work, commits, repo)
-                try:
-                    system.ask(WithRepositories(identifier, prepare), None)
-                except PurgatorioError as error:  # One that is damaged must not spare the others.
-                    failures.append(f"{repo}: {error}")
+    failures = [
+        failure for name in work.identifiers for failure in _clean_siblings(system, work, name)
+    ]
     _drop_damaged_rows(data, work)
     deadline = time.monotonic() + PATIENCE_SECONDS
     while not system.ask(Compact(), None):
@@ -132,7 +115,23 @@ def _carry_out(system: System, work: Purge) -> Purge:
     if failures:
         raise PurgatorioError(failures[0])
     note.unlink(missing_ok=True)
-    return work
+
+
+def _clean_siblings(system: System, work: Purge, identifier: str) -> Iterator[str]:
+    """Yield the failures: a repository that is damaged must not spare the others."""
+    commits: frozenset[Oid] = frozenset()
+    try:
+        commits = _dropped_commits(system, work, identifier)
+        system.ask(Administer(KeepOut(work.cause, identifier, commits)), None)
+    except PurgatorioError as error:
+        yield f"{identifier}: {error}"
+    with scrubbing(system.data) as scrubber:
+        for repo in work.repos_under(identifier):
+            prepare = partial(_clean, system, scrubber, work, commits, repo)
+            try:
+                system.ask(WithRepositories(identifier, prepare), None)
+            except PurgatorioError as error:
+                yield f"{repo}: {error}"
 
 
 def _widened(system: System, work: Purge) -> Purge:
@@ -175,7 +174,7 @@ def _foreseen(system: System, work: Purge) -> tuple[Purge, list[str]]:
     """Add what the ban will take along. Also say whose branches and tags it will move."""
     events, deleted, moved = set(work.events), set(work.deleted), []
     with system.reading() as database:
-        for identifier in sorted({repo.identifier for repo in work.deleted | work.repacked}):
+        for identifier in work.identifiers:
             hosted = [info for info in system.ask(GetRepositories(identifier)) if info.hosted]
             going = [info for info in hosted if info.address in work.deleted]
             going += (info for info in hosted if _goes_along(database, info, hosted, work))
@@ -235,13 +234,13 @@ def _tips_of(data: DataDirectory, repo: RepoAddress) -> Iterable[Oid]:
     return ()
 
 
-def _dropped_commits(data: DataDirectory, work: Purge, identifier: str) -> frozenset[Oid]:
+def _dropped_commits(system: System, work: Purge, identifier: str) -> frozenset[Oid]:
     """Those of its commits that no branch, tag or former state under the identifier has."""
     dropped: set[Oid] = set()
     views = []
-    with reading(data.database) as database:
-        for repo in (one for one in work.deleted | work.repacked if one.identifier == identifier):
-            repository = data.wherever(repo)
+    with system.reading() as database:
+        for repo in work.repos_under(identifier):
+            repository = system.data.wherever(repo)
             dropped |= repository.present(work.tips)
             if repo in work.repacked and repository.exists():
                 kept = {*repository.branches_and_tags().values(), *former_objects(database, repo)}
@@ -253,7 +252,7 @@ def _dropped_commits(data: DataDirectory, work: Purge, identifier: str) -> froze
 
 
 def _clean(
-    data: DataDirectory,
+    system: System,
     scrubber: Scrubber,
     work: Purge,
     dropped: frozenset[Oid],
@@ -261,6 +260,7 @@ def _clean(
     in_use: frozenset[Oid],
 ) -> Callable[[], None]:
     """Does the slow part. What it returns runs as the repository's only writer."""
+    data = system.data
     hosted, withdrawn = data.repository(repo), data.withdrawn(repo)
     data.delete(data.aside(repo))
     if repo in work.deleted or hosted.exists():
@@ -278,7 +278,7 @@ def _clean(
             or (oid in work.tips and oid not in in_use and not is_one_key)
         ]
         withdrawn.update(dict.fromkeys(doomed))
-    with reading(data.database) as database:
+    with system.reading() as database:
         # Anybody can have a state held that names the secret.
         keep = former_objects(database, repo) | (in_use - dropped)
     return partial(scrubber.scrub(repo, keep).install, data)

@@ -29,6 +29,18 @@ class Purge:
     patches: frozenset[EventId] = frozenset()
     """They carry what a force-push has dropped, and are for the operator to look at."""
 
+    @property
+    def cause(self) -> str:
+        """Why its things are kept out. With --unreachable, no `unban` may let them in again."""
+        return f"unreachable in {self.target}" if self.unreachable else self.target
+
+    @property
+    def identifiers(self) -> list[str]:
+        return sorted({repo.identifier for repo in self.deleted | self.repacked})
+
+    def repos_under(self, identifier: str) -> list[RepoAddress]:
+        return sorted(one for one in self.deleted | self.repacked if one.identifier == identifier)
+
     def __str__(self) -> str:
         target = shown(self.target)
         return f"what is unreachable in {target}" if self.unreachable else target

@@ -1,7 +1,9 @@
-"""What a takedown costs the store, in SQLite's steps, and what it leaves in its file."""
+"""What a takedown costs, in SQLite's steps, room and waiting, and what it leaves in the file."""
 
 import random
 import re
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -14,6 +16,12 @@ from purgatorio.store.database import open_for_writing
 from purgatorio.store.purging import clear_all_traces
 from purgatorio.store.takedowns import PER_BATCH
 from purgatorio.store.writer import Writer
+from tests.admin.conftest import serving
+from tests.admin.controls.conftest import Hosted, refusal
+from tests.support.cli import purgatorio
+from tests.support.events import Author
+from tests.support.git import Work
+from tests.support.server import wait_for
 from tests.support.store import plant
 
 SPAMMER, OTHER = "a" * 64, "b" * 64
@@ -88,3 +96,32 @@ def test_erased_text_leaves_no_remnant_in_the_file(writer, tmp_path):
     assert execute("PRAGMA integrity_check").fetchall() == [("ok",)]
     found = set(re.findall(rb"<(\d{7})>", (tmp_path / "events.sqlite").read_bytes()))
     assert set(map(int, found)) == set(alive)
+
+
+def test_a_disk_at_its_floor_can_be_cleared_of_spam(tmp_path):
+    (config := tmp_path / "settings.toml").touch()
+    with serving(data := tmp_path / "data", config=config) as server:
+        hosted, spammer = Hosted(server, Work(tmp_path / "work"), "demo"), Author()
+        server.publish(*(spammer.issue(hosted.owner, "demo", "spam" * 200_000) for _ in range(8)))
+        config.write_text('min-free-bytes = "999999GiB"')
+        hosted.run("reload")
+        assert "disk is full" in refusal(server, spammer.issue(hosted.owner, "demo"))
+
+        hosted.run("ban", spammer.npub)
+        hosted.run("purge", spammer.npub, "--yes")
+        assert sum(file.stat().st_size for file in data.glob("events.sqlite*")) < 800_000
+
+
+def test_pushes_go_on_while_a_purge_waits_for_a_reader(hosted, server):
+    with closing(sqlite3.connect(server.data / "events.sqlite")) as reader:
+        reader.executescript("BEGIN; SELECT * FROM events")
+        with ThreadPoolExecutor(1) as pool:
+            purge = pool.submit(
+                purgatorio, "purge", hosted.issue.id, "--yes", "--data", server.data
+            )
+            wait_for(lambda: hosted.run("status", "--json").json["purges"])
+            hosted.work.commit("meanwhile")
+            server.push(hosted.owner, hosted.name, hosted.work)
+            assert not purge.done()
+            reader.rollback()
+    assert purge.result().returncode == 0 and not hosted.run("status", "--json").json["purges"]

@@ -41,16 +41,38 @@ def test_purging_a_maintainer_leaves_what_was_on_the_teams_branches(hosted, serv
     assert can_fetch(hosted.url, theirs)
 
 
-def test_unban_ends_a_purge_that_was_cut_short(start, alice, monkeypatch):
-    monkeypatch.setattr(purging, "PATIENCE_SECONDS", -1)
-    engine = start()
-    engine.host(alice, "repo")
-    with closing(sqlite3.connect(engine.data.database)) as reader:
-        reader.executescript("BEGIN; SELECT * FROM events")
-        with pytest.raises(PurgatorioError, match="keeps reading"):
-            purging.purge(engine.system, alice.npub, False, True, "a test")
-    assert list(engine.data.root.glob("purge-*"))
+@pytest.fixture
+def purge_beside_a_reader(engine, monkeypatch):
+    def purge(target, unreachable=False):
+        with closing(sqlite3.connect(engine.data.database)) as reader:
+            reader.executescript("BEGIN; SELECT * FROM events")
+            with pytest.raises(PurgatorioError, match="keeps reading"):
+                purging.purge(engine.system, target, unreachable, True, "a test")
+        assert list(engine.data.root.glob("purge-*"))
 
+    monkeypatch.setattr(purging, "PATIENCE_SECONDS", -1)
+    return purge
+
+
+def test_a_purge_that_is_finished_later_spares_newer_history(engine, alice, purge_beside_a_reader):
+    def force_push(text):
+        commit = engine.fetcher.commit(text)
+        engine.publish(alice.state("repo", commit))
+        engine.push(alice, "repo", {MAIN: commit})
+        return commit
+
+    secret = engine.host(alice, "repo")
+    later = force_push("clean")
+    purge_beside_a_reader(f"{alice.npub}/repo", unreachable=True)
+    force_push("a mistake")
+    purging.finish_purges(engine.system)
+    assert not list(engine.data.root.glob("purge-*"))
+    assert engine.repository(alice, "repo").present([secret, later]) == {later}
+
+
+def test_unban_ends_a_purge_that_was_cut_short(engine, alice, purge_beside_a_reader):
+    engine.host(alice, "repo")
+    purge_beside_a_reader(alice.npub)
     unban(engine.system, alice.npub, "a test")
     commit = engine.host(alice, "repo")
     engine.publish(issue := alice.issue(alice, "repo"))
