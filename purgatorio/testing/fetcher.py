@@ -10,6 +10,7 @@ from dulwich.object_format import SHA1
 from dulwich.objects import Blob, Commit, ObjectID, ShaFile, Tree
 from dulwich.pack import write_pack_objects
 
+from purgatorio.actors.tap import this_thread
 from purgatorio.cancel import Cancel
 from purgatorio.git.fetch.contract import FetchOutcome, FetchRequest, Transfer
 from purgatorio.nostr.nip34.address import Oid
@@ -29,6 +30,7 @@ class _Blocked:
 
     url: str
     cancel: Cancel
+    worker: object
     signals: SimpleQueue[int | None] = field(default_factory=SimpleQueue)
     sent: int = 0
     handled: int = 0
@@ -109,7 +111,8 @@ class ScriptedFetcher:
         return FetchOutcome()
 
     def _wait(self, url: str, transfer: Transfer) -> None:
-        blocked = _Blocked(url, Cancel() if url in self._hanging else transfer.cancel)
+        cancel = Cancel() if url in self._hanging else transfer.cancel
+        blocked = _Blocked(url, cancel, getattr(this_thread, "actor", None))
         self._waiting.append(blocked)
         try:
             with blocked.cancel.interrupting(lambda: blocked.signals.put(None)):
@@ -126,5 +129,7 @@ class ScriptedFetcher:
                 blocked.sent += 1
                 blocked.signals.put(signal)
 
-    def _count_waiting(self) -> int:
-        return sum(b.sent == b.handled and not b.cancel.cancelled for b in self._waiting.copy())
+    def _blocked_workers(self) -> set[object]:
+        """Of any system. One that has yet to act on a signal is not blocked."""
+        waiting = self._waiting.copy()
+        return {b.worker for b in waiting if b.sent == b.handled and not b.cancel.cancelled}

@@ -11,7 +11,7 @@ import freezegun.api
 import freezegun.config
 
 from purgatorio.actors.clock import later
-from purgatorio.actors.system import System
+from purgatorio.actors.system import System, start
 from purgatorio.errors import PurgatorioError, Stopped
 from purgatorio.git.fetch.contract import Fetcher
 from purgatorio.messages.base import Request
@@ -65,13 +65,13 @@ def _settle(system: System) -> float | None:
 
 def _sweep_workers(system: System) -> list[int | None]:
     """How many messages each has handled, or None if the script blocks it."""
-    fetcher, probes = system._fetcher, [worker.probe() for worker in system._workers]
+    fetcher, probes = system._fetcher, {worker: worker.probe() for worker in system._workers}
     for _ in range(_GLANCES):
-        busy = [probe for probe in probes if not probe.done()]
-        blocked = fetcher._count_waiting() if isinstance(fetcher, ScriptedFetcher) else 0
-        if len(busy) <= blocked:
-            return [None if probe in busy else probe.result().handled for probe in probes]
-        futures.wait(busy, _GLANCE_SECONDS, futures.FIRST_COMPLETED)
+        busy = {worker: probe for worker, probe in probes.items() if not probe.done()}
+        blocked = fetcher._blocked_workers() if isinstance(fetcher, ScriptedFetcher) else set()
+        if blocked.issuperset(busy):
+            return [None if one in busy else probes[one].result().handled for one in probes]
+        futures.wait(busy.values(), _GLANCE_SECONDS, futures.FIRST_COMPLETED)
     raise TimeoutError("a fetch neither ends nor is blocked by the script")
 
 
@@ -103,6 +103,7 @@ class FrozenSystem:
         self._exit = ExitStack()
 
     def __enter__(self) -> Self:
+        # Two threads may enter at once, and `setdefault` lets only one of them win.
         if self._running.get("kit") or self._running.setdefault("kit", self) is not self:
             raise PurgatorioError(
                 "a process has one frozen clock, and so one FrozenSystem at a time; for several"
@@ -123,7 +124,7 @@ class FrozenSystem:
     def ask(self, request: Request[R]) -> R:
         answer = self.system.ask_later(request)
         self.settle()
-        if not answer.done():
+        if answer.cancel():
             raise TimeoutError(f"{type(request).__name__} cannot be answered until time moves")
         return answer.result()
 
@@ -139,8 +140,9 @@ class FrozenSystem:
         self._collect()
 
     def restart(self, down_for: float = 0.0) -> None:
-        """Stop cleanly, let time pass, and start again on the same data."""
-        self.settle()
+        """Stop, if it still runs; let time pass; and start again on the same data."""
+        if not self.system.stopped.done():
+            self.settle()
         self.system.stop()
         self._collect()
         self._time.tick(timedelta(seconds=down_for))
@@ -152,20 +154,20 @@ class FrozenSystem:
         self._collect()
 
     def _freeze(self, stack: ExitStack) -> None:
-        start, outer = self._start_time, freezegun.api.freeze_factories[-1:]
-        if start is None and outer:
+        moment, outer = self._start_time, freezegun.api.freeze_factories[-1:]
+        if moment is None and outer:
             if isinstance(outer[0], freezegun.api.FrozenDateTimeFactory):
                 self._time = outer[0]
                 return
-            start = datetime.now(UTC)  # The outer clock ticks by itself, and ours must not.
+            moment = datetime.now(UTC)  # The outer clock ticks by itself, and ours must not.
         # Left alone, freezegun gives actor threads real time whenever their stack is shallow.
         patch = mock.patch.object
         stack.enter_context(patch(freezegun.api, "call_stack_inspection_limit", 1))
         stack.enter_context(patch(freezegun.config.settings, "default_ignore_list", _REAL_TIME))
-        self._time = stack.enter_context(freezegun.freeze_time(start or START, real_asyncio=True))
+        self._time = stack.enter_context(freezegun.freeze_time(moment or START, real_asyncio=True))
 
     def _start(self) -> None:
-        self.system = System(self.settings, self._used_fetcher)
+        self.system = start(self.settings, fetcher=self._used_fetcher)
         self._subscription = self.system.subscribe(backlog=_ANY_BACKLOG)
         self._trace = self.system.trace(_ANY_BACKLOG)
         self.settle()

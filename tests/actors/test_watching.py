@@ -9,6 +9,7 @@ from freezegun import freeze_time
 import purgatorio
 from purgatorio import (
     AwaitIdle,
+    ClearAll,
     CountHeld,
     FellBehind,
     FetchOutcome,
@@ -16,7 +17,9 @@ from purgatorio import (
     GetQueueSize,
     HoldEvent,
     PurgatorioError,
+    Released,
     Settings,
+    SettingsError,
 )
 from purgatorio.testing import FrozenSystem, ScriptedFetcher, settle
 
@@ -120,6 +123,25 @@ def test_a_second_kit_is_refused_while_the_first_runs(tmp_path):
         kit.advance(1)
     with second:
         assert second.ask(CountHeld()).events == 0
+
+
+def test_a_fetch_that_hangs_in_another_system_does_not_end_settling_early(engine, alice):
+    engine.fetcher.hang(A)
+    engine.ask(HoldEvent(alice.state("hung", "1" * 40), 0, [A]))
+    engine.ask(ClearAll())
+    engine.restart()
+    for number in range(10):
+        commit, url = engine.fetcher.commit(str(number)), f"https://b.example/{number}"
+        engine.fetcher.offer(url, commit)
+        engine.ask(HoldEvent(alice.state(str(number), commit), 0, [url]))
+        assert len(engine.told(Released)) == number + 1
+    engine.fetcher.unblock(A)
+
+
+def test_the_kit_refuses_the_settings_that_start_refuses(tmp_path):
+    settings = Settings(data=tmp_path, webhooks=("https://ci.example",))
+    with pytest.raises(SettingsError, match="webhooks"), FrozenSystem(settings):
+        pass
 
 
 def test_idleness_is_answered_before_the_retries_that_are_due(tmp_path, alice):
