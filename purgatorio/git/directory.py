@@ -28,7 +28,9 @@ class DataDirectory:
     root: Path
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "root", Path(os.path.abspath(self.root)))
+        is_normal = isinstance(self.root, Path) and self.root.is_absolute()
+        if not is_normal or ".." in self.root.parts:
+            object.__setattr__(self, "root", Path(os.path.abspath(self.root)))
 
     @property
     def database(self) -> Path:

@@ -83,8 +83,13 @@ class Dialer:
         proxy = proxy_for(str(url)) if self._settings.use_proxy else None
         if proxy and not self._settings.allow_private_hosts:
             require_public_by_proxy(url.host, self._addresses(url.host, url.port or 0))
+        # The URL has been checked, and `prepare` would take it apart three more times.
+        request = requests.PreparedRequest()
+        request.method, request.url, request.body = method, f"{url}{path}", body
+        request.prepare_headers(headers)
+        request.prepare_content_length(body)
         return self._adapter.send(
-            requests.Request(method, f"{url}{path}", headers, data=body).prepare(),
+            request,
             stream=True,
             timeout=(CONNECT_SECONDS, self._settings.fetch_idle_seconds),
             proxies={"all": proxy} if proxy else None,
