@@ -3,6 +3,8 @@
 import sqlite3
 
 from purgatorio.actors.flows import Flows, Promise
+from purgatorio.messages.purgatory import Asked
+from purgatorio.messages.requests import AwaitOutcome
 from purgatorio.nostr.event import EventId
 from purgatorio.store.feed import Dropped, Released, entries_about
 from purgatorio.store.inspection import find_event
@@ -13,18 +15,34 @@ from purgatorio.store.records import is_served
 class Outcomes:
     def __init__(self, flows: Flows) -> None:
         self._flows = flows
-        self._awaited: dict[EventId, Promise[Released | Dropped]] = {}
+        self._awaited: dict[EventId, dict[Asked, Promise[Released | Dropped | None]]] = {}
 
-    async def wait_for(self, event_id: EventId) -> Released | Dropped:
+    async def wait_for(self, event_id: EventId, caller: Asked) -> Released | Dropped | None:
+        """None if the caller gives up."""
+        if not caller.is_awaited():
+            return None
         # We listen before we read, so an outcome that falls in between is not missed.
-        outcome = self._awaited.setdefault(event_id, self._flows.promise())
-        if past := await self._flows.read(_past_outcome, event_id):
-            self.hear(past)
-        return await outcome
+        outcome: Promise[Released | Dropped | None] = self._flows.promise()
+        self._awaited.setdefault(event_id, {})[caller] = outcome
+        try:
+            if past := await self._flows.read(_past_outcome, event_id):
+                outcome.keep(past)
+            return await outcome
+        finally:
+            del self._awaited[event_id][caller]
+            if not self._awaited[event_id]:
+                del self._awaited[event_id]
 
     def hear(self, notice: object) -> None:
         if isinstance(notice, Released | Dropped) and notice.event.id in self._awaited:
-            self._awaited.pop(notice.event.id).keep(notice)
+            for outcome in self._awaited[notice.event.id].values():
+                outcome.keep(notice)
+
+    def forget(self, caller: Asked) -> None:
+        if isinstance(caller.request, AwaitOutcome):
+            callers = self._awaited.get(caller.request.event_id, {})
+            if caller in callers:
+                callers[caller].keep(None)
 
 
 def _past_outcome(database: sqlite3.Connection, event_id: EventId) -> Released | Dropped | None:

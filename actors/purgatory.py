@@ -53,6 +53,8 @@ class PurgatoryActor(Actor[told.PurgatoryMessage]):
         match message:
             case told.Asked():
                 flows.start(self._answer(message))
+            case told.GaveUp(given_up):
+                self._outcomes.forget(given_up)
             case told.Committed(results, entries):
                 for entry in entries:  # Whoever has an answer can rely on these having been told.
                     self._send(entry)
@@ -71,7 +73,7 @@ class PurgatoryActor(Actor[told.PurgatoryMessage]):
 
     async def _answer(self, asked: told.Asked) -> None:
         try:
-            value = await self._do(asked.request)
+            value = await self._do(asked.request, asked)
         except Exception as error:
             if not (asked.reply and isinstance(error, PurgatorioError)):
                 log_failure(error)
@@ -79,7 +81,7 @@ class PurgatoryActor(Actor[told.PurgatoryMessage]):
         if asked.reply:
             settle(asked.reply, value)
 
-    async def _do(self, request: told.AskedRequest | Subscribe) -> object:
+    async def _do(self, request: told.AskedRequest | Subscribe, caller: told.Asked) -> object:
         if self._stopping:
             raise Stopped("the system is stopping")
         if isinstance(request, asked.ForHolding):
@@ -95,9 +97,11 @@ class PurgatoryActor(Actor[told.PurgatoryMessage]):
                 still_open = (one for one in self._subscriptions if not one.closed)
                 self._subscriptions = [*still_open, subscription]
             case asked.AwaitIdle():
-                await self.hunts.queue.until_idle(lambda: not self._stopping and self.is_at_rest())
+                await self.hunts.queue.until_idle(
+                    lambda: not self._stopping and self.is_at_rest(), caller.is_awaited
+                )
             case asked.AwaitOutcome(event_id):
-                return await self._outcomes.wait_for(event_id)
+                return await self._outcomes.wait_for(event_id, caller)
             case asked.ClearAll():
                 await self.holding.clear()
                 self.hunts.clear()

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, ExitStack, closing, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import fields, replace
 from functools import partial
 from typing import Any, Self, TypeVar, cast, get_args
@@ -38,9 +38,9 @@ from purgatorio.messages.checks import check_request
 from purgatorio.messages.gauges import ActorState
 from purgatorio.messages.notices import Notice
 from purgatorio.messages.pool import Fetch
-from purgatorio.messages.purgatory import Asked, Restore, Shutdown
+from purgatorio.messages.purgatory import Asked, GaveUp, Restore, Shutdown
 from purgatorio.messages.reports import Traced, Vitals
-from purgatorio.messages.requests import CountHeld, HoldEvent, SubmitEvent
+from purgatorio.messages.requests import AwaitIdle, AwaitOutcome, CountHeld, HoldEvent, SubmitEvent
 from purgatorio.nostr.nip34.policy import Policy
 from purgatorio.settings import RELAY, SERVER, SYNC, Settings, SettingsError
 from purgatorio.store.database import ReadPool, open_for_writing
@@ -170,13 +170,17 @@ class System(NoticeSource):
 
     def ask(self, request: Request[R], timeout: float | None = ASK_SECONDS) -> R:
         """Send, and wait for the answer. Raises `TimeoutError`, `Stopped`, or what went wrong."""
-        return self.ask_later(request).result(timeout)
+        answer = self.ask_later(request)
+        with _giving_up(request, answer, timeout):
+            return answer.result(timeout)
 
     async def ask_async(self, request: Request[R], timeout: float | None = ASK_SECONDS) -> R:
         """`ask` without blocking the event loop."""
         check_request(request)
-        async with asyncio.timeout(timeout):
-            return await asyncio.wrap_future(self._send(request))
+        answer = self._send(request)
+        with _giving_up(request, answer, timeout):
+            async with asyncio.timeout(timeout):
+                return await asyncio.wrap_future(answer)
 
     def ask_later(self, request: Request[R]) -> "Future[R]":
         """Send, and return the answer as a future. The caller bounds how many are open."""
@@ -249,10 +253,17 @@ class System(NoticeSource):
         reply = reply or Future()
         self._unanswered.add(reply)
         Future.add_done_callback(reply, self._unanswered.discard)
-        self._wiring.purgatory.tell(Asked(cast(Any, request), reply))
+        asked = Asked(cast(Any, request), reply)
+        if isinstance(request, AwaitIdle | AwaitOutcome):
+            Future.add_done_callback(reply, lambda _: self._tell_if_given_up(asked))
+        self._wiring.purgatory.tell(asked)
         if not self._wiring.purgatory.actor.is_alive() or self.stopped.done():
             settle(reply, Stopped("the system has stopped"))
         return reply
+
+    def _tell_if_given_up(self, asked: Asked) -> None:
+        if not asked.is_awaited():
+            self._wiring.purgatory.tell(GaveUp(asked))
 
     def _actor_stopped(self, name: str) -> None:
         if not self._stopping.cancelled:
@@ -325,6 +336,18 @@ def _settings_that_would_be_ignored(settings: Settings) -> Iterator[str]:
             yield f'{name}: the library leaves that to you; use logging.getLogger("purgatorio")'
         elif setting.metadata["group"] in (SERVER, RELAY, SYNC) and name not in _ALSO_THE_ENGINES:
             yield f"{name}: only `purgatorio serve` obeys it, and the library starts no server"
+
+
+@contextmanager
+def _giving_up(request: object, answer: "Future[Any]", timeout: float | None) -> Iterator[None]:
+    """To cancel an answer ends a wait such as `AwaitOutcome`. Other requests still take effect."""
+    try:
+        yield
+    except BaseException as error:
+        if answer.cancel() and isinstance(error, TimeoutError):
+            name = type(request).__name__
+            raise TimeoutError(f"{name} was not answered within {timeout} s") from None
+        raise
 
 
 def _log_if_failed(answer: "Future[Any]") -> None:

@@ -34,6 +34,16 @@ class Asked:
     request: AskedRequest
     reply: "Future[Any] | None"
 
+    def is_awaited(self) -> bool:
+        return self.reply is not None and not self.reply.cancelled()
+
+
+@dataclass(frozen=True, slots=True)
+class GaveUp:
+    """A caller waits no longer for something that may never happen."""
+
+    asked: Asked
+
 
 @dataclass(frozen=True, slots=True)
 class Committed:
@@ -85,4 +95,4 @@ class FetchFinished:
 
 
 FetchNews = Throttled | TurnOffered | Retired | FetchProgressed | FetchFinished
-PurgatoryMessage = Asked | Done | Committed | FetchNews | Wake
+PurgatoryMessage = Asked | GaveUp | Done | Committed | FetchNews | Wake

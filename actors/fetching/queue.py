@@ -63,10 +63,12 @@ class SyncQueue:
         due_in = max(0.0, later(hunt.next.at, -self._flows.now)) if hunt.next else None
         return QueueEntry(hunt.identifier, due_in, hunt.retries, hunt.running)
 
-    async def until_idle(self, is_rest_idle: Callable[[], bool]) -> None:
+    async def until_idle(
+        self, is_rest_idle: Callable[[], bool], is_awaited: Callable[[], bool]
+    ) -> None:
         """Wait until every source has had a turn, at a moment when the rest is idle too."""
         self._awaiting_idle += 1
-        await self._flows.until(lambda: is_rest_idle() and self.all_heard())
+        await self._flows.until(lambda: not is_awaited() or (is_rest_idle() and self.all_heard()))
         self._awaiting_idle -= 1
 
     def all_heard(self) -> bool:

@@ -1,12 +1,17 @@
 """Waiting for one event, and asking what it waits for."""
 
+import asyncio
+import gc
+
 import pytest
 
 from purgatorio import (
+    AwaitIdle,
     AwaitOutcome,
     DropEvent,
     Dropped,
     DropReason,
+    EnqueueSync,
     Explain,
     PurgatorioError,
     Released,
@@ -43,6 +48,32 @@ def test_an_event_that_is_held_again_is_awaited_again(engine, alice):
     outcome = engine.system.ask_later(AwaitOutcome(state.id))
     engine.advance(1800)
     assert outcome.result(0) == Dropped(state, DropReason.EXPIRED)
+
+
+@pytest.mark.parametrize(("kind", "arguments"), [(AwaitOutcome, ["a" * 64]), (AwaitIdle, [])])
+def test_a_wait_that_is_given_up_is_forgotten(engine, kind, arguments):
+    def count_kept():
+        engine.settle()
+        gc.collect()
+        return sum(type(one) is kind for one in gc.get_objects())
+
+    system = engine.system
+    engine.ask(EnqueueSync("repo", delay=1000))
+    patient = system.ask_later(kind(*arguments))
+    before = count_kept()
+
+    system.tell(kind(*arguments))
+    with pytest.raises(TimeoutError, match="not answered within 0 s"):
+        system.ask(kind(*arguments), timeout=0)
+    with pytest.raises(TimeoutError, match="not answered within 0 s"):
+        asyncio.run(system.ask_async(kind(*arguments), timeout=0))
+    cancelled = system.ask_later(kind(*arguments))
+    engine.settle()
+    assert cancelled.cancel()
+    del cancelled
+
+    assert count_kept() == before
+    assert not patient.done()
 
 
 @pytest.mark.parametrize("wrong", ["repo", "A" * 64, None])

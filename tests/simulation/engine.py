@@ -74,6 +74,9 @@ class Reply:
         self._engine, self._then = engine, then
         engine.unanswered[self] = request
 
+    def cancelled(self):
+        return False
+
     def set_result(self, value):
         del self._engine.unanswered[self]
         self._engine.answered.append(partial(self._then, value))
