@@ -117,7 +117,9 @@ class GitService:
             *("-c", "tar.umask=022"),
             *("archive", f"--format={archive.format}", f"--prefix={archive.name}/", archive.commit),
         )
-        output = self._slots.output_of_git(transfer, self._find(repo).path, command)
+        # With export-subst, a small file can repeat a long commit message any number of times.
+        env = {"GIT_ALLOC_LIMIT": str(2 * self._settings.max_object_bytes)}
+        output = self._slots.output_of_git(transfer, self._find(repo).path, command, env=env)
         outcome = "failed"
         try:
             async with aclosing(output):

@@ -93,7 +93,7 @@ class Slots:
                 start_new_session=True,
             )
             assert git.stdin and git.stdout and git.stderr
-            complaint = asyncio.create_task(git.stderr.read())
+            complaint = asyncio.create_task(_last_words(git.stderr))
             try:
                 git.stdin.write(stdin)
                 git.stdin.close()
@@ -132,3 +132,11 @@ class Slots:
     def _rank(self, claim: _Claim) -> tuple[int, bool]:
         """A request that has come whole cannot go silent. Equals go in order of arrival."""
         return self._holding.of(claim.address), not (claim.transfer and claim.transfer.is_received)
+
+
+async def _last_words(stream: asyncio.StreamReader) -> bytes:
+    """A repository can make git warn without end, as it does of each bad line in .gitattributes."""
+    kept = b""
+    while chunk := await stream.read(_CHUNK_BYTES):
+        kept = (kept + chunk)[-_CHUNK_BYTES:]
+    return kept
