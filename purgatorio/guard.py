@@ -1,9 +1,12 @@
 """Keeps addresses that strangers supply from reaching private networks, also by proxy."""
 
+import base64
 import ipaddress
 import os
 import socket
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from urllib.parse import unquote_to_bytes
 
 from purgatorio.errors import PurgatorioError
 from purgatorio.urls import parse_url
@@ -21,6 +24,14 @@ class PrivateAddress(PurgatorioError):
 
 class BadProxy(PurgatorioError):
     """A proxy variable cannot be obeyed. The text never quotes it, as it may hold a password."""
+
+
+@dataclass(frozen=True, slots=True)
+class Proxy:
+    url: str
+    """Without the password, which libraries would send as Latin-1, and quote in their errors."""
+    headers: dict[str, str] = field(default_factory=dict, repr=False)
+    """For the proxy's eyes only."""
 
 
 def resolve(host: str, port: int) -> list[str]:
@@ -48,7 +59,7 @@ def require_public_by_proxy(host: str, addresses: Sequence[str]) -> None:
         raise PrivateAddress(f"{host} is a private name; --allow-private-hosts permits that")
 
 
-def proxy_for(url: str) -> str | None:
+def proxy_for(url: str) -> Proxy | None:
     """The proxy that git would take from the environment. A relay counts as http or https."""
     # A web server may set HTTP_PROXY from a request's header, so git reads only the lowercase one.
     is_secure = url.startswith(("https:", "wss:"))
@@ -61,10 +72,15 @@ def proxy_for(url: str) -> str | None:
     if should_bypass_proxies(url, no_proxy=None):
         return None
     scheme, _, rest = os.environ[name].strip().rpartition("://")
-    scheme = scheme.lower() or "http"
-    if parse_url(f"{scheme}://{rest.rpartition('@')[2]}") is None:
+    login, _, place = rest.rpartition("@")
+    proxy = parse_url(f"{scheme or 'http'}://{place}")
+    if proxy is None:
         raise BadProxy(f"{name} is not an http:// or https:// proxy; --no-use-proxy ignores it")
-    return f"{scheme}://{rest}"
+    if not login:
+        return Proxy(str(proxy))
+    user, _, password = login.partition(":")
+    token = base64.b64encode(unquote_to_bytes(os.fsencode(f"{user}:{password}"))).decode()
+    return Proxy(str(proxy), {"Proxy-Authorization": f"Basic {token}"})
 
 
 def _is_public(address: ipaddress.IPv4Address | ipaddress.IPv6Address) -> bool:

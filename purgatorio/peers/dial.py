@@ -114,11 +114,13 @@ class Guard(AbstractResolver):
             except Unreachable:
                 addresses = []
             require_public_by_proxy(host.removesuffix("."), addresses)
-        request.update_proxy(URL(proxy), None, None)
+        request.update_proxy(URL(proxy.url), None, proxy.headers)
+        if not request.is_ssl():  # There is no tunnel, so the proxy reads the request itself.
+            request.headers.update(proxy.headers)
         before = _dialling_proxy.set(True)
         try:
             return await send(request)
-        except aiohttp.ClientHttpProxyError:  # Its own text would quote the proxy's password.
+        except aiohttp.ClientHttpProxyError:
             raise Unreachable("the proxy refused to connect to it") from None
         finally:
             _dialling_proxy.reset(before)

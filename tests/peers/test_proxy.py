@@ -9,6 +9,7 @@ from purgatorio import Settings
 from purgatorio.peers.dial import Guard, Unreachable, read_document
 from purgatorio.urls import WEBSOCKET, parse_url
 from tests.git.fetch.proxy import Proxy
+from tests.git.fetch.test_proxy import LOGIN
 from tests.peers.relay import OddRelay
 from tests.support.cli import purgatorio
 
@@ -40,14 +41,14 @@ def test_the_guard_judges_the_relay_and_not_the_proxy(proxy, monkeypatch):
         return asyncio.run(read_document(guard, parse_url(url, WEBSOCKET)))
 
     for name in ("http_proxy", "https_proxy"):
-        monkeypatch.setenv(name, proxy.url.replace("127.0.0.4", "me:secret@proxy.example"))
+        monkeypatch.setenv(name, proxy.url.replace("127.0.0.4", "me:p%40/%E2%82%AC@proxy.example"))
     for url in ("ws://inside.example", "ws://127.0.0.1", "ws://intranet"):
         with pytest.raises(Unreachable, match="private"):
             read(url)
     assert proxy.requests == []
 
     read("ws://relay.example")
-    assert "Proxy-Authorization: Basic" in proxy.requests[0]
     proxy.target = None
     with pytest.raises(Unreachable, match=r"^the proxy refused to connect to it$"):
         read("wss://relay.example")
+    assert [LOGIN in request for request in proxy.requests] == [True, True]

@@ -17,7 +17,7 @@ from urllib3.util import create_urllib3_context
 
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError
-from purgatorio.guard import Resolver, proxy_for, require_public, require_public_by_proxy
+from purgatorio.guard import Proxy, Resolver, proxy_for, require_public, require_public_by_proxy
 from purgatorio.settings import Settings
 from purgatorio.urls import Url
 
@@ -34,6 +34,8 @@ class _Adapter(HTTPAdapter):
 
     def __init__(self, ca_file: str | None, pools: dict[str, Any]) -> None:
         super().__init__(pool_connections=16, pool_maxsize=1, max_retries=0)
+        self.proxy: Proxy | None = None
+        """That of the request which is being sent."""
         self._ca_file = ca_file
         self.poolmanager.pool_classes_by_scheme = self._pools = pools
 
@@ -41,6 +43,9 @@ class _Adapter(HTTPAdapter):
         manager = super().proxy_manager_for(proxy, **options)
         manager.pool_classes_by_scheme = self._pools
         return manager
+
+    def proxy_headers(self, proxy: str) -> dict[str, str]:
+        return self.proxy.headers if self.proxy else {}
 
     def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:
         if isinstance(conn, HTTPSConnectionPool):
@@ -80,7 +85,7 @@ class Dialer:
         self, method: str, url: Url, path: str, headers: dict[str, str], body: bytes | None
     ) -> requests.Response:
         """The caller reads the body, and closes the response."""
-        proxy = proxy_for(str(url)) if self._settings.use_proxy else None
+        proxy = self._adapter.proxy = proxy_for(str(url)) if self._settings.use_proxy else None
         if proxy and not self._settings.allow_private_hosts:
             require_public_by_proxy(url.host, self._addresses(url.host, url.port or 0))
         # The URL has been checked, and `prepare` would take it apart three more times.
@@ -92,7 +97,7 @@ class Dialer:
             request,
             stream=True,
             timeout=(CONNECT_SECONDS, self._settings.fetch_idle_seconds),
-            proxies={"all": proxy} if proxy else None,
+            proxies={"all": proxy.url} if proxy else None,
         )
 
     @contextmanager

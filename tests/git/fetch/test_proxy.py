@@ -7,13 +7,13 @@ import ssl
 
 import pytest
 
-from purgatorio import FetchResult
+from purgatorio import FetchResult, guard
 from purgatorio.cli.demo.host import GitHost
-from purgatorio.guard import proxy_for
 from tests.git.fetch.proxy import Proxy
 from tests.git.fetch.test_fetcher import UNKNOWN
 from tests.git.fetch.test_tls import make_certificate
 
+LOGIN = f"Proxy-Authorization: Basic {base64.b64encode('me:p@/€'.encode()).decode()}"
 ADDRESSES = {"inside.example": "127.0.0.2"}
 
 
@@ -35,7 +35,7 @@ def no_ambient_proxies(monkeypatch):
 @pytest.fixture
 def proxy(stack, serve, monkeypatch):
     proxy = stack.enter_context(Proxy(serve().server_address))
-    monkeypatch.setenv("all_proxy", proxy.url.replace("://", "://me:p%40ss@"))
+    monkeypatch.setenv("all_proxy", proxy.url.replace("://", "://me:p%40/%E2%82%AC@"))
     return proxy
 
 
@@ -49,7 +49,7 @@ def test_a_name_that_only_the_proxy_resolves_is_fetched(client, proxy, work):
     client.turn("http://git.example/repo.git", commit)
     assert client.has(commit)
     assert proxy.requests[0].startswith("POST http://git.example/repo.git/git-upload-pack ")
-    assert f"Basic {base64.b64encode(b'me:p@ss').decode()}" in proxy.requests[0]
+    assert LOGIN in proxy.requests[0]
 
 
 @pytest.mark.parametrize("host", ["inside.example", "127.0.0.2", "intranet", "db.internal"])
@@ -70,8 +70,10 @@ def test_https_is_tunnelled_and_its_certificate_checked(connect, proxy, work, st
     client = connect(resolver, use_proxy=True, ca_file=certificate[0])
 
     assert client.turn("https://other.example/x", commit).detail.startswith("TLS failed")
+    logins = []
+    host.quirk = lambda exchange: logins.append(exchange.headers["Proxy-Authorization"])
     client.turn("https://git.example/x", commit)
-    assert client.has(commit)
+    assert client.has(commit) and set(logins) == {None} and LOGIN in proxy.requests[-1]
     assert proxy.requests[-1].startswith("CONNECT git.example:443 ")
 
 
@@ -96,7 +98,7 @@ def test_a_proxy_at_fault_is_named_and_never_gone_around(client, proxy, monkeypa
         ({"http_proxy": "p:1", "all_proxy": "q:1"}, "http://a.example", "http://p:1"),
         ({"HTTP_PROXY": "p:1"}, "http://a.example", None),
         ({"http_proxy": "p:1"}, "https://a.example", None),
-        ({"HTTPS_PROXY": "HTTP://p:1/ ", "https_proxy": ""}, "wss://a.example", "http://p:1/"),
+        ({"HTTPS_PROXY": "HTTP://p:1/ ", "https_proxy": ""}, "wss://a.example", "http://p:1"),
         ({"ALL_PROXY": "p:1", "no_proxy": "b.example, .a.example"}, "ws://x.a.example", None),
         ({"ALL_PROXY": "p:1", "NO_PROXY": "10.0.0.0/8"}, "http://10.1.2.3:81", None),
         ({"ALL_PROXY": "p:1", "no_proxy": "*"}, "http://a.example", None),
@@ -105,4 +107,4 @@ def test_a_proxy_at_fault_is_named_and_never_gone_around(client, proxy, monkeypa
 def test_the_variables_are_read_as_git_reads_them(monkeypatch, variables, url, chosen):
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    assert proxy_for(url) == chosen
+    assert guard.proxy_for(url) == (chosen and guard.Proxy(chosen))
