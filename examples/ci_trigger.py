@@ -57,11 +57,15 @@ def follow(data: Path, state_file: Path, repos: list[str], command: list[str]) -
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Build the new commits of chosen repositories.")
     parser.add_argument("--repo", action="append", required=True, metavar="NPUB/IDENTIFIER")
-    parser.add_argument("data", type=Path)
-    parser.add_argument("state_file", type=Path)
-    parser.add_argument("command", nargs=argparse.PARSER)
+    parser.add_argument("data", type=Path, metavar="DATA", help="the server's data directory")
+    parser.add_argument("state_file", type=Path, metavar="STATE_FILE", help="notes what is built")
+    parser.add_argument(
+        "command", nargs=argparse.PARSER, metavar="COMMAND", help="run in a checkout"
+    )
     given = parser.parse_args()
     try:
         follow(given.data, given.state_file, given.repo, given.command)
+    except KeyboardInterrupt:
+        sys.exit(130)
     except (PurgatorioError, OSError, ValueError, TypeError) as error:
         sys.exit(f"cannot go on from {given.state_file}: {error}")

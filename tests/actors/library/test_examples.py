@@ -1,9 +1,11 @@
 """The programs in examples/, and `purgatorio changes`, run as their users would."""
 
 import json
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager
+from functools import partial
 
 from purgatorio.cli.demo.host import GitHost
 from tests.support.cli import COMMAND, ROOT, purgatorio
@@ -61,6 +63,20 @@ def test_each_new_commit_of_the_chosen_repository_is_built_once(tmp_path):
         server.push(alice, "tool", work)
         with running(*trigger) as builds:
             assert next(builds).split()[:2] == ["passed", second]
+
+
+def test_the_trigger_explains_itself_and_ends_quietly(tmp_path):
+    script, state_file = (sys.executable, ROOT / "examples/ci_trigger.py"), tmp_path / "ci.json"
+    assert "DATA STATE_FILE COMMAND" in subprocess.run(script, capture_output=True).stderr.decode()
+    purgatorio("mirror", "-", "--data", tmp_path)
+    trigger = (*script, "--repo=tool", tmp_path, state_file, "true")
+    obey_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(trigger, stderr=subprocess.PIPE, preexec_fn=obey_ctrl_c) as process:
+        try:
+            wait_for(state_file.exists)
+        finally:
+            process.send_signal(signal.SIGINT)
+        assert process.stderr.read() == b"tool is not hosted here yet\n"
 
 
 def test_a_server_of_ones_own_holds_fetches_receives_and_drops(tmp_path):
