@@ -1,6 +1,7 @@
 """The actors that work on repositories."""
 
 import logging
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
@@ -30,6 +31,7 @@ from purgatorio.messages.packer import (
 from purgatorio.messages.purgatory import FetchFinished
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.settings import DAY
+from purgatorio.store import overview
 from purgatorio.store.bans import spared_identifiers
 from purgatorio.store.changes import Measured, Shown
 from purgatorio.store.database import reading
@@ -179,14 +181,20 @@ class PackWorker(Actor[Call[PackRequest]]):
             case Examine(repo):
                 return flipped_bit(self._data.repository(repo))
             case DeleteWithdrawn(at):
-                with reading(self._data.database) as database:
-                    spared = spared_identifiers(database)
-                self._data.delete_withdrawn(at - self.wiring.settings.withdrawn_days * DAY, spared)
+                self._delete_put_aside(at - self.wiring.settings.withdrawn_days * DAY)
                 return None
             case Prepare(work):
                 return work()
             case _:
                 assert_never(request)
+
+    def _delete_put_aside(self, before: float) -> None:
+        with reading(self._data.database) as database:
+            spared = set(spared_identifiers(database))
+            lacking = {repo.identifier for repo in overview.incomplete(database, sys.maxsize)}
+        self._data.delete_put_aside("withdrawn", before, spared)
+        # While a repository lacks objects, its damaged packs may be their last copy.
+        self._data.delete_put_aside("damaged", before, spared | lacking)
 
     def _former_objects(self, repo: RepoAddress) -> frozenset[Oid]:
         with reading(self._data.database) as database:

@@ -167,9 +167,9 @@ class DataDirectory:
         else:
             self.delete(repository.path)
 
-    def delete_withdrawn(self, before: float, spared: Container[str]) -> None:
-        """Those withdrawn before that Unix time. `spared` holds identifiers."""
-        paths = (*self.root.glob("withdrawn/*/*.git"), *self.root.glob("withdrawn/prs/*/*.git"))
+    def delete_put_aside(self, home: str, before: float, spared: Container[str]) -> None:
+        """What went to `withdrawn` or `damaged` before that Unix time, bar these identifiers."""
+        paths = (*self.root.glob(f"{home}/*/*.git"), *self.root.glob(f"{home}/prs/*/*.git"))
         for path in (path for path in paths if identifier_at(path) not in spared):
             with suppress(FileNotFoundError):  # It has just been announced again.
                 if path.stat().st_mtime < before:
