@@ -30,11 +30,13 @@ from purgatorio.mirror.sources import Sources, parse_sources
 from purgatorio.mirror.summary import changes_since
 from purgatorio.mirror.supply import Supply
 from purgatorio.nostr.keys import Signer
-from purgatorio.nostr.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.address import RepoAddress, RepoList
 from purgatorio.settings import FETCHING, STORAGE, Settings
 from purgatorio.store.feed import last_seq
 from purgatorio.store.remembered import remember_privacy
 from purgatorio.text import printable
+
+log = logging.getLogger("purgatorio.mirror")
 
 _SOURCES = (
     "Files of events (- is standard input), relay URLs, nostr:// URLs, naddrs, or npubs"
@@ -163,7 +165,7 @@ class _Mirror:
                 why = "Timed out" if isinstance(stop, OutOfTime) else "Interrupted"
                 where = f" while reading {', '.join(run.reading)}" if run.reading else ""
                 incomplete.append(f"{why}{where}; run the same command again to carry on")
-            run.inspection.look_once_more()
+            run.inspection.look_once_more(at_refs=not run.is_cut_short)
 
         caught_up = run.caught_up or CaughtUp()
         unseen = self._unseen(caught_up)
@@ -172,6 +174,8 @@ class _Mirror:
 
         outcome = classify(self._system, run, held)
         outcome.incomplete = [*incomplete, *caught_up.errors, *caught_up.gaps]
+        if run.inspection.in_database:
+            outcome.incomplete.append(run.inspection.in_database)
         outcome.unseen = unseen
         if self._wishes.details or not self._wishes.as_json:
             served = run.inspection.served
@@ -197,6 +201,10 @@ class _Mirror:
         else:
             run.finish()
         run.do_upkeep()
+        for entry in self._system.settings.allow_repos:
+            allowed = RepoList([entry])
+            if not any(repo in allowed for repo in run.inspection.files):
+                log.warning("allow-repos names %s, and no source has it", printable(entry))
 
     def _show_progress(self, stack: ExitStack) -> None:
         if sys.stderr.isatty() and not self._wishes.quiet:

@@ -8,7 +8,8 @@ of `verify`. A bit that flips without a change of either is for the daily upkeep
 import os
 import sqlite3
 import sys
-from collections.abc import Callable, Collection, Iterable
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -23,6 +24,7 @@ from purgatorio.mirror.ledger import Checked, Files, Ledger, digest
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.nostr.nip34.state import State, is_branch_or_tag
 from purgatorio.store import overview
+from purgatorio.store.audit import check_rows, damage_to
 from purgatorio.store.database import reading
 from purgatorio.store.records import former_objects, history
 from purgatorio.text import count_of
@@ -57,7 +59,10 @@ class Inspection:
         """With what was wrong."""
         self.losses: dict[RepoAddress, str] = {}
         """Repositories that may be whole today, but can no longer give a former state back."""
+        self.in_database: str | None = None
+        """What is wrong with the stored events."""
         self._data, self._is_wanted, self._on_turn = data, is_wanted, on_turn
+        self._began_ns = time.time_ns()
 
     @property
     def served(self) -> set[RepoAddress]:
@@ -89,8 +94,8 @@ class Inspection:
             key = digest(repo)
             if known := before.pop(key, None):
                 self.ledger.checked[key] = known
-            elif trust_new_packs and repo not in earlier and "git-daemon-export-ok" in files:
-                known = self.ledger.checked[key] = Checked(files)  # This run has made all of it.
+            elif trust_new_packs and repo not in earlier and self._has_made(files):
+                known = self.ledger.checked[key] = Checked(files)
             is_in_doubt = known is None or known.files != files or repo in self.damaged
             if is_in_doubt and repo in self.wanted:
                 changed.append(repo)
@@ -98,10 +103,45 @@ class Inspection:
             self._note_forgotten(before)
         self._examine(changed, trust_new_packs, self._on_turn)
 
-    def look_once_more(self) -> None:
-        """For a run whose time is up: only what was damaged is checked again."""
+    def look_once_more(self, at_refs: bool) -> None:
+        """For a run whose time is up: check what was damaged, or has refs that look wrong."""
         self._list_files()
-        self._examine(list(self.damaged), False, lambda: None)
+        suspects = self._with_wrong_refs() if at_refs else []
+        self._examine({*self.damaged, *suspects}, False, lambda: None)
+
+    def look_at_database(self) -> None:
+        """It checks every signature, so once a day is enough."""
+        with reading(self._data.database) as database:
+            if faults := damage_to(database):
+                self.in_database = f"the database is damaged: {faults[0]}"
+            elif rows := check_rows(database)[1]:
+                damaged = count_of(len(rows), "damaged event")
+                self.in_database = f"the database has {damaged}; run verify --repair, then mirror"
+
+    def _with_wrong_refs(self) -> Iterator[RepoAddress]:
+        """Far quicker than reading their packs."""
+        known = self.ledger.checked
+        changed = [
+            repo
+            for repo in self.wanted
+            if digest(repo) not in known or known[digest(repo)].files != self.files[repo]
+        ]
+        with reading(self._data.database) as database:
+            snapshot = Snapshot.take(database, only={repo.identifier for repo in changed})
+        for repo in snapshot.layouts.keys() & changed:
+            if any(self._problem(snapshot, repo, trust_packs=True)):
+                yield repo
+
+    def _has_made(self, files: Files) -> bool:
+        """Whether this run has made a repository, and not just brought a withdrawn one back."""
+        return "git-daemon-export-ok" in files and self._has_only_added_packs({}, files)
+
+    def _has_only_added_packs(self, before: Files, now: Files) -> bool:
+        return all(
+            now.get(name) == before[name] if name in before else now[name][1] >= self._began_ns
+            for name in before.keys() | now.keys()
+            if name.endswith((".pack", ".idx"))
+        )
 
     def _list_files(self) -> None:
         with reading(self._data.database) as database:
@@ -136,12 +176,10 @@ class Inspection:
     ) -> None:
         repository, layout = self._data.repository(repo), snapshot.layouts[repo]
         files, known = self.files[repo], self.ledger.checked.get(digest(repo), Checked({}))
-        trust = trust and repo not in self.damaged and _has_kept_its_packs(known.files, files)
-        try:
-            fault = unreadable(repository) or (None if trust else _fault_in_packs(repository))
-            problem = fault or _difference(repository, layout, snapshot.promised(repo))
-        except (OSError, PurgatorioError) as error:
-            problem = fault = cause_of(error)
+        trust = trust and repo not in self.damaged
+        trust = trust and self._has_only_added_packs(known.files, files)
+        fault, difference = self._problem(snapshot, repo, trust)
+        problem = fault or difference
 
         if problem is None:
             lost = known.lost if trust else _lost_states(database, repository, repo)
@@ -159,6 +197,19 @@ class Inspection:
                 may_realign=not _would_lose_branches(repository, layout),
             )
 
+    def _problem(
+        self, snapshot: Snapshot, repo: RepoAddress, trust_packs: bool
+    ) -> tuple[str | None, str | None]:
+        """A fault in its own files, or else how it differs from what is signed."""
+        repository = self._data.repository(repo)
+        try:
+            fault = unreadable(repository) or (None if trust_packs else _fault_in_packs(repository))
+            if fault:
+                return fault, None
+            return None, _difference(repository, snapshot.layouts[repo], snapshot.promised(repo))
+        except (OSError, PurgatorioError) as error:
+            return cause_of(error), None
+
 
 def _files_of(repository: Repository) -> Files:
     """Directories are listed too, since git needs even the empty ones."""
@@ -175,10 +226,6 @@ def _files_of(repository: Repository) -> Files:
                     status = entry.stat()
                     files[name] = (status.st_size, status.st_mtime_ns)
     return files
-
-
-def _has_kept_its_packs(before: Files, now: Files) -> bool:
-    return all(now.get(name) == before[name] for name in before if name.endswith((".pack", ".idx")))
 
 
 def _fault_in_packs(repository: Repository) -> str | None:

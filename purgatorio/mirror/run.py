@@ -202,6 +202,10 @@ class MirrorRun:
         if self.inspection.damaged or self._last_change() != self._checked_at:
             self.check()
         is_due = ledger.swept_at is not None and abs(now - ledger.swept_at) >= _SWEEP_SECONDS
+        if is_due:
+            self.inspection.look_at_database()
+        if self.inspection.in_database:  # Objects that only a damaged row names would be pruned.
+            return
         crowded = self.inspection.crowded(self._system.settings.max_packs)
         self._wait(self._system.ask_later(RunUpkeep(tuple(crowded), sweep=is_due)))
         if is_due or ledger.swept_at is None:

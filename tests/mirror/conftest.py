@@ -22,6 +22,12 @@ class Backup:
         done = self.run(events, "--json", *flags)
         return done.returncode, json.loads(done.stdout)
 
+    def wait_a_day(self):
+        """As far as the daily upkeep is concerned."""
+        file = self.data / "mirror.json"
+        ledger = json.loads(file.read_text())
+        file.write_text(json.dumps(ledger | {"swept_at": ledger["swept_at"] - 86400}))
+
     def path(self, owner, identifier="repo"):
         return self.data / f"git/{owner.npub}/{identifier}.git"
 

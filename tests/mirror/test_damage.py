@@ -1,15 +1,17 @@
 """`mirror` on a directory from which files have gone, or in which they have changed."""
 
-import json
 import os
 import shutil
+import time
 
 import pytest
 
 from purgatorio.cli.demo.host import GitHost
 from tests.support.cli import purgatorio, write_events
 from tests.support.events import Author
+from tests.support.forked import Forked
 from tests.support.git import Work, git, refs_of
+from tests.support.server import wait_for
 
 
 def test_damage_is_named_until_a_clone_or_a_listed_host_mends_it(tmp_path):
@@ -154,10 +156,65 @@ def test_the_daily_upkeep_finds_a_bit_that_has_flipped_silently(backup, work, ho
     before = pack.stat()
     overwrite_a_byte(backup.path(alice))
     os.utime(pack, ns=(before.st_atime_ns, before.st_mtime_ns))
-    ledger = backup.data / "mirror.json"
-    ledger.write_text(json.dumps(json.loads(ledger.read_text()) | {"swept_at": 0}))
+    backup.wait_a_day()
 
     done = backup.run(events, "--quiet")
 
     assert (done.returncode, "is damaged" in done.stderr) == (0, True)
     git(backup.path(alice), "fsck", "--full")
+
+
+@pytest.mark.parametrize("rotten", [b"hellO"])
+def test_a_rotten_event_fails_every_run_until_it_is_repaired(backup, alice, rotten):
+    issue = alice.event(1621, ("a", alice.coordinate("repo")), content="hello")
+    events, database = [alice.announce("repo"), issue], backup.data / "events.sqlite"
+    backup.run(events)
+    database.write_bytes(database.read_bytes().replace(b"hello", rotten))
+    backup.wait_a_day()
+
+    for _ in range(2):
+        status, report = backup.report(events)
+        assert status == 1 and "1 damaged event" in report["incomplete"][0]
+    purgatorio("verify", "--repair", "--data", backup.data)
+    assert backup.run(events).returncode == 0
+
+
+def test_a_withdrawn_repository_is_checked_when_it_comes_back(backup, work, host, alice):
+    events = [alice.announce("repo", host.clone), alice.state("repo", work.commit("one"))]
+    backup.run(events)
+    backup.run([alice.event(5, ("e", events[0].id))])
+    overwrite_a_byte(backup.data / f"withdrawn/{alice.npub}/repo.git")
+    events[0] = alice.announce("repo", host.clone)
+
+    assert [backup.run(events).returncode for _ in range(2)] == [1, 0]
+    git(backup.path(alice), "fsck", "--full")
+
+
+def test_a_run_that_follows_looks_at_the_copy_when_it_ends(backup, alice, tmp_path):
+    log = tmp_path / "log"
+    log.touch()
+    backup.run([alice.announce("repo")])
+    following = Forked(["mirror", backup.file, "--follow", "--data", backup.data], os.environ, log)
+    with following.stdout:
+        try:
+            wait_for(lambda: "following" in log.read_text())
+            shutil.rmtree(backup.path(alice))
+        finally:
+            following.terminate()
+        assert following.wait(60) == 1
+    assert f"Damaged: {alice.npub}/repo" in log.read_text()
+
+
+def test_damaged_packs_go_after_keep_days_unless_objects_are_lacking(backup, work, alice):
+    events = [alice.announce("repo"), alice.state("repo", work.commit("one"))]
+    backup.run(events, "--from", work.path, "--keep-days=7")
+    overwrite_a_byte(backup.path(alice))
+    backup.run(events)
+    aside = backup.data / f"damaged/{alice.npub}/repo.git"
+
+    def is_kept(days, *flags):
+        os.utime(aside, (time.time() - days * 86400,) * 2)
+        backup.run(events, *flags)
+        return aside.exists()
+
+    assert [is_kept(8), is_kept(6, "--from", work.path), is_kept(8)] == [True, True, False]

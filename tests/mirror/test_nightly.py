@@ -110,6 +110,11 @@ def test_an_allowed_repository_brings_its_maintainers_and_no_namesake(
     assert not backup.path(carol).exists()
 
 
+def test_an_allowed_name_that_matches_nothing_is_named(backup, alice):
+    done = backup.run([alice.announce("repo")], "--allow-repos=repo,rpeo", "--quiet")
+    assert done.stderr.count("allow-repos") == 1 and "rpeo" in done.stderr
+
+
 def test_a_strangers_hopeless_pull_request_can_be_left_out(backup, project, alice, bob):
     request = bob.pull_request(alice, "repo", HOPELESS)
     status, report = backup.report([*project("repo"), request], "--deny-authors", bob.npub)
