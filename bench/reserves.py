@@ -42,6 +42,10 @@ def beside_large_states(bench: Bench) -> Iterator[Figure]:
             server.host(_OWNER, repository, first)
         held = Crowd(bench, hit, _OWNER).sign_large_states(states, bench.scaled(20_000))
         samples = alternate(runs, *(partial(pushes, one, iter(commits)) for one in (calm, hit)))
+        before = own_cpu_seconds(hit.process.pid)
+        with hit.connect() as client:
+            client.offer([Project("owned", "namesake").announcement_listing(hit.domain)])
+        announcing = (own_cpu_seconds(hit.process.pid) - before) * 1000
         memory = peak_mib(hit.process.pid) - peak_mib(calm.process.pid)
     yield measured(f"large states that were held, of {states}", [held], "states")
     for place, label in enumerate(("a push", "its processor time")):
@@ -49,6 +53,7 @@ def beside_large_states(bench: Bench) -> Iterator[Figure]:
         yield measured(f"{label}, alone", alone, "ms")
         yield measured(f"{label}, beside the large states", beside, "ms")
         yield ratio("beside them / alone", beside, alone, at_most(3))
+    yield measured("processor time of one more announcement", [announcing], "ms")
     yield measured("extra memory", [memory], "MiB", at_most(1.5 * _DEFAULTS.max_held_bytes / MIB))
 
 

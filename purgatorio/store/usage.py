@@ -112,9 +112,8 @@ def _served_since(database: sqlite3.Connection, key: Pubkey) -> float | None:
         f"SELECT min(since) FROM {_SERVED} WHERE identifier IN ({signed}) AND EXISTS ({naming})"
     )
     either = f"SELECT coalesce(({own}), ({maintained}))"
-    since: float | None
     (since,) = database.execute(either, {"key": key, "raw": bytes.fromhex(key)}).fetchone()
-    return since
+    return None if since is None else float(since)
 
 
 def usage_by_repository(database: sqlite3.Connection) -> dict[str, tuple[int, int]]:

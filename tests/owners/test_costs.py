@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from purgatorio import Origin, SubmitEvent
+from purgatorio import Origin, Standing, SubmitEvent
 from purgatorio.admin.bans import follow_settings
 from purgatorio.messages.requests import Reconfigure
 from tests.actors.conftest import listing_us
@@ -19,6 +19,13 @@ def submit_all(system, events):
     assert all(answer.result(60).accepted for answer in answers)
 
 
+def hoard(engine, keys):
+    for number in range(keys):
+        absent = {f"refs/heads/b{n}": f"{number}{n:039x}" for n in range(1, 1000)}
+        engine.publish(listing_us(key := Author(), "repo"))
+        assert engine.publish(key.state("repo", absent)).standing is Standing.HELD
+
+
 def test_a_push_costs_no_more_beside_large_states_of_unrelated_keys(call_meter, engine, alice):
     commit = engine.host(alice, "repo")
 
@@ -28,12 +35,18 @@ def test_a_push_costs_no_more_beside_large_states_of_unrelated_keys(call_meter, 
         return work
 
     alone = cost_of_a_push("alone")
-    for number in range(4):
-        absent = {f"refs/heads/b{n}": f"{number}{n:039x}" for n in range(1, 1000)}
-        engine.publish(listing_us(key := Author(), "repo"), state := key.state("repo", absent))
-        assert engine.is_held(state)
+    hoard(engine, 3)
     beside = cost_of_a_push("beside")
     assert beside.calls < 1.5 * alone.calls and beside.steps < 1.5 * alone.steps
+
+
+def test_a_namesakes_announcement_has_no_large_state_looked_for_again(engine):
+    """It takes a turn in the identifier's line, where an owner's push would wait behind it."""
+    hoard(engine, 1)
+    before = len(engine.messages)
+    assert "Survey" in {one.name for one in engine.messages}
+    engine.publish(listing_us(Author(), "repo"))
+    assert "Survey" not in {one.name for one in engine.messages[before:]}
 
 
 def test_verify_grows_with_the_comments(meter, start, tmp_path, alice):

@@ -73,7 +73,6 @@ def ask_what_is_rarely_asked(database, hosted):
     lookups.events_with_sources(database, hosted.name)
     lookups.has_written_under(database, key, issue.id)
     lookups.held_events(database, [issue.id])
-    lookups.is_mirrored(database, hosted.announcement)
     inspection.has_events(database, key)
     inspection.knows_key(database, key)
     overview.has_pending(database, hosted.name)

@@ -1,6 +1,7 @@
 """Under default settings, strangers cannot take the last of the disk, purgatory or an allowance."""
 
 import shutil
+import threading
 import time
 from itertools import count
 from random import Random
@@ -10,13 +11,14 @@ import pytest
 
 from purgatorio import Cancel, Reason, RepoAddress, Settings, Standing
 from purgatorio.git.quarantine import NoRoom, Quarantine
-from purgatorio.messages.requests import AbortPush, FinishPush
+from purgatorio.messages.requests import AbortPush, FinishPush, RunUpkeep, WithRepositories
 from purgatorio.reserves import NEWCOMER
 from purgatorio.settings import DAY, KIB, MIB
 from purgatorio.store.usage import claim_of, usage_for_transfer
 from tests.actors.conftest import listing_us
 from tests.owners.conftest import MAIN, advance
 from tests.support.events import Author
+from tests.support.server import wait_for
 
 CAPACITY = 4 * MIB
 """Above the floor. A quarter of so small a disk is its reserve."""
@@ -161,3 +163,29 @@ def test_one_guest_cannot_use_up_the_allowance_of_all(start, alice, bob, carol, 
         while engine.publish(bob.issue(alice, "repo", "x" * size)).accepted:
             pass
     assert engine.publish(carol.issue(alice, "repo")).standing is Standing.SERVED
+
+
+def test_the_repacker_takes_a_senior_owner_before_a_crowd_that_asked_first(engine):
+    by_seniority = [Author() for _ in range(3)]
+    for key in by_seniority:
+        engine.host(key, key.npub)
+        engine.advance(1)
+    is_busy, may_end = threading.Event(), threading.Event()
+
+    def occupy_the_repacker(_):
+        is_busy.set()
+        may_end.wait()
+        return lambda: None
+
+    engine.system.tell(WithRepositories("other", occupy_the_repacker))
+    try:
+        is_busy.wait()
+        line = engine.core._caretaker.upkeep._in_line
+        for place, key in enumerate(reversed(by_seniority), 1):
+            engine.system.tell(RunUpkeep((RepoAddress(key.pubkey, key.npub),), sweep=False))
+            wait_for(lambda place=place: len(line) == place)
+    finally:
+        may_end.set()
+    engine.settle()
+    repacked = [one.identifier for one in engine.messages if one.name == "Repack"]
+    assert repacked == [key.npub for key in by_seniority]
