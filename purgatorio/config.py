@@ -71,19 +71,17 @@ def _given(
     flags: Mapping[str, object], environment: Mapping[str, str], config: Path | None
 ) -> Iterator[tuple[str, str, object]]:
     """Yield where each value stands, its setting and the value; the weakest first."""
-    config = settings_file(config, environment)
-    for key, value in _read_toml(config).items() if config else ():
-        yield f"{config}: {key}", key.replace("-", "_"), value
+    if config := settings_file(config, environment):
+        for key, value in _read_toml(config).items():
+            yield f"{config}: {key}", key.replace("-", "_"), value
     for key, value in environment.items():
         if key.startswith(PREFIX) and key != f"{PREFIX}CONFIG" and value:
             yield key, key.removeprefix(PREFIX).lower(), value
     for name, value in flags.items():
+        if isinstance(value, list | tuple):  # The flag may be repeated.
+            value = ",".join(value)
         if value is not None:
-            yield (
-                f"--{name.replace('_', '-')}",
-                name,
-                ",".join(value) if isinstance(value, list | tuple) else value,
-            )
+            yield f"--{name.replace('_', '-')}", name, value
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

@@ -68,8 +68,9 @@ def resolve_target(database: sqlite3.Connection, text: str) -> str:
         return key_target(target)
     if is_hex32(target):
         event = find_event(database, target)
-        is_announcement = event and event.kind == kinds.ANNOUNCEMENT
-        return (event and is_announcement and event.coordinate) or target
+        if event and event.kind == kinds.ANNOUNCEMENT and event.coordinate:
+            return event.coordinate
+        return target
     repo = RepoAddress.from_coordinate(target)
     if repo and not knows_repository(database, repo):  # `.git` may come from a clone URL.
         return (RepoAddress.from_coordinate(target.removesuffix(".git")) or repo).coordinate
@@ -102,11 +103,9 @@ def _parse(text: str) -> str:
         url = parse_nostr_url(text)
         if isinstance(url.owner, Nip05):
             raise ValueError("expected a URL with the owner's npub, since no name is looked up")
-        return (
-            repositories_target(url.owner, url.identifier)
-            if url.identifier
-            else key_target(url.owner)
-        )
+        if url.identifier:
+            return repositories_target(url.owner, url.identifier)
+        return key_target(url.owner)
     if site := _SITE.match(text):  # A clone URL, or a link to a web client.
         fragment = text.partition("#")[2]
         path = re.split("[?#]", text[site.end() :])[0].rstrip("/")

@@ -65,11 +65,8 @@ def run(settings: Settings, read_again: Callable[[], Settings], config: Path | N
             operator = operator_key(system.data)
             if fetcher:
                 fetcher.join(system.settings, operator)
-            asyncio.run(
-                _serve(
-                    system, operator, listener, partial(Reloader, system, first, read_again), config
-                )
-            )
+            make_reloader = partial(Reloader, system, first, read_again)
+            asyncio.run(_serve(system, operator, listener, make_reloader, config))
 
 
 async def _serve(

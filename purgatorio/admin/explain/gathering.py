@@ -67,9 +67,8 @@ def status(
 def _answer(system: System, answer: "futures.Future[R]") -> R:
     """Raises `TimeoutError` as soon as an actor is stuck that may stand in the answer's way."""
     for _ in range(round(ASK_SECONDS / _GLANCE_SECONDS)):
-        if futures.wait([answer], _GLANCE_SECONDS).done or any(
-            map(_is_in_the_way, system.actors())
-        ):
+        futures.wait([answer], _GLANCE_SECONDS)
+        if answer.done() or any(map(_is_in_the_way, system.actors())):
             break
     return answer.result(0)
 
