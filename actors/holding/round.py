@@ -208,17 +208,30 @@ class Round:
 
     def _to_judge(self) -> list[EventId]:
         family, intents, ids = self.family, self._intents, list(self._decided.arrivals)
-        if self._announcements_changed():
-            intents.judges_all |= family.audiences() != self._before.audiences
-            ids += (one for one in family.holds if one not in family.requests)
         if intents.judges_all:
             return list(family.holds)
+        if self._announcements_changed():
+            has_new_targets = family.audiences() != self._before.audiences
+            for event_id, hold in family.holds.items():
+                if event_id in family.held_states:
+                    is_affected = self._has_new_standing(hold.event.pubkey)
+                else:
+                    is_affected = has_new_targets or event_id not in family.requests
+                if is_affected:
+                    ids.append(event_id)
         if intents.looks:
             states = family.held_states.items()
             ids += (one for one, state in states if state.event.pubkey in intents.judges_states_by)
             ids += islice(reversed(family.requests), BRIEF_LOOK_REQUESTS)
             ids += self._alignment.requests()
         return list(dict.fromkeys(ids))
+
+    def _has_new_standing(self, author: Pubkey) -> bool:
+        """A stranger's states may be huge, so an announcement elsewhere must not stir them."""
+        family, before = self.family, self._before
+        if family.maintained_by(author) != before.teams.owners.get(author, []):
+            return True
+        return {*family.repos_of(author)} != {*before.repos_of(author, family.identifier)}
 
     def _follow_states(self) -> list[InView]:
         """Return the repositories that come into view with their announcements, in the end."""
