@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from purgatorio.git.quarantine import Quarantine
-from purgatorio.git.salvage import Salvaged
 from purgatorio.messages.base import Request
 from purgatorio.messages.gauges import DomainState, HeldCount, QueueEntry
 from purgatorio.messages.notices import Dropped, Released
@@ -193,8 +192,8 @@ class Realign(Request[None]):
     """Set the refs of this identifier's repositories afresh, and hunt for what they lack."""
 
     identifier: str
-    salvaged: tuple[Salvaged, ...] = ()
-    """What is left of damaged repositories, to put in place first."""
+    damaged: tuple[RepoAddress, ...] = ()
+    """Those whose packs cannot be trusted. What is whole in them is salvaged first."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -34,12 +34,12 @@ class Caretaker:
         for repo in outcome.aligned.crowded:
             self._flows.start(self.upkeep.repack(repo))
         for repo, damage in outcome.aligned.damaged.items():
-            self._flows.start(self.repairs.mend(repo, damage, outcome.family))
+            self._flows.start(self.repairs.mend(repo, damage))
 
     async def answer(self, request: asked.ForCare) -> object:
         match request:
-            case asked.Realign(identifier, salvaged):
-                await self.repairs.install(identifier, salvaged)
+            case asked.Realign(identifier, damaged):
+                await self.repairs.realign(identifier, damaged)
             case asked.RunUpkeep(crowded, sweep):
                 await self.upkeep.sweep(crowded, everything=sweep)
             case asked.Administer(change):

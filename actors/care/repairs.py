@@ -1,12 +1,10 @@
 """Mending a damaged repository: keep what is whole, and get the rest as if it were new."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from purgatorio.actors.care.upkeep import objects_in_use
 from purgatorio.actors.flows import Flows, log
-from purgatorio.actors.holding.family import Family
 from purgatorio.actors.holding.rounds import Rounds
-from purgatorio.git.salvage import Salvaged
 from purgatorio.messages.base import Failure
 from purgatorio.messages.packer import Salvage
 from purgatorio.messages.repository import InstallSalvaged
@@ -25,29 +23,31 @@ class Repairs:
         self._resting: dict[RepoAddress, bool] = {}
         """With whether it has been found damaged again since."""
 
-    async def mend(self, repo: RepoAddress, damage: str, family: Family) -> None:
+    async def realign(self, identifier: str, damaged: Collection[RepoAddress]) -> None:
+        """Every repair comes here, whoever has found the damage. Raises `Failure`."""
+        flows = self._flows
+        self.running += 1
+        try:
+            for repo in damaged:
+                family = (await self._rounds.load([identifier]))[identifier]
+                salvaged = await flows.ask(Salvage(repo, await objects_in_use(flows, family)))
+                await flows.ask(InstallSalvaged(identifier, salvaged))
+            async with self._rounds.visit(identifier) as round:
+                round.recover(damaged)
+        finally:
+            self.running -= 1
+
+    async def mend(self, repo: RepoAddress, damage: str) -> None:
+        """For damage that the engine has met by itself, and may meet again and again."""
         if repo in self._resting:
             self._resting[repo] = True
             return
         log.error("%s is damaged: %s; saving what is whole", printable(str(repo)), damage)
         self._resting[repo] = False
-        self.running += 1
         try:
-            keep = await objects_in_use(self._flows, family)
-            await self.install(repo.identifier, [await self._flows.ask(Salvage(repo, keep))])
+            await self.realign(repo.identifier, [repo])
         except Failure as failure:
             log.error("could not repair %s: %s", printable(str(repo)), failure)
-        finally:
-            self.running -= 1
         await self._flows.sleep(REST_SECONDS)
         if self._resting.pop(repo):
             await self._rounds.recover(repo.identifier, [])
-
-    async def install(self, identifier: str, salvaged: Iterable[Salvaged]) -> None:
-        for one in salvaged:
-            try:
-                await self._flows.ask(InstallSalvaged(identifier, one))
-            except Failure as failure:
-                log.error("a repair failed: %s", failure)
-        async with self._rounds.visit(identifier) as round:
-            round.recover(one.repo for one in salvaged)

@@ -7,9 +7,8 @@ from collections.abc import AsyncIterator, Callable, Container, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from sqlite3 import Connection
-from typing import Protocol
 
-from purgatorio.actors.flows import Flows, Promise, log
+from purgatorio.actors.flows import Flow, Flows, Promise, log
 from purgatorio.actors.holding.expiry import Expiry
 from purgatorio.actors.holding.family import Family
 from purgatorio.actors.holding.rounds import Rounds
@@ -40,10 +39,6 @@ _CHECKED_A_DAY = GIB
 _TRUST_AFTER_SECONDS = 3600.0
 
 
-class Mend(Protocol):
-    async def __call__(self, repo: RepoAddress, damage: str, family: Family) -> None: ...
-
-
 class Upkeep:
     def __init__(
         self,
@@ -51,7 +46,7 @@ class Upkeep:
         rounds: Rounds,
         expiry: Expiry,
         pushing: Container[RepoAddress],
-        mend: Mend,
+        mend: Callable[[RepoAddress, str], Flow],
     ) -> None:
         self._flows = flows
         self._rounds = rounds
@@ -155,8 +150,7 @@ class Upkeep:
         except Failure as failure:
             damage = str(failure)
         if damage:
-            family = (await self._rounds.load([repo.identifier]))[repo.identifier]
-            self._flows.start(self._mend(repo, damage, family))
+            self._flows.start(self._mend(repo, damage))
         return not damage
 
     async def repack(self, repo: RepoAddress, crowded: bool = True) -> None:

@@ -12,10 +12,8 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from purgatorio.actors.system import System
-from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError, Reason, Refused, cause_of
 from purgatorio.git.directory import DataDirectory
-from purgatorio.git.salvage import Salvaged, salvage
 from purgatorio.messages.reports import Receipt, Standing
 from purgatorio.messages.requests import (
     MAX_PARKED_BYTES,
@@ -258,12 +256,10 @@ class MirrorRun:
 
     def _repair(self, repo: RepoAddress, damage: Damage) -> None:
         """If it fails, the repository is still damaged at the end, and is reported."""
-        salvaged: tuple[Salvaged, ...] = ()
+        request = Realign(repo.identifier, (repo,) if damage.needs_salvage else ())
         try:
-            if damage.needs_salvage:
-                salvaged = (salvage(self._data, repo, damage.needs, Cancel()),)
-            self._wait(self._system.ask_later(Realign(repo.identifier, salvaged)))
-        except (OSError, PurgatorioError) as error:
+            self._wait(self._system.ask_later(request))
+        except PurgatorioError as error:
             log.error("could not repair %s: %s", repo, cause_of(error))
 
     def _come_to_rest(self) -> None:

@@ -4,7 +4,9 @@ import asyncio
 import inspect
 import os
 import pwd
+import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,7 +15,6 @@ import msgspec
 from purgatorio.actors.system import System
 from purgatorio.admin import bans
 from purgatorio.admin.control.client import WrongCommand
-from purgatorio.admin.control.realign import ToSalvage, repair
 from purgatorio.admin.control.retry import retry
 from purgatorio.admin.explain.gathering import status
 from purgatorio.admin.explain.history import history
@@ -25,11 +26,17 @@ from purgatorio.admin.webhooks.status import WebhookStatus
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory, DirectoryInUse
+from purgatorio.messages.notices import HuntEnded
+from purgatorio.messages.requests import AwaitIdle, HuntNow, Realign
+from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.bans import BY_COMMAND, Ban
 from purgatorio.peers.status import PeerStatus
 from purgatorio.settings import Settings
 from purgatorio.store.database import reading
 from purgatorio.store.records import last_domain
+
+_REPAIR_SECONDS = 600.0
+"""How long a running server's hunts are waited for. They go on afterwards."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,8 +100,22 @@ def _retry(call: CommandCall, text: str) -> object:
     return retry(call.system, call.running, call.target(text))
 
 
-def _repair(call: CommandCall, damaged: dict[str, list[ToSalvage]]) -> None:
-    repair(call.system, call.running, damaged, call.cancel)
+def _repair(call: CommandCall, damaged: dict[str, list[RepoAddress]]) -> None:
+    """`damaged` has the identifiers to realign, each with the repositories to salvage first."""
+    system = call.system
+    for identifier, repos in damaged.items():
+        call.cancel.check()
+        system.ask(Realign(identifier, tuple(repos)), timeout=None)
+    with system.subscribe(HuntEnded) as ends, suppress(TimeoutError):
+        for identifier in damaged:
+            system.ask(HuntNow(identifier))
+        if not call.running:
+            system.ask(AwaitIdle(), timeout=None)
+            return
+        waiting, deadline = set(damaged), time.monotonic() + _REPAIR_SECONDS
+        with call.cancel.interrupting(ends.close):
+            while waiting:
+                waiting.discard(ends.get(max(0, deadline - time.monotonic())).identifier)
 
 
 def _ban(call: CommandCall, text: str, reason: str) -> object:

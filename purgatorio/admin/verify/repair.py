@@ -4,17 +4,15 @@ from contextlib import suppress
 from types import NoneType
 
 from purgatorio.admin.control.client import ask
-from purgatorio.admin.control.realign import ToSalvage
 from purgatorio.admin.verify.audit import Audit, audit, audit_events, hosted_on_disk
 from purgatorio.admin.verify.differences import Check
 from purgatorio.git.directory import DataDirectory, DirectoryInUse
 from purgatorio.git.salvage import set_aside
 from purgatorio.nostr import kinds
-from purgatorio.nostr.nip34.address import Oid, RepoAddress
+from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.settings import Settings
 from purgatorio.store.audit import mend_rows
 from purgatorio.store.database import reading
-from purgatorio.store.records import former_objects
 
 
 def repair(settings: Settings, found: Audit) -> Audit:
@@ -43,22 +41,17 @@ def _mend_events(data: DataDirectory) -> bool:
     return False
 
 
-def _to_realign(data: DataDirectory, found: Audit) -> dict[str, list[ToSalvage]]:
+def _to_realign(data: DataDirectory, found: Audit) -> dict[str, list[RepoAddress]]:
     faults = {(repo, check) for repo, (check, _) in found.findings if isinstance(repo, RepoAddress)}
     # The engine may believe a forged event. And refs that have lost their state would all go.
     unsafe = {event.value("d") for event in found.forged if event.kind in kinds.GIT}
     for repo, _ in faults:
         if found.layouts[repo].served and found.layouts[repo].state is None:
             unsafe.add(repo.identifier)
-    damaged: dict[str, list[ToSalvage]] = {}
+    damaged: dict[str, list[RepoAddress]] = {}
     for repo, check in faults:
         if repo.identifier not in unsafe:
             to_salvage = damaged.setdefault(repo.identifier, [])
             if check is Check.OBJECTS and data.repository(repo).exists():
-                to_salvage.append(ToSalvage(repo, found.layouts[repo].oids | _former(data, repo)))
+                to_salvage.append(repo)
     return damaged
-
-
-def _former(data: DataDirectory, repo: RepoAddress) -> frozenset[Oid]:
-    with reading(data.database) as database:
-        return former_objects(database, repo)
