@@ -133,7 +133,7 @@ class PurgatoryActor(Actor[told.PurgatoryMessage]):
         self._policy.read_lists()
         for throttle in self.children.values():
             throttle.tell(Wake())
-        await self._caretaker.takedowns.load_policy()
+        await self._caretaker.orders.load_policy()
 
     def close(self) -> None:
         for throttle in self.children.values():

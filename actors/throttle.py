@@ -59,7 +59,7 @@ class Throttle:
                 out.append(self._try(job, now))
             case told.SkipTurn(_, identifier):
                 self._offered.discard(identifier)
-            case told.Withdraw(_, identifier):
+            case told.LeaveQueue(_, identifier):
                 self._leave(identifier)
             case told.HostContacted(_, job_id):
                 self._unstarted.discard(job_id)

@@ -62,7 +62,7 @@ class Throttled:
 
 @dataclass(frozen=True, slots=True)
 class TurnOffered:
-    """A slot is reserved until `TakeTurn`, `SkipTurn` or `Withdraw` answers."""
+    """A slot is reserved until `TakeTurn`, `SkipTurn` or `LeaveQueue` answers."""
 
     domain: str
     identifier: str

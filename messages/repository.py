@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from purgatorio.git.align import Copy, Plan
+from purgatorio.git.align import Copy, RepoPlan
 from purgatorio.git.fetch.contract import FetchOutcome
 from purgatorio.git.quarantine import Quarantine
 from purgatorio.git.repack import Repacked
@@ -51,7 +51,7 @@ class Align(Request[Aligned | tuple[Copy, ...]]):
     """Carry out the plans. If the answer is copies, have them made, and ask again with `copied`."""
 
     identifier: str
-    plans: tuple[Plan, ...]
+    plans: tuple[RepoPlan, ...]
     recovering: bool
     """A kill may have left locks and half-written files."""
     copied: tuple[Quarantine, ...] | None = None

@@ -56,7 +56,7 @@ class SkipTurn:
 
 
 @dataclass(frozen=True, slots=True)
-class Withdraw:
+class LeaveQueue:
     """Leave the queue, giving back a turn if one is on offer."""
 
     domain: str
@@ -114,7 +114,7 @@ ToThrottle = (
     | Enqueue
     | TakeTurn
     | SkipTurn
-    | Withdraw
+    | LeaveQueue
     | HostContacted
     | CapacityFreed
     | Recalled

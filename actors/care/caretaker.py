@@ -3,8 +3,8 @@
 from contextlib import suppress
 from typing import assert_never
 
+from purgatorio.actors.care.orders import Orders
 from purgatorio.actors.care.repairs import Repairs
-from purgatorio.actors.care.takedowns import Takedowns
 from purgatorio.actors.care.upkeep import Upkeep
 from purgatorio.actors.flows import Flows
 from purgatorio.actors.holding.holding import Holding
@@ -20,14 +20,14 @@ class Caretaker:
         rounds, expiry = holding.rounds, holding.expiry
         self.repairs = Repairs(flows, rounds)
         self.upkeep = Upkeep(flows, rounds, expiry, holding.pushes.running, self.repairs.mend)
-        self.takedowns = Takedowns(flows, policy, rounds, expiry, self.upkeep)
+        self.orders = Orders(flows, policy, rounds, expiry, self.upkeep)
         self._flows = flows
 
     async def start(self) -> None:
         """A disk that is still full does not keep the server from starting."""
         self.upkeep.start()
         with suppress(Failure):
-            await self.takedowns.load_policy()
+            await self.orders.load_policy()
 
     def follow(self, outcome: Outcome) -> None:
         """Aligning a repository shows whether it needs care."""
@@ -43,9 +43,9 @@ class Caretaker:
             case asked.RunUpkeep(crowded, sweep):
                 await self.upkeep.sweep(crowded, everything=sweep)
             case asked.Administer(change):
-                await self.takedowns.change(change)
+                await self.orders.change(change)
             case asked.WithRepositories(identifier, prepare):
-                await self.takedowns.run(identifier, prepare)
+                await self.orders.run(identifier, prepare)
             case asked.Compact():
                 return await self.upkeep.give_back_room(clear_all_traces)
             case _:

@@ -20,7 +20,7 @@ from purgatorio.messages.job import FetchJob
 from purgatorio.messages.notices import FetchEnded, FetchQueued, HuntEnded
 from purgatorio.messages.reports import Activity
 from purgatorio.messages.requests import SOON
-from purgatorio.messages.throttle import Enqueue, SkipTurn, TakeTurn, TryFetch, Withdraw
+from purgatorio.messages.throttle import Enqueue, LeaveQueue, SkipTurn, TakeTurn, TryFetch
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.settings import Settings
 from purgatorio.store.changes import Attempt, ForgetThrottles, SavedThrottle, Untried
@@ -150,7 +150,7 @@ class Hunts:
             return
         hunt.queued_at = tuple(other for other in hunt.queued_at if other != domain)
         if ready is None:
-            self._throttles.send(Withdraw(domain, identifier))
+            self._throttles.send(LeaveQueue(domain, identifier))
             return
         self._throttles.send(TakeTurn(domain, self._new_job(hunt, ready)))
         if len(waiting) > 1:
@@ -207,7 +207,7 @@ class Hunts:
         useful = {source.domain for source in hunt.waiting()}
         for domain in hunt.queued_at:
             if domain not in useful:
-                self._throttles.send(Withdraw(domain, hunt.identifier))
+                self._throttles.send(LeaveQueue(domain, hunt.identifier))
         hunt.queued_at = tuple(domain for domain in hunt.queued_at if domain in useful)
 
     def _ask_trusted_again(self, hunt: Hunt) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from purgatorio.actors.holding.family import Family
-from purgatorio.git.align import Layout, Plan
+from purgatorio.git.align import Layout, RepoPlan
 from purgatorio.messages.base import R_co, Request
 from purgatorio.messages.packer import CopyObjects
 from purgatorio.messages.repository import Align, Aligned
@@ -98,19 +98,19 @@ class Alignment:
         places = [repo for one in requests for repo in self._family.concerned(one)]
         return sorted({repo for repo in (*places, *(ref.repo for ref in refs)) if repo.contributor})
 
-    def _plan(self, repo: RepoAddress, afresh: bool, lenders: list[RepoAddress]) -> Plan:
+    def _plan(self, repo: RepoAddress, afresh: bool, lenders: list[RepoAddress]) -> RepoPlan:
         layouts = self._family.layouts()
         refs = {NOSTR_REFS + id: ref.oid if ref else None for id, ref in self._refs[repo].items()}
         if repo.contributor and any(refs.values()):
-            return Plan(repo, Layout(None, pull_refs=refs, afresh=True))
+            return RepoPlan(repo, Layout(None, pull_refs=refs, afresh=True))
         if repo not in layouts:
-            return Plan(repo, None)
+            return RepoPlan(repo, None)
         maintainers = self._family.maintainers(repo.owner)
         siblings = [other for other in layouts if other != repo]
         partners = tuple(other for other in siblings if other.owner in maintainers)
         others = tuple(other for other in siblings if other.owner not in maintainers)
         layout = Layout(layouts[repo].state, layouts[repo].served, refs, afresh)
-        return Plan(repo, layout, partners, (*others, *lenders))
+        return RepoPlan(repo, layout, partners, (*others, *lenders))
 
     def _note_lacking(self, repo: RepoAddress, layout: Layout | None) -> None:
         family = self._family

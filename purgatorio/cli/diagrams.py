@@ -164,7 +164,7 @@ def _spans(messages: Sequence[Traced]) -> list[_Span]:
                 end(one.event, one)
             case "Enqueue":
                 begin((one.domain, one.identifier), one.receiver, f"wait {one.about}", one)
-            case "TakeTurn" | "Withdraw":
+            case "TakeTurn" | "LeaveQueue":
                 end((one.domain, one.identifier), one)
             case "Fetch" if one.receiver.startswith("FetchWorker"):
                 begin(one.fetch, one.receiver, f"fetch {one.about}", one)

@@ -35,7 +35,7 @@ class Layout:
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class RepoPlan:
     repo: RepoAddress
     layout: Layout | None
     """None removes the repository."""
@@ -62,7 +62,7 @@ class Copy:
 
 
 def gather(
-    data: DataDirectory, plan: Plan, layouts: Mapping[RepoAddress, Layout], lending: Lending
+    data: DataDirectory, plan: RepoPlan, layouts: Mapping[RepoAddress, Layout], lending: Lending
 ) -> list[Copy]:
     """Share partners' packs with the repository. Return the copies still to be made.
 

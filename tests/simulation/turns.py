@@ -9,7 +9,7 @@ from purgatorio.messages.notices import Held, HuntEnded
 from purgatorio.messages.pool import Fetch
 from purgatorio.messages.purgatory import Asked, TurnOffered
 from purgatorio.messages.requests import SOON, ClearAll, EnqueueSync, HuntNow, RemoveFromQueue
-from purgatorio.messages.throttle import CapacityFreed, Enqueue, Recalled, TakeTurn, Withdraw
+from purgatorio.messages.throttle import CapacityFreed, Enqueue, LeaveQueue, Recalled, TakeTurn
 from purgatorio.nostr.nip34.git_event import identifier_of
 from purgatorio.store.families import load_family
 from purgatorio.store.overview import identifiers
@@ -55,7 +55,7 @@ class Turns:
         match message.request if type(message) is Asked else message:
             case Enqueue(domain, identifier):
                 self._overtaken_by[domain].setdefault(identifier, set())
-            case Withdraw(domain, identifier):
+            case LeaveQueue(domain, identifier):
                 self._overtaken_by[domain].pop(identifier, None)
             case TakeTurn(domain, job):
                 self._overtaken_by[domain].pop(job.identifier, None)

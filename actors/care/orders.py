@@ -17,7 +17,7 @@ from purgatorio.store.bans import load_bans, members_so_far
 from purgatorio.store.changes import Change, NoteMembers, SetBans
 
 
-class Takedowns:
+class Orders:
     def __init__(
         self, flows: Flows, policy: Policy, rounds: Rounds, expiry: Expiry, upkeep: Upkeep
     ) -> None:
