@@ -1,5 +1,6 @@
 """Reads pages as a visitor does: by their structure, and by following their links."""
 
+from html.parser import HTMLParser
 from urllib.parse import unquote, urldefrag, urljoin
 
 from bs4 import BeautifulSoup
@@ -24,6 +25,22 @@ def diffs_on(soup):
     }
 
 
+class Outline(HTMLParser):
+    """A page's ids and addresses. Building a tree for each page would double a crawl's time."""
+
+    def __init__(self, response):
+        super().__init__()
+        self.ids, self.addresses = [], set()
+        self.feed(response.data.decode().partition("</head>")[2])
+
+    def handle_starttag(self, tag, attributes):
+        for name, value in attributes:
+            if name == "id":
+                self.ids.append(value)
+            elif name in ("href", "src", "srcset"):
+                self.addresses.add((tag, value))
+
+
 def crawl(server, start, skip=lambda path: False):
     """Follow every link and image on this server, and check every fragment. Return the paths."""
     waiting, found_on, ids, fragments = [start], {start: None}, {}, set()
@@ -33,16 +50,14 @@ def crawl(server, start, skip=lambda path: False):
         assert response.status == 200, f"{found_on[path]} links to {path}"
         if not response.getheader("Content-Type").startswith("text/html"):
             continue
-        soup = BeautifulSoup(response.data.partition(b"</head>")[2], "html.parser")
-        named = [one["id"] for one in soup.find_all(id=True)]
-        assert len(named) == len(set(named)), f"{path} has an id twice"
-        ids[path] = set(named)
-        for one in soup.find_all(["a", "img", "source"]):
-            address = one.get("href") or one.get("src") or one.get("srcset") or ""
+        page = Outline(response)
+        ids[path] = set(page.ids)
+        assert len(page.ids) == len(ids[path]), f"{path} has an id twice"
+        for tag, address in sorted(page.addresses):
             target, fragment = urldefrag(urljoin(path, address))
             if not target.startswith("/") or target.startswith("//") or skip(target):
                 continue
-            if fragment and one.name == "a":
+            if fragment and tag == "a":
                 fragments.add((path, target, unquote(fragment)))
             if target not in found_on:
                 found_on[target] = path
