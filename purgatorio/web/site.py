@@ -136,9 +136,11 @@ class Site:
         text = f"This server answers only under {self._renderer.link()}."
         return self._renderer.notice(404, "Not found", text).response()
 
-    def private_front(self) -> web.Response:
+    def private_front(self, is_refusal: bool = False) -> web.Response:
         """Made from the settings alone, so it cannot tell of anything that is stored."""
-        return self._renderer.page("private.html")
+        # An empty link leads to the address that was refused, where the browser asks again.
+        sign_in = "" if is_refusal else f"{self._renderer.link()}login"
+        return self._renderer.page("private.html", sign_in=sign_in)
 
     async def login(self, request: web.Request) -> web.Response:
         """A private server's gate has the browser ask for a token on the way here."""

@@ -25,7 +25,9 @@ TOKEN = web.RequestKey("token", Path)
 _ONLY_READS = "A token only reads. To push, use ngit with a member's key.\n"
 
 
-def members_only(members: Members, tokens: Tokens, front: Callable[[], web.Response]) -> Middleware:
+def members_only(
+    members: Members, tokens: Tokens, front: Callable[..., web.Response]
+) -> Middleware:
     """`front` makes the page for a browser that is turned away."""
 
     @web.middleware
@@ -41,7 +43,7 @@ def members_only(members: Members, tokens: Tokens, front: Callable[[], web.Respo
         key, transport = _signer(request), request.transport
         if key is None or key not in members or transport is None:
             is_browser = "text/html" in request.headers.get("Accept", "")
-            return _challenging(front() if is_browser else web.Response(), request)
+            return _challenging(front(is_refusal=True) if is_browser else web.Response(), request)
         with members.visiting(key, transport.abort):
             return await handler(request)
 

@@ -80,7 +80,7 @@ def test_the_open_routes_do_not_depend_on_what_is_stored(team):
     assert everything() == before
     names = [text for key in (team.member, team.colleague) for text in (key.npub, key.pubkey)]
     assert not [name for name in (*names, "secret") if name in str(before)]
-    assert b"This server is private" in team.get("/").data
+    assert re.search(b'(?s)This server is private.*href="/login"', team.get("/").data)
     document = json.loads(team.get("/", {"Accept": "application/nostr+json"}).data)
     assert "GRASP-08" in document["supported_grasps"] and 98 in document["supported_nips"]
     assert document["limitation"]["auth_required"] is True
@@ -89,7 +89,7 @@ def test_the_open_routes_do_not_depend_on_what_is_stored(team):
 def test_a_browser_gets_one_page_that_leads_on_whatever_it_asks_for(team):
     real, absent = (team.path(team.member, name) for name in ("secret", "absent"))
     status, _, body = refusal = seen(team.get(real, {"Accept": "text/html"}))
-    assert status == 401 and b'href="/login"' in body
+    assert status == 401 and b'href="">Sign in' in body
     for path in (absent, f"{real}/tree/main", "/login", "/metrics"):
         assert seen(team.get(path, {"Accept": "text/html"})) == refusal
 

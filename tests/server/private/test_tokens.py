@@ -55,7 +55,8 @@ def test_it_reads_pages_archives_and_metrics(team, secret):
     landing = team.get("/", basic(secret)).data.decode()
     assert path in landing and "ngit init --private" in landing
     assert path not in team.get("/", basic("wrong")).data.decode()
-    assert b"gitworkshop" not in team.get(path, basic(secret)).data
+    page = team.get(path, basic(secret)).data
+    assert b"a token as the password" in page and b"gitworkshop" not in page
 
 
 def test_it_clones_but_cannot_push_even_what_is_signed(team, secret, tmp_path):
