@@ -58,7 +58,7 @@ def get(server, tmp_path_factory):
     (work.path / "link").symlink_to("latin")
     second = {"latin": b"caf\xe8\n", "recoded": "café\n".encode(), "ends": b"a\n"}
     commit(work, second | dict.fromkeys(NAMES, b"odd\n") | {"gone/file": None})
-    work.git("tag", "recoded")
+    work.git("tag", "--annotate", "--message", "Recoded", "recoded")
     work.git("tag", "of-a-file", "HEAD:latin")
     work.git("tag", "--annotate", "--message", "A tree", "of-a-tree", "HEAD^{tree}")
     work.git("branch", "recoded/plan", "HEAD~9")
@@ -94,6 +94,17 @@ def test_a_diff_has_the_real_names_and_bytes_that_differ_look_different(get):
     assert changed["latin"] == ["1-café", "1+cafè"]
     assert changed["recoded"] == ["1-café", "1+cafÃ©"]
     assert changed["ends"] == [r"1-a\r", "1+a"]
+
+
+def test_a_tag_shows_the_id_of_its_commit(get):
+    assert texts(soup_of(get("tags")), "a.mono") == [get.work.git("rev-parse", "main")[:10]]
+
+
+def test_a_change_without_lines_says_what_it_is(server, work):
+    commit(work, {"README": None, "moved": b"Hello", "image": b"\0"})
+    page = soup_of(hosted(server, work)("commit/main"))
+    assert texts(page, ".files li") == ["image binary", "README → moved +0 \N{MINUS SIGN}0"]
+    assert texts(page, "summary .pill") == ["added", "binary", "same content"]
 
 
 def test_a_patch_shows_what_its_commit_does(server, get):

@@ -43,6 +43,7 @@ def test_each_page_says_what_it_is_for(site, get):
         "issues": f"1 open 1 closed {PERSIAN} באג .* 1 comment Open",
         "issues?status=closed": "Too dim .* Resolved",
         f"issues/{site.talk.issue.id}": "It breaks Ada <b> npub1.* maintainer .* Does it.* It does",
+        f"issues/{site.talk.issue.id[:8]}": "It breaks",
         "pulls": "2 open 0 closed 1 held Add north .* Change north Patch by",
         f"pulls/{site.talk.patch.id}": r"Change north .* \+Polaris",
         f"pulls/{site.talk.request.id}": r"1 commit .* Change north .* 1 file changed.* \+Polaris",
@@ -99,6 +100,7 @@ def test_what_a_repository_lacks_is_named(site, get):
         *("nothing", "tree/nothing", "tree/main/nothing", "tree/--all", "tree/main/%00", "raw"),
         *("tree/main/%2e%2e/x", "log/main/nothing", "log?page=2", "tags?page=x", "tags/x"),
         *(f"commit/{'5' * 40}", "issues/1", f"pulls/{site.request.id}", "raw/main/vendored"),
+        f"issues/{site.talk.issue.id[:7]}",
     ):
         response = get(rest)
         assert response.status == 404 and "Not found" in text_of(response), rest

@@ -32,6 +32,7 @@ _NOTES = {
     "new file": "added",
     "deleted file": "deleted",
     "new mode": "mode changed",
+    "similarity index 100%": "same content",
     "Binary files": "binary",
     "GIT binary patch": "binary",
 }

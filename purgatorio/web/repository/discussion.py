@@ -10,7 +10,7 @@ from markupsafe import Markup
 from msgspec.structs import replace
 
 from purgatorio.nostr import kinds
-from purgatorio.nostr.event import Event, EventId, Pubkey
+from purgatorio.nostr.event import Event, EventId, Pubkey, is_hex32
 from purgatorio.nostr.filter import Filter
 from purgatorio.nostr.nip34.pull_request import NOSTR_REFS
 from purgatorio.store.queries import Match
@@ -48,6 +48,7 @@ from purgatorio.web.served import where
 
 TOPICS_PER_PAGE = 30
 POSTS_PER_PAGE = 50
+SHORTEST_ID = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +91,7 @@ def discussion(visit: PageVisit) -> Answer:
     section, asked = visit.order.section, visit.order.path
     if not asked:
         return _list(visit)
-    topic = topic_of(visit, asked)
+    topic = topic_of(visit, asked) if is_hex32(asked) else _starting_with(visit, asked)
     if topic is None or (topic.root.kind == kinds.ISSUE) != (section == "issues"):
         noun = "issue" if section == "issues" else "pull request or patch"
         raise NotFound(f"This repository has no such {noun}.", asked)
@@ -105,9 +106,21 @@ def discussion(visit: PageVisit) -> Answer:
     return visit.page("thread", topic=topic, page=page, posts=cover_notes + posts, review=review)
 
 
+def _topics(visit: PageVisit) -> list[Topic]:
+    return issues(visit) if visit.order.section == "issues" else proposals(visit)
+
+
+def _starting_with(visit: PageVisit, digits: str) -> Topic | None:
+    """The one whose id starts with these. ngit prints the first eight."""
+    if len(digits) < SHORTEST_ID:
+        return None
+    found = [topic for topic in _topics(visit) if topic.root.id.startswith(digits)]
+    return found[0] if len(found) == 1 else None
+
+
 def _list(visit: PageVisit) -> Answer:
     section = visit.order.section
-    every = issues(visit) if section == "issues" else proposals(visit)
+    every = _topics(visit)
     lists: dict[str, Sequence[Topic | stuck.HeldRequest]] = {
         "open": [topic for topic in every if topic.is_open],
         "closed": [topic for topic in every if not topic.is_open],

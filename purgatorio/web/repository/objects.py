@@ -156,15 +156,15 @@ class Objects:
         output = self._read("diff-tree", "-r", "-p", "-M", *asked, limit=MAX_DIFF_BYTES)
         return output, len(output) < MAX_DIFF_BYTES
 
-    def described(self, refs: dict[str, Oid]) -> dict[str, tuple[int, str]]:
-        """The time and subject of each ref's tag or commit, if it leads to a commit."""
+    def described(self, refs: dict[str, Oid]) -> dict[str, tuple[Oid, int, str]]:
+        """The commit that each ref leads to, if any, and the time and subject of what it names."""
         fields = "--format=%(refname)%00%(creatordate:unix)%00%(subject)"
         # The ids are no use to git, but keep the answer from being remembered once a ref moves.
         output = self._read("for-each-ref", fields, *refs, *refs.values()) if refs else b""
         rows = (_text(line).split("\0") for line in output.split(b"\n"))
         found = {row[0]: (_number(row[1]), row[2]) for row in rows if len(row) == 3}
         peeled = zip(refs, self._peeled(list(refs.values())), strict=True)
-        return {name: found.get(name, (0, "")) for name, commit in peeled if commit}
+        return {name: (commit, *found.get(name, (0, ""))) for name, commit in peeled if commit}
 
     @remembered
     def _read(self, *arguments: str, stdin: bytes = b"", limit: int = MAX_OUTPUT_BYTES) -> bytes:
