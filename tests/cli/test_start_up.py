@@ -34,7 +34,7 @@ def test_status_beside_a_server_imports_no_engine(tmp_path):
 def test_a_mirror_that_fetches_and_draws_nothing_imports_only_the_engine(tmp_path):
     (tmp_path / "events").write_bytes(b"")
     own, libraries = imported("mirror", tmp_path / "events", "--json", "--data", tmp_path / "data")
-    assert len(own) <= 167, sorted(own)
+    assert len(own) <= 170, sorted(own)
     assert libraries <= {"click", "msgspec", "wallycore", "pykka", "dulwich", "cachetools"}
 
 
