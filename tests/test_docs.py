@@ -100,6 +100,9 @@ def test_the_diagram_is_what_the_demo_draws(tmp_path):
     (shown,) = re.findall(r"(?s)```mermaid\n(.*?)```", (ROOT / "docs/watching.md").read_text())
     assert arrows(cli.purgatorio("demo", "--mermaid", "--data", tmp_path).stdout) == arrows(shown)
 
+    again = cli.purgatorio("demo", "--data", tmp_path)
+    assert again.returncode == 2 and "called inferno already" in again.stderr
+
 
 @pytest.mark.parametrize("program", ["run.py", "examples/own_server.py"])
 def test_a_program_that_lacks_its_libraries_gives_a_hint(program):

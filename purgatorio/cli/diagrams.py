@@ -29,6 +29,7 @@ _LEFT_TO_RIGHT = (
 _BOOKKEEPING = {
     *("Admit", "Survey", "Align", "HostContacted", "FetchProgressed", "WorkerFreed"),
     *("FetchBegan", "FetchEnded", "FetchQueued", "AnnouncementsChanged"),
+    *("Explain", "GetRepositories", "HasPendingEvents"),  # A server asks these for each visitor.
 }
 _NOTED_SECONDS = 0.4
 _LONGEST_LABEL = 80

@@ -12,6 +12,7 @@ from purgatorio.cli import diagrams
 from purgatorio.cli.options import command, switch
 from purgatorio.messages.reports import Traced
 from purgatorio.settings import Settings
+from purgatorio.text import printable
 
 mermaid_switch = switch("--mermaid", help="At the end, print a Mermaid sequence diagram.")
 timeline_option = click.option(
@@ -47,6 +48,7 @@ def trace(
         if timeline:
             diagrams.check_writable(timeline)
         seen: list[Traced] = []
+        has_printed = False
         try:
             with suppress(KeyboardInterrupt):
                 print("Tracing; Ctrl-C ends it.", file=sys.stderr, flush=True)
@@ -57,7 +59,11 @@ def trace(
                 else:
                     for one in messages:
                         print(_json(one) if as_json else diagrams.line(one), flush=True)
+                        has_printed = True
         finally:  # What came before a failure is still worth drawing.
+            # Any text may become an identifier later, so a mistyped target cannot be refused.
+            if text is not None and not (seen or has_printed):
+                print(f"No message concerned {printable(text)}.", file=sys.stderr)
             if mermaid:
                 print(diagrams.mermaid(seen))
             elif timeline:

@@ -10,7 +10,15 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 import purgatorio
-from purgatorio import AwaitIdle, CountHeld, FetchOutcome, FetchResult, HoldEvent, Settings
+from purgatorio import (
+    AwaitIdle,
+    CountHeld,
+    FetchOutcome,
+    FetchResult,
+    HasPendingEvents,
+    HoldEvent,
+    Settings,
+)
 from purgatorio.messages.base import Call
 from purgatorio.messages.store import Read
 from purgatorio.testing import ScriptedFetcher
@@ -51,6 +59,7 @@ def test_each_form_shows_what_happened_until_the_engine_stops(tmp_path, alice):
             for state in (first, second):
                 system.ask(HoldEvent(state, 0, [A]))
                 system.ask(AwaitIdle())
+            system.ask(HasPendingEvents("tool"))
             socket.close()
             processes = (lines, as_json, mermaid, drawing)
             text, objects, diagram, _ = (one.communicate(timeout=30)[0] for one in processes)
@@ -67,6 +76,7 @@ def test_each_form_shows_what_happened_until_the_engine_stops(tmp_path, alice):
     assert freed == ["tool", "tool", ODD]
 
     assert diagram.startswith("sequenceDiagram\n")
+    assert "HasPendingEvents" in text and "HasPendingEvents" not in diagram
     assert ": TryFetch a#59;b#35;c#60;i#62;#37;#37;\n" in diagram
 
     events = json.loads(timeline.read_text())["traceEvents"]
@@ -83,7 +93,8 @@ def test_ctrl_c_ends_a_trace_with_its_diagram_and_the_engine_goes_on(tmp_path):
         threads = threading.active_count()
         with tracing(tmp_path, "--mermaid", "nothing") as trace:
             trace.send_signal(signal.SIGINT)
-            assert trace.communicate(timeout=30)[0].startswith("sequenceDiagram")
+            diagram, said = trace.communicate(timeout=30)
+        assert diagram.startswith("sequenceDiagram") and "No message concerned nothing" in said
         assert trace.returncode == 0
         wait_for(lambda: threading.active_count() <= threads)
         assert system.ask(CountHeld()).events == 0

@@ -25,7 +25,7 @@ from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.nostr.nip34.policy import Origin
 from purgatorio.settings import Settings
 from purgatorio.store.database import reading
-from purgatorio.store.overview import load
+from purgatorio.store.overview import load, repositories
 from purgatorio.text import count_of
 
 _SLOW_SECONDS = 1.0
@@ -34,7 +34,7 @@ _PATIENCE_SECONDS = 60.0
 
 def run_demo(data: Path, say: Callable[[str], None]) -> list[Traced]:
     """Return every message that the actors have sent."""
-    _require_at_rest(DataDirectory(data))
+    _require_no_foreign_sources(DataDirectory(data))
     with ExitStack() as stack:
         workshop = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         partial, busy, slow = (
@@ -74,15 +74,19 @@ def run_demo(data: Path, say: Callable[[str], None]) -> list[Traced]:
     return messages
 
 
-def _require_at_rest(data: DataDirectory) -> None:
+def _require_no_foreign_sources(data: DataDirectory) -> None:
     """The demo may fetch from private addresses, which others' events must not make use of."""
-    if data.database.exists():
-        with explained(data.root), reading(data.database) as database:
-            saved = load(database)
-        if saved.held or saved.lagging:
-            raise PurgatorioError(
-                f"{data.root} has events that wait for git data; give the demo another --data"
-            )
+    if not data.database.exists():
+        return
+    with explained(data.root), reading(data.database) as database:
+        saved, names = load(database), {repo.identifier for repo in repositories(database)}
+    if saved.held or saved.lagging:
+        problem = "has events that wait for git data"
+    elif taken := names & {"inferno", "paradiso"}:  # A hunt also asks the hosts of its namesakes.
+        problem = f"has a repository called {min(taken)} already"
+    else:
+        return
+    raise PurgatorioError(f"{data.root} {problem}; give the demo another --data")
 
 
 def _narrate(
