@@ -17,6 +17,7 @@ from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.quarantine import Quarantine
 from purgatorio.git.repository import Repository
+from purgatorio.messages.checks import check_type
 from purgatorio.messages.reports import RepoStatus
 from purgatorio.messages.requests import AbortPush, BeginPush, FinishPush
 from purgatorio.nostr.event import Event, Pubkey
@@ -58,12 +59,14 @@ class Directory(NoticeSource):
             return [one for name in names for one in self._siblings(database, name)]
 
     def repository(self, repo: RepoAddress) -> HostedRepository | None:
+        check_type("repo", repo, RepoAddress)
         with reading(self._data.database) as database, one_moment(database):
             siblings = self._siblings(database, repo.identifier)
             return next((one for one in siblings if one.address == repo), None)
 
     def path_of(self, repo: RepoAddress) -> Path:
         """Where it lies if it exists. This also knows contributors' repositories."""
+        check_type("repo", repo, RepoAddress)
         return self._data.repository(repo).path
 
     def last_seq(self) -> int:
@@ -95,6 +98,7 @@ def receive_pack(system: System, repo: RepoAddress, pack: bytes | Iterable[bytes
 
     It is trusted for bytes only: refs still follow signed events. Raises `PurgatorioError`.
     """
+    check_type("repo", repo, RepoAddress)
     permit = system.ask(BeginPush(repo, updates=(), refs=()))
     quarantine = None
     try:

@@ -34,7 +34,7 @@ from purgatorio.git.fetch.contract import Fetcher
 from purgatorio.git.fetch.fetcher import HttpFetcher
 from purgatorio.git.journal import replay_journal
 from purgatorio.messages.base import Request
-from purgatorio.messages.checks import check_request
+from purgatorio.messages.checks import BadArgument, check_request, check_type
 from purgatorio.messages.gauges import ActorState
 from purgatorio.messages.notices import Notice
 from purgatorio.messages.pool import Fetch
@@ -317,6 +317,9 @@ class System(NoticeSource):
 def start(settings: Settings | None = None, *, fetcher: Fetcher | None = None) -> System:
     """Start the engine on `settings.data`. Use the result in a `with` block, or call `stop`."""
     settings = settings or Settings()
+    check_type("settings", settings, Settings)
+    if fetcher is not None and not hasattr(fetcher, "fetch"):
+        raise BadArgument(f"fetcher must have a method fetch(request, transfer), not {fetcher!r}")
     if problems := list(_settings_that_would_be_ignored(settings)):
         raise SettingsError("\n".join(problems))
     with ExitStack() as on_failure:

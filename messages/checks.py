@@ -25,14 +25,14 @@ def check_request(request: object) -> None:
     """Only the library's requests are checked in full. Our own front ends have mypy."""
     match request:
         case requests.SubmitEvent(event, origin):
-            _expect(isinstance(event, Event), "event", "of type Event", event)
+            check_type("event", event, Event)
             _expect(origin in _ORIGINS, "origin", _ONE_OF_THE_ORIGINS, origin)
         case requests.HoldEvent(event, delay, sources):
-            _expect(isinstance(event, Event), "event", "of type Event", event)
+            check_type("event", event, Event)
             _check_delay(delay)
             _check_sources(sources)
         case requests.HoldPlaceholder(repo, event_id, oid):
-            _expect(isinstance(repo, RepoAddress), "repo", "of type RepoAddress", repo)
+            check_type("repo", repo, RepoAddress)
             _check_text("event_id", event_id)
             _check_text("oid", oid)
         case requests.DropEvent(event_id):
@@ -60,13 +60,17 @@ def check_request(request: object) -> None:
             raise BadArgument(f"expected a message such as SubmitEvent(event), not {request!r}")
 
 
+def check_type(name: str, value: object, kind: type) -> None:
+    _expect(isinstance(value, kind), name, f"of type {kind.__name__}", value)
+
+
 def _expect(is_sound: bool, name: str, expected: str, value: object) -> None:
     if not is_sound:
         raise BadArgument(f"{name} must be {expected}, not {value!r}")
 
 
 def _check_text(name: str, text: object) -> None:
-    _expect(isinstance(text, str), name, "of type str", text)
+    check_type(name, text, str)
     # The database cannot hold a lone surrogate.
     _expect(not _SURROGATE.search(str(text)), name, "valid Unicode", text)
 

@@ -23,11 +23,6 @@ class Subscription(Generic[N]):
     """Seconds between looks, where nothing tells of a notice."""
 
     def __init__(self, kinds: tuple[type[N], ...], backlog: int) -> None:
-        try:
-            isinstance(self, kinds)
-        except TypeError:
-            example = "subscribe(Held, Released)"
-            raise BadArgument(f"expected classes, as in {example}, not {kinds!r}") from None
         if not (isinstance(backlog, int | float) and backlog >= 0):
             raise BadArgument(f"backlog must be a number, zero or more, not {backlog!r}")
         self.closed = False

@@ -1,9 +1,11 @@
 """The `subscribe` method, typed so that a subscription yields just the classes asked for."""
 
-from typing import Any, TypeVar, overload
+from typing import Any, TypeVar, get_args, overload
 
 from purgatorio.actors.subscriptions.live import Subscription
+from purgatorio.messages.checks import BadArgument
 from purgatorio.messages.notices import Notice
+from purgatorio.store.feed import Gone
 
 # Type checkers cannot make a union of `*classes`, so there is a variable for each sort of notice.
 N0 = TypeVar("N0", bound=Notice)
@@ -47,9 +49,20 @@ class NoticeSource:
         self, *kinds: type[Any], backlog: int = 100_000, after: int | None = None
     ) -> Subscription[Any]:
         """Receive notices of these classes, or of all: from now on, or `after` a `seq`."""
+        for kind in kinds:
+            if not _covers_a_notice(kind):
+                example = "subscribe(Held, Released)"
+                raise BadArgument(f"expected classes of notices, as in {example}, not {kind!r}")
         return self._subscribe(kinds, backlog, after)
 
     def _subscribe(
         self, kinds: tuple[type[Any], ...], backlog: int, after: int | None
     ) -> Subscription[Any]:
         raise NotImplementedError
+
+
+def _covers_a_notice(kind: type[Any]) -> bool:
+    try:
+        return any(issubclass(notice, kind) for notice in (*get_args(Notice), Gone))
+    except TypeError:  # It is no class.
+        return False

@@ -13,6 +13,7 @@ from dulwich.pack import write_pack_objects
 from purgatorio.actors.tap import this_thread
 from purgatorio.cancel import Cancel
 from purgatorio.git.fetch.contract import FetchOutcome, FetchRequest, Transfer
+from purgatorio.messages.checks import BadArgument, check_type
 from purgatorio.nostr.nip34.address import Oid
 
 
@@ -65,10 +66,16 @@ class ScriptedFetcher:
 
     def offer(self, url: str, *commits: Oid) -> None:
         """From now on `url` has these commits."""
+        for commit in commits:
+            if commit not in self._histories:
+                raise BadArgument(f"expected an id that commit() has returned, not {commit!r}")
         self._offers[url].update(commits)
 
     def script(self, url: str, *outcomes: FetchOutcome | Exception) -> None:
         """The next fetches from `url` end in these ways, in turn; an exception is raised."""
+        for outcome in outcomes:
+            if not isinstance(outcome, Exception):
+                check_type("an outcome", outcome, FetchOutcome)
         self._scripts[url].extend(outcomes)
 
     def block(self, url: str) -> None:

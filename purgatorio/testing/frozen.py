@@ -78,7 +78,6 @@ def _sweep_workers(system: System) -> list[int | None]:
 class FrozenSystem:
     """A context manager. Every method returns only when the actors have nothing left to do."""
 
-    system: System
     _time: Any
     _running: ClassVar[dict[str, "FrozenSystem"]] = {}
 
@@ -101,6 +100,13 @@ class FrozenSystem:
         self._used_fetcher = fetcher or self.fetcher
         self._start_time = start
         self._exit = ExitStack()
+        self._system: System | None = None
+
+    @property
+    def system(self) -> System:
+        if self._system is None:
+            raise PurgatorioError("use it as in `with FrozenSystem(settings) as kit:`")
+        return self._system
 
     def __enter__(self) -> Self:
         # Two threads may enter at once, and `setdefault` lets only one of them win.
@@ -167,7 +173,7 @@ class FrozenSystem:
         self._time = stack.enter_context(freezegun.freeze_time(moment or START, real_asyncio=True))
 
     def _start(self) -> None:
-        self.system = start(self.settings, fetcher=self._used_fetcher)
+        self._system = start(self.settings, fetcher=self._used_fetcher)
         self._subscription = self.system.subscribe(backlog=_ANY_BACKLOG)
         self._trace = self.system.trace(_ANY_BACKLOG)
         self.settle()

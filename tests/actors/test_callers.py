@@ -11,10 +11,12 @@ import pytest
 import purgatorio
 from purgatorio import (
     CountHeld,
+    Directory,
     EnqueueSync,
     Explain,
     FellBehind,
     FetchOutcome,
+    FetchResult,
     GetQueue,
     HoldEvent,
     PurgatorioError,
@@ -25,7 +27,7 @@ from purgatorio import (
     SubmitEvent,
 )
 from purgatorio.messages.requests import AwaitIdle, HuntNow
-from purgatorio.testing import ScriptedFetcher
+from purgatorio.testing import FrozenSystem, ScriptedFetcher
 
 A = "https://a.example/repo.git"
 
@@ -72,6 +74,14 @@ def test_a_fetch_that_is_slow_to_cancel_stalls_nobody(tmp_path, alice):
     ("mistake", "told"),
     [
         (lambda system: system.subscribe([Released]), "expected classes"),
+        (lambda system: system.subscribe(HoldEvent), "expected classes of notices"),
+        (lambda system: purgatorio.start("data"), "settings must be"),
+        (lambda system: purgatorio.start(system.settings, fetcher=print), "fetcher must have"),
+        (lambda system: purgatorio.receive_pack(system, "repo", b""), "of type RepoAddress"),
+        (lambda system: Directory(system.settings.data).repository("repo"), "of type RepoAddress"),
+        (lambda system: FrozenSystem(system.settings).ask(CountHeld()), "with FrozenSystem"),
+        (lambda _: ScriptedFetcher().offer(A, "first verse"), "expected an id"),
+        (lambda _: ScriptedFetcher().script(A, FetchResult.FAILED), "of type FetchOutcome"),
         (lambda system: system.subscribe(backlog=-1), "backlog must be"),
         (lambda system: system.ask(Explain(limit=-1)), "limit must be"),
         (lambda system: system.ask(GetQueue("all")), "limit must be"),
