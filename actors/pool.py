@@ -28,6 +28,7 @@ class PoolActor(Actor[PoolMessage]):
         self._idle = list(workers)
         self._size = len(self._idle)
         self._replace = replace
+        self._is_out_of_successors = False
         self._running: dict[JobId, tuple[Fetch, Ref[Fetch]]] = {}
         # Per trust, each domain's waiting fetches. A domain that is served goes to the back.
         self._waiting: dict[bool, dict[str, deque[Fetch]]] = {True: {}, False: {}}
@@ -78,7 +79,8 @@ class PoolActor(Actor[PoolMessage]):
     def _abandon(self, job_id: JobId) -> None:
         """A thread cannot be killed, so the hung worker is left behind, and another steps in."""
         fetch, hung = self._running[job_id]
-        if successor := self._replace(hung):
+        successor = self._replace(hung)
+        if successor:
             log.warning(
                 "the fetch of %s from %s was cancelled, but does not end; going on without it",
                 printable(job_id.identifier),
@@ -87,3 +89,6 @@ class PoolActor(Actor[PoolMessage]):
             self._running[job_id] = (fetch, successor)
             fetch.throttle.tell(CapacityFreed(job_id.domain, job_id))
             self.wiring.purgatory.tell(FetchFinished(job_id, FetchOutcome(FetchResult.CANCELLED)))
+        elif not self._is_out_of_successors:  # The watchdog asks again every few seconds.
+            log.error("too many fetches hang; each further one keeps its worker and its slot")
+        self._is_out_of_successors = successor is None

@@ -1,6 +1,7 @@
 """Limits per domain, as the host sees them."""
 
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 
@@ -15,7 +16,13 @@ from purgatorio import (
     ListDomains,
     RemoveFromQueue,
 )
+from purgatorio.actors.pool import PoolActor
+from purgatorio.cancel import Cancel
+from purgatorio.messages.base import JobId
+from purgatorio.messages.job import FetchJob
+from purgatorio.messages.pool import Fetch
 from purgatorio.messages.requests import Reconfigure
+from purgatorio.messages.throttle import Abandon
 
 OTHER = "https://other.example/repo"
 
@@ -409,3 +416,13 @@ def test_a_fetch_that_ignores_cancel_costs_a_warning_and_itself(start, alice, ca
     engine.advance(200)
     assert domain(engine).in_flight == 0
     assert [one.name[:11] for one in engine.system.actors()].count("FetchWorker") == 2
+
+
+def test_the_limit_on_hung_fetches_is_reported_once(caplog):
+    pool, job_id = PoolActor([Mock(), Mock()], replace=lambda _: None), JobId(1, "repo", "host")
+    pool.handle(Fetch(FetchJob(job_id, Mock(), (), True, Cancel()), throttle=Mock()))
+    for _ in range(3):
+        pool.handle(Abandon("host", job_id))
+    assert caplog.messages == [
+        "too many fetches hang; each further one keeps its worker and its slot"
+    ]
