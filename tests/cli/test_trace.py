@@ -1,8 +1,9 @@
-"""`trace`, and `status` about the actors, beside a program's own system."""
+"""`trace`, and `status` about the actors, beside a program's own system and beside `import`."""
 
 import json
 import re
 import signal
+import socket
 import subprocess
 import threading
 from contextlib import ExitStack, contextmanager
@@ -23,7 +24,8 @@ from purgatorio.messages.base import Call
 from purgatorio.messages.store import Read
 from purgatorio.testing import ScriptedFetcher
 from tests.admin.conftest import run
-from tests.support.cli import COMMAND
+from tests.mirror.importing.old import OldDisk
+from tests.support.cli import COMMAND, write_events
 from tests.support.server import wait_for
 
 A = "https://a.example/repo.git"
@@ -48,8 +50,8 @@ def test_each_form_shows_what_happened_until_the_engine_stops(tmp_path, alice):
     fetcher.offer(A, commit)
     fetcher.script(A, FetchOutcome(FetchResult.RATE_LIMITED, retry_after=1))
     first, second = alice.state("tool", commit), alice.state(ODD, commit)
-    with purgatorio.start(Settings(data=data), fetcher=fetcher) as system, ExitStack() as socket:
-        socket.enter_context(purgatorio.taking_commands(system))
+    with purgatorio.start(Settings(data=data), fetcher=fetcher) as system, ExitStack() as commands:
+        commands.enter_context(purgatorio.taking_commands(system))
         with (
             tracing(data, first.id) as lines,
             tracing(data, "--json", "A.example") as as_json,
@@ -60,7 +62,7 @@ def test_each_form_shows_what_happened_until_the_engine_stops(tmp_path, alice):
                 system.ask(HoldEvent(state, 0, [A]))
                 system.ask(AwaitIdle())
             system.ask(HasPendingEvents("tool"))
-            socket.close()
+            commands.close()
             processes = (lines, as_json, mermaid, drawing)
             text, objects, diagram, _ = (one.communicate(timeout=30)[0] for one in processes)
     assert [one.returncode for one in processes] == [0] * 4
@@ -129,3 +131,23 @@ def test_status_names_an_actor_that_is_stuck(tmp_path):
             over.set()
     assert "Stuck: StoreActor has been handling Read for" in shown
     assert re.search(r"StoreActor +[1-9] +Read", shown)
+
+
+def test_commands_reach_a_running_import(tmp_path, alice):
+    data, old, state = tmp_path / "data", tmp_path / "old", alice.state("tool", "1" * 40)
+    OldDisk(old).bare(f"{alice.npub}/tool.git")
+    with socket.create_server(("127.0.0.1", 0)) as silent_host:
+        url = f"http://127.0.0.1:{silent_host.getsockname()[1]}/tool.git"
+        events = write_events(tmp_path / "events", [alice.announce("tool", url), state])
+        arguments = [events, "--from", old, "--data", data, "--allow-private-hosts"]
+        with subprocess.Popen([*COMMAND, "import", *arguments]) as importing:
+            try:
+                silent_host.settimeout(60)
+                with silent_host.accept()[0], tracing(data, "tool") as trace:
+                    assert run(data, "status", "--json").json["held"]["states"] == 1
+                    assert url in run(data, "why", state.id).out
+                    run(data, "retry", "tool")
+                    importing.terminate()
+                    assert "HuntNow" in trace.communicate(timeout=30)[0]
+            finally:
+                importing.kill()
