@@ -1,5 +1,5 @@
 import logging
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -110,6 +110,14 @@ def listing_us(owner, identifier, *clone, **more):
     return owner.announce(
         identifier, f"https://{HERE}/x.git", *clone, relays=[f"wss://{HERE}"], **more
     )
+
+
+@contextmanager
+def unwritable(file):
+    """A file of a repository is replaced by way of its lock, so a folder there stops even root."""
+    (lock := file.with_suffix(".lock")).mkdir()
+    yield
+    lock.rmdir()
 
 
 @pytest.fixture

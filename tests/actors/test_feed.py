@@ -16,10 +16,9 @@ from purgatorio import (
     Released,
     RepoAddress,
 )
-from purgatorio.actors import repository as repository_actor
 from purgatorio.messages.requests import RunUpkeep
 from purgatorio.store.feed import EVERY_ENTRY, as_json
-from tests.actors.conftest import listing_us
+from tests.actors.conftest import listing_us, unwritable
 
 MAIN = "refs/heads/main"
 DAY = 86400
@@ -76,18 +75,14 @@ def test_head_and_a_withdrawal_are_ref_updates(engine, alice):
     ]
 
 
-def test_refs_that_moved_just_before_a_failure_are_still_told(engine, alice, monkeypatch):
-    def apply_and_fail(*arguments):
-        apply_layout(*arguments)
-        raise OSError(5, "Input/output error")
-
-    commit, apply_layout = engine.host(alice, "repo"), repository_actor.apply_layout
-    with monkeypatch.context() as patch:
-        patch.setattr(repository_actor, "apply_layout", apply_and_fail)
-        engine.publish(alice.state("repo", {MAIN: commit, "refs/tags/v1": commit}))
+def test_refs_that_moved_just_before_a_failure_are_still_told(engine, alice):
+    commit, dev = engine.host(alice, "repo"), "refs/heads/dev"
+    with unwritable(engine.repository(alice, "repo").path / "HEAD"):  # It moves last.
+        engine.publish(alice.state("repo", {MAIN: commit, dev: commit}, head=dev))
         engine.system.stop()
-    engine._start()
-    assert moves(engine)[1:] == [(RefChange("refs/tags/v1", None, commit),)]
+    assert dev in engine.refs(alice, "repo")
+    engine.restart()
+    assert moves(engine)[1:] == [(RefChange("HEAD", MAIN, dev), RefChange(dev, None, commit))]
 
 
 def test_each_way_out_of_purgatory_has_its_reason(engine, alice, bob):

@@ -20,13 +20,14 @@ from purgatorio import (
     HuntEnded,
     Origin,
     PurgatorioError,
-    QueueEntry,
     RemoveFromQueue,
     RepoAddress,
     Standing,
 )
+from purgatorio.actors.fetching.hunts import Hunts
 from purgatorio.actors.fetching.queue import MAX_BEGINNING
-from purgatorio.actors.holding.holding import Holding
+from purgatorio.actors.flows import Flows
+from purgatorio.settings import Settings
 from tests.actors.conftest import HERE, listing_us
 
 A, B, C = (f"https://{name}.example/repo.git" for name in "abc")
@@ -256,12 +257,16 @@ def test_hunts_that_fall_due_together_begin_a_few_at_a_time(engine, alice):
     assert len(engine.told(HuntEnded)) == 2 * MAX_BEGINNING
 
 
-def test_a_hunt_that_raises_is_retried(engine, alice, monkeypatch, caplog, expect_traceback):
-    state, _ = engine.want(alice, "repo", A, offered=True)
-    with monkeypatch.context() as patch:
-        patch.setattr(Holding, "look", lambda *_: 1 / 0)
-        engine.advance(1)
+def test_a_hunt_that_raises_is_retried(caplog):
+    looked_at, flows = [], Flows(send=lambda _: None)
+
+    async def look(_):
+        looked_at.append(flows.now)
+        raise ZeroDivisionError
+
+    Hunts(flows, Settings(), look).enqueue("repo", 1)
+    for _ in range(2):
+        flows.now = flows.next_alarm()
+        flows.run(with_alarms=True)
+    assert looked_at == [1, 21]
     assert "ZeroDivisionError" in caplog.text
-    assert engine.entry("repo") == QueueEntry("repo", due_in=19.5, attempts=1, hunting=False)
-    engine.advance(19.5)
-    assert engine.is_served(state)

@@ -1,11 +1,11 @@
 """Starting, stopping, subscribing, and what happens when things break."""
 
 import asyncio
-import errno
+import os
 import sqlite3
 import threading
 import time
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 
 import pykka
@@ -24,29 +24,49 @@ from purgatorio import (
     Origin,
     PurgatorioError,
     Released,
+    Request,
     Settings,
     Standing,
     Stopped,
     SubmitEvent,
 )
-from purgatorio.actors import repository as repository_actor
 from purgatorio.actors.flows import Flows
-from purgatorio.actors.reports import Reports
-from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.base import Done, Failure
 from purgatorio.messages.packer import DeleteWithdrawn
 from purgatorio.messages.requests import Realign
 from purgatorio.nostr.nip34.policy import ProfileTerms
 from purgatorio.store.writer import Writer
 from purgatorio.testing import ScriptedFetcher
-from tests.actors.conftest import listing_us
+from tests.actors.conftest import listing_us, unwritable
 from tests.support.server import wait_for
 
 A = "https://a.example/repo.git"
 
 
-def fail(*_):
-    raise OSError(errno.ENOSPC, "No space left on device")
+@contextmanager
+def failing_inserts(engine):
+    with closing(sqlite3.connect(engine.data.database, isolation_level=None)) as database:
+        rows = database.execute("SELECT name FROM sqlite_master WHERE sql LIKE 'CREATE TABLE%'")
+        tables = [name for (name,) in rows if not name.startswith("sqlite_")]
+        fails = "BEGIN SELECT * FROM lost; END"
+        for table in tables:
+            database.execute(f"CREATE TRIGGER no_{table} BEFORE INSERT ON {table} {fails}")
+        yield
+        for table in tables:
+            database.execute(f"DROP TRIGGER no_{table}")
+
+
+@contextmanager
+def stalled_disk(repository):
+    """Its HEAD is a pipe. Yields a call that returns once a reader is stuck there."""
+    head, spare = repository.path / "HEAD", repository.path / "HEAD.spare"
+    head.rename(spare)
+    os.mkfifo(head)
+    with ExitStack() as stack:
+        try:
+            yield lambda: stack.enter_context(head.open("wb")).write(spare.read_bytes())
+        finally:
+            spare.rename(head)
 
 
 def test_time_is_frozen_inside_actors(engine, alice):
@@ -109,12 +129,13 @@ def test_a_subscriber_that_stops_reading_is_cut_off_alone(engine, alice):
     assert len(engine.told(Held)) == 6
 
 
-def test_a_failing_handler_costs_only_its_message(engine, monkeypatch, expect_traceback):
-    with monkeypatch.context() as patch:
-        patch.setattr(Reports, "count_held", lambda *_: 1 / 0)
-        engine.system.tell(CountHeld())
-        with pytest.raises(ZeroDivisionError):
-            engine.ask(CountHeld())
+def test_a_failing_handler_costs_only_its_message(engine, expect_traceback):
+    class Unknown(Request):
+        pass
+
+    engine.system.tell(Unknown())
+    with pytest.raises(AssertionError, match="unreachable"):
+        engine.ask(Unknown())
     assert engine.ask(CountHeld()).events == 0
 
 
@@ -145,8 +166,10 @@ def test_stopping_cancels_fetches_ends_every_actor_and_answers_everyone(tmp_path
 
 
 def test_the_death_of_an_owner_stops_the_system_and_tells_its_owner(tmp_path):
+    others = set(pykka.ActorRegistry.get_all())
     system = purgatorio.start(Settings(data=tmp_path))
-    system._wiring.store.actor.stop()
+    (store,) = set(pykka.ActorRegistry.get_by_class_name("StoreActor")) - others
+    store.stop()
     with pytest.raises(Stopped, match="StoreActor died"), system:
         system.stopped.exception(30)
     with purgatorio.start(Settings(data=tmp_path)) as again:
@@ -164,34 +187,33 @@ def test_a_file_that_is_no_database_is_named(tmp_path):
         purgatorio.start(Settings(data=tmp_path))
 
 
-def test_a_failing_store_is_reported_and_caught_up_with(engine, alice, monkeypatch):
+def test_a_failing_store_is_reported_and_caught_up_with(engine, alice):
     announcement = listing_us(alice, "repo")
-    with monkeypatch.context() as patch:
-        patch.setattr(Writer, "apply", fail)
+    with failing_inserts(engine):
         for _ in range(2):
             receipt = engine.publish(announcement)
-            assert receipt.message == "error: could not store it: No space left on device"
+            assert receipt.message == "error: could not store it: no such table: main.lost"
     engine.advance(5)
     engine.restart()
     assert engine.publish(announcement).message == "duplicate: in purgatory"
 
 
-def test_a_failed_deletion_is_tried_again(engine, alice, monkeypatch):
+def test_a_failed_deletion_is_tried_again(engine, alice):
     engine.publish(listing_us(alice, "repo"))
-    with monkeypatch.context() as patch:
-        patch.setattr(DataDirectory, "remove", fail)
-        engine.advance(1810)
-        assert engine.repository(alice, "repo").exists()
+    scratch = engine.data.root / "tmp"  # A repository is moved there before it is deleted.
+    aside = scratch.rename(engine.data.root / "aside")
+    engine.advance(1810)
+    assert engine.repository(alice, "repo").exists()
+    aside.rename(scratch)
     engine.advance(5)
     assert not engine.repository(alice, "repo").exists()
 
 
-def test_a_stop_between_event_and_refs_is_mended_at_start_up(engine, alice, monkeypatch):
+def test_a_stop_between_event_and_refs_is_mended_at_start_up(engine, alice):
     commit = engine.host(alice, "repo")
     state = alice.state("repo", {"refs/heads/other": commit})
     repository = engine.repository(alice, "repo")
-    with monkeypatch.context() as patch:
-        patch.setattr(repository_actor, "apply_layout", fail)
+    with unwritable(repository.path / "packed-refs"):
         assert not engine.publish(state).accepted
         assert not engine.is_served(state)
         engine.system.stop()
@@ -200,7 +222,7 @@ def test_a_stop_between_event_and_refs_is_mended_at_start_up(engine, alice, monk
     for path in debris:
         path.touch()
 
-    engine._start()
+    engine.restart()
 
     assert engine.is_served(state)
     assert repository.refs() == {"refs/heads/other": commit}
@@ -213,7 +235,7 @@ def test_a_stop_between_a_deletion_and_its_effect_is_mended_at_start_up(engine, 
     with closing(sqlite3.connect(engine.data.database, isolation_level=None)) as database:
         deletion = alice.event(5, ("a", alice.coordinate("repo")))
         Writer(database, Settings()).admit(deletion, Origin.CLIENT, ProfileTerms())
-    engine._start()
+    engine.restart()
     assert not engine.repository(alice, "repo").exists()
 
 
@@ -227,59 +249,46 @@ def test_below_the_floor_on_free_space_only_deletions_get_in(start, alice, bob):
     assert engine.publish(alice.delete(announcement)).accepted
 
 
-@contextmanager
-def slow_alignment(monkeypatch):
-    """Yields an event that is set once a repository actor is stuck, as it is until the end."""
-    stuck, over = threading.Event(), threading.Event()
-    align = repository_actor.RepositoryActor._align
-
-    def begin(*arguments):
-        stuck.set()
-        over.wait()
-        return align(*arguments)
-
-    monkeypatch.setattr(repository_actor.RepositoryActor, "_align", begin)
-    try:
-        yield stuck
-    finally:
-        over.set()
-
-
-def test_the_directory_stays_locked_while_a_writer_outlasts_the_stop(tmp_path, alice, monkeypatch):
+def test_the_directory_stays_locked_while_a_writer_outlasts_the_stop(tmp_path, alice):
     def can_start():
         with suppress(DirectoryInUse), purgatorio.start(Settings(data=tmp_path)):
             return True
 
     system = purgatorio.start(Settings(data=tmp_path))
-    with monkeypatch.context() as hurried, slow_alignment(hurried) as stuck:
-        hurried.setattr("purgatorio.actors.system._DRAIN_SECONDS", 0.05)
-        hurried.setattr("purgatorio.actors.system._WRITER_SECONDS", 0.05)
-        system.tell(SubmitEvent(alice.announce("repo"), Origin.FILE))
-        assert stuck.wait(30)
+    system.ask(SubmitEvent(alice.announce("repo"), Origin.FILE))
+    (repository,) = purgatorio.Directory(tmp_path).repositories()
+    with stalled_disk(repository) as until_stuck:
+        system.tell(SubmitEvent(alice.state("repo", {}), Origin.FILE))
+        until_stuck()
         system.stop()
         assert not can_start()
     wait_for(can_start)
 
 
-def test_explain_works_while_an_incomplete_repository_goes(engine, alice, bob, monkeypatch):
+def test_explain_works_while_an_incomplete_repository_goes(engine, alice, bob):
     engine.host(alice, "repo")
     held = listing_us(bob, "repo")
     engine.publish(held)
     for file in engine.repository(alice, "repo").pack_directory.iterdir():
         file.unlink()
     engine.ask(Realign("repo"))
-    with slow_alignment(monkeypatch) as stuck:
-        engine.system.tell(SubmitEvent(alice.event(5, ("a", alice.coordinate("repo")))))
-        assert stuck.wait(30)
+    commit = engine.host(alice, "verse")  # It shares its actor with the other.
+    assert len({one.receiver for one in engine.messages if one.name == "Align"}) == 1
+    with stalled_disk(engine.repository(alice, "verse")) as until_stuck:
+        engine.system.tell(SubmitEvent(alice.state("verse", {"refs/heads/other": commit})))
+        until_stuck()
+        with engine.system.trace() as messages:
+            engine.system.tell(SubmitEvent(alice.event(5, ("a", alice.coordinate("repo")))))
+            next(one for one in messages if one.receiver.startswith("RepositoryActor"))
         assert [one.id for one in engine.system.ask(Explain())] == [held.id]
 
 
-def test_what_is_cleared_as_it_arrives_is_not_acknowledged(engine, alice, bob, monkeypatch):
+def test_what_is_cleared_as_it_arrives_is_not_acknowledged(engine, alice, bob):
     commit, system = engine.host(alice, "repo"), engine.system
     events = bob.pull_request(alice, "repo", "1" * 40), alice.state("repo", "1" * 40)
-    with slow_alignment(monkeypatch) as stuck:
+    with stalled_disk(engine.repository(alice, "repo")) as until_stuck:
         system.tell(SubmitEvent(bob.pull_request(alice, "repo", commit)))
-        assert stuck.wait(30)
+        until_stuck()
         receipts = [system.ask_later(SubmitEvent(event)) for event in events]
         system.tell(purgatorio.ClearAll())
         system.ask(CountHeld())  # By now all three wait for the same round.
@@ -289,15 +298,10 @@ def test_what_is_cleared_as_it_arrives_is_not_acknowledged(engine, alice, bob, m
 def test_a_failed_write_that_nobody_waits_for_is_logged_but_not_at_each_repeat(
     engine, alice, caplog
 ):
-    with closing(sqlite3.connect(engine.data.database, isolation_level=None)) as database:
-        tables = database.execute("SELECT name FROM sqlite_master WHERE sql LIKE 'CREATE TABLE%'")
-        for (table,) in tables.fetchall():
-            if not table.startswith("sqlite_"):
-                fails = "BEGIN SELECT * FROM lost; END"
-                database.execute(f"CREATE TRIGGER no_{table} BEFORE INSERT ON {table} {fails}")
-    for _ in range(5):
-        engine.system.tell(SubmitEvent(alice.issue(alice, "unknown")))
-    engine.settle()
+    with failing_inserts(engine):
+        for _ in range(5):
+            engine.system.tell(SubmitEvent(alice.issue(alice, "unknown")))
+        engine.settle()
     assert caplog.messages == ["could not store it: no such table: main.lost"]
 
 
