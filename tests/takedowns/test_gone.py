@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from purgatorio.cli.demo.host import GitHost
-from tests.admin.conftest import run, serving
+from tests.admin.conftest import problems, run, serving
 from tests.admin.controls.conftest import Hosted, holders, refusal
 from tests.support.events import Author
 from tests.support.git import Work, try_git
@@ -143,6 +143,7 @@ def test_a_secret_goes_by_the_documented_steps_and_cannot_be_brought_back(tmp_pa
 
         said = hosted.run("purge", hosted.target, "--unreachable", "--yes").out
         assert f"refs/nostr/{request.id} (a commit that no branch" in said and patch.id in said
+        assert f"{hosted.target} refs/heads/main\n" in said and holders(server.data, secret)
         for event in (request, patch):
             hosted.run("purge", event.id, "--yes")
         assert holders(server.data, secret, on_top, "hunter2") == []
@@ -158,6 +159,7 @@ def test_a_secret_goes_by_the_documented_steps_and_cannot_be_brought_back(tmp_pa
         pushed = try_git(work.path, "push", hosted.url, f"HEAD:refs/nostr/{fetched.id}")
         assert "removed the commit" in pushed.stderr
         assert holders(server.data, secret) == []
+    assert not problems(server.data)
 
 
 def test_a_server_that_is_rebuilt_with_its_saved_bans_does_not_get_them_back(tmp_path):

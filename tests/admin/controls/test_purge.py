@@ -42,32 +42,6 @@ def test_a_purged_pull_request_leaves_its_target_whole(hosted, server):
     assert try_git(hosted.path, "fsck", "--full").returncode == 0
 
 
-def test_a_secret_that_was_force_pushed_away_goes_and_the_repository_stays(hosted, server):
-    work, name, partner = hosted.work, hosted.name, Author()
-    server.publish(server.announcement(hosted.owner, name, maintainers=[partner]))
-    server.publish(server.announcement(partner, name, maintainers=[hosted.owner]))
-    secret = work.commit("a secret", "KEY")
-    server.push(partner, name, work)  # That state stays served.
-    request = hosted.guest.pull_request(hosted.owner, name, work.commit("on top of it"))
-    work.git("push", hosted.url, f"HEAD:refs/nostr/{request.id}")
-    server.publish(request)
-    work.git("reset", "--quiet", "--hard", hosted.tip)
-    clean = work.commit("no secret")
-    server.push(hosted.owner, name, work)
-
-    said = hosted.run("purge", hosted.target, "--unreachable", "--yes").out
-    assert f"{hosted.target} refs/nostr/{request.id} (a commit that no branch" in said
-    assert f"{hosted.target} refs/heads/main\n" in said
-    assert holders(server.data, secret)
-    hosted.run("purge", request.id, "--yes")
-    hosted.run("purge", hosted.target, "--unreachable", "--yes")
-    assert holders(server.data, secret) == []
-    assert hosted.refs()["refs/heads/main"] == clean and hosted.answers() == {200}
-    assert try_git(server.repository(partner, name), "fsck", "--full").returncode == 0
-    work.commit("life goes on")
-    server.push(hosted.owner, name, work)
-
-
 def test_a_purge_that_is_cut_short_is_finished_at_the_next_start(data, monkeypatch):  # noqa: F811
     def fail(*_):
         raise OSError(5, "Input/output error")
