@@ -20,9 +20,10 @@ from purgatorio.admin.bans import ban
 from purgatorio.admin.control.client import ask
 from purgatorio.admin.explain.status import Status
 from purgatorio.admin.webhooks import receiver as delivery
-from purgatorio.admin.webhooks.position import Position
+from purgatorio.admin.webhooks.position import Position, positions_of
 from purgatorio.admin.webhooks.service import Webhooks
 from purgatorio.cli.status import dashboard
+from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.requests import ServeStateless
 from purgatorio.store.database import reading
 from tests.peers.relay import OddRelay
@@ -146,6 +147,19 @@ def test_receivers_that_differ_only_in_their_query_keep_their_own_positions(syst
         urls = (receiver.url + "?mended", receiver.url + "?good2")
         deliver(system, *urls, until=lambda s: not s.behind and "/hook?good2" in paths())
     assert (paths().count("/hook?mended"), paths().count("/hook?good2")) == (5, 1)
+
+
+@pytest.mark.parametrize(("kept", "removed"), ["ab", "ba"])
+def test_a_new_token_does_not_inherit_a_removed_receivers_position(tmp_path, kept, removed):
+    def positions(*tokens, last_seq):
+        urls = [f"http://hook.example/?{token}" for token in tokens]
+        return [one.seq for one in positions_of(urls, DataDirectory(tmp_path), last_seq)]
+
+    positions(removed, last_seq=1)
+    assert positions(removed, kept, last_seq=5) == [1, 5]
+    positions(kept, last_seq=9)
+    assert positions("new", last_seq=9) == [5]
+    assert positions("new", removed, last_seq=9) == [5, 1]
 
 
 def test_a_new_receiver_starts_from_now_even_if_the_server_is_killed_at_once(tmp_path, alice):

@@ -9,6 +9,7 @@ import hashlib
 import logging
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -40,6 +41,10 @@ def positions_of(urls: Sequence[str], data: DataDirectory, last_seq: int) -> lis
                 former = left_over.pop(0)
             path = home / f"{_digest(place)}-{rank:03}-{_digest(url)}"
             found[url] = Position(path, former, last_seq)
+        # Those of receivers that were removed. One whose token changes later must not inherit them.
+        for file in left_over:
+            with suppress(OSError):
+                file.replace(home / file.name.rpartition("-")[2])
     return [found[url] for url in urls]
 
 
