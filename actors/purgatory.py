@@ -100,6 +100,14 @@ class PurgatoryActor(Actor[told.PurgatoryMessage]):
                 await self.hunts.queue.until_idle(
                     lambda: not self._stopping and self.is_at_rest(), caller.is_awaited
                 )
+            case asked.AwaitIdleOrStuck():
+                stuck = self.holding.rounds.stuck
+                await self.hunts.queue.until_idle(
+                    lambda: not self._stopping and (self.is_at_rest() or bool(stuck())),
+                    caller.is_awaited,
+                    excused=stuck,
+                )
+                return stuck()
             case asked.AwaitOutcome(event_id):
                 return await self._outcomes.wait_for(event_id, caller)
             case asked.ClearAll():

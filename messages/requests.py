@@ -1,5 +1,6 @@
 """What programs and front ends send to the `PurgatoryActor`. Any of them can be told or asked."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -164,6 +165,14 @@ class AwaitIdle(Request[None]):
 
 
 @dataclass(frozen=True, slots=True)
+class AwaitIdleOrStuck(Request[dict[str, str]]):
+    """Like `AwaitIdle`, but it does not wait for a disk that fails.
+
+    Answered with the identifiers that do, each with the cause.
+    """
+
+
+@dataclass(frozen=True, slots=True)
 class AwaitOutcome(Request[Released | Dropped]):
     """Answered with the notice that ends, or has ended, this event's holding."""
 
@@ -204,6 +213,8 @@ class RunUpkeep(Request[None]):
     """Those that are known to have too many packs."""
     sweep: bool = True
     """Without it, no other repository is looked at. Old records go all the same."""
+    not_after: float = math.inf
+    """A Unix time. If the clock is beyond it, it says what is old instead."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -293,6 +304,7 @@ PublicRequest = (
     | ForCare
     | ForReports
     | AwaitIdle
+    | AwaitIdleOrStuck
     | AwaitOutcome
     | ClearAll
     | Reconfigure

@@ -40,8 +40,8 @@ class Caretaker:
         match request:
             case asked.Realign(identifier, damaged):
                 await self.repairs.realign(identifier, damaged)
-            case asked.RunUpkeep(crowded, sweep):
-                await self.upkeep.sweep(crowded, everything=sweep)
+            case asked.RunUpkeep(crowded, sweep, not_after):
+                await self.upkeep.sweep(crowded, sweep, not_after)
             case asked.Administer(change):
                 await self.orders.change(change)
             case asked.WithRepositories(identifier, prepare):

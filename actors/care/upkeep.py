@@ -80,8 +80,13 @@ class Upkeep:
         self._wall_offset, self._ahead_since = wall - now, None
         return wall
 
-    async def sweep(self, crowded: Iterable[RepoAddress] = (), everything: bool = True) -> None:
-        flows, wall = self._flows, self._trusted_wall()
+    async def sweep(
+        self,
+        crowded: Iterable[RepoAddress] = (),
+        everything: bool = True,
+        not_after: float = math.inf,
+    ) -> None:
+        flows, wall = self._flows, min(self._trusted_wall(), not_after)
         self._seconds_taken.clear()
         self._sweep_after(SWEEP_SECONDS)
         deleting = flows.ask(DeleteWithdrawn(wall))

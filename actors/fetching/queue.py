@@ -2,7 +2,7 @@
 
 import heapq
 from collections import OrderedDict
-from collections.abc import Callable, Set
+from collections.abc import Callable, Container, Set
 
 from purgatorio.actors.clock import later
 from purgatorio.actors.fetching.hunt import Appointment, Cause, Hunt, Phase
@@ -64,16 +64,24 @@ class SyncQueue:
         return QueueEntry(hunt.identifier, due_in, hunt.retries, hunt.running)
 
     async def until_idle(
-        self, is_rest_idle: Callable[[], bool], is_awaited: Callable[[], bool]
+        self,
+        is_rest_idle: Callable[[], bool],
+        is_awaited: Callable[[], bool],
+        excused: Callable[[], Container[str]] = tuple,
     ) -> None:
-        """Wait until every source has had a turn, at a moment when the rest is idle too."""
+        """Wait until every source has had a turn, at a moment when the rest is idle too.
+
+        `excused` gives the identifiers whose hunts are not waited for.
+        """
         self._awaiting_idle += 1
-        await self._flows.until(lambda: not is_awaited() or (is_rest_idle() and self.all_heard()))
+        await self._flows.until(
+            lambda: not is_awaited() or (is_rest_idle() and self.all_heard(excused()))
+        )
         self._awaiting_idle -= 1
 
-    def all_heard(self) -> bool:
+    def all_heard(self, excused: Container[str] = ()) -> bool:
         """Whether every source has had a turn, but for those on domains that are stalled."""
-        while hunt := next(iter(self._maybe_unheard), None):
+        while hunt := next((h for h in self._maybe_unheard if h.identifier not in excused), None):
             if hunt.fresh or hunt.phase is Phase.LOOKING:
                 return False
             if any(not one.heard and one.domain not in self._stalled for one in hunt.sources):

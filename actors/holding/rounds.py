@@ -63,6 +63,7 @@ class _Line:
     inside: list[Visit] = field(default_factory=list)
     pause: Promise[None] | None = None
     """Before the next try of a step that has failed."""
+    failure: str = ""
 
 
 class Rounds:
@@ -107,6 +108,12 @@ class Rounds:
             await attempt(patient=False)
         except Failure:
             self._flows.start(attempt(patient=True))
+
+    def stuck(self) -> dict[str, str]:
+        """If every round that is under way waits for the disk to work again: why each does."""
+        if all(line.pause for line in self.busy.values()):
+            return {identifier: line.failure for identifier, line in self.busy.items()}
+        return {}
 
     async def load(self, identifiers: Iterable[str]) -> dict[str, Family]:
         """Outside a visit, a family is only to be read."""
@@ -168,6 +175,7 @@ class Rounds:
                 result = await step()
                 break
             except Failure as failure:
+                line.failure = str(failure)
                 if line.pause is None:
                     log.error("%s: %s; trying again until it works", printable(identifier), failure)
                 for visit in (*line.inside, *line.waiting):

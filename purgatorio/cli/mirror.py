@@ -173,9 +173,7 @@ class _Mirror:
         self._system.stop()  # Else events would move on while they are being sorted.
 
         outcome = classify(self._system, run, held)
-        outcome.incomplete = [*incomplete, *caught_up.errors, *caught_up.gaps]
-        if run.inspection.in_database:
-            outcome.incomplete.append(run.inspection.in_database)
+        outcome.incomplete = [*incomplete, *caught_up.errors, *caught_up.gaps, *run.problems()]
         outcome.unseen = unseen
         if self._wishes.details or not self._wishes.as_json:
             served = run.inspection.served

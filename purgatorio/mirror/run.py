@@ -18,7 +18,7 @@ from purgatorio.messages.reports import Receipt, Standing
 from purgatorio.messages.requests import (
     MAX_PARKED_BYTES,
     MAX_PARKED_EVENTS,
-    AwaitIdle,
+    AwaitIdleOrStuck,
     GetQueue,
     Realign,
     RemoveFromQueue,
@@ -39,7 +39,7 @@ from purgatorio.nostr.keys import Signer
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.git_event import ADMISSION_STAGES, admission_stage
 from purgatorio.nostr.nip34.policy import Origin
-from purgatorio.settings import Settings
+from purgatorio.settings import DAY, Settings
 from purgatorio.store.feed import last_seq
 from purgatorio.store.lookups import mirrored_among, served_events
 from purgatorio.store.records import is_served
@@ -102,6 +102,8 @@ class MirrorRun:
         self._choice = choice or Choice(Settings())
         self.inspection = Inspection(self._data, self._choice.wants, self.patience)
         self.is_cut_short = False
+        self.stuck: dict[str, str] = {}
+        """The identifiers whose repositories cannot be written, each with the cause."""
         self.reading: tuple[str, ...] = ()
         """The relays that have more to give."""
         self.caught_up: CaughtUp | None = None
@@ -188,9 +190,9 @@ class MirrorRun:
         self._wait(self.supply.ask_later())
         while True:
             self._come_to_rest()
-            if input_is_whole:
+            if input_is_whole and not self.stuck:
                 self.serve_stateless()
-                self._wait(self._system.ask_later(AwaitIdle()))
+                self._come_to_rest()
             if not self._submit_again():
                 return
 
@@ -202,15 +204,25 @@ class MirrorRun:
         is_due = ledger.swept_at is not None and abs(now - ledger.swept_at) >= _SWEEP_SECONDS
         if is_due:
             self.inspection.look_at_database()
-        if self.inspection.in_database:  # Objects that only a damaged row names would be pruned.
+        # Objects that only a damaged row names would be pruned.
+        if self.inspection.in_database or self.stuck:
             return
         crowded = self.inspection.crowded(self._system.settings.max_packs)
-        self._wait(self._system.ask_later(RunUpkeep(tuple(crowded), sweep=is_due)))
+        # A clock that has jumped ahead may be wrong, so it takes a second run to destroy anything.
+        not_after = (ledger.swept_at or 0.0) + DAY
+        self._wait(self._system.ask_later(RunUpkeep(tuple(crowded), is_due, not_after)))
         if is_due or ledger.swept_at is None:
             ledger.swept_at = now
         if is_due or crowded:
             self._come_to_rest()
             self.check()
+
+    def problems(self) -> list[str]:
+        """With the directory as a whole, or with writing to it."""
+        found = [f"{identifier}: {cause}" for identifier, cause in sorted(self.stuck.items())]
+        if self.inspection.in_database:
+            found.append(self.inspection.in_database)
+        return found
 
     def check(self) -> None:
         """Look at what the run has written, so that the next one need not."""
@@ -264,7 +276,7 @@ class MirrorRun:
 
     def _come_to_rest(self) -> None:
         self._system.tell(SkipDelays())
-        self._wait(self._system.ask_later(AwaitIdle()))
+        self.stuck = self._wait(self._system.ask_later(AwaitIdleOrStuck()))
 
     def _submit_again(self) -> bool:
         """Purgatory and parking are bounded: retry what they dropped. Return if any got in."""

@@ -81,7 +81,7 @@ def events_with_sources(database: sqlite3.Connection, identifier: str) -> list[E
 
 def _events_in(database: sqlite3.Connection, table: str, ids: Collection[EventId]) -> list[Event]:
     texts = dict(_by_id(database, f"SELECT lower(hex(id)), json FROM {table}", ids))
-    return [Event.from_json(texts[one]) for one in ids if one in texts]
+    return _readable((texts[one],) for one in ids if one in texts)
 
 
 def served_among(database: sqlite3.Connection, ids: Collection[EventId]) -> set[EventId]:

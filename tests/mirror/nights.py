@@ -278,13 +278,18 @@ class Year:
         self.counts["KiB in all"] = _size(self._data) >> 10
 
     def _command(self, *arguments, kill=None):
-        """Return its status and output. It is killed after `kill` seconds."""
-        context, errors = multiprocessing.get_context("forkserver"), self._folder / "errors"
-        reader, writer = context.Pipe(duplex=False)
-        errors.write_text("")
-        words = [*arguments, "--data", str(self._data)]
-        start = (words, dict(os.environ), self._folder, os.devnull, writer, errors)
-        process = context.Process(target=_run_at, args=(START + self._night * DAY, start))
+        moment = START + self._night * DAY
+        return purgatorio_at(moment, *arguments, "--data", self._data, kill=kill)
+
+
+def purgatorio_at(moment, *arguments, kill=None):
+    """Return its status and output. It is killed after `kill` seconds."""
+    context = multiprocessing.get_context("forkserver")
+    reader, writer = context.Pipe(duplex=False)
+    with tempfile.NamedTemporaryFile("r") as errors:
+        words = list(map(str, arguments))
+        start = (words, dict(os.environ), os.getcwd(), os.devnull, writer, errors.name)
+        process = context.Process(target=_run_at, args=(moment, start))
         with reader, os.fdopen(os.dup(reader.fileno())) as output:
             with writer:
                 process.start()
@@ -293,8 +298,9 @@ class Year:
                 process.kill()
             printed = output.read()
         process.join()
-        assert "Traceback" not in errors.read_text(), errors.read_text()
-        return process.exitcode, printed
+        said = errors.read()
+    assert "Traceback" not in said, said
+    return process.exitcode, printed
 
 
 def _run_at(moment, start):

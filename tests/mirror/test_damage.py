@@ -7,6 +7,7 @@ import time
 import pytest
 
 from purgatorio.cli.demo.host import GitHost
+from tests.mirror.nights import DAY, purgatorio_at
 from tests.support.cli import purgatorio, write_events
 from tests.support.events import Author
 from tests.support.forked import Forked
@@ -164,7 +165,7 @@ def test_the_daily_upkeep_finds_a_bit_that_has_flipped_silently(backup, work, ho
     git(backup.path(alice), "fsck", "--full")
 
 
-@pytest.mark.parametrize("rotten", [b"hellO"])
+@pytest.mark.parametrize("rotten", [b"hellO", b'hell"'])
 def test_a_rotten_event_fails_every_run_until_it_is_repaired(backup, alice, rotten):
     issue = alice.event(1621, ("a", alice.coordinate("repo")), content="hello")
     events, database = [alice.announce("repo"), issue], backup.data / "events.sqlite"
@@ -213,8 +214,36 @@ def test_damaged_packs_go_after_keep_days_unless_objects_are_lacking(backup, wor
     aside = backup.data / f"damaged/{alice.npub}/repo.git"
 
     def is_kept(days, *flags):
-        os.utime(aside, (time.time() - days * 86400,) * 2)
+        os.utime(aside, (time.time() - days * DAY,) * 2)
         backup.run(events, *flags)
         return aside.exists()
 
     assert [is_kept(8), is_kept(6, "--from", work.path), is_kept(8)] == [True, True, False]
+
+
+def test_a_repository_that_cannot_be_written_holds_up_no_other(backup, work, host, alice, bob):
+    events = [alice.announce("repo", host.clone), alice.state("repo", work.commit("one"))]
+    backup.run(events)
+    shutil.rmtree(backup.path(alice).parent)
+    backup.path(alice).parent.touch()
+
+    for name in ("second", "third"):
+        events += [bob.announce(name, host.clone), bob.state(name, work.commit(name))]
+        status, report = backup.report(events, "--timeout=60")
+        assert report["incomplete"] == ["repo: could not update the repository: File exists"]
+        assert status == 1 and refs_of(backup.path(bob, name))
+    backup.path(alice).parent.unlink()
+    assert backup.run(events).returncode == 0 and refs_of(backup.path(alice))
+
+
+def test_a_clock_that_is_far_ahead_for_one_run_destroys_nothing(backup, alice):
+    events = [alice.announce("repo")]
+    backup.run(events)
+    backup.run([alice.event(5, ("e", events[0].id))])
+    withdrawn, next_year = backup.data / f"withdrawn/{alice.npub}/repo.git", time.time() + 365 * DAY
+
+    def is_kept():
+        assert purgatorio_at(next_year, "mirror", backup.file, "--data", backup.data)[0] == 0
+        return withdrawn.exists()
+
+    assert [is_kept(), is_kept()] == [True, False]

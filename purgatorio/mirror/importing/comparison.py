@@ -83,7 +83,11 @@ def compare(system: System, run: MirrorRun, old: GitDirectory, gaps: list[str]) 
     comparison = Comparison(
         [Count(kind, given[kind], served[kind]) for kind in sorted(given)],
         list(_left_behind(outcome, run)),
-        [*dict.fromkeys(gaps), *(f"{repo} lacks objects" for repo in outcome.damaged)],
+        [
+            *dict.fromkeys(gaps),
+            *run.problems(),
+            *(f"{repo} lacks objects" for repo in outcome.damaged),
+        ],
         [one for one in ids if one not in run.entries],
     )
     hosted = {info.address for info in system.ask(GetRepositories()) if info.hosted}
