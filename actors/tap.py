@@ -89,7 +89,7 @@ def _traced(sender: str, receiver: str, message: Any) -> Traced:
     if job:
         identifier, domain = job.identifier, job.domain
     elif event := getattr(message, "event", None):
-        identifier, event_id = _identifier_in(event), event.id
+        identifier, event_id = identifier_in(event), event.id
     elif repo := getattr(message, "repo", None):
         identifier = repo.identifier
     if hasattr(message, "url") and (url := parse_url(message.url)):
@@ -108,7 +108,7 @@ def _traced(sender: str, receiver: str, message: Any) -> Traced:
     )
 
 
-def _identifier_in(event: Event) -> str | None:
+def identifier_in(event: Event) -> str | None:
     named = (repo.identifier for repo in repositories_named(event))
     return identifier_of(event) or next(named, None)
 

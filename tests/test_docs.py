@@ -55,6 +55,12 @@ def test_the_readme_example_mirrors_a_repository(tmp_path):
     )
 
 
+def test_the_first_example_returns_what_is_served(tmp_path):
+    alice = Author()
+    events = [alice.announce("repo"), alice.state("repo", {})]
+    assert set(example("docs/library.md", "mirror")(events, tmp_path / "data")) == set(events)
+
+
 def test_the_fetcher_example_delivers(tmp_path):
     work, alice = Work(tmp_path / "work"), Author()
     state = alice.state("repo", work.commit("one"))
