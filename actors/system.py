@@ -1,6 +1,5 @@
 """Starts the actors, introduces them to each other, and stops them."""
 
-import asyncio
 import itertools
 import math
 import sqlite3
@@ -151,6 +150,8 @@ class System(NoticeSource):
         return self
 
     async def __aexit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        import asyncio  # It is slow to load, and most programs never need it.
+
         await asyncio.to_thread(self.__exit__, failure)
 
     def tell(self, request: Request[Any]) -> None:
@@ -176,6 +177,8 @@ class System(NoticeSource):
 
     async def ask_async(self, request: Request[R], timeout: float | None = ASK_SECONDS) -> R:
         """`ask` without blocking the event loop."""
+        import asyncio
+
         check_request(request)
         answer = self._send(request)
         with _giving_up(request, answer, timeout):

@@ -1,7 +1,8 @@
 """What every conversation shares."""
 
-from dataclasses import dataclass
 from typing import Generic, NamedTuple, Protocol, TypeVar
+
+from msgspec import Struct
 
 from purgatorio.errors import PurgatorioError
 
@@ -19,16 +20,14 @@ class Request(Generic[R_co]):
     __slots__ = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Call(Generic[R_co]):
+class Call(Struct, Generic[R_co], frozen=True):
     """A request from the `PurgatoryActor`. One of its flows waits for the `Done`."""
 
     token: int
     request: R_co
 
 
-@dataclass(frozen=True, slots=True)
-class Done:
+class Done(Struct, frozen=True):
     """If `result` is a `Failure`, it is raised in the flow."""
 
     token: int
@@ -48,6 +47,5 @@ class Failure(PurgatorioError):
     """The disk or the database did not do what was asked."""
 
 
-@dataclass(frozen=True, slots=True)
-class Wake:
+class Wake(Struct, frozen=True):
     """Only time has changed."""

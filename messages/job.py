@@ -1,6 +1,6 @@
 """One fetch, as it travels from purgatory through a throttle and the pool to a worker."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from purgatorio.cancel import Cancel
 from purgatorio.git.fetch.contract import FetchRequest
@@ -8,8 +8,7 @@ from purgatorio.messages.base import JobId
 from purgatorio.nostr.nip34.address import Oid
 
 
-@dataclass(frozen=True, slots=True)
-class FetchJob:
+class FetchJob(Struct, frozen=True):
     id: JobId
     request: FetchRequest
     haves: tuple[Oid, ...]

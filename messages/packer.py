@@ -1,7 +1,8 @@
 """To a `PackWorker`: git work that takes too long for a `RepositoryActor`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from purgatorio.git.align import Copy
 from purgatorio.git.quarantine import Quarantine
@@ -11,15 +12,13 @@ from purgatorio.messages.base import Request
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
 
 
-@dataclass(frozen=True, slots=True)
-class CopyObjects(Request[tuple[Quarantine, ...]]):
+class CopyObjects(Struct, Request[tuple[Quarantine, ...]], frozen=True):
     """What cannot be copied is left out."""
 
     copies: tuple[Copy, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Repack(Request[Repacked | None]):
+class Repack(Struct, Request[Repacked | None], frozen=True):
     repo: RepoAddress
     keep: frozenset[Oid]
     """What events need, besides the refs and the former states."""
@@ -29,30 +28,26 @@ class Repack(Request[Repacked | None]):
     """A partner whose packs it is to share."""
 
 
-@dataclass(frozen=True, slots=True)
-class Salvage(Request[Salvaged]):
+class Salvage(Struct, Request[Salvaged], frozen=True):
     """Save what is whole of a damaged repository, for `InstallSalvaged`."""
 
     repo: RepoAddress
     keep: frozenset[Oid]
 
 
-@dataclass(frozen=True, slots=True)
-class Examine(Request[str | None]):
+class Examine(Struct, Request[str | None], frozen=True):
     """Read a repository's packs, and say what is wrong with them."""
 
     repo: RepoAddress
 
 
-@dataclass(frozen=True, slots=True)
-class DeleteWithdrawn(Request[None]):
+class DeleteWithdrawn(Struct, Request[None], frozen=True):
     """Delete the repositories that have been withdrawn for too long by this Unix time."""
 
     at: float
 
 
-@dataclass(frozen=True, slots=True)
-class Prepare(Request[Callable[[], None]]):
+class Prepare(Struct, Request[Callable[[], None]], frozen=True):
     """The slow part of the operator's own work."""
 
     work: Callable[[], Callable[[], None]]

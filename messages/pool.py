@@ -1,22 +1,20 @@
 """From throttles to the pool, which passes each `Fetch` on to a `FetchWorker`."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from purgatorio.messages.base import JobId, Recipient
 from purgatorio.messages.job import FetchJob
 from purgatorio.messages.throttle import Abandon, ThrottleMessage
 
 
-@dataclass(frozen=True, slots=True)
-class Fetch:
+class Fetch(Struct, frozen=True):
     """The fetch has its slot, and needs a worker."""
 
     job: FetchJob
     throttle: Recipient[ThrottleMessage]
 
 
-@dataclass(frozen=True, slots=True)
-class WorkerFreed:
+class WorkerFreed(Struct, frozen=True):
     domain: str
     job_id: JobId
     paused: bool

@@ -1,8 +1,9 @@
 """To the `PurgatoryActor`, from the rest of the engine. What programs send is in `requests`."""
 
 from concurrent.futures import Future
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from purgatorio.git.fetch.contract import FetchOutcome
 from purgatorio.messages.base import Done, JobId, Request, Wake
@@ -12,23 +13,20 @@ from purgatorio.store.feed import Entry
 from purgatorio.store.overview import Saved
 
 
-@dataclass(frozen=True, slots=True)
-class Restore(Request[None]):
+class Restore(Struct, Request[None], frozen=True):
     """The first message. Answered once the repositories that lagged are aligned."""
 
     saved: Saved
 
 
-@dataclass(frozen=True, slots=True)
-class Shutdown(Request[None]):
+class Shutdown(Struct, Request[None], frozen=True):
     """The last. Answered once work under way and the throttles are on disk."""
 
 
 AskedRequest = PublicRequest | Restore | Shutdown
 
 
-@dataclass(frozen=True, slots=True)
-class Asked:
+class Asked(Struct, frozen=True):
     """A request from outside the engine. Without a `reply`, nobody waits for the answer."""
 
     request: AskedRequest
@@ -38,15 +36,13 @@ class Asked:
         return self.reply is not None and not self.reply.cancelled()
 
 
-@dataclass(frozen=True, slots=True)
-class GaveUp:
+class GaveUp(Struct, frozen=True):
     """A caller waits no longer for something that may never happen."""
 
     asked: Asked
 
 
-@dataclass(frozen=True, slots=True)
-class Committed:
+class Committed(Struct, frozen=True):
     """One transaction's worth of answers from the store."""
 
     results: tuple[Done, ...]
@@ -54,28 +50,24 @@ class Committed:
     """What it appended to the change feed."""
 
 
-@dataclass(frozen=True, slots=True)
-class Throttled:
+class Throttled(Struct, frozen=True):
     domain: str
     job_id: JobId
 
 
-@dataclass(frozen=True, slots=True)
-class TurnOffered:
+class TurnOffered(Struct, frozen=True):
     """A slot is reserved until `TakeTurn`, `SkipTurn` or `LeaveQueue` answers."""
 
     domain: str
     identifier: str
 
 
-@dataclass(frozen=True, slots=True)
-class Retired:
+class Retired(Struct, frozen=True):
     domain: str
     memory: ThrottleMemory
 
 
-@dataclass(frozen=True, slots=True)
-class FetchProgressed:
+class FetchProgressed(Struct, frozen=True):
     """Sent at the start, and then at most once a second while bytes arrive."""
 
     job_id: JobId
@@ -84,8 +76,7 @@ class FetchProgressed:
     """The pack has arrived, and git is checking it."""
 
 
-@dataclass(frozen=True, slots=True)
-class FetchFinished:
+class FetchFinished(Struct, frozen=True):
     """Whatever the fetch brought is in the repository."""
 
     job_id: JobId

@@ -1,7 +1,8 @@
 """To the `RepositoryActor` that owns an identifier."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from purgatorio.git.align import Copy, RepoPlan
 from purgatorio.git.fetch.contract import FetchOutcome
@@ -15,17 +16,15 @@ from purgatorio.store.changes import Measured, Shown
 Objects = Mapping[RepoAddress, frozenset[Oid]]
 
 
-@dataclass(frozen=True, slots=True)
-class Surveyed:
+class Surveyed(Struct, frozen=True):
     present: Objects
     not_commits: frozenset[Oid] = frozenset()
     damaged: frozenset[RepoAddress] = frozenset()
-    barred: Objects = field(default_factory=dict)
+    barred: Objects = {}
     """Present, but taken down: no pull request may bring them back by naming them."""
 
 
-@dataclass(frozen=True, slots=True)
-class Survey(Request[Surveyed]):
+class Survey(Struct, Request[Surveyed], frozen=True):
     """Which of these objects does each repository have, and which are no commits?"""
 
     identifier: str
@@ -34,8 +33,7 @@ class Survey(Request[Surveyed]):
     """The commits of the pull requests that nobody has pushed."""
 
 
-@dataclass(frozen=True, slots=True)
-class Aligned:
+class Aligned(Struct, frozen=True):
     lacking: Objects
     shown: tuple[Shown | Measured, ...]
     crowded: tuple[RepoAddress, ...]
@@ -46,8 +44,7 @@ class Aligned:
     """Each with what is wrong. They count as lacking everything."""
 
 
-@dataclass(frozen=True, slots=True)
-class Align(Request[Aligned | tuple[Copy, ...]]):
+class Align(Struct, Request[Aligned | tuple[Copy, ...]], frozen=True):
     """Carry out the plans. If the answer is copies, have them made, and ask again with `copied`."""
 
     identifier: str
@@ -57,37 +54,32 @@ class Align(Request[Aligned | tuple[Copy, ...]]):
     copied: tuple[Quarantine, ...] | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class PublishPush(Request[None]):
+class PublishPush(Struct, Request[None], frozen=True):
     identifier: str
     quarantine: Quarantine
     proposed: frozenset[Oid]
     """The commits that it pushes for pull requests."""
 
 
-@dataclass(frozen=True, slots=True)
-class InstallSalvaged(Request[None]):
+class InstallSalvaged(Struct, Request[None], frozen=True):
     identifier: str
     salvaged: Salvaged
 
 
-@dataclass(frozen=True, slots=True)
-class SwapPacks(Request[None]):
+class SwapPacks(Struct, Request[None], frozen=True):
     identifier: str
     repacked: Repacked
     prune: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Run(Request[None]):
+class Run(Struct, Request[None], frozen=True):
     """The operator's own work on its repositories."""
 
     identifier: str
     work: Callable[[], None]
 
 
-@dataclass(frozen=True, slots=True)
-class PublishFetch:
+class PublishFetch(Struct, frozen=True):
     """From a `FetchWorker`: publish, then pass `FetchFinished` on to purgatory."""
 
     job_id: JobId

@@ -2,8 +2,9 @@
 
 import sqlite3
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, TypeVar, TypeVarTuple
+
+from msgspec import Struct
 
 from purgatorio.messages.base import Call, R_co, Request
 from purgatorio.nostr.event import Event
@@ -15,8 +16,7 @@ T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
 
-@dataclass(frozen=True, slots=True)
-class Admit(Request[tuple[Finding, Aftermath]]):
+class Admit(Struct, Request[tuple[Finding, Aftermath]], frozen=True):
     """Judge an event against what is served, and store it unless it is a git event."""
 
     event: Event
@@ -24,15 +24,13 @@ class Admit(Request[tuple[Finding, Aftermath]]):
     terms: ProfileTerms
 
 
-@dataclass(frozen=True, slots=True)
-class Write(Request[Aftermath]):
+class Write(Struct, Request[Aftermath], frozen=True):
     """Apply all of the changes or none."""
 
     changes: tuple[Change, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Read(Request[R_co]):
+class Read(Struct, Request[R_co], frozen=True):
     """Run one of the store's queries. It sees all that was asked to be written before."""
 
     query: Callable[[sqlite3.Connection], R_co]
@@ -42,15 +40,13 @@ class Read(Request[R_co]):
         return Read(lambda database: query(database, *arguments))
 
 
-@dataclass(frozen=True, slots=True)
-class Maintain(Request[bool]):
+class Maintain(Struct, Request[bool], frozen=True):
     """Work on the database's files, which cannot be part of a transaction."""
 
     work: Callable[[sqlite3.Connection], bool]
 
 
-@dataclass(frozen=True, slots=True)
-class Flush:
+class Flush(Struct, frozen=True):
     """The store's note to itself: whatever came before this shares one commit."""
 
 

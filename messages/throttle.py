@@ -1,13 +1,12 @@
 """To a `ThrottleActor`."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from purgatorio.messages.base import JobId, Wake
 from purgatorio.messages.job import FetchJob
 
 
-@dataclass(frozen=True, slots=True)
-class ThrottleMemory:
+class ThrottleMemory(Struct, frozen=True):
     """All that a throttle knows, kept while it has no actor."""
 
     starts: tuple[float, ...] = ()
@@ -15,95 +14,83 @@ class ThrottleMemory:
     queue: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class StartThrottle:
+class StartThrottle(Struct, frozen=True):
     """Give the domain an actor."""
 
     domain: str
     memory: ThrottleMemory
 
 
-@dataclass(frozen=True, slots=True)
-class TryFetch:
+class TryFetch(Struct, frozen=True):
     """Start this now, or answer `Throttled`."""
 
     domain: str
     job: FetchJob
 
 
-@dataclass(frozen=True, slots=True)
-class Enqueue:
+class Enqueue(Struct, frozen=True):
     """Offer this identifier a turn. One that is queued already keeps its place."""
 
     domain: str
     identifier: str
 
 
-@dataclass(frozen=True, slots=True)
-class TakeTurn:
+class TakeTurn(Struct, frozen=True):
     """Answers `TurnOffered` with what to fetch."""
 
     domain: str
     job: FetchJob
 
 
-@dataclass(frozen=True, slots=True)
-class SkipTurn:
+class SkipTurn(Struct, frozen=True):
     """Answers `TurnOffered`: busy elsewhere, so keep the place until the next `Enqueue`."""
 
     domain: str
     identifier: str
 
 
-@dataclass(frozen=True, slots=True)
-class LeaveQueue:
+class LeaveQueue(Struct, frozen=True):
     """Leave the queue, giving back a turn if one is on offer."""
 
     domain: str
     identifier: str
 
 
-@dataclass(frozen=True, slots=True)
-class HostContacted:
+class HostContacted(Struct, frozen=True):
     """Count the fetch from now, which is no earlier than the host does."""
 
     domain: str
     job_id: JobId
 
 
-@dataclass(frozen=True, slots=True)
-class CapacityFreed:
+class CapacityFreed(Struct, frozen=True):
     domain: str
     job_id: JobId
     pause: float = 0.0
 
 
-@dataclass(frozen=True, slots=True)
-class Recalled:
+class Recalled(Struct, frozen=True):
     """The pool gives back a granted fetch that had not started."""
 
     domain: str
     job_id: JobId
 
 
-@dataclass(frozen=True, slots=True)
-class Abandon:
+class Abandon(Struct, frozen=True):
     """A cancelled fetch has not ended. The pool is to end it in the worker's name."""
 
     domain: str
     job_id: JobId
 
 
-@dataclass(frozen=True, slots=True)
-class ReportDomain:
+class ReportDomain(Struct, frozen=True):
     """Answered by a `Done` with the `DomainState`."""
 
     domain: str
     token: int
 
 
-@dataclass(frozen=True, slots=True)
-class Retire:
+class Retire(Struct, frozen=True):
     """Answer `Retired` and stop."""
 
     domain: str

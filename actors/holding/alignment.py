@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 from typing import Protocol
+
+from msgspec.structs import replace
 
 from purgatorio.actors.holding.family import Family
 from purgatorio.git.align import Layout, RepoPlan

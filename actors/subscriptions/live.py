@@ -1,13 +1,15 @@
 """A subscription to what happens from now on."""
 
-import asyncio
 from collections import deque
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Generic, Self, TypeVar
 
 from purgatorio.errors import PurgatorioError, Stopped
 from purgatorio.messages.checks import BadArgument
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop, Event
 
 N = TypeVar("N")
 
@@ -29,7 +31,7 @@ class Subscription(Generic[N]):
         self._kinds = kinds
         self._backlog = backlog
         self._notices: SimpleQueue[N | PurgatorioError] = SimpleQueue()
-        self._waiter = deque[tuple[asyncio.AbstractEventLoop, asyncio.Event]](maxlen=1)
+        self._waiter: deque[tuple[AbstractEventLoop, Event]] = deque(maxlen=1)
 
     def get(self, timeout: float | None = None) -> N:
         """Wait for the next notice. Raises `TimeoutError`, `Stopped` or `FellBehind`."""
@@ -83,6 +85,8 @@ class Subscription(Generic[N]):
         return self
 
     async def __anext__(self) -> N:
+        import asyncio  # It is slow to load, and most programs never need it.
+
         while True:
             try:
                 return self.get(timeout=0)

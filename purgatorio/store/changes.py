@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
+from msgspec import Struct
+
 from purgatorio.git.fetch.contract import FetchResult, describe
 from purgatorio.nostr.event import Event, EventId, Pubkey
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
@@ -32,8 +34,7 @@ class Hidden(StrEnum):
     """As soon as its family has taken it again."""
 
 
-@dataclass(frozen=True, slots=True)
-class Hold:
+class Hold(Struct, frozen=True):
     """An event in purgatory. Times are seconds of running time."""
 
     subject: GitEvent
@@ -62,24 +63,21 @@ class Hold:
         return isinstance(self.subject, PullRequest)
 
 
-@dataclass(frozen=True, slots=True)
-class Serve:
+class Serve(Struct, frozen=True):
     """Make the event queryable, in place of its older version."""
 
     subject: GitEvent
     waited: float | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Remove:
+class Remove(Struct, frozen=True):
     """Forget the event, held or served."""
 
     id: EventId
     reason: DropReason
 
 
-@dataclass(frozen=True, slots=True)
-class Host:
+class Host(Struct, frozen=True):
     """What this server does about an announcement."""
 
     repo: RepoAddress
@@ -97,16 +95,14 @@ class Host:
     """Stands in for the state that was current when its author left, until a newer one comes."""
 
 
-@dataclass(frozen=True, slots=True)
-class InView:
+class InView(Struct, frozen=True):
     """Whether what belongs to this repository, or to its owner's part in one, may be shown."""
 
     repo: RepoAddress
     is_in_view: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Stance:
+class Stance(Struct, frozen=True):
     """What a key has announced under an identifier, where the announcement itself is not kept."""
 
     repo: RepoAddress
@@ -118,8 +114,7 @@ class Stance:
     """The keys that its private announcement names, for as long as that is its latest."""
 
 
-@dataclass(frozen=True, slots=True)
-class Withdraw:
+class Withdraw(Struct, frozen=True):
     """Hide an announcement or a state, until `home` is back."""
 
     id: EventId
@@ -130,8 +125,7 @@ class Withdraw:
     """Instead of what the store can see of them."""
 
 
-@dataclass(frozen=True, slots=True)
-class PullRef:
+class PullRef(Struct, frozen=True):
     """A `refs/nostr/<id>`. Until its event comes, it is a placeholder and expires."""
 
     repo: RepoAddress
@@ -145,8 +139,7 @@ class PullRef:
         return self.expires is not None
 
 
-@dataclass(frozen=True, slots=True)
-class Belongings:
+class Belongings(Struct, frozen=True):
     """What comes back with a hidden git event."""
 
     held_from: Origin | None = None
@@ -157,27 +150,23 @@ class Belongings:
     """The owners of the repositories that had inherited the state."""
 
 
-@dataclass(frozen=True, slots=True)
-class DropPullRef:
+class DropPullRef(Struct, frozen=True):
     repo: RepoAddress
     id: EventId
 
 
-@dataclass(frozen=True, slots=True)
-class HasRequests:
+class HasRequests(Struct, frozen=True):
     """Only ever loaded: the family has pull requests or pull refs that stay in the store."""
 
 
-@dataclass(frozen=True, slots=True)
-class Mark:
+class Mark(Struct, frozen=True):
     """A dirty repository's files may lag behind the events."""
 
     repo: RepoAddress
     dirty: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Shown:
+class Shown(Struct, frozen=True):
     """What a repository shows now that it is aligned."""
 
     repo: RepoAddress
@@ -187,8 +176,7 @@ class Shown:
     """The pull refs that were looked at, unless all were."""
 
 
-@dataclass(frozen=True, slots=True)
-class Measured:
+class Measured(Struct, frozen=True):
     """The bytes of a repository's packs."""
 
     repo: RepoAddress
@@ -196,16 +184,14 @@ class Measured:
     guests: int
 
 
-@dataclass(frozen=True, slots=True)
-class Incomplete:
+class Incomplete(Struct, frozen=True):
     """An incomplete repository lacks objects for refs that it should have."""
 
     repo: RepoAddress
     incomplete: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Superseded:
+class Superseded(Struct, frozen=True):
     """A state is no longer the repository's current one."""
 
     repo: RepoAddress
@@ -213,8 +199,7 @@ class Superseded:
     at: float
 
 
-@dataclass(frozen=True, slots=True)
-class Departure:
+class Departure(Struct, frozen=True):
     """An event that expired in purgatory, or else was refused."""
 
     id: EventId
@@ -242,71 +227,60 @@ class Attempt:
         return describe(self.result, self.detail)
 
 
-@dataclass(frozen=True, slots=True)
-class Untried:
+class Untried(Struct, frozen=True):
     """Stands for the answer of a source that was not asked, unless it has a real one."""
 
     attempt: Attempt
 
 
-@dataclass(frozen=True, slots=True)
-class ForgetAttempts:
+class ForgetAttempts(Struct, frozen=True):
     identifier: str
 
 
-@dataclass(frozen=True, slots=True)
-class SavedThrottle:
+class SavedThrottle(Struct, frozen=True):
     domain: str
     starts: tuple[float, ...]
     paused_until: float
 
 
-@dataclass(frozen=True, slots=True)
-class ForgetThrottles:
+class ForgetThrottles(Struct, frozen=True):
     """What a stop saved holds for one start: a clock that went back would revive it."""
 
 
-@dataclass(frozen=True, slots=True)
-class Tidy:
+class Tidy(Struct, frozen=True):
     """Drop the records that have outlived their use by this Unix time."""
 
     at: float
 
 
-@dataclass(frozen=True, slots=True)
-class JudgeMore:
+class JudgeMore(Struct, frozen=True):
     """Go on with the events that an earlier write has left unjudged."""
 
 
-@dataclass(frozen=True, slots=True)
-class NoteMembers:
+class NoteMembers(Struct, frozen=True):
     keys: frozenset[Pubkey]
 
 
-@dataclass(frozen=True, slots=True)
-class SetBans:
+class SetBans(Struct, frozen=True):
     added: tuple[Ban, ...] = ()
     lifted: tuple[Ban, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Destroy:
+class Destroy(Struct, frozen=True):
     """Erase what one ban hides, and all records of these repositories."""
 
     target: str
     repos: tuple[RepoAddress, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class ForgetStates:
+class ForgetStates(Struct, frozen=True):
     """Erase these states, and keep them out."""
 
     target: str
     ids: frozenset[EventId]
 
 
-@dataclass(frozen=True, slots=True)
-class KeepOut:
+class KeepOut(Struct, frozen=True):
     """No guest may bring these commits back."""
 
     target: str
@@ -345,8 +319,7 @@ Change = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Aftermath:
+class Aftermath(Struct, frozen=True):
     """What a write leaves to be done."""
 
     identifiers: frozenset[str] = frozenset()

@@ -7,7 +7,7 @@ from tests.support.cli import COMMAND
 from tests.support.server import Server
 
 LIBRARIES = {"click", "msgspec", "wallycore", "pykka", "dulwich", "cachetools"}
-LIBRARIES |= {"requests", "rich", "aiohttp", "jinja2", "prometheus_client"}
+LIBRARIES |= {"asyncio", "requests", "rich", "aiohttp", "jinja2", "prometheus_client"}
 
 
 def imported(*arguments):

@@ -1,9 +1,10 @@
 """Git hosts that keep count of what they are asked, and the workers that ask them."""
 
 from collections import defaultdict, deque
-from dataclasses import replace
 from functools import partial
 from unittest.mock import patch
+
+from msgspec.structs import replace
 
 from purgatorio.actors.worker import FetchWorker
 from purgatorio.cancel import Cancel

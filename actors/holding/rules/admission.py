@@ -1,8 +1,9 @@
 """Whether an announcement, state or pull request may join its family, and the verdict on it."""
 
 from collections.abc import Generator, Iterable, Iterator
-from dataclasses import replace
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from purgatorio.actors.holding.family import Family
 from purgatorio.actors.holding.round import Outcome

@@ -1,6 +1,8 @@
 """What a rule may look at, and the decisions that several rules make."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from purgatorio.actors.clock import later
 from purgatorio.actors.holding.family import Family

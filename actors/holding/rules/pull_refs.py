@@ -1,7 +1,8 @@
 """Matching `refs/nostr/<id>` refs with their pull requests, whichever came first."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from purgatorio.actors.holding.family import Family
 from purgatorio.actors.holding.rules.facts import Facts

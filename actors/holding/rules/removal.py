@@ -1,7 +1,8 @@
 """The ways out of purgatory other than release: deletion, expiry and clearing."""
 
 from collections.abc import Container, Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from purgatorio.actors.clock import later
 from purgatorio.actors.holding.family import Family

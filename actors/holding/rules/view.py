@@ -1,7 +1,9 @@
 """What stays in view when announcements come and go, and what goes along with a repository."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from purgatorio.actors.holding.family import Family, Teams
 from purgatorio.actors.holding.rules.facts import Facts
