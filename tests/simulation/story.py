@@ -44,7 +44,7 @@ class Story:
         usual |= {self._resend: 2, self._delete: 2, self._inquire: 2, self._operate: 2}
         usual |= {self._fail_writes: 1, self._jump_clock: 1, self._restart: 1, self._kill: 1}
         usual |= {self._swarm: 0.5, self._ban: 1.5, self._remove_member: 0.5}
-        usual |= {self._hoard: 0.5, self._fill_disk: 0.5}
+        usual |= {self._hoard: 0.5, self._fill_disk: 0.5, self._part_ways: 1}
         weights = [weight * random.choice((0.2, 1, 1, 2)) for weight in usual.values()]
         pauses = random.choice(((0, 0, 0, 0, 0.3, 2), (0, 0, 0.3, 2, 10), (0, 1, 10, 70)))
         yield 0.1
@@ -80,9 +80,9 @@ class Story:
             tags.append(("private", "true"))
         self._submit(self._sign(author, kinds.ANNOUNCEMENT, tags))
 
-    def _sign_state(self, identifier, stranger=None):
+    def _sign_state(self, identifier, pusher=None):
         random, labelled = self._random, self._world.records.labelled
-        owner = stranger or random.choice(self._owners[identifier])
+        owner = pusher or random.choice(self._owners[identifier])
         author = owner if self._maybe(0.7) else random.choice(PEOPLE)
         label, main = f"{LABEL}{len(labelled)}", self._commit(identifier)
         refs = {label: main, "refs/heads/main": main}
@@ -91,7 +91,7 @@ class Story:
         tags = [("d", identifier), *(refs.items() if self._maybe(0.95) else ())]
         labelled[label] = event = self._sign(author, kinds.STATE, tags)
         self._submit(event)
-        if stranger or self._maybe(0.4):
+        if pusher or self._maybe(0.4):
             self._soon(partial(self._push_state, RepoAddress(owner.pubkey, identifier), event))
 
     def _propose(self, identifier):
@@ -112,6 +112,26 @@ class Story:
         if self._maybe(0.6):
             pushed = tip if self._maybe(0.85) else self._commit(identifier)
             self._soon(partial(self._push, place, [RefUpdate(NOSTR_REFS + event.id, pushed)]))
+
+    def _part_ways(self, identifier):
+        """A co-maintainer pushes last, and then is dropped or turns private."""
+        owner, helper = self._random.sample(PEOPLE, 2)
+        self._owners[identifier] += [owner, helper]
+
+        def announce(author, *tags):
+            repo = RepoAddress(author.pubkey, identifier)
+            here = [("clone", f"https://{DOMAIN}{repo.url_path}"), ("relays", f"wss://{DOMAIN}")]
+            self._submit(self._sign(author, kinds.ANNOUNCEMENT, [("d", identifier), *here, *tags]))
+
+        naming_the_owner = ("maintainers", owner.pubkey)
+        announce(owner, ("maintainers", helper.pubkey))
+        announce(helper, naming_the_owner)
+        self._world.scheduler.after(2, partial(self._sign_state, identifier, helper))
+        if self._maybe(0.6):
+            parting = partial(announce, owner)
+        else:
+            parting = partial(announce, helper, naming_the_owner, ("private", "true"))
+        self._world.scheduler.after(40, parting)
 
     def _swarm(self, identifier):
         """Strangers get themselves served, follow an owner, and fill purgatory."""

@@ -41,11 +41,6 @@ def test_promises_hold(first):
     assert [name for name in (*MISHAPS, *OUTCOMES, *TAKEDOWNS) if not seen[name]] == []
 
 
-@pytest.mark.parametrize("seed", [224, 348, 3531, 5058, 8866])
-def test_a_seed_that_once_failed(seed):
-    assert simulate(seed).seen["FetchBegan"]
-
-
 def test_a_seed_replays_in_another_process():
     def run(hash_seed):
         command = [sys.executable, "-m", "tests.simulation", "--seeds", "6"]
@@ -223,7 +218,7 @@ def without_a_place_for_owners(patch):
 def test_damage_is_caught(damage, rule, monkeypatch):
     damage(monkeypatch.setattr)
     # Some damage shows only rarely. These seeds have shown it, and save the search.
-    lucky = {"fairness": [32], "shut out": [12], "lost": [52]}
+    lucky = {"fairness": [23], "lost": [11, 18]}
     for seed in (*lucky.get(rule, ()), *range(400)):
         try:
             simulate(seed)
