@@ -3,7 +3,6 @@
 import sqlite3
 import sys
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from purgatorio.admin.targets import Target
@@ -14,7 +13,7 @@ from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, is_hex32
 from purgatorio.nostr.filter import Filter
 from purgatorio.nostr.nip34.git_event import admission_stage
-from purgatorio.peers.topics import Layer, RawFilter, Topic, filters_for
+from purgatorio.peers.topics import RawFilter, Topic, filters_for_storage
 from purgatorio.store import queries
 from purgatorio.store.database import reading
 from purgatorio.store.inspection import ids_starting_with
@@ -25,7 +24,6 @@ from purgatorio.urls import Url
 _HERE = Url("ws", "this-directory.invalid", None, "")
 """Stands for our own database, which is asked what `mirror` would ask a relay."""
 _BYTES_PER_TURN = 1 << 20
-_VALUES_PER_FILTER = 1000
 
 
 def export(data: DataDirectory, target: Target | None) -> Iterator[bytes]:
@@ -35,9 +33,13 @@ def export(data: DataDirectory, target: Target | None) -> Iterator[bytes]:
     # A server may go on writing, and a state that it replaces meanwhile must not go missing.
     with reading(data.database) as database, one_moment(database):
         if target is None:
-            first = _find(database, kinds=[kinds.ANNOUNCEMENT])
-            first += _find(database, kinds=[kinds.STATE])
-            yield from _load(database, list(dict.fromkeys([*first, *_find(database)])))
+            stages: list[RawFilter] = [
+                {"kinds": [kinds.ANNOUNCEMENT]},
+                {"kinds": [kinds.STATE]},
+                {},
+            ]
+            matches = (one for stage in stages for one in _find(database, Filter.parse(stage)))
+            yield from _load(database, list(dict.fromkeys(matches)))
         else:
             events = _belonging_to(database, target)
             events.sort(key=lambda event: (admission_stage(event), event.created_at, event.id))
@@ -54,12 +56,8 @@ def _belonging_to(database: sqlite3.Connection, target: Target) -> list[Event]:
     asked: set[Topic] = set()
     while topics := set(selection.questions.pop(_HERE, ())) - asked:
         asked |= topics
-        values: defaultdict[Layer, list[str]] = defaultdict(list)
-        for layer, value in sorted(topics):
-            values[layer].append(value)
-        for layer in values:
-            for wanted in filters_for(layer, values[layer], _VALUES_PER_FILTER):
-                selection.offer(_HERE, _events(database, wanted))
+        for wanted in filters_for_storage(topics):
+            selection.offer(_HERE, _events(database, wanted))
         selection.settle()  # The announcements are asked for first, and come all at once.
     return [event for _, event in selection.chosen]
 
@@ -71,27 +69,27 @@ def _roots(database: sqlite3.Connection, target: Target) -> list[Event]:
         _, key, *identifier = target.wider.split(":", 2)
         if identifier:
             return list(filter(None, [served_at(database, target.wider)]))
-        return _events(database, announcements | {"authors": [key]})
+        return _events(database, Filter.parse(announcements | {"authors": [key]}))
     if target.owner:
         announcements["authors"] = [target.owner]
     for name in (target.name, target.name.removesuffix(".git")):
-        if found := _events(database, announcements | {"#d": [name]}):
+        if found := _events(database, Filter.parse(announcements | {"#d": [name]})):
             return found
     if target.owner or len(target.name) < 8 or not is_hex32(target.name.ljust(64, "0")):
         return []
     ids = ids_starting_with(database, target.name, limit=2)
     if len(ids) > 1:
         raise PurgatorioError(f"several events start with {target.name}; give more of the id")
-    return _events(database, {"ids": ids}) if ids else []
+    return _events(database, Filter.parse({"ids": ids})) if ids else []
 
 
-def _events(database: sqlite3.Connection, wanted: RawFilter) -> list[Event]:
-    return [Event.from_json(json) for json in _load(database, _find(database, **wanted))]
+def _events(database: sqlite3.Connection, wanted: Filter) -> list[Event]:
+    return [Event.from_json(json) for json in _load(database, _find(database, wanted))]
 
 
-def _find(database: sqlite3.Connection, /, **wanted: object) -> list[queries.Match]:
+def _find(database: sqlite3.Connection, wanted: Filter) -> list[queries.Match]:
     """The oldest first."""
-    return queries.find(database, [Filter.parse(wanted)], time.time(), sys.maxsize)[::-1]
+    return queries.find(database, [wanted], time.time(), sys.maxsize)[::-1]
 
 
 def _load(database: sqlite3.Connection, matches: Sequence[queries.Match]) -> Iterator[bytes]:

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import threading
-import time
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
@@ -29,10 +28,9 @@ from purgatorio.nostr.keys import Signer
 from purgatorio.nostr.negentropy import Items
 from purgatorio.peers.dial import Guard
 from purgatorio.peers.discussions import UNLIMITED
-from purgatorio.peers.peer import Means, Peer
-from purgatorio.peers.plan import WINDOW_SECONDS, Plan
+from purgatorio.peers.follower import Follower
+from purgatorio.peers.peer import Means
 from purgatorio.peers.reader import Reader
-from purgatorio.peers.status import PeerState, PeerStatus
 from purgatorio.settings import GIB
 from purgatorio.text import size
 from purgatorio.urls import Url
@@ -42,10 +40,8 @@ log = logging.getLogger("purgatorio.mirror")
 MAX_BYTES = 2 * GIB
 MAX_FORGERIES = 1000
 
-_BRIEF_WINDOW = 0.05
 _STOP_SECONDS = 3.0
 _LOADED_PER_TURN = 100
-_AT_REST = (PeerState.LIVE, PeerState.INCOMPLETE, PeerState.DOWN, PeerState.PRIVATE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,17 +150,13 @@ class _Gatherer:
         self._settings = settings = system.settings
         self._selection = Selection(bool(settings.private), Choice(settings).lists)
         self._owners: list[Pubkey] = []
-        self._peers: dict[Url, Peer] = {}
         self._genuine: dict[EventId, Event] = {}
         self._forgeries: set[Entry] = set()
         self._skipped: set[Url] = set()
         self._bytes = 0
-        self._changed = asyncio.Event()
         self._has_news = True
         guard = Guard(settings, sources.named_relays)
-        self._means = Means(
-            settings, guard, Signer(), self, self._changed.set, member_key=member_key
-        )
+        self._means = Means(settings, guard, Signer(), self, member_key=member_key)
 
     async def run(self) -> None:
         for url in self._sources.whole_relays:
@@ -184,7 +176,8 @@ class _Gatherer:
                 if self._follow:
                     tasks.create_task(self._pass_on_releases())
                     await asyncio.sleep(0)  # It subscribes before anyone hears that we caught up.
-                await self._steer(tasks)
+                self._follower = Follower(self._means, tasks, goes_on=self._follow)
+                await self._steer()
         finally:
             await self._reader.close()
 
@@ -232,21 +225,20 @@ class _Gatherer:
         if entries:
             self._news.put(_Found(entries))
             self._has_news = True
-        self._changed.set()
+        self._follower.changed.set()
 
     def _keep(self, event: Event) -> None:
         if event.id not in self._genuine:
             self._genuine[event.id] = event
             self._bytes += len(event.to_json())
 
-    async def _steer(self, tasks: asyncio.TaskGroup) -> None:
+    async def _steer(self) -> None:
         reading: tuple[str, ...] = ()
         told: CaughtUp | None = None
         while self._bytes <= MAX_BYTES:
-            self._changed.clear()
-            self._put_questions(tasks)
-            statuses = {url: peer.status() for url, peer in self._peers.items()}
-            busy = tuple(one.url for one in statuses.values() if one.state not in _AT_REST)
+            self._follower.changed.clear()
+            self._put_questions()
+            busy = self._follower.busy()
             if not busy:
                 self._selection.settle()
                 if self._selection.chosen:  # These raise new questions.
@@ -254,30 +246,26 @@ class _Gatherer:
                     continue
             if busy != reading:
                 self._news.put(_Reading(reading := busy))
-            verdict = None if busy else self._verdict(statuses)
+            verdict = None if busy else self._verdict()
             if verdict and (self._has_news or verdict != told):
                 self._has_news, told = False, verdict
                 self._news.put(verdict)
-            await self._changed.wait()
+            await self._follower.changed.wait()
         raise PurgatorioError(f"the relays sent over {size(MAX_BYTES)} of events; mirror less")
 
-    def _put_questions(self, tasks: asyncio.TaskGroup) -> None:
-        now, questions = time.monotonic(), self._selection.questions
+    def _put_questions(self) -> None:
+        peers, questions = self._follower.peers, self._selection.questions
         for url, topics in questions.items():
-            if url not in self._peers and (
-                len(self._peers) < self._settings.max_peers or url in self._sources.named_relays
-            ):
-                plan = Plan(now, WINDOW_SECONDS if self._follow else _BRIEF_WINDOW, self._follow)
-                self._peers[url] = Peer(url, plan, self._means)
-                tasks.create_task(self._peers[url].run())
-            if peer := self._peers.get(url):
-                peer.plan.want(topics, now)
-                peer.wake()
+            has_room = len(peers) < self._settings.max_peers
+            if url in peers or has_room or url in self._sources.named_relays:
+                self._follower.ask(url, topics)
             else:
                 self._skipped.add(url)
         questions.clear()
 
-    def _verdict(self, statuses: dict[Url, PeerStatus]) -> CaughtUp:
+    def _verdict(self) -> CaughtUp:
+        peers = self._follower.peers
+        statuses = {url: peer.status() for url, peer in peers.items()}
         failed = {url: status.problem for url, status in statuses.items() if status.problem}
         failed |= dict.fromkeys(self._skipped, "it was not dialled (max-peers)")
         vital = failed.keys() & self._sources.named_relays
@@ -296,9 +284,7 @@ class _Gatherer:
             asked = ", ".join(sorted(map(str, statuses)))
             errors = [f"found no repository for {text} on {asked}" for text in absent]
         gaps = tuple(f"{one.url}: {gap}" for one in statuses.values() for gap in one.gaps)
-        owed = any(
-            peer.plan.missing or peer.plan.missing.abandoned for peer in self._peers.values()
-        )
+        owed = any(peer.plan.missing or peer.plan.missing.abandoned for peer in peers.values())
         # A relay that could not be read to the end may well have more.
         doubtful = {*unreadable, *(url for url, status in statuses.items() if status.gaps)}
         listings = [

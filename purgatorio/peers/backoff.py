@@ -4,13 +4,30 @@ import asyncio
 import math
 from collections.abc import Coroutine
 from contextlib import suppress
+from dataclasses import dataclass
 
-CONNECT_SECONDS = 5.0
 STANDBY_SECONDS = 30.0
 """The longest that another server of our repositories is left alone."""
 
 _HOUR, _DAY = 3600.0, 86400.0
 _STABLE_SECONDS = 300.0
+
+
+@dataclass(frozen=True, slots=True)
+class Waits:
+    """In seconds."""
+
+    redial: float = 5.0
+    """After the first failure."""
+    idle: float = 20.0
+    """For a history request that gets nothing."""
+    glance: float = 3.0
+    """For an answer that a relay may never send: to `limit: 0`, AUTH, or an unlisted verb."""
+    pause: float = 65.0
+    """After a relay has asked us to slow down."""
+
+
+USUAL_WAITS = Waits()
 
 
 def doubled(first: float, times: int, most: float) -> float:
@@ -20,7 +37,8 @@ def doubled(first: float, times: int, most: float) -> float:
 class Backoff:
     """How long to leave a relay alone after it has failed."""
 
-    def __init__(self) -> None:
+    def __init__(self, waits: Waits = USUAL_WAITS) -> None:
+        self._first = waits.redial
         self._failures = 0
         self._failing_since = 0.0
         self._connected_at: float | None = None
@@ -40,10 +58,10 @@ class Backoff:
         if not earlier:
             self._failing_since = now
         if is_server:
-            return doubled(CONNECT_SECONDS, earlier, STANDBY_SECONDS)
+            return doubled(self._first, earlier, STANDBY_SECONDS)
         if now - self._failing_since >= _DAY:
             return _DAY
-        return doubled(CONNECT_SECONDS, earlier, _HOUR)
+        return doubled(self._first, earlier, _HOUR)
 
 
 async def wait_for(event: asyncio.Event, seconds: float) -> None:

@@ -13,7 +13,7 @@ import msgspec
 from purgatorio.nostr.event import EventId
 from purgatorio.nostr.filter import Filter
 from purgatorio.nostr.negentropy import MESSAGE_BYTES, BadMessage, Initiator, Items, from_hex
-from purgatorio.peers.backoff import CONNECT_SECONDS, wait_for
+from purgatorio.peers.backoff import wait_for
 from purgatorio.peers.dial import Guard, explaining_failures
 from purgatorio.peers.limits import Complaint, Declined, Limits, Pace, classify
 from purgatorio.peers.link import Channel, Link
@@ -23,12 +23,9 @@ from purgatorio.urls import Url
 
 T = TypeVar("T")
 
-IDLE_SECONDS = 20.0
-"""For a history request that gets nothing."""
-GLANCE_SECONDS = 3.0
-"""For an answer that a relay may never send: to `limit: 0`, AUTH, or a verb it does not list."""
 MAX_NEEDED = 50_000
 
+_CONNECT_SECONDS = 5.0
 _PAGE_SECONDS = 300.0
 _MAX_PAUSES = 5
 _MAX_ROUNDS = 1000
@@ -44,7 +41,7 @@ async def dial(
     """Raises `Unreachable`."""
     async with guard.session() as session:
         with explaining_failures():
-            async with asyncio.timeout(CONNECT_SECONDS):
+            async with asyncio.timeout(_CONNECT_SECONDS):
                 socket = await session.ws_connect(
                     str(url), heartbeat=_HEARTBEAT_SECONDS, max_msg_size=max_bytes
                 )
@@ -63,11 +60,11 @@ class Client:
         limits: Limits,
         pace: Pace,
         wake: Callable[[], None],
-        may_reconcile: bool = True,
+        may_reconcile: bool,
     ) -> None:
         self.link = link
         self.limits = limits
-        self._pace = pace
+        self._pace, self._waits = pace, pace.waits
         self._wake = wake
         self._notice = (-math.inf, "")
         self._speaks_negentropy: bool | None = None if may_reconcile else False
@@ -93,7 +90,7 @@ class Client:
         async def attempt() -> Channel:
             channel = self.link.open([Filter.parse(one) for one in filters])
             frame = ("REQ", channel.name, *({**one, "limit": 0} for one in filters))
-            verb, text = await self._exchange(channel, frame, GLANCE_SECONDS)
+            verb, text = await self._exchange(channel, frame, self._waits.glance)
             if verb not in ("EOSE", "silence"):
                 await self.link.close(channel)
                 raise self._declined(text, filters)
@@ -109,7 +106,9 @@ class Client:
         async def attempt() -> Channel:
             channel = self.link.open([Filter.parse(wanted)])
             channel.page = {}
-            verb, text = await self._exchange(channel, ("REQ", channel.name, wanted), IDLE_SECONDS)
+            verb, text = await self._exchange(
+                channel, ("REQ", channel.name, wanted), self._waits.idle
+            )
             await self.link.close(channel)
             if verb != "EOSE":
                 declined = self._declined(text, [wanted])
@@ -126,9 +125,8 @@ class Client:
         """The ids that the relay has and we lack; None if paging has to find them."""
 
         async def attempt() -> Initiator:
-            initiator = Initiator(
-                items, min(MESSAGE_BYTES, self.limits.value_bytes // 2)
-            )  # As hex.
+            room = self.limits.value_bytes // 2  # A message is sent as hex.
+            initiator = Initiator(items, min(MESSAGE_BYTES, room))
             channel = self.link.open([])
             frame: tuple[object, ...] = (
                 "NEG-OPEN",
@@ -138,7 +136,7 @@ class Client:
             )
             expected = self._speaks_negentropy or self.limits.advertises_negentropy
             for _ in range(_MAX_ROUNDS):
-                patience = IDLE_SECONDS if expected else GLANCE_SECONDS
+                patience = self._waits.idle if expected else self._waits.glance
                 verb, text = await self._exchange(channel, frame, patience)
                 if verb != "NEG-MSG":
                     del self.link.channels[channel.name]
@@ -199,7 +197,7 @@ class Client:
                     raise Declined(Complaint.FORBIDDEN, str(declined)) from None
                 if declined.complaint is Complaint.AUTH_REQUIRED:
                     has_authenticated = True
-                    await wait_for(self.link.authenticated, GLANCE_SECONDS)
+                    await wait_for(self.link.authenticated, self._waits.glance)
                 elif declined.complaint is not Complaint.TOO_FAST or pauses >= _MAX_PAUSES:
                     raise
 

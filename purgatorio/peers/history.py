@@ -13,13 +13,13 @@ from purgatorio.nostr.negentropy import Items
 from purgatorio.peers.client import Client
 from purgatorio.peers.limits import MAX_PAGE, Complaint, Declined
 from purgatorio.peers.plan import Backfill, Missing
-from purgatorio.peers.topics import RawFilter, filters_for, has_long_value
+from purgatorio.peers.topics import Layer, RawFilter, filters_for, has_long_value
 from purgatorio.urls import Url
 
 FILTER_SECONDS = 3600.0
 
 _YEAR_10000 = 253402300800
-_PROBED_KINDS = sorted(kinds.GIT | kinds.ROOTS)
+_PROBED_KINDS = sorted(kinds.GIT | kinds.ROOTS | kinds.NEED_NO_RELATION)
 
 _ROUND_NUMBER = 50
 _MOST_IN_A_SECOND = 10 * MAX_PAGE
@@ -50,6 +50,12 @@ class History:
 
     async def backfill(self, job: Backfill) -> Declined | None:
         """A filter that is refused does not keep the others from their turn."""
+        if job.batch.layer is Layer.EVERYTHING:
+            try:
+                await self._everything()
+            except Declined as declined:
+                return declined
+            return None
         refusal = None
         since = max(0, int(time.time() - (time.monotonic() - job.since)))
         for values, start in ((job.whole, None), (job.recent, since)):
@@ -66,7 +72,7 @@ class History:
                     refusal = declined
         return refusal
 
-    async def everything(self) -> None:
+    async def _everything(self) -> None:
         """All that it serves: by pages, since relays cap negentropy too. Raises `Declined`."""
         until: int | None = None
         while True:

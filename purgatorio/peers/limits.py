@@ -7,8 +7,8 @@ from enum import Enum, auto
 from typing import Self
 
 from purgatorio.errors import PurgatorioError
+from purgatorio.peers.backoff import USUAL_WAITS, Waits
 
-PAUSE_SECONDS = 65.0
 MAX_PAGE = 5000
 
 _HISTORY_REQUESTS = 3
@@ -131,13 +131,14 @@ class Limits:
 class Pace:
     """When the next request may go to a relay."""
 
-    def __init__(self) -> None:
+    def __init__(self, waits: Waits = USUAL_WAITS) -> None:
+        self.waits = waits
         self.paused_until = -math.inf
         self._last_history = -math.inf
 
     def complained(self, now: float) -> None:
         if now >= self.paused_until:
-            self.paused_until = now + PAUSE_SECONDS
+            self.paused_until = now + self.waits.pause
 
     def try_start(self, now: float, history: bool) -> float:
         """Return 0 and count the request, or the seconds to wait."""

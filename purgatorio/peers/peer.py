@@ -10,12 +10,12 @@ from typing import assert_never
 
 from purgatorio.nostr.event import MAX_LARGE_IN_FLIGHT, Event
 from purgatorio.nostr.keys import Signer
-from purgatorio.peers.backoff import Backoff, keeping_cancellation, wait_for
+from purgatorio.peers.backoff import USUAL_WAITS, Backoff, Waits, keeping_cancellation, wait_for
 from purgatorio.peers.client import Client, dial
 from purgatorio.peers.dial import Document, Guard, Unreachable, read_document
 from purgatorio.peers.history import History, Sink
 from purgatorio.peers.limits import Declined
-from purgatorio.peers.link import Backlog, Channel, Link, MessageTooLong
+from purgatorio.peers.link import Backlog, Channel, Link, MessageTooLong, NotLetIn
 from purgatorio.peers.plan import Backfill, Batch, Job, Plan, Refetch, Unwatch, Watch
 from purgatorio.peers.status import PeerState, PeerStatus
 from purgatorio.peers.topics import PORTABLE_BYTES, filters_for
@@ -39,7 +39,7 @@ class Means:
     key: Signer
     sink: Sink
     on_change: Callable[[], None] = lambda: None
-    """Called when a peer's status may have changed."""
+    """Called when a peer's status may have changed, or it has delivered events."""
     room_for_large: asyncio.Semaphore = field(
         default_factory=lambda: asyncio.Semaphore(MAX_LARGE_IN_FLIGHT)
     )
@@ -49,6 +49,9 @@ class Means:
     """Whether a relay also hosts repositories of ours, so that we stand by for it."""
     on_return: Callable[[Url], None] = lambda _: None
     """Called when a relay that was down is connected again."""
+    own_name: Url | None = None
+    """What the relay calls itself, for AUTH, if it is dialled under another name."""
+    waits: Waits = USUAL_WAITS
 
 
 class Peer:
@@ -57,8 +60,9 @@ class Peer:
     def __init__(self, url: Url, plan: Plan, means: Means) -> None:
         self.url = url
         self.plan = plan
+        self.refuses_our_key = False
         self._means = means
-        self._backoff = Backoff()
+        self._backoff = Backoff(means.waits)
         self._changed = asyncio.Event()
         self._watches: dict[Batch, list[Channel]] = {}
         self._connected = self._shut_out = False
@@ -114,6 +118,7 @@ class Peer:
                 await keeping_cancellation(self._converse())
             except* Unreachable as failures:
                 self._failure = str(failures.exceptions[0])
+                self.refuses_our_key = isinstance(failures.exceptions[0], NotLetIn)
                 for failure in failures.exceptions:
                     if isinstance(failure, MessageTooLong):
                         self._message_bytes = failure.size // 2
@@ -140,7 +145,8 @@ class Peer:
             plan = self.plan
             plan.connected(document.limits, time.monotonic())
             backlog = Backlog(self._deliver)
-            link = Link(socket, self.url, key, backlog, self._means.room_for_large)
+            name = self._means.own_name or self.url
+            link = Link(socket, name, key, backlog, self._means.room_for_large)
             # Negentropy shows the relay which events we have.
             may_reconcile = document.is_private or not self._means.settings.private
             client = Client(link, document.limits, plan.pace, self.wake, may_reconcile)
@@ -221,6 +227,7 @@ class Peer:
         if again := await self._means.sink.deliver(self.url, events):
             self.plan.missing.add(again, time.monotonic(), rounds=1)
             self.wake()
+        self._means.on_change()
 
     def _note_gap(self, gap: str) -> None:
         if gap not in self.plan.gaps and len(self.plan.gaps) < MAX_GAPS:

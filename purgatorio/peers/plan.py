@@ -9,7 +9,7 @@ from itertools import islice
 import msgspec
 
 from purgatorio.nostr.event import EventId
-from purgatorio.peers.backoff import doubled
+from purgatorio.peers.backoff import USUAL_WAITS, Waits, doubled
 from purgatorio.peers.limits import Complaint, Declined, Limits, Pace
 from purgatorio.peers.topics import Layer, Topic, filters_per_value
 
@@ -18,6 +18,7 @@ OVERLAP_SECONDS = 900.0
 PARKED_SECONDS = 86400.0
 MAX_LOOSE_FILTERS = 70
 
+_BRIEF_WINDOW_SECONDS = 0.05
 _RETRY_SECONDS = 60.0
 _PROFILE_RETRY_SECONDS = 300.0
 _HOUR = 3600.0
@@ -120,12 +121,12 @@ Job = Watch | Unwatch | Backfill | Refetch
 class Plan:
     """Without `watching`, nothing is opened live and history is fetched once."""
 
-    def __init__(self, now: float, window: float = WINDOW_SECONDS, watching: bool = True) -> None:
+    def __init__(self, now: float, waits: Waits = USUAL_WAITS, watching: bool = True) -> None:
         self.limits = Limits()
-        self.pace = Pace()
+        self.pace = Pace(waits)
         self.missing = Missing()
         self.gaps: dict[str, None] = {}
-        self._window = window
+        self._window = WINDOW_SECONDS if watching else _BRIEF_WINDOW_SECONDS
         self._watching = watching
         self._unasked: dict[Layer, dict[str, None]] = {layer: {} for layer in Layer}
         self._due = dict.fromkeys(Layer, now)
@@ -166,7 +167,7 @@ class Plan:
         self.limits = limits
         self._due = dict.fromkeys(Layer, now)
         if now >= self.pace.paused_until:
-            self.pace = Pace()
+            self.pace = Pace(self.pace.waits)
         if now - self._dropped_at > OVERLAP_SECONDS:
             self._complete_until.clear()
 

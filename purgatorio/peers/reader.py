@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -14,7 +14,7 @@ from purgatorio.errors import Refused
 from purgatorio.nostr.event import Event, EventId
 from purgatorio.nostr.filter import Filter
 from purgatorio.nostr.negentropy import Items
-from purgatorio.peers.topics import Layer, Topic, filters_for
+from purgatorio.peers.topics import Topic, filters_for_storage
 from purgatorio.settings import KIB
 from purgatorio.store import lookups, queries
 from purgatorio.store.database import open_for_reading
@@ -23,7 +23,6 @@ from purgatorio.store.records import is_served
 R = TypeVar("R")
 
 _MAX_ITEMS = 500_000
-_VALUES_PER_FILTER = 1000
 _BYTES_PER_TURN = 256 * KIB
 
 
@@ -77,15 +76,7 @@ class Reader:
                     topics += add(event)
 
     def _answers(self, topics: list[Topic]) -> deque[Sequence[queries.Match]]:
-        values: defaultdict[Layer, list[str]] = defaultdict(list)
-        for layer, value in set(topics):
-            values[layer].append(value)
-        filters = [
-            Filter.parse(one)
-            for layer in values
-            for one in filters_for(layer, values[layer], _VALUES_PER_FILTER)
-        ]
-        matches = queries.find(self._database, filters, time.time(), _MAX_ITEMS)
+        matches = queries.find(self._database, filters_for_storage(topics), time.time(), _MAX_ITEMS)
         return deque(queries.batches(matches[::-1], _BYTES_PER_TURN))
 
     def _load(self, matches: Sequence[queries.Match]) -> list[Event]:

@@ -10,6 +10,7 @@ from typing import Self
 from purgatorio.actors.system import System
 from purgatorio.errors import Stopped
 from purgatorio.git.directory import DataDirectory
+from purgatorio.guard import Resolver, resolve
 from purgatorio.messages.notices import (
     AnnouncementsChanged,
     Dropped,
@@ -23,13 +24,13 @@ from purgatorio.messages.requests import GetRepositories
 from purgatorio.nostr import kinds
 from purgatorio.nostr.keys import Signer
 from purgatorio.peers.authors import Authors
-from purgatorio.peers.backoff import keeping_cancellation
+from purgatorio.peers.backoff import USUAL_WAITS, Waits, keeping_cancellation
 from purgatorio.peers.catalogue import Catalogue
 from purgatorio.peers.dial import Guard
+from purgatorio.peers.follower import Follower
 from purgatorio.peers.inbox import Inbox
 from purgatorio.peers.lag import Lag
-from purgatorio.peers.peer import Means, Peer
-from purgatorio.peers.plan import Plan
+from purgatorio.peers.peer import Means
 from purgatorio.peers.reader import Reader
 from purgatorio.peers.status import PeerStatus
 from purgatorio.urls import Url
@@ -44,10 +45,16 @@ _REST_PER_WORK = 9
 class PeerSync:
     """Syncs for the length of an `async with` block. Entering it waits for nothing."""
 
-    def __init__(self, system: System, operator: Signer) -> None:
+    def __init__(
+        self,
+        system: System,
+        operator: Signer,
+        waits: Waits = USUAL_WAITS,
+        resolver: Resolver = resolve,
+    ) -> None:
         self._system = system
-        self._operator = operator
-        self._follower: _Follower | None = None
+        self._operator, self._waits, self._resolver = operator, waits, resolver
+        self._session: _Session | None = None
         self._resources = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
@@ -65,54 +72,72 @@ class PeerSync:
         await self._resources.aclose()
 
     def statuses(self) -> list[PeerStatus]:
-        return self._follower.statuses() if self._follower else []
+        return self._session.statuses() if self._session else []
 
     def reconsider(self) -> None:
         """Ask again for all that was refused."""
-        if self._follower:
-            self._follower.reconsider(None)
+        if self._session:
+            self._session.reconsider(None)
 
     async def _run(self, lookups: Reader, scans: Reader) -> None:
         while True:
             try:
-                self._follower = _Follower(self._system, self._operator, lookups, scans)
-                await keeping_cancellation(self._follower.run())
+                await keeping_cancellation(self._follow(lookups, scans))
             except* Stopped:
                 pass
             except* Exception:
                 log.exception("sync failed, and starts again from storage")
-            self._follower = None
+            self._session = None
             await asyncio.sleep(_RESTART_SECONDS)
 
+    async def _follow(self, lookups: Reader, scans: Reader) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            self._session = _Session(
+                self._system, self._operator, lookups, scans, tasks, self._waits, self._resolver
+            )
+            await self._session.run()
 
-class _Follower:
+
+class _Session:
     """All that sync keeps in memory. After a failure a new one takes its place."""
 
-    def __init__(self, system: System, operator: Signer, lookups: Reader, scans: Reader) -> None:
+    def __init__(
+        self,
+        system: System,
+        operator: Signer,
+        lookups: Reader,
+        scans: Reader,
+        tasks: asyncio.TaskGroup,
+        waits: Waits,
+        resolver: Resolver,
+    ) -> None:
         settings = system.settings
         self._system = system
         self._scans = scans
-        self._peers: dict[Url, tuple[Peer, asyncio.Task[None]]] = {}
+        self._tasks = tasks
         self._terms = settings.domains, settings.members
         """The settings that decide which of an announcement's relays are followed."""
         self._catalogue = catalogue = Catalogue(settings)
         self._lag = Lag(system, catalogue, scans, self._is_away)
         self._inbox = Inbox(system, catalogue, self._lag, lookups, scans)
-        self._means = Means(
+        means = Means(
             settings,
-            Guard(settings, catalogue.named),
+            Guard(settings, catalogue.named, resolver),
             operator,
             self._inbox,
             member_key=operator if settings.private else None,
             is_server=catalogue.is_server,
             on_return=self._inbox.welcome_back,
+            waits=waits,
         )
+        self._follower = Follower(means, tasks)
+        self._peers = self._follower.peers
 
     def statuses(self) -> list[PeerStatus]:
         interests, behind = self._catalogue.interests, self._lag.behind()
         found = (
             peer.status(interests[url].repositories, tuple(sorted(map(str, behind.get(url, ())))))
-            for url, (peer, _) in self._peers.items()
+            for url, peer in self._peers.items()
             if url in interests
         )
         return sorted(found, key=lambda status: status.url)
@@ -120,19 +145,14 @@ class _Follower:
     def reconsider(self, cause: str | None) -> None:
         """Ask again for what was refused: all of it, or what awaited `cause`."""
         for url, ids in self._inbox.refusals.reconsider(cause).items():
-            if url in self._peers:
-                peer, _ = self._peers[url]
+            if peer := self._peers.get(url):
                 peer.plan.missing.add(ids, time.monotonic(), rounds=0)
                 peer.wake()
 
-    async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            await self._follow_engine(tasks)
-
     def _is_away(self, url: Url) -> bool:
-        return url in self._peers and self._peers[url][0].is_away
+        return url in self._peers and self._peers[url].is_away
 
-    async def _follow_engine(self, tasks: asyncio.TaskGroup) -> None:
+    async def run(self) -> None:
         wanted = (AnnouncementsChanged, PolicyChanged, Held, Released, Dropped)
         with self._system.subscribe(*wanted) as notices:
             families: defaultdict[str, list[RepositoryInfo]] = defaultdict(list)
@@ -140,19 +160,19 @@ class _Follower:
                 families[info.address.identifier].append(info)
             await self._learn(families)
             families.clear()
-            self._instruct_peers(tasks)
+            self._instruct_peers()
             # Before any notice is heard, so that none is overtaken by what storage said earlier.
             await self._lag.recall()
-            tasks.create_task(self._lag.run())
+            self._tasks.create_task(self._lag.run())
             authors = None
             if self._system.settings.syncs_inboxes:
                 authors = Authors(self._catalogue, self._scans, self._system.policy)
                 await authors.load()
-                self._instruct_peers(tasks)
+                self._instruct_peers()
             async for first in notices:
                 await self._hear([first, *notices.drain()], authors)
                 began = time.monotonic()
-                self._instruct_peers(tasks)
+                self._instruct_peers()
                 # Strangers can name thousands of relays; ranking those must leave clients time.
                 await asyncio.sleep(_REST_PER_WORK * (time.monotonic() - began))
         raise Stopped("the system has stopped")
@@ -194,23 +214,17 @@ class _Follower:
             topics += catalogue.follow_cut_off(await self._scans.cut_off(most))
         await self._scans.walk(topics, catalogue.add)
 
-    def _instruct_peers(self, tasks: asyncio.TaskGroup) -> None:
-        now, catalogue = time.monotonic(), self._catalogue
+    def _instruct_peers(self) -> None:
+        catalogue = self._catalogue
         for url, gained, lost in catalogue.take_changes():
             if url in self._peers:
-                peer, _ = self._peers[url]
-                peer.plan.unwant(lost, now)
-                peer.plan.want(gained, now)
-                peer.wake()
-        if not catalogue.needs_choosing:
-            return
-        chosen = catalogue.choose(self._peers)
-        for url in self._peers.keys() - chosen:
-            self._peers.pop(url)[1].cancel()
-        for url in chosen - self._peers.keys():
-            peer = Peer(url, Plan(now), self._means)
-            peer.plan.want(catalogue.interests[url].topics, now)
-            self._peers[url] = peer, tasks.create_task(peer.run())
+                self._follower.ask(url, gained, lost)
+        if catalogue.needs_choosing:
+            chosen = catalogue.choose(self._peers)
+            for url in self._peers.keys() - chosen:
+                self._follower.leave(url)
+            for url in chosen - self._peers.keys():
+                self._follower.ask(url, catalogue.interests[url].topics)
 
 
 async def _end(task: asyncio.Task[None]) -> None:

@@ -1,12 +1,14 @@
 """What a relay can be asked about, and the filters that ask it."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
+from itertools import chain
 from typing import Any
 
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, is_hex32
-from purgatorio.nostr.filter import MAX_VALUE_LENGTH
+from purgatorio.nostr.filter import MAX_VALUE_LENGTH, Filter
 
 RawFilter = dict[str, Any]
 
@@ -14,6 +16,8 @@ MAX_ASSETS = 100
 """Of one release."""
 PORTABLE_BYTES = 255
 """strfry refuses a whole request in which one value is longer."""
+
+_VALUES_PER_STORAGE_FILTER = 1000
 
 
 class Layer(IntEnum):
@@ -45,11 +49,14 @@ class Layer(IntEnum):
     """Profiles and relay lists, by author. Never live."""
     WRITINGS = 12
     """Any event, by author. Only our own storage is asked."""
+    EVERYTHING = 13
+    """All that a relay has; its one value is empty. Only `import` asks."""
 
 
 Topic = tuple[Layer, str]
 
 ALL_ANNOUNCEMENTS: Topic = (Layer.ANNOUNCEMENTS, "")
+EVERYTHING: Topic = (Layer.EVERYTHING, "")
 
 _BY_ID: tuple[RawFilter, tuple[str, ...]] = ({}, ("#e", "#E", "#q"))
 _BY_COORDINATE: tuple[RawFilter, tuple[str, ...]] = ({}, ("#a", "#A", "#q"))
@@ -98,6 +105,15 @@ def filters_for(layer: Layer, values: Sequence[str], per_filter: int) -> list[Ra
         for start in range(0, len(values), per_filter)
         for field in fields
     ]
+
+
+def filters_for_storage(topics: Iterable[Topic]) -> list[Filter]:
+    """For asking our own database as we would a relay."""
+    values: defaultdict[Layer, list[str]] = defaultdict(list)
+    for layer, value in sorted(set(topics)):
+        values[layer].append(value)
+    filters = (filters_for(layer, values[layer], _VALUES_PER_STORAGE_FILTER) for layer in values)
+    return [Filter.parse(one) for one in chain.from_iterable(filters)]
 
 
 def filters_per_value(layer: Layer) -> int:

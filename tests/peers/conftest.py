@@ -8,6 +8,7 @@ from purgatorio.actors.system import System
 from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.requests import ServeStateless, SubmitEvent
 from purgatorio.nostr.nip34.policy import Origin
+from purgatorio.peers.backoff import Waits
 from purgatorio.peers.sync import PeerSync
 from purgatorio.settings import Settings
 from purgatorio.store.database import reading
@@ -22,10 +23,15 @@ class Follower:
 
     def __init__(self, stack, data):
         self.owner, self.operator = Author(), Author()
+        self.options = {}
+        """For `PeerSync`."""
         self._stack, self._data = stack, data
 
     def relay(self, *arguments, **options):
         return self._stack.enter_context(OddRelay(*arguments, **options))
+
+    def wait_less(self, **seconds):
+        self.options["waits"] = Waits(**seconds)
 
     def start(self, *relays, **settings):
         """Serve the repository `repo`, which names these relays."""
@@ -38,12 +44,12 @@ class Follower:
         self._stack.callback(self._loop.close)
         self._stack.callback(thread.join)
         self._stack.callback(self._loop.call_soon_threadsafe, self._loop.stop)
-        self._sync = self._call(PeerSync(self.system, self.operator).__aenter__())
+        self._sync = self._call(PeerSync(self.system, self.operator, **self.options).__aenter__())
         self._stack.callback(lambda: self._call(self._sync.__aexit__()))
 
     def restart_sync(self):
         self._call(self._sync.__aexit__())
-        self._sync = self._call(PeerSync(self.system, self.operator).__aenter__())
+        self._sync = self._call(PeerSync(self.system, self.operator, **self.options).__aenter__())
 
     def announce(self, *relays, **more):
         urls = [getattr(relay, "ws", relay) for relay in relays]

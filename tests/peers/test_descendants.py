@@ -12,7 +12,6 @@ from purgatorio.messages.requests import ServeStateless, SubmitEvent
 from purgatorio.nostr.filter import Filter
 from purgatorio.nostr.nip34.announcement import Announcement
 from purgatorio.nostr.nip34.policy import Origin
-from purgatorio.peers import client
 from purgatorio.peers.discussions import MAX_VERSIONS, Discussions
 from purgatorio.peers.reader import Reader
 from purgatorio.peers.status import PeerState
@@ -194,8 +193,8 @@ def like_strfry(verb):
 
 
 @pytest.mark.parametrize("verb", ["CLOSED", "NOTICE"])
-def test_a_coordinate_that_a_relay_finds_too_long_spoils_no_other(us, monkeypatch, verb):
-    monkeypatch.setattr(client, "GLANCE_SECONDS", 0.5)
+def test_a_coordinate_that_a_relay_finds_too_long_spoils_no_other(us, verb):
+    us.wait_less(glance=0.5)
     strict = us.relay(issues := us.issues(1), negentropy=True, quirk=like_strfry(verb))
     lenient = us.relay(issue_of_long := [us.owner.issue(us.owner, LONG)])
     us.start(strict)

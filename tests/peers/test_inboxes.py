@@ -1,14 +1,9 @@
-import asyncio
-
 import pytest
 
 from purgatorio import Origin, Settings, SubmitEvent
 from purgatorio.admin.bans import ban
-from purgatorio.guard import PrivateAddress
-from purgatorio.peers import sync
 from purgatorio.peers.authors import Relays
 from purgatorio.peers.catalogue import Catalogue
-from purgatorio.peers.dial import Guard
 from purgatorio.peers.limits import Complaint, Declined
 from purgatorio.peers.plan import Backfill, Plan
 from purgatorio.peers.topics import Layer
@@ -149,22 +144,14 @@ def test_a_peer_that_refuses_profiles_is_still_live_but_an_index_is_not(us):
     us.status(peer, "live")
 
 
-def test_only_the_operators_relays_are_exempt_from_the_guard(us, bob, monkeypatch):
-    """No peer runs, so nothing is dialled: the guard that they would use is asked directly."""
-    guards = []
-
-    async def run(peer):
-        guards.append(peer._means.guard)
-
-    monkeypatch.setattr(sync.Peer, "run", run)
-    monkeypatch.setattr(sync, "Guard", lambda *given: Guard(*given, lambda *_: ["127.0.0.1"]))
-    us.start(allow_private_hosts=False, index_relays=("wss://index.invalid",))
-    publish(us, bob.issue(us.owner, "repo"), bob.event(10002, ("r", "wss://inbox.invalid")))
-    wait_for(lambda: len(guards) == 2)
-    for guard in guards:
-        assert asyncio.run(guard.resolve("index.invalid", 443))
-        with pytest.raises(PrivateAddress):
-            asyncio.run(guard.resolve("inbox.invalid", 443))
+def test_only_the_operators_relays_are_exempt_from_the_guard(us, bob):
+    index, inbox = us.relay(), us.relay()
+    index_url, inbox_url = f"ws://index.invalid:{index.port}", f"ws://inbox.invalid:{inbox.port}"
+    us.options["resolver"] = lambda *_: ["127.0.0.1"]
+    us.start(allow_private_hosts=False, index_relays=(index_url,))
+    publish(us, bob.issue(us.owner, "repo"), bob.event(10002, ("r", inbox_url)))
+    us.status(index_url, "live")
+    assert "private address" in us.status(inbox_url, "down").problem and not inbox.connections
 
 
 def test_the_first_four_usable_ones_of_each_count(bob):

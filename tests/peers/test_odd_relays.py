@@ -10,7 +10,6 @@ from aiohttp import web
 from purgatorio.actors.holding import intake
 from purgatorio.messages.notices import Released
 from purgatorio.nostr.event import Event
-from purgatorio.peers import backoff, client, limits
 from purgatorio.peers.backoff import keeping_cancellation
 from purgatorio.peers.status import PeerState
 from tests.support.events import Author
@@ -41,8 +40,8 @@ def test_negentropy_gets_the_crowded_second_from_a_capped_relay(us):
 
 
 @pytest.mark.parametrize("negentropy", ["notice", "error", "silence"])
-def test_a_relay_without_negentropy_is_paged(us, monkeypatch, negentropy):
-    monkeypatch.setattr(client, "GLANCE_SECONDS", 0.3)
+def test_a_relay_without_negentropy_is_paged(us, negentropy):
+    us.wait_less(glance=0.3)
     issues = us.issues(3)
     relay = us.relay(issues, negentropy=negentropy)
     us.start(relay)
@@ -68,8 +67,8 @@ def test_ids_that_never_arrive_keep_the_relay_incomplete(us):
     assert us.served([given]) == 1
 
 
-def test_nonsense_and_a_missing_eose_cost_nothing_else(us, monkeypatch):
-    monkeypatch.setattr(client, "IDLE_SECONDS", 0.3)
+def test_nonsense_and_a_missing_eose_cost_nothing_else(us):
+    us.wait_less(idle=0.3)
     issues, unasked = us.issues(3), Author().event(10317)
 
     def garble(frame):
@@ -96,17 +95,17 @@ def test_a_forgery_does_not_stand_in_for_the_real_event(us):
     us.gets([real])
 
 
-def test_duplicates_are_skipped_before_their_signatures_are_checked(us, monkeypatch):
-    issues, checked, verify = us.issues(20), [], Event.verify
-    stranger = Author().announce("elsewhere")
-    monkeypatch.setattr(Event, "verify", lambda event: checked.append(event.id) or verify(event))
-    relays = [us.relay([*issues, stranger]) for _ in range(3)]
-    us.start(relays[0])
-    us.status(relays[0], PeerState.LIVE)
-    us.announce(*relays)
-    for relay in relays:
-        assert us.status(relay, PeerState.LIVE).received >= 21
-    assert {checked.count(event.id) for event in [*issues, stranger]} == {1}
+def test_duplicates_do_not_reach_the_engine(us):
+    events = [*us.issues(20), Author().announce("elsewhere")]
+    first, *others = (us.relay(events) for _ in range(3))
+    us.start(first)
+    us.status(first, PeerState.LIVE)
+    with us.system.trace() as messages:
+        us.announce(first, *others)
+        for relay in others:
+            assert us.status(relay, PeerState.LIVE).received >= len(events)
+        submitted = [one for one in messages.drain() if one.name.startswith("SubmitEvent")]
+    assert len(submitted) == 1  # The announcement.
 
 
 def test_protected_events_are_dropped(us):
@@ -142,8 +141,8 @@ def test_dead_and_mute_relays_delay_no_other(us):
         assert status.problem == "connection refused" and status.failures >= 1
 
 
-def test_a_reconnection_resubscribes_and_fetches_only_the_overlap(us, monkeypatch):
-    monkeypatch.setattr(backoff, "CONNECT_SECONDS", 0.05)
+def test_a_reconnection_resubscribes_and_fetches_only_the_overlap(us):
+    us.wait_less(redial=0.05)
     relay = us.relay()
     us.start(relay)
     us.status(relay, PeerState.LIVE)
@@ -160,9 +159,8 @@ def test_a_reconnection_resubscribes_and_fetches_only_the_overlap(us, monkeypatc
 
 
 @pytest.mark.parametrize("bare_notice", [False, True])
-def test_work_that_was_rate_limited_resumes_after_the_pause(us, monkeypatch, bare_notice):
-    monkeypatch.setattr(limits, "PAUSE_SECONDS", 0.2)
-    monkeypatch.setattr(client, "GLANCE_SECONDS", 0.3)
+def test_work_that_was_rate_limited_resumes_after_the_pause(us, bare_notice):
+    us.wait_less(pause=0.2, glance=0.3)
     complaints = []
 
     def complain_once(frame):
@@ -201,8 +199,8 @@ def test_a_challenge_is_answered_with_the_operator_key(us):
 
 
 @pytest.mark.parametrize(("reason", "tries"), [("blocked: no", 1), ("auth-required: no", 2)])
-def test_a_refusal_parks_only_its_own_filters(us, monkeypatch, reason, tries):
-    monkeypatch.setattr(client, "GLANCE_SECONDS", 0.3)
+def test_a_refusal_parks_only_its_own_filters(us, reason, tries):
+    us.wait_less(glance=0.3)
 
     def refuse(frame):
         is_broad = frame[0] == "REQ" and 30617 in frame[2].get("kinds", ())

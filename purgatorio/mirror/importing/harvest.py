@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from purgatorio.errors import PurgatorioError
 from purgatorio.mirror.event_files import Entry
@@ -11,12 +11,11 @@ from purgatorio.nostr.event import Event, EventId
 from purgatorio.nostr.filter import Filter
 from purgatorio.nostr.keys import Signer
 from purgatorio.nostr.negentropy import Items
-from purgatorio.peers.client import Client, dial
-from purgatorio.peers.dial import Document, Guard, Unreachable, read_document
-from purgatorio.peers.history import History
-from purgatorio.peers.limits import Pace
-from purgatorio.peers.link import Backlog, Link, NotLetIn
-from purgatorio.peers.plan import Missing
+from purgatorio.peers.dial import Guard
+from purgatorio.peers.follower import Follower
+from purgatorio.peers.peer import Means
+from purgatorio.peers.status import PeerState, PeerStatus
+from purgatorio.peers.topics import EVERYTHING
 from purgatorio.settings import Settings
 from purgatorio.text import size
 from purgatorio.urls import WEBSOCKET, Url, parse_url, tls_suffix
@@ -29,16 +28,14 @@ class Harvest:
     entries: list[Entry]
     gaps: list[str] = field(default_factory=list)
     _seen: dict[EventId, Event] = field(default_factory=dict)
-    _bytes: int = 0
+    size: int = 0
 
     async def deliver(self, peer: Url, events: list[Event]) -> list[EventId]:
         for event in events:
             if self._seen.get(event.id) != event:
                 self._seen[event.id] = event
-                self._bytes += len(event.to_json())
+                self.size += len(event.to_json())
                 self.entries.append(Entry(str(peer), None, event, event.id))
-        if self._bytes > MAX_BYTES:
-            raise PurgatorioError(f"it has over {size(MAX_BYTES)} of events")
         return []
 
     async def items(self, wanted: Filter) -> Items:
@@ -52,40 +49,39 @@ def read_relay(url: Url, settings: Settings, member_key: Signer | None, into: Ha
     """Raises `PurgatorioError` unless the relay answers to the end."""
     # A private relay that is dialled over loopback takes AUTH only for its public name.
     public = (parse_url(f"ws{tls_suffix(one)}://{one}", WEBSOCKET) for one in settings.domains)
-    problem = ""
     for name in dict.fromkeys([url, *filter(None, public)]):
-        try:
-            return asyncio.run(_converse(url, name, settings, member_key, into))
-        except* NotLetIn as refusals:
-            problem = f"{refusals.exceptions[0]}; if that key is a member, give the old --domain"
-        except* PurgatorioError as failures:
-            raise PurgatorioError(f"cannot read {url}: {failures.exceptions[0]}") from None
-    raise PurgatorioError(f"cannot read {url}: {problem}")
-
-
-async def _converse(
-    url: Url, name: Url, settings: Settings, member_key: Signer | None, into: Harvest
-) -> None:
-    async def deliver(events: list[Event]) -> None:
-        await into.deliver(url, events)
-
-    guard = Guard(settings, [url])
-    try:
-        document = await read_document(guard, url)
-    except Unreachable:
-        document = Document()
-    if document.is_private and not member_key:
-        raise PurgatorioError("it is private; give a member's key with --auth-key-file")
-    async with dial(guard, url, settings.max_message_bytes) as socket, asyncio.TaskGroup() as tasks:
-        link = Link(socket, name, member_key or Signer(), Backlog(deliver), asyncio.Semaphore())
-        client = Client(link, document.limits, Pace(), wake=lambda: None)
-        reading = tasks.create_task(link.read(client.on_notice))
-        judging = tasks.create_task(link.backlog.run())
-        if document.is_private:
-            await link.be_let_in()
-        history = History(
-            client, url, into, Missing(), lambda gap: into.gaps.append(f"{url}: {gap}")
+        # We list no event of ours, so even a private directory may use negentropy.
+        means = Means(
+            replace(settings, private=False),
+            Guard(settings, [url]),
+            member_key or Signer(),
+            into,
+            member_key=member_key,
+            own_name=name,
         )
-        await history.everything()
-        reading.cancel()
-        judging.cancel()
+        status, refuses_our_key = asyncio.run(_read(url, means, into))
+        if not refuses_our_key:
+            break
+    if into.size > MAX_BYTES:
+        problem = f"it has over {size(MAX_BYTES)} of events"
+    elif refuses_our_key:
+        problem = f"{status.problem}; if that key is a member, give the old --domain"
+    elif status.state is PeerState.PRIVATE:
+        problem = "it is private; give a member's key with --auth-key-file"
+    else:
+        problem = status.problem
+    if problem:
+        raise PurgatorioError(f"cannot read {url}: {problem}")
+    into.gaps += (f"{url}: {gap}" for gap in status.gaps)
+
+
+async def _read(url: Url, means: Means, into: Harvest) -> tuple[PeerStatus, bool]:
+    async with asyncio.TaskGroup() as tasks:
+        follower = Follower(means, tasks, goes_on=False)
+        follower.ask(url, [EVERYTHING])
+        while follower.busy() and into.size <= MAX_BYTES:
+            await follower.changed.wait()
+            follower.changed.clear()
+        peer = follower.peers[url]
+        follower.leave(url)
+        return peer.status(), peer.refuses_our_key

@@ -219,7 +219,7 @@ def test_a_second_that_fills_a_page_is_reconciled_or_else_reported(negentropy):
 
 
 @pytest.mark.parametrize("negentropy", [True, "notice"])
-@pytest.mark.parametrize(("kind", "newest"), [(1, 1100), (1621, 10**9)])
+@pytest.mark.parametrize(("kind", "newest"), [(1, 1100), (1621, 10**9), (5, 10**9)])
 def test_a_run_of_expired_events_hides_no_older_ones(negentropy, kind, newest):
     events = [bob.event(kind, at=999), bob.event(kind, at=1000), bob.event(1, at=newest)]
     expired = [bob.event(1, ("expiration", "1"), at=at) for at in range(1001, 1070)]
