@@ -123,7 +123,7 @@ class _Outbox:
 def client_frames(data):
     """One frame a line. Each but a close must be answered, and none may leave anything behind."""
 
-    async def submit(event, _, then):
+    async def submit(event, _, then, alone):
         then(Receipt(event.id, Standing.SERVED))
 
     async def read(query):
