@@ -57,8 +57,9 @@ def test_the_readme_example_mirrors_a_repository(tmp_path):
 
 def test_the_first_example_returns_what_is_served(tmp_path):
     alice = Author()
-    events = [alice.announce("repo"), alice.state("repo", {})]
-    assert set(example("docs/library.md", "mirror")(events, tmp_path / "data")) == set(events)
+    empty = alice.state("repo", {})  # It needs no commit, while the announcement waits for one.
+    mirror = example("docs/library.md", "mirror")
+    assert mirror([alice.announce("repo"), empty], tmp_path / "data") == [empty]
 
 
 def test_the_fetcher_example_delivers(tmp_path):
