@@ -21,8 +21,9 @@ from purgatorio.errors import PurgatorioError
 from purgatorio.key_files import read_key
 from purgatorio.messages.requests import Explain
 from purgatorio.mirror.choice import Choice
+from purgatorio.mirror.damage import FORGOTTEN
 from purgatorio.mirror.event_files import STANDARD_INPUT, Entry, read_file
-from purgatorio.mirror.ledger import Listing, Unseen, find_unseen
+from purgatorio.mirror.ledger import Listing, Unseen, deleted_by, find_unseen
 from purgatorio.mirror.lenders import Lender, lender_at
 from purgatorio.mirror.outcome import Outcome, classify
 from purgatorio.mirror.run import CaughtUp, MirrorRun, OutOfTime, start_engine
@@ -38,6 +39,7 @@ from purgatorio.text import printable
 
 log = logging.getLogger("purgatorio.mirror")
 
+_MOST_WARNINGS = 10
 _SOURCES = (
     "Files of events (- is standard input), relay URLs, nostr:// URLs, naddrs, or npubs"
     " with --relay."
@@ -117,7 +119,7 @@ def _run(
         _report(outcome, settings, wishes)
     for repo, problem in outcome.damaged.items():
         _say(f"Damaged: {repo}: {problem}")
-    if outcome.damaged:
+    if set(outcome.damaged.values()) - {FORGOTTEN}:
         _say("If a clone has the objects that are missing, name it with --from.")
     for reason in outcome.incomplete:
         if reason not in errors:
@@ -159,6 +161,7 @@ class _Mirror:
                 stack.enter_context(run.supply)
                 self._show_progress(stack)
                 self._copy()
+            incomplete += self._check_allow_list()
         except (KeyboardInterrupt, OutOfTime) as stop:
             if not (self._wishes.follow and run.caught_up):
                 run.is_cut_short = True
@@ -179,6 +182,7 @@ class _Mirror:
             served = run.inspection.served
             before = served if self._served_before is None else self._served_before
             outcome.changes = changes_since(self._data, first_seq, before, served)
+            self._tell_of_ignored_deletions(outcome)
         return outcome
 
     def _copy(self) -> None:
@@ -199,10 +203,6 @@ class _Mirror:
         else:
             run.finish()
         run.do_upkeep()
-        for entry in self._system.settings.allow_repos:
-            allowed = RepoList([entry])
-            if not any(repo in allowed for repo in run.inspection.files):
-                log.warning("allow-repos names %s, and no source has it", printable(entry))
 
     def _show_progress(self, stack: ExitStack) -> None:
         if sys.stderr.isatty() and not self._wishes.quiet:
@@ -219,7 +219,31 @@ class _Mirror:
         events = (entry.event for entry in self.run.entries.values() if entry.event)
         repos = inspection.served & inspection.wanted
         with self._system.reading() as database:
-            return find_unseen(database, inspection.ledger, listings, repos, events)
+            repos -= deleted_by(database, events, repos)
+        for listing in listings:
+            for repo, relay in sorted(listing.moved.items())[:_MOST_WARNINGS]:
+                _warn(f"{repo} has no state on {listing.source}; mirror it from {relay}")
+        return find_unseen(inspection.ledger, listings, repos)
+
+    def _tell_of_ignored_deletions(self, outcome: Outcome) -> None:
+        new = (event for event in outcome.released if event.id in outcome.changes.added)
+        with self._system.reading() as database:
+            for repo in sorted(deleted_by(database, new, self.run.inspection.served)):
+                _warn(f"{repo} was deleted by its owner; the copy stays")
+
+    def _check_allow_list(self) -> list[str]:
+        """A typing error must not make an empty backup pass for a whole one."""
+        entries, here = self._system.settings.allow_repos, self.run.inspection.files
+        unmatched = []
+        for entry in entries:
+            allowed = RepoList([entry])
+            if not any(repo in allowed for repo in here):
+                unmatched.append(f"allow-repos names {entry}, and no source has it")
+        if len(unmatched) == len(entries):
+            return unmatched
+        for problem in unmatched:
+            _warn(problem)
+        return []
 
 
 def _report(outcome: Outcome, settings: Settings, wishes: Wishes) -> None:
@@ -233,3 +257,7 @@ def _report(outcome: Outcome, settings: Settings, wishes: Wishes) -> None:
 
 def _say(line: str) -> None:
     print(printable(line, 2000), file=sys.stderr)
+
+
+def _warn(text: str) -> None:
+    log.warning("%s", printable(text, 2000))

@@ -29,6 +29,10 @@ from purgatorio.store.database import reading
 from purgatorio.store.records import former_objects, history
 from purgatorio.text import count_of
 
+FORGOTTEN = (
+    "the database has lost its events and former states; if no source has it, move it out of git/"
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Damage:
@@ -75,6 +79,11 @@ class Inspection:
         found = dict.fromkeys(lacking, "it lacks objects") | self.losses
         found |= {repo: damage.problem for repo, damage in self.damaged.items()}
         return dict(sorted(found.items()))
+
+    def with_lost_states(self) -> list[RepoAddress]:
+        checked = self.ledger.checked
+        keys = {key for key in checked if checked[key].lost}
+        return [repo for repo in self.wanted if digest(repo) in keys] if keys else []
 
     def crowded(self, max_packs: int) -> list[RepoAddress]:
         return [
@@ -156,7 +165,7 @@ class Inspection:
             for repo in filter(None, repositories_in(self._data, HOSTED).values()):
                 if (key := digest(repo)) in unknown and self._is_wanted(database, repo):
                     self.ledger.checked[key] = unknown[key]
-                    self.losses[repo] = "the database has lost its events and former states"
+                    self.losses[repo] = FORGOTTEN
 
     def _examine(
         self, repos: Collection[RepoAddress], trust_new_packs: bool, on_turn: Callable[[], object]
@@ -182,7 +191,7 @@ class Inspection:
         problem = fault or difference
 
         if problem is None:
-            lost = known.lost if trust else _lost_states(database, repository, repo)
+            lost = [] if trust and not known.lost else _lost_states(database, repository, repo)
             if new := set(lost).difference(known.lost):
                 self.losses[repo] = f"the objects of {count_of(len(new), 'former state')} are lost"
             self.ledger.checked[digest(repo)] = Checked(files, lost)

@@ -9,8 +9,8 @@ import logging
 import sqlite3
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 
 import msgspec
 
@@ -86,6 +86,8 @@ class Listing:
     repos: Collection[RepoAddress]
     is_complete: bool = True
     """It is all that the source has. A file may hold just the news."""
+    moved: Mapping[RepoAddress, str] = field(default_factory=dict)
+    """Those of which it has only an announcement, each with a relay that is named there."""
 
     @classmethod
     def of_file(cls, source: str, events: list[Event]) -> "Listing":
@@ -106,21 +108,10 @@ class Unseen:
 
 
 def find_unseen(
-    database: sqlite3.Connection,
-    ledger: Ledger,
-    listings: Iterable[Listing],
-    repos: Iterable[RepoAddress],
-    events: Iterable[Event],
+    ledger: Ledger, listings: Iterable[Listing], repos: Iterable[RepoAddress]
 ) -> list[Unseen]:
-    """Look among those `repos` that none of this run's `events` deletes, and update the ledger."""
-    erasures: defaultdict[Pubkey, list[Erasure]] = defaultdict(list)
-    for erasure in filter(None, map(erasure_of, events)):
-        erasures[erasure.author].append(erasure)
-    here = {
-        digest(repo): repo
-        for repo in repos
-        if not _is_deleted(database, repo, erasures[repo.owner])
-    }
+    """Look among those `repos`, and update the ledger."""
+    here = {digest(repo): repo for repo in repos}
     return sorted(unseen for listing in listings for unseen in _compare(ledger, listing, here))
 
 
@@ -136,9 +127,18 @@ def _compare(ledger: Ledger, listing: Listing, here: dict[str, RepoAddress]) -> 
             yield Unseen(listing.source, repo, is_alarming)
 
 
-def _is_deleted(database: sqlite3.Connection, repo: RepoAddress, erasures: list[Erasure]) -> bool:
+def deleted_by(
+    database: sqlite3.Connection, events: Iterable[Event], repos: Iterable[RepoAddress]
+) -> set[RepoAddress]:
     """Under `ignore-deletions`, the copy keeps what its source is right to have dropped."""
-    event = served_at(database, repo.coordinate) if erasures else None
-    if event is None:
-        return False
-    return any(one.covers(event.id, event.created_at, event.coordinate) for one in erasures)
+    erasures: defaultdict[Pubkey, list[Erasure]] = defaultdict(list)
+    for erasure in filter(None, map(erasure_of, events)):
+        erasures[erasure.author].append(erasure)
+
+    def is_deleted(repo: RepoAddress) -> bool:
+        event = served_at(database, repo.coordinate)
+        return event is not None and any(
+            one.covers(event.id, event.created_at, event.coordinate) for one in erasures[repo.owner]
+        )
+
+    return {repo for repo in repos if repo.owner in erasures and is_deleted(repo)}

@@ -287,14 +287,15 @@ class _Gatherer:
         owed = any(peer.plan.missing or peer.plan.missing.abandoned for peer in peers.values())
         # A relay that could not be read to the end may well have more.
         doubtful = {*unreadable, *(url for url, status in statuses.items() if status.gaps)}
-        listings = [
-            Listing(str(url), frozenset(self._selection.announced[url]))
-            for url in self._sources.whole_relays
-            if url not in doubtful
-        ]
+        listings = [self._listing(url) for url in self._sources.whole_relays if url not in doubtful]
         if not doubtful:
             listings += targets
         return CaughtUp(tuple(errors), gaps, not (errors or owed), tuple(listings))
+
+    def _listing(self, url: Url) -> Listing:
+        gone = self._selection.gone_from(url)
+        moved = {repo: str(announcement.relay_urls[0]) for repo, announcement in gone.items()}
+        return Listing(str(url), self._selection.announced[url] - gone.keys(), moved=moved)
 
     async def _pass_on_releases(self) -> None:
         with self._system.subscribe(Released, backlog=1 << 30) as notices:

@@ -42,7 +42,7 @@ from purgatorio.nostr.nip34.policy import Origin
 from purgatorio.settings import DAY, Settings
 from purgatorio.store.feed import last_seq
 from purgatorio.store.lookups import mirrored_among, served_events
-from purgatorio.store.records import is_served
+from purgatorio.store.records import former_objects, is_served
 
 R = TypeVar("R")
 
@@ -142,6 +142,10 @@ class MirrorRun:
         if damaged:
             self.borrow([(repo, damage.needs) for repo, damage in damaged.items()])
             self._come_to_rest()
+        if repos := self.inspection.with_lost_states():
+            with self._system.reading() as database:
+                wants = [(repo, former_objects(database, repo)) for repo in repos]
+            self.borrow(wants)
 
     def add(self, entries: Iterable[Entry]) -> None:
         entries = list(entries)

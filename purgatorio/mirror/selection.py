@@ -32,6 +32,8 @@ class _Family:
     found_on: dict[Pubkey, Url] = field(default_factory=dict)
     members: set[Pubkey] = field(default_factory=set)
     has_state: bool = False
+    signers_on: defaultdict[Url, set[Pubkey]] = field(default_factory=lambda: defaultdict(set))
+    """By relay, whose states it has given."""
     relays: set[Url] = field(default_factory=set)
     topics: set[Topic] = field(default_factory=set)
 
@@ -107,6 +109,17 @@ class Selection:
         families = self._families.values() if identifier is None else [self._families[identifier]]
         return {family.siblings[owner].address for family in families if owner in family.siblings}
 
+    def gone_from(self, url: Url) -> dict[RepoAddress, Announcement]:
+        """A server keeps the announcement of a repository that has left it, but no state."""
+        gone = {}
+        for repo in filter(self._is_listed, self.announced[url]):
+            family = self._families[repo.identifier]
+            announcement = family.siblings[repo.owner]
+            is_elsewhere = announcement.relay_urls and url not in announcement.relay_urls
+            if is_elsewhere and family.members.isdisjoint(family.signers_on[url]):
+                gone[repo] = announcement
+        return gone
+
     def stateless(self) -> list[Announcement]:
         """Repositories, asked for by name or owner, for which no relay has had a state."""
         return [
@@ -142,6 +155,7 @@ class Selection:
         if event.kind == kinds.STATE:
             if family := self._families.get(event.value("d") or ""):
                 family.states[event.id] = (url, event)
+                family.signers_on[url].add(event.pubkey)
                 self._take_states(family, [event.id])
         elif not kinds.is_ephemeral(event.kind) and (
             # A request to vanish refers to nothing, but only known authors' are asked for.

@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
+from http import HTTPStatus
 
 import aiohttp
 import msgspec
@@ -119,11 +120,17 @@ class Guard(AbstractResolver):
             request.headers.update(proxy.headers)
         before = _dialling_proxy.set(True)
         try:
-            return await send(request)
+            response = await send(request)
+        except aiohttp.ClientProxyConnectionError as error:
+            raise Unreachable(f"the proxy: {_words_for(error)}") from None
         except aiohttp.ClientHttpProxyError:
             raise Unreachable("the proxy refused to connect to it") from None
         finally:
             _dialling_proxy.reset(before)
+        if response.status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
+            response.close()
+            raise Unreachable("the proxy asks for another password")
+        return response
 
     def _check(self, host: str, port: int, addresses: list[str]) -> None:
         if not self._is_exempt(host, port):
@@ -168,9 +175,12 @@ def explaining_failures() -> Iterator[None]:
     except aiohttp.WSServerHandshakeError as error:
         raise Unreachable(f"it is not a relay: it answered HTTP {error.status}") from None
     except (aiohttp.ClientError, OSError, ValueError, PrivateAddress, BadProxy) as error:
-        code = getattr(error, "errno", None)
-        text = os.strerror(code).lower() if code else str(error) or type(error).__name__
-        raise Unreachable(printable(text)) from None
+        raise Unreachable(_words_for(error)) from None
+
+
+def _words_for(error: Exception) -> str:
+    code = getattr(error, "errno", None)
+    return printable(os.strerror(code).lower() if code else str(error) or type(error).__name__)
 
 
 async def get_json(session: aiohttp.ClientSession, url: str, accept: str) -> object:

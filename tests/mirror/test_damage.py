@@ -72,7 +72,6 @@ def overwrite_a_byte(copy):
 
 HARMS = {
     "its folder": shutil.rmtree,
-    "all of git": lambda copy: shutil.rmtree(copy.parent.parent),
     **{name: remove(name) for name in ("packed-refs", "HEAD", "refs", "git-daemon-export-ok")},
     "every index": remove("objects/pack/*.idx"),
     "the first pack": remove_first_pack,
@@ -81,22 +80,35 @@ HARMS = {
 }
 
 
-@pytest.mark.parametrize("harm", HARMS.values(), ids=HARMS)
-def test_what_goes_from_the_copy_is_mended(backup, work, host, alice, bob, harm):
-    events = [alice.announce("repo", host.clone), alice.state("repo", work.commit("one"))]
-    backup.run(events)
-    signed, proposed = work.commit("two"), work.commit("three")
-    events[1:] = alice.state("repo", signed), bob.pull_request(alice, "repo", proposed)
-    backup.run(events)
-    copy = backup.path(alice)
-    refs = refs_of(copy)
+def test_what_goes_from_the_copy_is_mended(backup, work, host, bob):
+    """Each harm has a repository of its own, so that they can share the runs."""
+    owners = {name: Author() for name in HARMS}
+    first, signed, proposed = (work.commit(text) for text in ("one", "two", "three"))
+    announcements = [owner.announce(f"r{n}", host.clone) for n, owner in enumerate(owners.values())]
 
-    harm(copy)
-    status, report = backup.report(events)
+    def states(commit):
+        return [owner.state(f"r{n}", commit) for n, owner in enumerate(owners.values())]
 
-    assert (status, [one["repo"] for one in report["mended"]]) == (0, [f"{alice.npub}/repo"])
-    assert refs_of(copy) == refs and git(copy, "symbolic-ref", "HEAD") == "refs/heads/main"
-    git(copy, "fsck", "--full")
+    backup.run(announcements + states(first))
+    events = announcements + states(signed)
+    events += [bob.pull_request(one, f"r{n}", proposed) for n, one in enumerate(owners.values())]
+    backup.run(events, "--max-per-minute=1000")
+    copies = {name: backup.path(owners[name], f"r{n}") for n, name in enumerate(HARMS)}
+    refs = {name: refs_of(copy) for name, copy in copies.items()}
+
+    def check():
+        status, report = backup.report(events, "--max-per-minute=1000")
+        assert (status, len(report["mended"])) == (0, len(HARMS))
+        for name, copy in copies.items():
+            assert refs_of(copy) == refs[name], name
+            assert git(copy, "symbolic-ref", "HEAD") == "refs/heads/main", name
+            git(copy, "fsck", "--full")
+
+    for name, harm in HARMS.items():
+        harm(copies[name])
+    check()
+    shutil.rmtree(backup.data / "git")
+    check()
 
 
 def test_what_cannot_be_mended_is_named_every_night_unless_it_is_left_out(backup, work, alice):
@@ -111,7 +123,8 @@ def test_what_cannot_be_mended_is_named_every_night_unless_it_is_left_out(backup
 
 
 def test_a_former_state_that_is_lost_is_named_once(backup, work, host, alice):
-    events = [alice.announce("repo", host.clone), alice.state("repo", work.commit("one"))]
+    former = work.commit("one")
+    events = [alice.announce("repo", host.clone), alice.state("repo", former)]
     backup.run(events)
     work.git("checkout", "--quiet", "--orphan", "anew")
     events[1] = alice.state("repo", work.commit("two"))
@@ -124,6 +137,8 @@ def test_a_former_state_that_is_lost_is_named_once(backup, work, host, alice):
         "the objects of 1 former state are lost",
     )
     assert backup.run(events).returncode == 0
+    assert backup.run(events, "--from", work.path).returncode == 0
+    assert git(backup.path(alice), "show", f"{former}:README") == "one"
 
 
 def test_a_broken_ledger_costs_a_warning_and_hides_no_damage(backup, work, host, alice):

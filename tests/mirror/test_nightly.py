@@ -71,7 +71,8 @@ def test_deletions_can_be_ignored_and_the_directory_remembers_it(backup, project
         backup.run(relay.ws)
         relay.events = [alice.event(5, ("a", alice.coordinate("repo")), ("e", events[1].id))]
         for flags in (["--ignore-deletions"], []):
-            assert backup.run(relay.ws, *flags).returncode == 0
+            done = backup.run(relay.ws, *flags)
+            assert (done.returncode, "deleted by its owner" in done.stderr) == (0, bool(flags))
             assert refs_of(backup.path(alice)) == {"refs/heads/main": commit}
         assert backup.run(relay.ws, "--no-ignore-deletions").returncode == 0
     assert not backup.path(alice).exists()
@@ -113,6 +114,18 @@ def test_an_allowed_repository_brings_its_maintainers_and_no_namesake(
 def test_an_allowed_name_that_matches_nothing_is_named(backup, alice):
     done = backup.run([alice.announce("repo")], "--allow-repos=repo,rpeo", "--quiet")
     assert done.stderr.count("allow-repos") == 1 and "rpeo" in done.stderr
+    status, report = backup.report([], "--allow-repos=rpeo")
+    assert (status, report["incomplete"]) == (1, ["allow-repos names rpeo, and no source has it"])
+
+
+def test_a_repository_that_has_moved_fails_one_night_and_is_named_on_each(backup, project, alice):
+    staying = project("staying")
+    with OddRelay(project("repo") + staying) as relay:
+        backup.run(relay.ws)
+        relay.events = [*staying, alice.announce("repo", relays=["ws://127.0.0.9:1"])]
+        nights = [backup.run(relay.ws, "--quiet") for _ in range(2)]
+    assert [done.returncode for done in nights] == [1, 0]
+    assert all("mirror it from ws://127.0.0.9:1" in done.stderr for done in nights)
 
 
 def test_a_strangers_hopeless_pull_request_can_be_left_out(backup, project, alice, bob):

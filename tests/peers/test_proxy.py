@@ -52,3 +52,9 @@ def test_the_guard_judges_the_relay_and_not_the_proxy(proxy, monkeypatch):
     with pytest.raises(Unreachable, match=r"^the proxy refused to connect to it$"):
         read("wss://relay.example")
     assert [LOGIN in request for request in proxy.requests] == [True, True]
+    with pytest.raises(Unreachable, match="the proxy asks for another password"):
+        read("ws://relay.example")
+    with Proxy(None) as closed:
+        monkeypatch.setenv("http_proxy", closed.url)
+    with pytest.raises(Unreachable, match="the proxy: connection refused"):
+        read("ws://relay.example")

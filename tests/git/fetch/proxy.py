@@ -14,7 +14,7 @@ class _Relay(BaseRequestHandler):
         first = client.recv(1 << 16)
         proxy.requests.append(first.partition(b"\r\n\r\n")[0].decode())
         if proxy.target is None:
-            client.sendall(b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\n\r\n")
+            client.sendall(b"HTTP/1.1 407 Who is it\r\nContent-Length: 0\r\n\r\n")
             return
         method, url, rest = first.split(b" ", 2)
         with suppress(OSError), socket.create_connection(proxy.target) as server:
