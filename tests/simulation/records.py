@@ -28,7 +28,10 @@ class Records:
         if event.kind == kinds.STATE:
             whole = State.parse(event).oids <= self._world.disk.objects_under(event.value("d"))
         elif event.kind in kinds.PULL_REQUESTS:
-            whole = self._has_tip(event, Stored(self._world.database))
+            stored = Stored(self._world.database)
+            # One that comes back for a second repository's sake has no place for its commit.
+            is_back = self._world.events.was_hidden(event)
+            whole = self._has_tip(event, stored) or (is_back and len(event.values("a")) > 1)
         else:
             return
         if not whole:
