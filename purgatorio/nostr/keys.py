@@ -2,8 +2,9 @@
 
 import secrets
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
+from purgatorio.errors import Refused
 from purgatorio.nostr import kinds, schnorr
 from purgatorio.nostr.bech32 import encode_npub
 from purgatorio.nostr.event import Event, event_hash
@@ -27,6 +28,8 @@ class Signer:
         created_at: int | None = None,
     ) -> Event:
         """Without `created_at` it is dated now, or a second after the version signed before."""
+        if isinstance(tags, Mapping):  # Its keys would pass for tags, a letter to each field.
+            raise Refused('invalid: tags must be a list, such as [("d", "poem")], not a mapping')
         frozen = tuple(tuple(tag) for tag in tags)
         when = int(time.time()) if created_at is None else created_at
         draft = Event("", self.pubkey, when, kind, frozen, content, "")

@@ -54,7 +54,7 @@ def test_each_form_shows_what_happened_until_the_engine_stops(tmp_path, alice):
         commands.enter_context(purgatorio.taking_commands(system))
         with (
             tracing(data, first.id) as lines,
-            tracing(data, "--json", "A.example") as as_json,
+            tracing(data, "--json", "A.example:443") as as_json,
             tracing(data, "--mermaid") as mermaid,
             tracing(data, "--timeline", timeline) as drawing,
         ):
@@ -88,6 +88,18 @@ def test_each_form_shows_what_happened_until_the_engine_stops(tmp_path, alice):
     fetch = spans["FetchWorker(1)", "fetch tool at a.example"]
     assert 0 < wait["ts"] < wait["ts"] + wait["dur"] <= fetch["ts"]
     assert fetch["args"]["outcome"] == "had everything that was asked for"
+
+
+def test_an_event_that_is_served_stands_for_its_identifier(tmp_path, alice):
+    state = alice.state("tool", {})
+    with purgatorio.start(Settings(data=tmp_path)) as system, purgatorio.taking_commands(system):
+        for event in (alice.announce("tool"), state):
+            system.ask(HoldEvent(event))
+        system.ask(purgatorio.AwaitOutcome(state.id))
+        with tracing(tmp_path, state.id) as trace:
+            system.ask(HasPendingEvents("tool"))
+            system.stop()
+            assert "HasPendingEvents tool" in trace.communicate(timeout=30)[0]
 
 
 def test_ctrl_c_ends_a_trace_with_its_diagram_and_the_engine_goes_on(tmp_path):

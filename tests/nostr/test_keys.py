@@ -78,3 +78,8 @@ def test_a_deletion_covers_the_versions_signed_before_it_and_none_after():
     *_, before = (signer.sign(30617, [("d", "poem")]) for _ in range(20))
     deletion = signer.sign(5, [("a", before.coordinate)])
     assert before.created_at <= deletion.created_at < signer.sign(30617, [("d", "poem")]).created_at
+
+
+def test_tags_given_as_a_mapping_are_refused():
+    with pytest.raises(Refused, match="tags must be a list"):
+        Signer().sign(30618, {"d": "poem"})

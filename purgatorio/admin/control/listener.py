@@ -15,12 +15,16 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from purgatorio.actors.system import System
+from purgatorio.actors.tap import identifier_in
 from purgatorio.admin.control.client import SOCKET, Command, Reply, WrongCommand, socket_address
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError, Stopped, cause_of
 from purgatorio.messages.reports import Traced
 from purgatorio.messages.requests import Explain
+from purgatorio.nostr.event import is_hex32
 from purgatorio.settings import SettingsError
+from purgatorio.store.inspection import find_event
+from purgatorio.urls import parse_authority
 
 if TYPE_CHECKING:
     from purgatorio.admin.control.commands import CommandCall, ServerParts
@@ -131,11 +135,18 @@ def _concerning(system: System, target: "Target", messages: Iterable[Traced]) ->
     if target.wider:
         raise PurgatorioError("trace follows an identifier, a repository, an event or a domain")
     identifiers = {target.name, *(one.identifier for one in system.ask(Explain(target.name, 1)))}
+    with system.reading() as database:
+        event = find_event(database, target.name) if is_hex32(target.name) else None
+    if event and (identifier := identifier_in(event)):  # It may be served already.
+        identifiers.add(identifier)
+    domain = target.name
+    with suppress(ValueError):  # All ports of a host share its throttle.
+        domain, _ = parse_authority(target.name)
 
     def concerns(message: Traced) -> bool:
         if message.event == target.name and message.identifier:  # It has only now arrived.
             identifiers.add(message.identifier)
-        is_named = message.event == target.name or message.domain == target.name.lower()
+        is_named = message.event == target.name or message.domain == domain
         return is_named or message.identifier in identifiers
 
     return filter(concerns, messages)
