@@ -13,7 +13,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from purgatorio import Directory, PurgatorioError, RefsChanged
+try:
+    from purgatorio import Directory, PurgatorioError, RefsChanged
+except ImportError as error:
+    sys.exit(f"ci_trigger.py: {error}; install Purgatorio, or run this with `./dev python`")
 
 
 def build(repository: Path, commit: str, command: list[str]) -> bool:

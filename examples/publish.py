@@ -8,7 +8,10 @@ import json
 import sys
 from pathlib import Path
 
-import aiohttp
+try:
+    import aiohttp
+except ImportError as error:
+    sys.exit(f"publish.py: {error}; install aiohttp, or run this with `./dev python`")
 
 ANSWER_SECONDS = 60
 PAUSE_SECONDS = 10
@@ -45,5 +48,7 @@ if __name__ == "__main__":
         text = Path(sys.argv[2]).read_text("utf-8-sig")
         events = [line for line in text.split("\n") if line.strip()]
         sys.exit(asyncio.run(publish(sys.argv[1], events)))
-    except (OSError, aiohttp.ClientError, aiohttp.WSMessageTypeError) as error:
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except (OSError, UnicodeError, aiohttp.ClientError, aiohttp.WSMessageTypeError) as error:
         sys.exit(f"stopped: {str(error) or 'the relay does not answer'}")

@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 
@@ -111,9 +112,11 @@ def test_the_diagram_is_what_the_demo_draws(tmp_path):
     assert again.returncode == 2 and "called inferno already" in again.stderr
 
 
-@pytest.mark.parametrize("program", ["run.py", "examples/own_server.py"])
+@pytest.mark.parametrize(
+    "program", [ROOT / "run.py", *sorted(ROOT.glob("examples/*.py"))], ids=lambda path: path.name
+)
 def test_a_program_that_lacks_its_libraries_gives_a_hint(program):
-    done = subprocess.run([sys.executable, "-S", ROOT / program], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-S", program], capture_output=True, text=True)
     assert done.returncode and "./dev" in done.stderr and "Traceback" not in done.stderr
 
 
@@ -126,6 +129,17 @@ def test_the_example_server_gives_its_usage_and_stops_at_ctrl_c(tmp_path):
         assert b"bad request" in server.stderr.readline()
         server.send_signal(signal.SIGINT)
         assert (server.wait(30), server.stderr.read()) == (130, b"")
+
+
+def test_the_example_publisher_stops_at_ctrl_c(tmp_path):
+    (events := tmp_path / "events.jsonl").touch()
+    with socket.create_server(("127.0.0.1", 0)) as silent_relay:
+        silent_relay.settimeout(60)
+        url = f"ws://127.0.0.1:{silent_relay.getsockname()[1]}"
+        command = [sys.executable, ROOT / "examples/publish.py", url, events]
+        with subprocess.Popen(command, stderr=subprocess.PIPE) as program, silent_relay.accept()[0]:
+            program.send_signal(signal.SIGINT)
+            assert (program.wait(30), program.stderr.read()) == (130, b"")
 
 
 def test_every_public_message_is_documented():
