@@ -23,7 +23,7 @@ def size(count: int) -> str:
     for unit, scale in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
         if count >= scale:
             return f"{round(count / scale, 1):g} {unit}"
-    return f"{count} bytes"
+    return count_of(count, "byte")
 
 
 def count_of(number: int, noun: str) -> str:

@@ -18,6 +18,7 @@ from purgatorio.settings import Settings
 from purgatorio.store.feed import DropReason
 from purgatorio.text import count_of, printable
 from purgatorio.urls import authority_of, is_address, tls_suffix
+from purgatorio.web.links import PublicUrls
 
 log = logging.getLogger("purgatorio.server")
 
@@ -37,7 +38,7 @@ def welcome(settings: Settings) -> str:
     elif settings.private:
         lines.append(f"This server is private, with {count_of(len(settings.members), 'member')}.")
         lines += ["Next, as a member, in a git repository:"]
-        lines += [f"  export NGIT_RELAY_DEFAULT_SET={relay}"]
+        lines += [f"  {PublicUrls(web, relay).only_relay_command}"]
         lines += [f"  ngit init --private --defaults --grasp-server {relay}"]
     elif settings.read_only:
         lines.append(f"This is a read-only archive. See what it holds at {web}/")
