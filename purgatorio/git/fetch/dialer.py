@@ -88,9 +88,10 @@ class Dialer:
         proxy = self._adapter.proxy = proxy_for(str(url)) if self._settings.use_proxy else None
         if proxy and not self._settings.allow_private_hosts:
             require_public_by_proxy(url.host, self._addresses(url.host, url.port or 0))
-        # The URL has been checked, and `prepare` would take it apart three more times.
+        # `prepare` would also go over cookies, credentials and hooks, of which there are none.
         request = requests.PreparedRequest()
-        request.method, request.url, request.body = method, f"{url}{path}", body
+        request.method, request.body = method, body
+        request.prepare_url(f"{url}{path}", params=None)
         request.prepare_headers(headers)
         request.prepare_content_length(body)
         return self._adapter.send(

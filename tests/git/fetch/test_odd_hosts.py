@@ -93,3 +93,19 @@ def test_a_pack_is_taken_whatever_its_label(client, serve, work, quirk, label):
     commit = work.commit("one")
     turns(client, serve(mislabel).clone, commit)
     assert client.has(commit)
+
+
+@pytest.mark.parametrize(
+    ("listed", "asked"),
+    [
+        ("/my repo é.git", "/my%20repo%20%C3%A9.git"),
+        ("/my%20repo.git", "/my%20repo.git"),
+        ("/100%.git", "/100%25.git"),
+        ("/old/../new/./repo.git", "/new/repo.git"),
+        ("/%7Ealice/repo.git", "/~alice/repo.git"),
+    ],
+)
+def test_a_path_is_sent_in_its_normal_form(client, serve, listed, asked):
+    host = serve()
+    client.turn(host.clone.replace("/repo.git", listed), UNKNOWN)
+    assert host.log[0] == f"POST {asked}/git-upload-pack"
