@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 
 from purgatorio.git.packs import Damaged
@@ -29,6 +30,12 @@ class RefTable:
 
     def __bytes__(self) -> bytes:
         return b"".join([_HEADER, *self.lines])
+
+    def everything(self) -> dict[str, Oid]:
+        """Raises `Damaged` if the lines are out of order, since a search would miss some."""
+        if any(line[_NAME] >= following[_NAME] for line, following in pairwise(self.lines)):
+            raise Damaged("packed-refs is out of order")
+        return dict(map(_parsed, self.lines))
 
     def under(self, prefix: str) -> dict[str, Oid]:
         start = _encoded(prefix)

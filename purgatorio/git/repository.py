@@ -126,7 +126,7 @@ class Repository:
         return run_git(self.path, *walk, stdin=lines(tips), cancel=cancel).decode().split()
 
     def refs(self) -> dict[str, Oid]:
-        return self.ref_table().under("")
+        return self.ref_table().everything()
 
     def branches_and_tags(self, also: Iterable[str] = ()) -> dict[str, Oid]:
         """With the refs named in `also`. It costs next to nothing by how many others there are."""

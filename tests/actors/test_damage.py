@@ -4,9 +4,9 @@ import pytest
 
 from purgatorio import RepoAddress
 from purgatorio.admin.explain.gathering import status
-from purgatorio.messages.requests import GetRepositories, ListDamaged, RunUpkeep
+from purgatorio.messages.requests import GetRepositories, ListDamaged, Realign, RunUpkeep
 from tests.actors.conftest import listing_us
-from tests.support.git import git
+from tests.support.git import git, refs_of
 
 A = "https://a.example/repo.git"
 MAIN = "refs/heads/main"
@@ -72,3 +72,28 @@ def test_damage_soon_after_a_repair_is_mended_after_a_rest(engine, alice):
     engine.advance(601)
     assert engine.ask(ListDamaged(9)) == []
     git(engine.repository(alice, "repo").path, "fsck", "--full")
+
+
+@pytest.mark.parametrize("becomes", [b"~a", b"z"], ids=["illegal", "out of order"])
+def test_a_ref_whose_name_is_damaged_is_put_right(engine, alice, becomes):
+    commit = engine.host(alice, "repo")
+    refs = {f"refs/heads/{name}": commit for name in ("a", "b", "c", "main")}
+    engine.publish(alice.state("repo", refs))
+    file = engine.repository(alice, "repo").path / "packed-refs"
+    file.write_bytes(file.read_bytes().replace(b"heads/a\n", b"heads/" + becomes + b"\n"))
+    engine.ask(Realign("repo"))
+    engine.settle()
+    assert engine.refs(alice, "repo") == refs_of(file.parent) == refs
+
+
+def test_a_repair_that_fails_holds_up_no_other(engine, alice, bob, caplog):
+    commit = engine.host(alice, "repo")
+    engine.host(bob, "repo")
+    repos = tuple(RepoAddress(owner.pubkey, "repo") for owner in (alice, bob))
+    cut_short(engine.repository(bob, "repo"), "objects/pack/*.idx")
+    in_the_way = engine.data.aside(repos[0])
+    in_the_way.parent.mkdir(parents=True)
+    in_the_way.touch()
+    engine.ask(Realign("repo", repos))
+    assert "could not repair" in caplog.text
+    assert engine.repository(bob, "repo").whole_and_present([commit])
