@@ -32,8 +32,13 @@ class Fetching(Protocol):
     def enqueue(self, identifier: str, delay: float) -> None:
         """Hunt after `delay` seconds, or sooner if that is planned already."""
 
-    def want(self, identifier: str, wants: Callable[[], list[Want]] | None) -> None:
-        """What is missing has changed; None if nothing is. They are only worked out if needed."""
+    def want(
+        self, identifier: str, wants: Callable[[], list[Want]] | None, is_surveyed: bool = False
+    ) -> None:
+        """What is missing has changed; None if nothing is. They are only worked out if needed.
+
+        `is_surveyed` says that holding has just looked for all of it on disk.
+        """
 
     def awaited(self, identifier: str) -> Set[RepoAddress]:
         """Where data is arriving, or a source has yet to get its first turn from us."""

@@ -262,7 +262,9 @@ class Hunts:
         if self._is_open:
             self.queue.enqueue(identifier, delay)
 
-    def want(self, identifier: str, wants: Callable[[], list[Want]] | None) -> None:
+    def want(
+        self, identifier: str, wants: Callable[[], list[Want]] | None, is_surveyed: bool = False
+    ) -> None:
         hunt = self.queue.hunts.get(identifier)
         if hunt is None:
             return
@@ -275,7 +277,7 @@ class Hunts:
             self._drop_the_pointless(hunt)
             if hunt.phase is not Phase.LOOKING:
                 self._wake(hunt)
-        elif hunt.next and hunt.next.at <= self._flows.after(SOON):
+        elif is_surveyed and hunt.next and hunt.next.at <= self._flows.after(SOON):
             hunt.recent_wants = wants
 
     def remove(self, identifier: str) -> bool:

@@ -49,7 +49,7 @@ class Holding:
             case asked.SubmitEvent() | asked.HoldEvent():
                 return await self.intake.submit(request)
             case asked.SubmitEvents(submissions):
-                return await self._flows.each(self.intake.submit, submissions)
+                return await self.intake.submit_all(submissions)
             case asked.DropEvent(event_id):
                 return await self._drop(event_id)
             case asked.ServeStateless():
@@ -110,7 +110,8 @@ class Holding:
             if outcome.has_looked or outcome.was_missing_objects:
                 self._fetching.want(identifier, None)
         elif outcome.has_looked or outcome.released or not all(adds_requests):
-            self._fetching.want(identifier, partial(wants_of, family, self._settings.domains))
+            wants = partial(wants_of, family, self._settings.domains)
+            self._fetching.want(identifier, wants, is_surveyed=outcome.has_surveyed_all)
 
     async def _give_up(self, identifier: str) -> None:
         """Stop hunting for what repositories lack. Upkeep and the next start try again."""

@@ -4,14 +4,14 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from purgatorio.actors.flows import Flows
+from purgatorio.actors.flows import Flows, log_failure
 from purgatorio.actors.holding.expiry import Expiry
 from purgatorio.actors.holding.round import Outcome
 from purgatorio.actors.holding.rounds import Rounds
 from purgatorio.actors.holding.rules import admission, pull_refs
 from purgatorio.actors.holding.rules.admission import Verdict
 from purgatorio.counting import adjust
-from purgatorio.errors import Premature, Reason, Refused
+from purgatorio.errors import Premature, Reason, Refused, cause_of
 from purgatorio.messages.base import Failure
 from purgatorio.messages.notices import Released
 from purgatorio.messages.reports import Receipt, Standing
@@ -77,6 +77,19 @@ class Intake:
         except Failure as failure:
             verdict = Verdict(Standing.REFUSED, f"error: {failure}", Reason.ERROR)
         return Receipt(event.id, *verdict)
+
+    async def submit_all(self, submissions: Iterable[SubmitEvent]) -> list[Receipt]:
+        """A batch has the events of many clients, so a fault with one must not fail the others."""
+
+        async def submit(submission: SubmitEvent) -> Receipt:
+            try:
+                return await self.submit(submission)
+            except Exception as error:
+                log_failure(error)
+                message = f"error: {cause_of(error)}"
+                return Receipt(submission.event.id, Standing.REFUSED, message, Reason.ERROR)
+
+        return await self._flows.each(submit, submissions)
 
     async def _judge(
         self, submission: SubmitEvent, subject: GitEvent | None, request: SubmitEvent | HoldEvent

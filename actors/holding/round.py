@@ -7,7 +7,7 @@ An event is served only once its refs are in place. A kill in between leaves the
 
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import TypeVar
 
 from purgatorio.actors.holding.alignment import Alignment, Insist
@@ -55,6 +55,8 @@ class Outcome:
     removed: Mapping[EventId, DropReason]
     announcements_changed: bool
     has_looked: bool
+    has_surveyed_all: bool
+    """Whatever is still missing was looked for on disk in this round."""
     was_missing_objects: bool
     """When the round began."""
     aligned: Aligned
@@ -78,6 +80,7 @@ class Round:
         self._alignment = Alignment(family, self._before.layouts, insist)
         self._intents = _Intents()
         self._decided = _Decided()
+        self._judged: set[EventId] = set()
         self._aftermath = Aftermath()
 
     # What visitors may ask for.
@@ -157,6 +160,7 @@ class Round:
             decided.removed,
             announcements_changed=self._announcements_changed(),
             has_looked=self._intents.looks,
+            has_surveyed_all=self._has_surveyed_all(),
             was_missing_objects=self._before.was_missing_objects,
             aligned=alignment.answer,
             lacks_more=alignment.lacks_more,
@@ -195,6 +199,7 @@ class Round:
         while judged_at != family.version and (holds or lost):
             judged_at = family.version
             ids = self._to_judge()
+            self._judged.update(ids)
             self.apply(release.drop_unwelcome(self.facts(), [holds[i] for i in ids if i in holds]))
             subjects = [holds[i].subject for i in ids if i in holds]
             survey = release.survey_for(family, subjects)
@@ -225,6 +230,12 @@ class Round:
             ids += islice(reversed(family.requests), BRIEF_LOOK_REQUESTS)
             ids += self._alignment.requests()
         return list(dict.fromkeys(ids))
+
+    def _has_surveyed_all(self) -> bool:
+        family = self.family
+        requests = (event_id for event_id in family.requests if event_id in family.holds)
+        waiting = chain(family.held_states, requests)
+        return not family.lacking and all(event_id in self._judged for event_id in waiting)
 
     def _has_new_standing(self, author: Pubkey) -> bool:
         """A stranger's states may be huge, so an announcement elsewhere must not stir them."""

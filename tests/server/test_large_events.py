@@ -30,12 +30,12 @@ class Stalled:
         self._submissions = Submissions(self)
 
     def ask_later(self, request):
-        self.asked.put_nowait((request.event, answer := Future()))
+        self.asked.put_nowait((request.submissions, answer := Future()))
         return answer
 
     async def answer(self):
-        event, answer = await self.asked.get()
-        answer.set_result(Receipt(event.id, Standing.SERVED, "", None))
+        submissions, answer = await self.asked.get()
+        answer.set_result([Receipt(one.event.id, Standing.SERVED, "") for one in submissions])
 
     def connect(self, events_per_minute=300):
         outbox = SimpleNamespace(send=lambda *_: None)
@@ -68,6 +68,7 @@ def test_few_large_events_are_judged_at_a_time_and_small_ones_pass_them(alice):
         engine = Stalled()
         large = [engine.connect()(alice.event(1, content="x" * 300_000)) for _ in range(8)]
         await engine.connect()(alice.event(1))
+        await asyncio.sleep(0)  # Small events are gathered for one turn of the loop.
         assert engine.asked.qsize() == 4 + 1
         await asyncio.gather(*large, *(engine.answer() for _ in range(9)))
 
