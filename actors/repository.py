@@ -115,12 +115,15 @@ class RepositoryActor(Actor[asked.RepositoryMessage]):
         repositories = {repo: self._data.ensure(repo) for repo in kept}
         borrowers = (plan.repo for plan in align.plans if plan.layout and plan.partners)
         packs_before = {repo: repositories[repo].packs() for repo in borrowers}
-        for repository in repositories.values() if align.recovering else ():
-            repository.clear_debris()
+        if align.recovering:
+            for repository in repositories.values():
+                repository.clear_debris()
         copies: list[Copy] = []
-        for plan in align.plans if align.copied is None else ():
-            with suppress(Damaged):
-                copies += gather(self._data, plan, kept, self._reach) if plan.layout else ()
+        if align.copied is None:
+            for plan in align.plans:
+                with suppress(Damaged):
+                    if plan.layout:
+                        copies += gather(self._data, plan, kept, self._reach)
         if copies:
             return tuple(copies)
         for quarantine in align.copied or ():

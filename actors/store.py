@@ -77,8 +77,9 @@ class StoreActor(Actor[StoreMessage]):
         except Exception as error:
             if len(batch) == 1:
                 tell(Done(batch[0].token, Failure(f"could not store it: {cause_of(error)}")))
-            for call in batch if len(batch) > 1 else ():  # Only the one at fault should fail.
-                self._commit([call])
+            else:
+                for call in batch:  # Only the one at fault should fail.
+                    self._commit([call])
 
     def _do(self, request: StoreRequest) -> object:
         if isinstance(request, Read):

@@ -68,7 +68,7 @@ def limit_repack(pid: int, stored_bytes: int) -> None:
 
 def _limit(pid: int, seconds: int, file_bytes: int | None = None) -> None:
     seconds = min(seconds, _MOST_CPU_SECONDS)
-    with suppress(AttributeError, ProcessLookupError, PermissionError):  # Only Linux can do this.
+    with suppress(ProcessLookupError, PermissionError):  # It may have ended already.
         resource.prlimit(pid, resource.RLIMIT_CORE, (0, 0))
         resource.prlimit(pid, resource.RLIMIT_CPU, (seconds, _MOST_CPU_SECONDS + 1))
         if file_bytes:

@@ -14,7 +14,7 @@ from purgatorio.git.repository import Repository
 PACK_OBJECTS = ("pack-objects", "-q", "--delta-base-offset", "--window-memory=64m")
 
 
-class TooCostly(Exception):
+class ShareUsedUp(Exception):
     """Git was stopped, since other repositories wait for their turn and share the disk."""
 
 
@@ -49,7 +49,7 @@ def build_packs(
         names, complaint = git.communicate(lines(list(wanted)))
     cancel.check()
     if stored_bytes is not None and -git.returncode in (signal.SIGXCPU, signal.SIGXFSZ):
-        raise TooCostly
+        raise ShareUsedUp
     if git.returncode != 0:
         raise failure_of(git.returncode, complaint)
     return frozenset(f"pack-{name}" for name in names.decode().split())

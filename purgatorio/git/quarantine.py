@@ -116,8 +116,9 @@ class Quarantine:
         if self.epoch not in (repository.epoch(), NO_EPOCH):
             # Objects that git's check relied on may be gone.
             raise PurgatorioError("the repository changed during the transfer; try again")
-        for name in packs - repository.packs() if self.guest else ():
-            (self.path / "pack" / f"{name}{GUEST_MARK}").touch()
+        if self.guest:
+            for name in packs - repository.packs():
+                (self.path / "pack" / f"{name}{GUEST_MARK}").touch()
         if len(packs) > 1:
             change_packs(data, self.repo, [self.path / "pack" / name for name in packs])
         else:

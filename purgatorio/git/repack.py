@@ -11,7 +11,7 @@ from pathlib import Path
 
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError
-from purgatorio.git.building import TooCostly, build_packs, workshop
+from purgatorio.git.building import ShareUsedUp, build_packs, workshop
 from purgatorio.git.command import lines
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.files import replace_file
@@ -99,7 +99,7 @@ def repack(
         try:
             own = pack(roots.intersection(signed), options, borrowed)
             guests = pack(roots, ("--revs",), borrowed | own) if roots else frozenset()
-        except TooCostly:
+        except ShareUsedUp:
             log.warning("%s costs too much to repack; joining its packs", printable(str(repo)))
             foreign = (old - borrowed) & repository.guest_packs()
             own = _join(data, view, old - borrowed - foreign, cancel)
@@ -108,7 +108,7 @@ def repack(
         rest = objects_in(view.pack_directory, old) - objects_in(view.pack_directory, needed)
         try:
             spare = pack(rest, (), ()) if rest else frozenset()
-        except TooCostly:
+        except ShareUsedUp:
             spare = _join(data, view, old, cancel)
         for name in guests | spare:
             (view.pack_directory / f"{name}{GUEST_MARK}").touch()

@@ -227,8 +227,9 @@ class Selection:
     def _ask(self, family: _Family, topics: list[Topic], relays: Iterable[Url] = ()) -> None:
         fresh = [topic for topic in topics if topic not in family.topics]
         family.topics.update(fresh)
-        for url in family.relays if fresh else ():
-            self.questions[url] += fresh
+        if fresh:
+            for url in family.relays:
+                self.questions[url] += fresh
         for url in set(relays) - family.relays:
             family.relays.add(url)
             self.questions[url] += family.topics

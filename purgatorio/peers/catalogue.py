@@ -207,8 +207,9 @@ class Catalogue:
     def _senior_relays(self, ranked: list[Url]) -> list[Url]:
         since: dict[Url, float] = {}
         for repo in self._repositories.values():
-            for url in repo.relays if repo.is_served else ():
-                since[url] = min(repo.since, since.get(url, repo.since))
+            if repo.is_served:
+                for url in repo.relays:
+                    since[url] = min(repo.since, since.get(url, repo.since))
         return sorted((url for url in ranked if url in since), key=since.__getitem__)
 
     def _summary(self, info: RepositoryInfo) -> _Repository:

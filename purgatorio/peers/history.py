@@ -60,16 +60,17 @@ class History:
         since = max(0, int(time.time() - (time.monotonic() - job.since)))
         for values, start in ((job.whole, None), (job.recent, since)):
             per_filter = self._client.limits.values
-            for wanted in filters_for(job.batch.layer, values, per_filter) if values else ():
-                try:
-                    async with asyncio.timeout(FILTER_SECONDS):
-                        await self._fetch(wanted, start)
-                except TimeoutError:
-                    self._on_gap("its history did not come to an end within an hour")
-                except Declined as declined:
-                    if declined.complaint not in (Complaint.FORBIDDEN, Complaint.OTHER):
-                        return declined
-                    refusal = declined
+            if values:
+                for wanted in filters_for(job.batch.layer, values, per_filter):
+                    try:
+                        async with asyncio.timeout(FILTER_SECONDS):
+                            await self._fetch(wanted, start)
+                    except TimeoutError:
+                        self._on_gap("its history did not come to an end within an hour")
+                    except Declined as declined:
+                        if declined.complaint not in (Complaint.FORBIDDEN, Complaint.OTHER):
+                            return declined
+                        refusal = declined
         return refusal
 
     async def _everything(self) -> None:

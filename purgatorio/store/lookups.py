@@ -11,6 +11,7 @@ from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, Pubkey, is_hex32
 from purgatorio.nostr.nip34.announcement import Hosting
 from purgatorio.store.profiles import TAKING_PART
+from purgatorio.store.reads import select
 
 _IDS_AT_ONCE = 500
 
@@ -108,3 +109,20 @@ def cut_off(database: sqlite3.Connection, limit: int) -> list[EventId]:
         [limit],
     )
     return [event_id for (event_id,) in rows]
+
+
+def held_by(
+    database: sqlite3.Connection, identifier: str, authors: Collection[Pubkey], limit: int
+) -> list[EventId]:
+    """Their states and announcements, the newest first."""
+    rows = select(
+        database,
+        "SELECT id FROM held WHERE identifier = :identifier AND NOT dormant AND hidden IS NULL"
+        f" AND kind IN {tuple(kinds.REPOSITORY)}"
+        " AND lower(hex(pubkey)) IN (SELECT value FROM json_each(:authors))"
+        " ORDER BY created_at DESC, id LIMIT :limit",
+        identifier=identifier,
+        authors=json.dumps(list(authors)),
+        limit=limit,
+    )
+    return [row["id"].hex() for row in rows]

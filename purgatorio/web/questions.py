@@ -22,7 +22,7 @@ from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, Pubkey
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.announcement import MAX_NAMED_KEYS
-from purgatorio.store.own_held import held_by
+from purgatorio.store.lookups import held_by
 
 T = TypeVar("T")
 

@@ -1,12 +1,9 @@
-import sys
-
 import pytest
 
 from tests.soak.soak import Usage, run, still_growing
 
 
 @pytest.mark.timeout(300)
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_short_soak_leaks_no_descriptors(tmp_path):
     """Too short for pools and caches to fill, so threads and memory are left to the long run."""
     samples, tally = run(tmp_path, seconds=6, connections=100, git_pause=0.3)

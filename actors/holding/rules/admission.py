@@ -126,8 +126,9 @@ def _admit_announcement(facts: Facts, new: Announcement, origin: Origin, claim: 
 
     if hosting and not replaces_served:
         yield facts.hold(new, origin)
-        for state in family.held_states_for(owner) if old else ():
-            yield postponed(family.holds[state.event.id], facts.end_of_stay)
+        if old:
+            for state in family.held_states_for(owner):
+                yield postponed(family.holds[state.event.id], facts.end_of_stay)
     elif replaces_served or _is_invited(facts, owner):
         yield Serve(new)
     else:

@@ -77,9 +77,10 @@ class Roster:
     def _learn(self, infos: Iterable[RepositoryInfo]) -> None:
         settings = self._system.settings
         for info in infos:
-            for url in info.announcement.relay_urls if info.status is RepoStatus.SERVED else ():
-                if not url.is_at(*settings.domains):
-                    self._named[info.address.identifier].add((url, info.address.owner))
+            if info.status is RepoStatus.SERVED:
+                for url in info.announcement.relay_urls:
+                    if not url.is_at(*settings.domains):
+                        self._named[info.address.identifier].add((url, info.address.owner))
         named = (pair for pairs in self._named.values() for pair in pairs)
         relays = {url for url, owner in named if not is_outsider(owner, settings)}
         for url in self._readers.keys() - relays:

@@ -141,10 +141,11 @@ def _continues(visit: PageVisit, event: Event, earlier: Event) -> bool:
 def _topics(visit: PageVisit, roots: list[Event]) -> list[Topic]:
     by_id = {root.id: Topic(root, [], []) for root in roots}
     patches = [root.id for root in roots if root.kind == kinds.PATCH]
-    for request in visit.events.read(where([kinds.PULL_REQUEST], e=patches)) if patches else ():
-        for topic in filter(None, map(by_id.get, request.values("e"))):
-            if _continues(visit, request, topic.root):
-                topic.upgrades.append(request)
+    if patches:
+        for request in visit.events.read(where([kinds.PULL_REQUEST], e=patches)):
+            for topic in filter(None, map(by_id.get, request.values("e"))):
+                if _continues(visit, request, topic.root):
+                    topic.upgrades.append(request)
     topics = list(by_id.values())
     named: defaultdict[EventId, list[Topic]] = defaultdict(list)
     for topic in topics:
