@@ -94,10 +94,9 @@ def read_saved_bans(content: bytes, name: str) -> tuple[list[Ban], int]:
     try:
         saved = msgspec.convert(json.loads(content), _SavedBans).bans
         own = [one for one in saved if one.source != BY_SETTINGS]
-        msgspec.json.encode(own)
-        return [replace(one, target=parse_spelled(one.target)) for one in own], len(saved) - len(
-            own
-        )
+        msgspec.json.encode(own)  # Half a surrogate pair is valid JSON, but cannot be stored.
+        bans = [replace(one, target=parse_spelled(one.target)) for one in own]
+        return bans, len(saved) - len(own)
     except (ValueError, RecursionError, msgspec.ValidationError, BadTarget) as error:
         raise PurgatorioError(f"{name} is not what `bans --json` prints: {error}") from None
 

@@ -187,10 +187,8 @@ def _foreseen(system: System, work: Purge) -> tuple[Purge, list[str]]:
             for info in staying:
                 if info.state and info.state.event.id in work.events:
                     moved.append(f"{info.address}: all that its current state has set")
-    repacked = work.repacked - deleted
-    return replace(
-        work, events=frozenset(events), deleted=frozenset(deleted), repacked=repacked
-    ), moved
+    whole = replace(work, events=frozenset(events), deleted=frozenset(deleted))
+    return replace(whole, repacked=work.repacked - deleted), moved
 
 
 def _goes_along(
