@@ -27,6 +27,8 @@ from purgatorio.web.questions import Busy, Hosted
 from purgatorio.web.render import Answer
 
 PAGE_SECONDS = 10
+START_SECONDS = 60
+"""On a busy machine the imports take long, and a process killed for that would never start."""
 WAIT_SECONDS = 20
 SEND_SECONDS = 120
 MAX_UNSENT_BYTES = 256 * MIB
@@ -98,12 +100,14 @@ class Builder:
         if self._told != self._settings:  # They have been reloaded.
             self._told = copy(self._settings)
             await self._stop()
+        # The process keeps to its limit by itself, unless it is stuck outside Python.
+        patience = 2 * PAGE_SECONDS
         try:
             if self._process is None or self._process.returncode is not None:
                 self._process = await self._start()
+                patience += START_SECONDS
             assert self._process.stdin and self._process.stdout
-            # The process keeps to its limit by itself, unless it is stuck outside Python.
-            async with asyncio.timeout(2 * PAGE_SECONDS):
+            async with asyncio.timeout(patience):
                 self._process.stdin.write(pickle.dumps(order))
                 (length,) = LENGTH.unpack(await self._process.stdout.readexactly(LENGTH.size))
                 pickled = await self._process.stdout.readexactly(length)
