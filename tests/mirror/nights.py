@@ -243,7 +243,7 @@ class Year:
         # A state that came in a killed night, or whose day is just over, may be here as well.
         needed = {oid for commits in self._recent(project, self._keep_days + 6) for oid in commits}
         allowed = (len(needed | set(project.commits)) + 4) * FILE_BYTES * 1.1
-        if self._swept[-2:] == [self._night - 1, self._night]:
+        if self._ran_last_night_too():
             assert _size(copy) < allowed, f"{project} takes {_size(copy)} bytes"
 
     def _judge_deleted(self):
@@ -254,8 +254,12 @@ class Year:
                 project.deleted_on = self._night
                 was_here = project.shown and not project.is_harmed
                 assert not was_here or _has(aside, project.shown[max(project.shown)][-1])
-            if self._night - project.deleted_on > self._keep_days:
+            if self._night - project.deleted_on > self._keep_days and self._ran_last_night_too():
                 assert not aside.exists(), f"{project} is kept for too long"
+
+    def _ran_last_night_too(self):
+        """After a gap, a run does not believe its clock enough to delete all that is old."""
+        return self._swept[-2:] == [self._night - 1, self._night]
 
     def _recent(self, project, days):
         return [commits for night, commits in project.shown.items() if self._night - night <= days]

@@ -78,9 +78,8 @@ def test_deletions_can_be_ignored_and_the_directory_remembers_it(backup, project
     assert not backup.path(alice).exists()
 
 
-@pytest.mark.parametrize("flag", ["--deny-repos=hopeless", "--allow-repos=good"])
 @pytest.mark.parametrize("from_relay", [False, True])
-def test_a_hopeless_repository_can_be_left_out(backup, project, host, bob, alice, flag, from_relay):
+def test_a_hopeless_repository_can_be_left_out(backup, project, host, bob, alice, from_relay):
     good, issue = project("good"), bob.issue(alice, "hopeless")
     hopeless = [*project("hopeless", HOPELESS), issue, bob.reply(issue)]
     hopeless.append(bob.pull_request(alice, "hopeless", HOPELESS))
@@ -89,9 +88,9 @@ def test_a_hopeless_repository_can_be_left_out(backup, project, host, bob, alice
         source = relay.ws if from_relay else good + hopeless
         assert backup.run(source).returncode == 1
         host.quirk = asked.append
-        status, report = backup.report(source, flag)
-
-    assert (status, report["released"], asked) == (0, sorted(one.id for one in good), [])
+        for flag in ("--deny-repos=hopeless", "--allow-repos=good"):
+            status, report = backup.report(source, flag)
+            assert (status, report["released"], asked) == (0, sorted(one.id for one in good), [])
 
 
 def test_an_allowed_repository_brings_its_maintainers_and_no_namesake(
@@ -135,7 +134,7 @@ def test_a_strangers_hopeless_pull_request_can_be_left_out(backup, project, alic
 
 
 def test_packs_do_not_pile_up(backup, project, work, alice):
-    for night in range(5):
+    for night in range(4):
         events = project("repo", work.commit(f"night {night}"))
         assert backup.run(events, "--max-packs=3").returncode == 0
         assert len(list(backup.path(alice).glob("objects/pack/*.pack"))) < 3

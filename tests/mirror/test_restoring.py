@@ -107,6 +107,11 @@ def test_a_lost_server_is_restored_from_its_nightly_backup(tmp_path, work, alice
     shell(recipe("mirror events.jsonl", data=tmp_path / "direct"), tmp_path, **variables)
     assert refs_of(tmp_path / f"direct/git/{alice.npub}/my-repo.git") == refs
 
+    (tmp_path / "all").write_text(purgatorio("export", "--data", tmp_path / "backup").stdout)
+    done = purgatorio("import", "all", "--from", "backup/git", "--data", "whole", cwd=tmp_path)
+    assert done.returncode == 0, done.stdout
+    assert refs_of(tmp_path / f"whole/git/{alice.npub}/my-repo.git") == refs
+
     with Server(tmp_path / "new", port=old.port) as new:
         shell(recipe("push --mirror", new), tmp_path, **variables)
         assert served(new) >= {request.id, issue.id} and len(served(new)) == len(events)
