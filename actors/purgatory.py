@@ -37,6 +37,7 @@ class PurgatoryActor(Actor[told.PurgatoryMessage]):
     def __init__(self, policy: Policy, hunting: bool) -> None:
         super().__init__()
         self.flows = flows = Flows(self._send)
+        # Each half needs the other, so fetching finds holding only when it first has it look.
         self.hunts = Hunts(flows, policy.settings, lambda name: self.holding.look(name))
         self.holding: Holding = Holding(flows, policy, self.hunts, self._round_ended)
         self._caretaker = Caretaker(flows, policy, self.holding)
@@ -56,7 +57,8 @@ class PurgatoryActor(Actor[told.PurgatoryMessage]):
             case told.GaveUp(given_up):
                 self._outcomes.forget(given_up)
             case told.Committed(results, entries):
-                for entry in entries:  # Whoever has an answer can rely on these having been told.
+                # Subscribers hear first, so a caller that has its answer has missed no notice.
+                for entry in entries:
                     self._send(entry)
                     if isinstance(entry, Released):
                         self._caretaker.upkeep.watch_discussion(entry.event)
@@ -71,15 +73,15 @@ class PurgatoryActor(Actor[told.PurgatoryMessage]):
         flows.run(with_alarms=self._hunting)
         self.alarm = flows.next_alarm() if self._hunting else None
 
-    async def _answer(self, asked: told.Asked) -> None:
+    async def _answer(self, caller: told.Asked) -> None:
         try:
-            value = await self._do(asked.request, asked)
+            value = await self._do(caller.request, caller)
         except Exception as error:
-            if not (asked.reply and isinstance(error, PurgatorioError)):
+            if not (caller.reply and isinstance(error, PurgatorioError)):
                 log_failure(error)
             value = error
-        if asked.reply:
-            settle(asked.reply, value)
+        if caller.reply:
+            settle(caller.reply, value)
 
     async def _do(self, request: told.AskedRequest | Subscribe, caller: told.Asked) -> object:
         if self._stopping:
@@ -129,7 +131,7 @@ class PurgatoryActor(Actor[told.PurgatoryMessage]):
         return None
 
     def is_at_rest(self) -> bool:
-        """Apart from its hunts."""
+        """Whether no round, write or repair is under way. Hunts may be."""
         return self.holding.is_idle() and not self._caretaker.repairs.running
 
     def _round_ended(self, outcome: Outcome) -> None:
@@ -150,6 +152,7 @@ class PurgatoryActor(Actor[told.PurgatoryMessage]):
             subscription._end()
 
     def _send(self, message: object) -> None:
+        """All that a flow sends comes through here, and its type says who gets it."""
         if isinstance(message, Call):
             self._callee(message.request).tell(message)
         elif isinstance(message, Notice):

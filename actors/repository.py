@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain
 from typing import assert_never
@@ -11,7 +11,7 @@ from purgatorio.actors.base import Actor
 from purgatorio.actors.worker import failed
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError, cause_of
-from purgatorio.git.align import Copy, apply_layout, copy_objects, gather
+from purgatorio.git.align import Copy, Layout, RepoPlan, apply_layout, copy_objects, gather
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.packs import Damaged
 from purgatorio.git.quarantine import Quarantine
@@ -110,29 +110,30 @@ class RepositoryActor(Actor[asked.RepositoryMessage]):
         return asked.Surveyed(present, frozenset(not_commits), frozenset(damaged), barred)
 
     def _align(self, align: asked.Align) -> asked.Aligned | tuple[Copy, ...]:
-        """A damaged repository is left as it is, and holds up none of its siblings."""
-        kept = {plan.repo: plan.layout for plan in align.plans if plan.layout}
-        repositories = {repo: self._data.ensure(repo) for repo in kept}
-        borrowers = (plan.repo for plan in align.plans if plan.layout and plan.partners)
-        packs_before = {repo: repositories[repo].packs() for repo in borrowers}
+        """If objects must be copied first, return those copies, and be asked again with them."""
+        layouts = {plan.repo: plan.layout for plan in align.plans if plan.layout}
+        repositories = {repo: self._data.ensure(repo) for repo in layouts}
         if align.recovering:
             for repository in repositories.values():
                 repository.clear_debris()
-        copies: list[Copy] = []
+
+        # 1. Objects come from siblings: their packs are shared, or a `PackWorker` copies some.
         if align.copied is None:
-            for plan in align.plans:
-                with suppress(Damaged):
-                    if plan.layout:
-                        copies += gather(self._data, plan, kept, self._reach)
-        if copies:
-            return tuple(copies)
-        for quarantine in align.copied or ():
-            try:
-                self._publish(quarantine)
-            except PurgatorioError as error:
-                log.warning("could not copy objects into %s: %s", quarantine.repo, error)
-        lacking, shown, damaged = {}, list[Shown | Measured](), {}
-        for repo, layout in ((plan.repo, plan.layout) for plan in align.plans):
+            borrowers = (plan.repo for plan in align.plans if plan.layout and plan.partners)
+            before = {repo: repositories[repo].packs() for repo in borrowers}
+            if copies := self._borrow(align.plans, layouts):
+                return copies
+            shared = [repo for repo in before if repositories[repo].packs() != before[repo]]
+        else:
+            self._publish_copies(align.copied)
+            shared = list(layouts)
+
+        # 2. Refs move. A damaged repository is left as it is, and holds up none of its siblings.
+        lacking: dict[RepoAddress, frozenset[Oid]] = {}
+        damaged: dict[RepoAddress, str] = {}
+        shown: list[Shown | Measured] = []
+        for plan in align.plans:
+            repo, layout = plan.repo, plan.layout
             if layout is None:
                 self._data.remove(repo)
                 shown.append(Shown(repo, {}))
@@ -143,17 +144,32 @@ class RepositoryActor(Actor[asked.RepositoryMessage]):
                 shown.append(Shown(repo, refs, None if layout.afresh else tuple(layout.pull_refs)))
             except Damaged as damage:
                 lacking[repo], damaged[repo] = layout.oids, str(damage)
-        for repo in (plan.repo for plan in align.plans if not plan.repo.contributor):
-            repository = repositories.get(repo) or self._data.wherever(repo)
-            shown.append(Measured(repo, *repository.measure()))
-        shared = (repo for repo, was in packs_before.items() if repositories[repo].packs() != was)
-        return asked.Aligned(
-            lacking,
-            tuple(shown),
-            tuple(repo for repo in kept if is_due(repositories[repo], self.wiring.settings)),
-            tuple(shared if align.copied is None else kept),
-            damaged,
-        )
+
+        # 3. Their sizes are taken for the quotas, and to see which need a repack.
+        for plan in align.plans:
+            if not plan.repo.contributor:
+                repository = repositories.get(plan.repo) or self._data.wherever(plan.repo)
+                shown.append(Measured(plan.repo, *repository.measure()))
+        crowded = (repo for repo in layouts if is_due(repositories[repo], self.wiring.settings))
+        return asked.Aligned(lacking, tuple(shown), tuple(crowded), tuple(shared), damaged)
+
+    def _borrow(
+        self, plans: Iterable[RepoPlan], layouts: Mapping[RepoAddress, Layout]
+    ) -> tuple[Copy, ...]:
+        """Return the copies that are still to be made."""
+        copies: list[Copy] = []
+        for plan in plans:
+            if plan.layout:
+                with suppress(Damaged):  # It is reported when its refs are to move.
+                    copies += gather(self._data, plan, layouts, self._reach)
+        return tuple(copies)
+
+    def _publish_copies(self, quarantines: Iterable[Quarantine]) -> None:
+        for quarantine in quarantines:
+            try:
+                self._publish(quarantine)
+            except PurgatorioError as error:
+                log.warning("could not copy objects into %s: %s", quarantine.repo, error)
 
 
 class PackWorker(Actor[Call[PackRequest]]):
@@ -169,7 +185,9 @@ class PackWorker(Actor[Call[PackRequest]]):
             result = self._do(message.request)
         except Exception as error:
             result = Failure(cause_of(error))
-        if not self._stopping.cancelled:  # Else a dirty mark stays, for the next start.
+        # Work that a stop has cut short gets no answer, so its round leaves the repository
+        # marked as dirty, and the next start finishes it.
+        if not self._stopping.cancelled:
             self.wiring.purgatory.tell(Done(message.token, result))
 
     def _do(self, request: PackRequest) -> object:

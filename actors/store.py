@@ -42,6 +42,10 @@ class StoreActor(Actor[StoreMessage]):
         self._reserve: float | None = None
 
     def handle(self, message: StoreMessage) -> None:
+        """A first write sends `Flush` to the back of the inbox, and all before it share a commit.
+
+        A read that comes behind a write joins the batch, so that it sees that write.
+        """
         if isinstance(message, Flush):
             self._flush()
         elif isinstance(message.request, Maintain):

@@ -52,6 +52,7 @@ class Alignment:
     def repositories(self) -> list[RepoAddress]:
         """All that are to be aligned, by what has been decided."""
         before, after = self._before, self._family.layouts()
+        # The family keeps its layouts until a repository changes, and siblings may be many.
         repos = () if before is after else before.keys() | after.keys()
         changed = (repo for repo in repos if before.get(repo) != after.get(repo))
         with_refs = (repo for repo in self._refs if repo.contributor or repo in after)
@@ -62,7 +63,8 @@ class Alignment:
         if not dirty:
             return []
         family = self._family
-        # Only a repository that was in order has nothing to change but what was just decided.
+        # A repository that was in order only needs what was just decided. Any other has all its
+        # refs set afresh, so its pull refs are read from the store.
         in_order = () if recovering else self._before.keys() - family.incomplete
         afresh = {repo for repo in dirty if repo not in in_order}
         lenders = self._lenders(await self._read_refs(afresh))
@@ -70,17 +72,19 @@ class Alignment:
 
         align = Align(family.identifier, plans, recovering)
         answer = await self._insist(align)
-        while not isinstance(answer, Aligned):
+        while not isinstance(answer, Aligned):  # It needs copies of some siblings' objects first.
             copied = await self._insist(CopyObjects(answer))
             answer = await self._insist(replace(align, copied=copied))
         self.answer = answer
 
         for plan in plans:
             self._note_lacking(plan.repo, plan.layout)
-        turned = family.lacking.keys() ^ family.incomplete
-        gaps = [Incomplete(repo, repo in family.lacking) for repo in dirty if repo in turned]
-        for gap in gaps:
-            family.apply(gap)
+        gaps = []
+        for repo in dirty:
+            is_incomplete = repo in family.lacking
+            if is_incomplete != (repo in family.incomplete):
+                gaps.append(Incomplete(repo, is_incomplete))
+                family.apply(gaps[-1])
         return [*answer.shown, *gaps]
 
     async def _read_refs(self, repos: set[RepoAddress]) -> list[PullRef]:

@@ -101,15 +101,16 @@ class Holding:
                 self._fetching.enqueue(identifier, delay)
         if outcome.lacks_more:
             self._fetching.enqueue(identifier, SOON)
-        # A new pull request waits for its own hunt, and so costs nothing by those beside it.
-        adds_requests = (
+        # Working out the wants costs by all that is held. So a round that only adds pull requests
+        # leaves that to their hunt, or a crowd of them would take quadratic time.
+        only_adds_requests = all(
             isinstance(change, Hold) and isinstance(change.subject, PullRequest)
             for change in outcome.changes
         )
         if not is_missing_objects:
             if outcome.has_looked or outcome.was_missing_objects:
                 self._fetching.want(identifier, None)
-        elif outcome.has_looked or outcome.released or not all(adds_requests):
+        elif outcome.has_looked or outcome.released or not only_adds_requests:
             wants = partial(wants_of, family, self._settings.domains)
             self._fetching.want(identifier, wants, is_surveyed=outcome.has_surveyed_all)
 

@@ -62,6 +62,7 @@ class Intake:
         self._rounds = rounds
         self._expiry = expiry
         self._under_way: dict[tuple[Pubkey, str], int] = {}
+        """How many git events the store has screened but not written, by author and identifier."""
 
     async def submit(self, request: SubmitEvent | HoldEvent) -> Receipt:
         event, subject = request.event, None
@@ -141,7 +142,9 @@ class Intake:
                 rule = admission.admit(round.facts(), subject, origin, claim)
                 try:
                     verdict = round.admit(rule, self._delay_for(request))
-                except Refused as refusal:  # Parked at once, since this round may yet free it.
+                except Refused as refusal:
+                    # A later visitor of this round may bring what it waits for, so it is parked
+                    # before the round ends and wakes the parked.
                     names = [coordinate_of(event.kind, *key)]
                     return self._turn_away(submission, subject, refusal, names)
                 if isinstance(request, HoldEvent) and request.sources is not None:
@@ -167,12 +170,13 @@ class Intake:
         return GUEST if claim is NEWCOMER and isinstance(subject, PullRequest) else claim
 
     async def _follow_stored(self, event: Event, aftermath: Aftermath) -> None:
-        if kinds.is_ephemeral(event.kind):  # Of all else, the change feed tells.
+        if kinds.is_ephemeral(event.kind):  # It is not stored, so the change feed will not tell.
             self._flows.send(Released(event))
         if self.parking:
             self._wake([*event.names, *event.references])
         if event.kind in kinds.ERASERS:
-            # What it has overtaken is marked as deleted when that is written.
+            # It may cover a git event that was screened before it and is not written yet. The
+            # store marks that as deleted when it is written, and its family must then follow.
             overtaken = {name for author, name in self._under_way if author == event.pubkey}
             aftermath |= Aftermath(frozenset(overtaken))
         if aftermath:

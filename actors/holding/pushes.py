@@ -72,10 +72,11 @@ class Pushes:
                 request.identifier for request in requests if repo in request.homes_elsewhere
             }
         outcome = await visit.outcome
-        if state and (refusal := outcome.refusal_of(state.event.id)):
+        if state and (refusal := outcome.refusals.get(state.event.id)):
             raise PushRefused(f"its state was refused: {refusal}")
         if state and outcome.removed.get(state.event.id) is DropReason.CLEARED:
             raise PushRefused("its state was dropped meanwhile; publish it again")
+        # A pull request for another identifier may have waited for its commit to arrive here.
         for identifier in sorted(waiting):
             async with self._rounds.visit(identifier) as round:
                 round.look()

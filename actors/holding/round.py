@@ -53,6 +53,8 @@ class Outcome:
     """The events that are new here, each with the delay before a hunt for it."""
     released: Mapping[EventId, Event]
     removed: Mapping[EventId, DropReason]
+    refusals: Mapping[EventId, str]
+    """Why each held event was refused, or gave way."""
     announcements_changed: bool
     has_looked: bool
     has_surveyed_all: bool
@@ -63,11 +65,6 @@ class Outcome:
     lacks_more: bool
     """A repository has turned out to lack objects of what is served."""
     aftermath: Aftermath
-
-    def refusal_of(self, event_id: EventId) -> str | None:
-        """Why a held event was refused, or gave way."""
-        departures = (change for change in self.changes if isinstance(change, Departure))
-        return next((one.reason for one in departures if one.id == event_id), None)
 
 
 class Round:
@@ -133,17 +130,22 @@ class Round:
 
     async def carry_out(self) -> Outcome:
         family, decided, alignment = self.family, self._decided, self._alignment
+
+        # 1. Work out in memory what follows from the visitors' decisions.
         await self._follow_announcements()
         await self._release()
         shown_last = self._follow_states()
         await self._reach_new_targets()
 
+        # 2. Write all that but the releases, and mark the repositories that now lag behind.
         dirty = alignment.repositories()
         marks = [Mark(repo, dirty=True) for repo in dirty]
         await self._write([*decided.changes, *self._superseded(), *marks])
 
+        # 3. Move their refs.
         results = await alignment.carry_out(dirty, self._intents.recovers)
 
+        # 4. Write the releases, announcements before their states, and clear the marks.
         served = sorted(
             decided.to_serve.values(), key=lambda one: admission_stage(one.subject.event)
         )
@@ -158,6 +160,7 @@ class Round:
             decided.arrivals,
             decided.released,
             decided.removed,
+            decided.refusals,
             announcements_changed=self._announcements_changed(),
             has_looked=self._intents.looks,
             has_surveyed_all=self._has_surveyed_all(),
@@ -179,6 +182,7 @@ class Round:
         return self.family.version != self._before.version
 
     async def _follow_announcements(self) -> None:
+        """When teams change or events are removed, repositories and states leave or return."""
         family, before, intents = self.family, self._before, self._intents
         removed, has_changed = dict(self._decided.removed), self._announcements_changed()
         if not (has_changed or removed or intents.recovers or intents.takes_back):
@@ -192,11 +196,13 @@ class Round:
         self.apply(view.withdraw_states(family, before, removed))
 
     async def _release(self) -> None:
+        """Ask the `RepositoryActor` which objects are here, and release what is whole."""
         family, holds, removed = self.family, self.family.holds, self._decided.removed
-        lost = {repo: removed.get(one.event.id) for repo, one in self._before.states.items()}
+        # The repositories that had a state, each with why it was removed, if it was.
+        had_states = {repo: removed.get(one.event.id) for repo, one in self._before.states.items()}
         judged_at = None
         # An announcement that is released is a new target, so the rest is judged once more.
-        while judged_at != family.version and (holds or lost):
+        while judged_at != family.version and (holds or had_states):
             judged_at = family.version
             ids = self._to_judge()
             self._judged.update(ids)
@@ -206,12 +212,13 @@ class Round:
             here = await self._insist(survey) if survey.wanted else Surveyed({})
             self.realign(here.damaged & family.layouts().keys())
             self.apply(release.release_states(self.facts(), subjects, here))
-            self.apply(release.hold_emptied_repositories(self.facts(), lost))
+            self.apply(release.hold_emptied_repositories(self.facts(), had_states))
             self.apply(release.release_announcements(self.facts(), here))
             self.apply(release.release_requests(self.facts(), subjects, here))
         self.apply(removal.drop_unused(family, bool(self._decided.released)))
 
     def _to_judge(self) -> list[EventId]:
+        """The new events, and those held ones for which something may have changed."""
         family, intents, ids = self.family, self._intents, list(self._decided.arrivals)
         if intents.judges_all:
             return list(family.holds)
@@ -245,7 +252,11 @@ class Round:
         return {*family.repos_of(author)} != {*before.repos_of(author, family.identifier)}
 
     def _follow_states(self) -> list[InView]:
-        """Return the repositories that come into view with their announcements, in the end."""
+        """Follow a change of the current states, or of which repositories are served.
+
+        A repository that comes into view with its announcement must be written together with
+        that, once its refs are set. Those changes are returned.
+        """
         family, before, removed = self.family, self._before, self._decided.removed
         if family.layouts() is before.layouts and not self._intents.recovers:
             return []
@@ -275,6 +286,7 @@ class Round:
             self.apply(pull_refs.reach_new_targets(self.facts(), standing, refs))
 
     def _superseded(self) -> Iterator[Change]:
+        """A state that is no longer current joins the history, unless it is gone for good."""
         after = self.family.layouts()
         for repo, old in self._before.states.items():
             new = after[repo].state if repo in after else old
@@ -307,6 +319,7 @@ class _Decided:
         self.arrivals: dict[EventId, float] = {}
         self.released: dict[EventId, Event] = {}
         self.removed: dict[EventId, DropReason] = {}
+        self.refusals: dict[EventId, str] = {}
 
     def note(self, change: Change, facts: Facts, delay: float) -> None:
         """Call it before the change is applied to the family."""
@@ -318,7 +331,7 @@ class _Decided:
                 self.released[event.id] = event
                 self.to_serve[event.id] = Serve(subject, waited)
                 return
-            case Serve(subject):
+            case Serve(subject):  # It was never held.
                 self.released[subject.event.id] = subject.event
                 self.arrivals[subject.event.id] = delay
             case Hold(subject):
@@ -333,6 +346,8 @@ class _Decided:
                 self._unrelease(event_id)
             case Withdraw(event_id):
                 self._unrelease(event_id)
+            case Departure():
+                self.refusals[change.id] = change.reason
         self.changes.append(change)
 
     def _unrelease(self, event_id: EventId) -> None:

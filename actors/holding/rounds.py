@@ -33,6 +33,8 @@ IDLE_SECONDS = 600.0
 
 @dataclass(slots=True)
 class Visit:
+    """The round keeps `turn`, the visitor keeps `left`, and then the round keeps `outcome`."""
+
     about: Collection[EventId]
     patient: bool
     turn: Promise[Round]
@@ -59,6 +61,8 @@ class Visit:
 
 @dataclass(slots=True)
 class _Line:
+    """The visits to one family: those of the round under way, and those that wait for the next."""
+
     waiting: list[Visit]
     inside: list[Visit] = field(default_factory=list)
     pause: Promise[None] | None = None
@@ -169,6 +173,7 @@ class Rounds:
         return await self._retrying(identifier, partial(self._flows.ask, request))
 
     async def _retrying(self, identifier: str, step: Callable[[], Awaitable[R_co]]) -> R_co:
+        """Try until it works. Visitors that are not patient are told of the first failure."""
         line = self.busy[identifier]
         while True:
             try:
@@ -200,7 +205,7 @@ class Rounds:
             self._drop(next(iter(self._by_last_use)))
 
     def _drop(self, identifier: str) -> None:
-        """One that must stay is used again at the end of its next round."""
+        """A family that is busy or lacks objects stays. Its next round lists it here again."""
         del self._by_last_use[identifier]
         self._flows.cancel_alarm(self._drop, identifier)
         family = self.families.get(identifier)

@@ -129,7 +129,8 @@ def apply_layout(repository: Repository, layout: Layout) -> tuple[frozenset[Oid]
     )
     if state and moves:
         after.update(state.refs)
-    changes = {name: after.get(name) for name, _ in after.items() ^ before.items()}
+    names = before.keys() | after.keys()
+    changes = {name: after.get(name) for name in names if after.get(name) != before.get(name)}
     old_head = repository.head()
     head = (state.head_after(old_head) if state and moves else None) or old_head
     is_served = layout.served or bool(state and state.refs and moves)

@@ -122,7 +122,8 @@ class Quarantine:
         if len(packs) > 1:
             change_packs(data, self.repo, [self.path / "pack" / name for name in packs])
         else:
-            link_pack(self.path / "pack", min(packs), repository.pack_directory)
+            (name,) = packs
+            link_pack(self.path / "pack", name, repository.pack_directory)
             sync_directory(repository.pack_directory)
 
     def discard(self) -> None:

@@ -151,7 +151,11 @@ class Repository:
     def update(
         self, refs: Mapping[str, Oid | None], head: str | None = None, served: bool = False
     ) -> None:
-        """None deletes a ref. All move in one step, since they are kept in `packed-refs` alone."""
+        """None deletes a ref. All move in one step, since they are kept in `packed-refs` alone.
+
+        Refs, HEAD and the mark share one sync, so a power cut before it may keep any of them.
+        The caller's dirty mark in the database then has the next start do it again.
+        """
         is_newly_served = served and not self.was_served()
         if refs:
             table = self.ref_table()

@@ -47,6 +47,7 @@ WITHDRAWN = Verdict(
 )
 
 Admission = Generator[Change, None, Verdict]
+"""It yields changes, which the round applies one by one, and returns the verdict."""
 
 
 def admit(facts: Facts, subject: GitEvent, origin: Origin, claim: Claim) -> Admission:
@@ -67,7 +68,7 @@ def after_round(verdict: Verdict, subject: GitEvent, origin: Origin, outcome: Ou
         if is_new and origin is Origin.EMBEDDER and not family.concerned(subject):
             return HOMELESS
         return HELD if is_new else HELD_ALREADY
-    if refusal := outcome.refusal_of(event_id):
+    if refusal := outcome.refusals.get(event_id):
         return Verdict(Standing.REFUSED, refusal, Refused(refusal).reason)
     if event_id in outcome.released:
         return SERVED if is_new else SERVED_ALREADY
@@ -98,7 +99,8 @@ def keep_alive(facts: Facts, owner: Pubkey) -> Iterator[Change]:
 def _admit_announcement(facts: Facts, new: Announcement, origin: Origin, claim: Claim) -> Admission:
     family, event, owner = facts.family, new.event, new.event.pubkey
     old, host = family.announcements.get(owner), family.host(owner)
-    old = None if old and old.is_implied else old
+    if old and old.is_implied:  # It stood in for one that had not come yet.
+        old = None
     hosting = facts.policy.hosting(new, origin)
     stance = family.stance(owner)
     if facts.policy.would_expose(new):
@@ -119,14 +121,16 @@ def _admit_announcement(facts: Facts, new: Announcement, origin: Origin, claim: 
     replaces_served = old is not None and family.status(owner) is RepoStatus.SERVED
     if hosting and not old:
         facts.occupancy.check_room(event, claim)
-    if not (old and (hosting is None or host.hosting)) and (hosting or _is_invited(facts, owner)):
+    # A new version takes no more room among the siblings, unless it is now to be hosted.
+    is_newly_hosted = hosting is not None and not host.hosting
+    if (not old or is_newly_hosted) and (hosting or _is_invited(facts, owner)):
         yield from room.for_sibling(facts, owner, hosted=bool(hosting))
     if old:
         yield from remove(family, old.event.id, DropReason.SUPERSEDED)
 
     if hosting and not replaces_served:
         yield facts.hold(new, origin)
-        if old:
+        if old:  # The states that waited with it get as long as the new version.
             for state in family.held_states_for(owner):
                 yield postponed(family.holds[state.event.id], facts.end_of_stay)
     elif replaces_served or _is_invited(facts, owner):
@@ -152,6 +156,7 @@ def _turn_private(family: Family, new: Announcement, old: Announcement | None) -
 def _hosted(facts: Facts, host: Host, hosting: Hosting | None) -> Host:
     if hosting is Hosting.MIRRORED or not hosting:
         return replace(host, hosting=hosting, since=0.0)
+    # `since` orders the siblings by seniority, so no two may have the same.
     latest = max([facts.now, *(one.since for one in facts.family.hosts.values())])
     return replace(host, hosting=hosting, since=host.since if host.hosting else latest + 0.001)
 
@@ -182,7 +187,8 @@ def _admit_state(facts: Facts, state: State, origin: Origin, claim: Claim) -> Ad
         return HELD_ALREADY
     if served and not event.outranks(served.event):
         return SERVED_ALREADY if served.event.id == event.id else OUTRANKED
-    # Else a mirror's announcements could take all the room, and wait for their states for ever.
+    # A mirror's announcements may take all the room, and only their states can release them.
+    # So a state from a file needs no room if an announcement waits for it.
     if not (origin is Origin.FILE and any(_awaits_state(family, owner) for owner in owners)):
         yield from room.to_hold(facts, state, claim)
     yield facts.hold(state, origin)
