@@ -91,7 +91,7 @@ class Homes:
             (author,) = self._execute(shown, (identifier, author)).fetchone() or (author,)
         home = f"{_ANNOUNCED}{author}:{identifier}"
         # The state of an empty repository is served while its announcement is still held.
-        is_early = not hidden and self._prospect(home) is _Prospect.GONE
+        is_early = kind == kinds.STATE and not hidden and self._prospect(home) is _Prospect.GONE
         return home if stage == "served" and not is_early else None
 
     def _is_banned(self, home: str) -> bool:

@@ -256,6 +256,12 @@ def test_a_ban_on_top_of_another_takedown_leaves_no_trace_when_it_is_lifted(seed
             in_force.append(takedown)
         # An author can announce nothing under a ban, so only the operator has the choice.
         order = chance.sample(in_force, 2) if first.why in ("ban", "deny") else [ban, first]
+        # A state that left with a banned repository waits for it, and not for a co-maintainer's.
+        gone = Doors(life, Taken.together([first.taken, ban.taken])).gone
+        states = (one for one in gone if one.event.kind == 30618)
+        ban.taken.things += [
+            one for one in states if (*one.projects, one.author) in ban.taken.repos
+        ]
         for takedown in (None, *order):
             if takedown and takedown.undo():
                 in_force.remove(takedown)
