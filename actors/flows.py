@@ -69,7 +69,8 @@ class Flows:
         self._at_store: set[int] = set()
         self._at_repositories: set[int] = set()
         self._lull: Promise[None] | None = None
-        self._last_failure = ("", 0.0)
+        self._logged_lately: set[str] = set()
+        self._logged_since = 0.0
         self._conditions: dict[Promise[None], Callable[[], bool]] = {}
         self._alarms: Deadlines[tuple[Callable[[Any], object], Any]] = Deadlines()
 
@@ -126,9 +127,10 @@ class Flows:
 
     def _log_unless_repeated(self, text: str) -> None:
         """A full disk fails every write, so repeats are spaced out."""
-        last_text, logged_at = self._last_failure
-        if text != last_text or self.now >= logged_at + _REPEAT_SECONDS:
-            self._last_failure = (text, self.now)
+        if self.now >= self._logged_since + _REPEAT_SECONDS:
+            self._logged_lately, self._logged_since = set(), self.now
+        if text not in self._logged_lately:
+            self._logged_lately.add(text)
             log.error("%s", text)
 
     def ask(self, request: Request[T]) -> Promise[T]:

@@ -153,7 +153,8 @@ class Settings:
     keep_days: float | None = _setting(
         STORAGE,
         None,
-        "Days to keep former states (30) and withdrawn repositories (90); 0 for ever. Remembered.",
+        "Days to keep former states (30), and withdrawn repositories and damaged packs (90);"
+        " 0 for ever. Remembered.",
         0,
     )
 

@@ -305,9 +305,10 @@ def test_a_failed_write_that_nobody_waits_for_is_logged_but_not_at_each_repeat(
     assert caplog.messages == ["could not store it: no such table: main.lost"]
 
 
-def test_a_failed_request_that_no_flow_waits_for_is_logged(caplog):
+def test_a_failed_request_that_no_flow_waits_for_is_logged_once(caplog):
     calls = []
     flows = Flows(calls.append)
-    flows.ask(DeleteWithdrawn(at=0.0))
-    flows.done(Done(calls[0].token, Failure("Permission denied")))
-    assert caplog.messages == ["Permission denied"]
+    for cause in ("Permission denied", "No space") * 3:
+        flows.ask(DeleteWithdrawn(at=0.0))
+        flows.done(Done(calls[-1].token, Failure(cause)))
+    assert caplog.messages == ["Permission denied", "No space"]
