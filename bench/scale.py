@@ -27,6 +27,7 @@ _FLAT, _LINEAR = at_most(3), at_most(12)
 _ON_EVERYTHING = {
     *("serve: start", "repos", "changes", "export", "verify", "backup", "backup again"),
     *("count of all", "negentropy of all", "landing page", "search page", "metrics"),
+    *("purge of a key", "purge of a repository"),
 }
 """Their work grows with the directory. That of the others does not."""
 

@@ -82,14 +82,28 @@ class Authors:
         """By identifier."""
         self._maintained: dict[Pubkey, set[str]] = {}
         """The identifiers under which a key has been a maintainer since the start."""
+        self._terms = self._terms_now()
+        self._bans = policy.bans
 
     async def load(self) -> None:
-        """Read everything anew: at the start, and when bans or settings have changed."""
+        """Read everything anew: at the start, and when the settings have changed."""
         for root in list(self._threads):
             self._forget_thread(root)
         authors = await self._reader.read(lookups.authors)
         await self._refresh(authors.union(self._known, self._policy.listed_keys))
         self._follow_maintainers(self._catalogue.identifiers())
+
+    async def follow_policy(self) -> None:
+        """Notices tell of each event that a ban hides or gives back, so few need reading again."""
+        before, self._bans = self._bans, self._policy.bans
+        if (terms := self._terms_now()) != self._terms:
+            self._terms = terms
+            await self.load()
+        elif before.targets - self._bans.targets:  # Others may have written under what is back.
+            await self._refresh([key for key, one in self._known.items() if one != _NO_RELAYS])
+
+    def _terms_now(self) -> tuple[frozenset[Pubkey], tuple[str, ...]]:
+        return frozenset(self._policy.listed_keys), self._policy.settings.domains
 
     async def hear(self, notices: list[Notice], changed: Collection[str]) -> None:
         """`changed` are the identifiers whose announcements the catalogue has just learnt."""

@@ -199,7 +199,7 @@ class _Session:
         if authors:
             await authors.hear(notices, changed)
             if any(isinstance(notice, PolicyChanged) for notice in notices):
-                await authors.load()
+                await authors.follow_policy()
 
     async def _learn(self, families: dict[str, list[RepositoryInfo]]) -> None:
         catalogue, topics = self._catalogue, []

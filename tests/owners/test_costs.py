@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 
+import pytest
+
 from purgatorio import Origin, Standing, SubmitEvent
-from purgatorio.admin.bans import follow_settings
+from purgatorio.admin.bans import ban, follow_settings
 from purgatorio.messages.requests import Reconfigure
 from tests.actors.conftest import listing_us
 from tests.admin.conftest import problems
@@ -63,7 +65,9 @@ def test_verify_grows_with_the_comments(meter, start, tmp_path, alice):
     assert steps(400) < 12 * steps(40)
 
 
-def test_a_deletion_costs_no_more_for_an_author_with_many_issues(meter, us, bob):
+@pytest.mark.parametrize("act", ["a deletion", "a ban"])
+def test_taking_one_event_away_costs_no_more_beside_many_issues(meter, us, bob, act):
+    """Their author has an inbox, so sync follows each of them."""
     us.start()
     inbox = us.relay()
     submit_all(us.system, [bob.issue(us.owner, "repo"), bob.event(10002, ("r", inbox.ws))])
@@ -73,7 +77,10 @@ def test_a_deletion_costs_no_more_for_an_author_with_many_issues(meter, us, bob)
         submit_all(us.system, issues)
         wait_until_sync_has_heard()
         with meter.counting() as work:
-            submit_all(us.system, [bob.delete(Author().event(1)), bob.delete(issues[0])])
+            if act == "a ban":
+                ban(us.system, issues[0].id, "", "command", "a test")
+            else:
+                submit_all(us.system, [bob.delete(Author().event(1)), bob.delete(issues[0])])
             wait_until_sync_has_heard()
         return work.steps
 

@@ -1,7 +1,7 @@
 import pytest
 
 from purgatorio import Origin, Settings, SubmitEvent
-from purgatorio.admin.bans import ban
+from purgatorio.admin.bans import ban, unban
 from purgatorio.peers.authors import Relays
 from purgatorio.peers.catalogue import Catalogue
 from purgatorio.peers.limits import Complaint, Declined
@@ -95,6 +95,17 @@ def test_an_inbox_is_left_when_its_reason_goes(us, bob, cause):
         publish(us, bob.delete(issue) if is_issue else us.owner.delete(us.announcement))
     wait_for(lambda: not us.followed())
     assert not unasked.connections
+
+
+def test_a_commenters_inbox_is_asked_again_when_the_issue_is_unbanned(us, bob):
+    us.start()
+    inbox, (issue,) = us.relay(), us.issues(1)
+    publish(us, issue, bob.reply(issue), relay_list(bob, read=inbox))
+    wait_for(lambda: us.followed() == {inbox.ws})
+    ban(us.system, issue.id, "", "command", "a test")
+    wait_for(lambda: not us.followed())
+    unban(us.system, issue.id, "a test")
+    wait_for(lambda: us.followed() == {inbox.ws})
 
 
 def test_a_commenters_inbox_is_left_with_their_last_comment(us, bob):
