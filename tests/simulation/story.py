@@ -43,7 +43,7 @@ class Story:
         usual = {self._announce: 5, self._sign_state: 10, self._propose: 4, self._discuss: 1}
         usual |= {self._resend: 2, self._delete: 2, self._inquire: 2, self._operate: 2}
         usual |= {self._fail_writes: 1, self._jump_clock: 1, self._restart: 1, self._kill: 1}
-        usual |= {self._swarm: 0.5, self._ban: 1.5, self._remove_member: 0.5}
+        usual |= {self._swarm: 0.5, self._ban: 1.5, self._remove_member: 2}
         usual |= {self._hoard: 0.5, self._fill_disk: 0.5, self._part_ways: 1}
         weights = [weight * random.choice((0.2, 1, 1, 2)) for weight in usual.values()]
         pauses = random.choice(((0, 0, 0, 0, 0.3, 2), (0, 0, 0.3, 2, 10), (0, 1, 10, 70)))
@@ -148,6 +148,8 @@ class Story:
             for _ in range(2):
                 tags = [("a", target.coordinate), ("c", self._world.disk.history.commit())]
                 self._soon(partial(self._submit, self._sign(stranger, kinds.PULL_REQUEST, tags)))
+        for one in dict.fromkeys(self._owners[identifier]):
+            self._world.scheduler.after(25, partial(self._sign_state, identifier, one))
 
     def _hoard(self, identifier):
         """Unrelated keys announce the identifier, and fill purgatory with large states."""
@@ -202,6 +204,8 @@ class Story:
             others = tuple(npub for npub in settings.members if npub != leaving.npub)
             removed = partial(self._world.view.removed, leaving.pubkey)
             self._ask(requests.Reconfigure(replace(settings, members=others)), removed)
+            last_word = self._sign(leaving, kinds.DELETION, [("e", self._events[-1].id)])
+            self._world.scheduler.after(5, partial(self._submit, last_word))
 
     def _inquire(self, identifier):
         questions = (

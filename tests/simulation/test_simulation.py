@@ -218,7 +218,7 @@ def without_a_place_for_owners(patch):
 def test_damage_is_caught(damage, rule, monkeypatch):
     damage(monkeypatch.setattr)
     # Some damage shows only rarely. These seeds have shown it, and save the search.
-    lucky = {"fairness": [23], "lost": [11, 18]}
+    lucky = {"shut out": [59]}
     for seed in (*lucky.get(rule, ()), *range(400)):
         try:
             simulate(seed)
