@@ -28,9 +28,10 @@ class Events:
         self._once_served = defaultdict(list)
 
     def acknowledged(self, event):
+        is_void = self._is_void(event, self._served | self._held)  # The answer may come late.
         if event.id in self._served or event.id in self._held or event.id in self._hidden:
             self._promised[event.id] = event
-        elif not (self._is_void(event, self._served) or self._world.view.may_be_banned(event)):
+        elif not (is_void or self._world.view.may_be_banned(event)):
             raise Violation("lost", f"{event.id[:8]} was acknowledged, but is not stored")
 
     def served_announcement_of(self, state):
@@ -46,9 +47,11 @@ class Events:
         self._world.seen[shortage] += 1
         if served_before and served_before == self.served_announcement_of(event):
             own = [one for one in self.submitted.values() if one.pubkey == event.pubkey]
-            is_changing = (
-                self._erasures or self._hidden or self._is_replaced(served_before, self.submitted)
+            siblings = (
+                one for one in self.submitted.values() if one.value("d") == event.value("d")
             )
+            is_taken = any(self.is_withdrawn(one) or self.was_hidden(one) for one in siblings)
+            is_changing = is_taken or self._is_replaced(served_before, self.submitted)
             if not (is_changing or self._is_replaced(event, (one.id for one in own))):
                 raise Violation("shut out", f"a served owner's state {event.id[:8]} was refused")
 
@@ -72,7 +75,7 @@ class Events:
                 case Hold(subject, _, arrived):
                     event = subject.event
                     held.add(event.id)
-                    if event.kind == kinds.STATE:
+                    if event.kind == kinds.STATE and not self.was_hidden(event):
                         world.stays.renewed(RepoAddress(event.pubkey, event.value("d")), arrived)
         self._served = {event_id.hex() for (event_id,) in rows("SELECT id FROM served")}
         self._held = {event_id.hex() for (event_id,) in rows("SELECT id FROM held")}

@@ -8,7 +8,7 @@ import pytest
 from purgatorio.actors.fetching.hunts import Hunts
 from purgatorio.actors.fetching.queue import SyncQueue
 from purgatorio.actors.holding.family import Family
-from purgatorio.actors.holding.rules import release, removal, room, view
+from purgatorio.actors.holding.rules import release, removal, view
 from purgatorio.actors.holding.rules.facts import Facts
 from purgatorio.actors.pool import PoolActor
 from purgatorio.actors.throttle import Throttle
@@ -17,6 +17,7 @@ from purgatorio.nostr.event import MAX_TIME
 from purgatorio.nostr.nip34.policy import Policy
 from purgatorio.nostr.nip34.pull_request import PullRequest
 from purgatorio.nostr.nip34.state import State
+from purgatorio.reserves import Claim
 from purgatorio.store.erasures import Erasures
 from purgatorio.store.feed import DropReason
 from purgatorio.store.feed_writer import FeedWriter
@@ -178,12 +179,8 @@ def with_a_feed_that_leaves_out_drops(patch):
     patch(FeedWriter, "dropped", lambda *_: None)
 
 
-def without_a_place_for_owners(patch):
-    patch(
-        room,
-        "to_hold",
-        lambda facts, one, claim: facts.occupancy.check_room(one.event, claim) or (),
-    )
+def without_a_reserve_for_owners(patch):
+    patch(Claim, "must_leave", lambda _, reserve: reserve)
 
 
 @pytest.mark.parametrize(
@@ -211,15 +208,13 @@ def without_a_place_for_owners(patch):
         (with_states_that_outlast_their_repository, "leak"),
         (with_former_members_let_in, "leak"),
         (with_a_feed_that_leaves_out_drops, "feed"),
-        (without_a_place_for_owners, "shut out"),
+        (without_a_reserve_for_owners, "shut out"),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )
 def test_damage_is_caught(damage, rule, monkeypatch):
     damage(monkeypatch.setattr)
-    # Some damage shows only rarely. These seeds have shown it, and save the search.
-    lucky = {"shut out": [59]}
-    for seed in (*lucky.get(rule, ()), *range(400)):
+    for seed in range(400):
         try:
             simulate(seed)
         except Violation as violation:
