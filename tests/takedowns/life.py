@@ -101,6 +101,15 @@ class Life:
         """A newer version, with the same mark."""
         return thing.author.event(30617, *thing.event.tags, *tags)
 
+    def replies_known_only_through(self, owner):
+        """Once an owner's own thread is erased, nothing links its replies to the team's copies."""
+
+        def root_of(thing):
+            return root_of(thing.parent) if thing.parent else thing
+
+        replies = (one for one in self.things if one.parent and one.projects[0].owner is owner)
+        return [one for one in replies if root_of(one).author is owner]
+
     def _mark(self):
         return f"mark{len(self.things):03}"
 

@@ -50,6 +50,8 @@ class Takedown:
         if self.what == "key":
             key = chance.choice(life.people)
             self._author, self.target, self.taken = key, key.npub, Taken(keys=[key])
+            if why == "vanish":
+                self.taken.things += life.replies_known_only_through(key)
             return
         candidates = [one for one in life.things if one.event.kind not in (30617, 30618)]
         if self.what == "repository":
