@@ -41,6 +41,7 @@ MAY_SCAN = {
     "overview.identifiers",
     "overview.load",
     "overview.repositories",
+    "overview.served_repositories",
     "purging.destroy",
     "takedowns.set_bans",
     "usage.hosted_repositories",

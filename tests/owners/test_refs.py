@@ -14,6 +14,7 @@ from purgatorio.store.records import history
 from tests.actors.conftest import listing_us
 from tests.admin.conftest import problems, run
 from tests.owners.conftest import MAIN, advance
+from tests.support.git import git
 
 TAG = "refs/tags/v1"
 
@@ -55,7 +56,7 @@ def test_a_departure_moves_no_ref_and_nor_does_anything_after_it(engine, alice, 
     data = stopped(engine)
     assert not problems(data)
     assert '"signer_has_left": true' in run(data, "why", f"{alice.npub}/repo", "--json").out
-    engine.repository(alice, "repo").update_refs({MAIN: first})
+    git(engine.repository(alice, "repo").path, "update-ref", MAIN, first)
     assert problems(data) == {"refs"}
 
 
