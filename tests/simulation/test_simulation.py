@@ -214,7 +214,9 @@ def without_a_reserve_for_owners(patch):
 )
 def test_damage_is_caught(damage, rule, monkeypatch):
     damage(monkeypatch.setattr)
-    for seed in range(400):
+    # Some damage shows only rarely. These seeds have shown it, and save the search.
+    lucky = {without_the_mid_hunt_enqueue: [44], with_served_events_cleared_too: [22]}
+    for seed in (*lucky.get(damage, ()), *range(400)):
         try:
             simulate(seed)
         except Violation as violation:
