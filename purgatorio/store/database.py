@@ -55,13 +55,24 @@ def open_for_writing(path: Path) -> sqlite3.Connection:
     return database
 
 
-def open_for_reading(path: Path) -> sqlite3.Connection:
-    """A reader changes nothing, so it sees an older format through a temporary, upgraded copy."""
+def open_as_it_is(path: Path) -> tuple[sqlite3.Connection, int | None]:
+    """Read-only, with its format."""
     how = _how_to_read(path)
     with _opening(path, f"{path.absolute().as_uri()}?mode=ro{how}", uri=True) as database:
         if how:
             database.execute("PRAGMA locking_mode = EXCLUSIVE")  # The log's index stays in memory.
-        version = _format_of(database, path)
+        return database, _format_of(database, path)
+
+
+def is_of_older_format(path: Path) -> bool:
+    database, version = open_as_it_is(path)
+    database.close()
+    return version is not None and version < FORMAT_VERSION
+
+
+def open_for_reading(path: Path) -> sqlite3.Connection:
+    """A reader changes nothing, so it sees an older format through a temporary, upgraded copy."""
+    database, version = open_as_it_is(path)
     if version is None or version == FORMAT_VERSION:
         return database
     with closing(database), _opening(path, "") as copy, _opening(path, "") as upgraded:

@@ -11,8 +11,10 @@ from types import SimpleNamespace
 import pytest
 
 from purgatorio import Directory, Event, Explain, PurgatorioError, RepoAddress
+from purgatorio.admin.backup.back_up import back_up
 from purgatorio.admin.bans import unban
 from purgatorio.admin.purge import finish_purges
+from purgatorio.git.directory import DataDirectory
 from purgatorio.store.bans import list_bans
 from purgatorio.store.database import reading
 from purgatorio.store.records import history
@@ -130,3 +132,12 @@ def test_an_upgrade_without_room_refuses_before_it_changes_anything(data, start,
     assert contents() == before
     with closing(sqlite3.connect(data / "events.sqlite")) as database:
         assert database.execute("PRAGMA user_version").fetchone() == (2,)
+
+
+def test_a_backup_keeps_the_format_and_so_is_a_way_back(data, tmp_path):
+    for _ in range(2):
+        back_up(DataDirectory(data), DataDirectory(tmp_path / "copy"))
+    for directory in (data, tmp_path / "copy"):
+        with closing(sqlite3.connect(directory / "events.sqlite")) as database:
+            assert database.execute("PRAGMA user_version").fetchone() == (2,)
+    assert commits_on_disk(tmp_path / "copy") == COMMITS.keys()

@@ -7,7 +7,6 @@ them, so packs copied afterwards hold all that the copy needs, and refs are set 
 import logging
 import os
 import shutil
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,13 +25,10 @@ from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.files import move
 from purgatorio.git.repository import Repository
-from purgatorio.settings import Settings
-from purgatorio.store.changes import Mark
-from purgatorio.store.copies import Milestone, copy_database, progress
-from purgatorio.store.database import open_for_writing
+from purgatorio.store.copies import Milestone, copy_database, mark_dirty, progress
+from purgatorio.store.database import reading
 from purgatorio.store.records import former_objects
 from purgatorio.store.remembered import keep_settings_file
-from purgatorio.store.writer import Writer
 
 log = logging.getLogger("purgatorio.backup")
 
@@ -86,11 +82,11 @@ def _copy_database(source: DataDirectory, path: Path) -> tuple[Milestone, dict[P
         raise PurgatorioError(
             f"{source.database} is corrupt, so the backup was left as it was: {damage[0]}"
         )
-    with closing(open_for_writing(path)) as copy:
+    with reading(path) as copy:
         snapshot = Snapshot.take(copy)
         # Listed twice, so that one which moves meanwhile is still seen.
         on_disk = repositories_in(source, HOSTED, WITHDRAWN, HOSTED).values()
-        wanted = {}
+        wanted, moving = {}, []
         for repo in {*snapshot.layouts, *filter(None, on_disk)}:
             one = Wanted(
                 source,
@@ -102,9 +98,11 @@ def _copy_database(source: DataDirectory, path: Path) -> tuple[Milestone, dict[P
             place = source.repository(repo) if one.layout else one.source
             if one.layout is None and place == source.repository(repo):
                 # It is on its way in or out. Whoever opens the backup puts it aside.
-                Writer(copy, Settings()).apply(Mark(repo, dirty=True))
+                moving.append(repo)
             wanted[place.path.relative_to(source.root)] = one
-        return progress(copy), wanted
+        milestone = progress(copy)
+    mark_dirty(path, moving)
+    return milestone, wanted
 
 
 def _copy_key(source: DataDirectory, target: DataDirectory) -> None:

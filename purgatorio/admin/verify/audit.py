@@ -27,7 +27,7 @@ from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.state import State
 from purgatorio.settings import Settings
 from purgatorio.store.audit import BadRow, check_rows, damage_to, rows_serving
-from purgatorio.store.database import reading
+from purgatorio.store.database import is_of_older_format, reading
 from purgatorio.store.inspection import dirty_repositories
 from purgatorio.text import printable
 
@@ -84,6 +84,8 @@ def finish_interrupted_work(data: DataDirectory) -> None:
     Only the directory's owner does: anybody else would leave files that a server cannot change.
     """
     if data.root.stat().st_uid != os.geteuid() or not os.access(data.root, os.W_OK):
+        return
+    if is_of_older_format(data.database):  # The engine would upgrade it, and there is no way back.
         return
     with reading(data.database) as database:
         if not (dirty_repositories(database) or any(data.journal.glob("*"))):
