@@ -24,14 +24,14 @@ def wipe_remnants(database: sqlite3.Connection) -> None:
     _, _, path = database.execute("PRAGMA database_list").fetchone()
     (page_size,) = database.execute("PRAGMA page_size").fetchone()
     roots = database.execute("SELECT rootpage FROM sqlite_master WHERE rootpage").fetchall()
-    command = [sys.executable, "-I", "-S", __file__, path, str(page_size)]
+    command = [sys.executable, "-I", "-S", __file__, path, str(os.getpid()), str(page_size)]
     done = subprocess.run([*command, *(str(root) for (root,) in roots)], capture_output=True)
     database.execute("PRAGMA shrink_memory")  # It would write its cached copies back.
     if done.returncode:
         raise OSError(done.stderr.decode(errors="replace").strip().rpartition("\n")[2])
 
 
-def _wipe_trees(file: int, page_size: int, pages: list[int]) -> None:
+def _wipe_trees(file: int, writer: int, page_size: int, pages: list[int]) -> None:
     seen = set()
     while pages:
         number = pages.pop()
@@ -51,10 +51,13 @@ def _wipe_trees(file: int, page_size: int, pages: list[int]) -> None:
             raise ValueError(f"page {number} of the database is damaged")
         if header == 12:
             pages += (int.from_bytes(page[at : at + 4]) for at in (8, *reversed(cells)))
+        if os.getppid() != writer:  # It was killed, and its successor may be changing pages.
+            return
         if not is_wiped:
             os.pwrite(file, bytes(end - middle), start + middle)
     os.fsync(file)
 
 
 if __name__ == "__main__":
-    _wipe_trees(os.open(sys.argv[1], os.O_RDWR), int(sys.argv[2]), list(map(int, sys.argv[3:])))
+    writer, page_size, *roots = map(int, sys.argv[2:])
+    _wipe_trees(os.open(sys.argv[1], os.O_RDWR), writer, page_size, roots)

@@ -98,6 +98,18 @@ def test_erased_text_leaves_no_remnant_in_the_file(writer, tmp_path):
     assert set(map(int, found)) == set(alive)
 
 
+def test_a_wipe_that_has_outlived_its_writer_changes_nothing(writer, tmp_path, monkeypatch):
+    assert clear_all_traces(writer.database)
+    root = writer.database.execute("SELECT rootpage FROM sqlite_master WHERE name = 'bans'")
+    with (path := tmp_path / "events.sqlite").open("r+b") as file:
+        file.seek(root.fetchall()[0][0] * 4096 - 2048)
+        file.write(b"a successor's row")
+    with monkeypatch.context() as patch:
+        patch.setattr("os.getpid", lambda: 0)
+        assert clear_all_traces(writer.database)
+    assert b"a successor's row" in path.read_bytes()
+
+
 def test_a_disk_at_its_floor_can_be_cleared_of_spam(tmp_path):
     (config := tmp_path / "settings.toml").touch()
     with serving(data := tmp_path / "data", config=config) as server:
