@@ -6,7 +6,7 @@ from functools import partial
 
 from purgatorio.git.quotas import room_left
 from purgatorio.nostr import kinds
-from purgatorio.nostr.event import Event, is_hex32
+from purgatorio.nostr.event import Event, Pubkey, is_hex32
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.policy import Origin, ProfileTerms
 from purgatorio.nostr.nip34.pull_request import repositories_named
@@ -114,6 +114,8 @@ class Screening:
         is_git = event.kind in kinds.GIT
         if not is_git and (origin is Origin.IMPORT or event.pubkey == terms.operator):
             return None
+        if event.kind in kinds.ERASERS and self._has_left(event.pubkey, origin, terms):
+            return Finding.BANNED
         if event.kind in kinds.PROFILES:
             return self._objection_to_profile(event, origin, terms)
         is_at_home = home is not None and (event.kind in kinds.SITES or home in event.references)
@@ -142,6 +144,13 @@ class Screening:
         else:
             return False
         return bool(repos) and all(repo in bans for repo in repos)
+
+    def _has_left(self, key: Pubkey, origin: Origin, terms: ProfileTerms) -> bool:
+        """A private server that was rebuilt knows a former member only by what they have left."""
+        if not terms.members or key in terms.members or origin not in (Origin.CLIENT, Origin.PEER):
+            return False
+        signed = f"events WHERE pubkey = ? AND +kind IN {tuple(kinds.REPOSITORY)}"
+        return self._any(signed, bytes.fromhex(key))
 
     def _has_expired_here(self, event: Event) -> bool:
         return self._any("departed WHERE id = ? AND expired", event.id)

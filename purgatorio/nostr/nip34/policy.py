@@ -58,6 +58,7 @@ class ProfileTerms:
     wall: float = 0.0
     operator: Pubkey | None = None
     """The server's own key, whose events of any kind need no relation."""
+    members: frozenset[Pubkey] = frozenset()
 
 
 class Policy:
@@ -140,7 +141,7 @@ class Policy:
         settings = self.settings
         is_open = not (self._allowed or settings.private)
         strangers = settings.max_stranger_profiles if is_open and not settings.read_only else 0
-        return ProfileTerms(self.listed_keys, strangers, is_open, wall, self.operator)
+        return ProfileTerms(self.listed_keys, strangers, is_open, wall, self.operator, self.members)
 
     def objection(self, subject: GitEvent, origin: Origin) -> str | None:
         """Why an event that was admitted under other settings, or rules, may not be released."""

@@ -147,3 +147,19 @@ def test_a_former_member_can_neither_move_nor_delete_anything(origin, start, ali
         assert "no longer a member" in engine.submit(event, origin=origin).message
     assert engine.refs(alice, "repo") == {"refs/heads/main": commit}
     assert engine.refs(bob, "their-own") == refs and engine.is_served(issue)
+
+
+def test_a_rebuilt_server_obeys_no_deletion_by_a_former_member(start, alice, bob, carol):  # noqa: F811
+    engine = start(private=True, members=(alice.npub,))
+    commit = engine.fetcher.commit("left behind")
+    left = (listing_us(bob, "repo"), bob.state("repo", commit))
+    for event in left:
+        engine.ask(SubmitEvent(event, Origin.PEER, authenticated=True))
+    engine.push(bob, "repo", {"refs/heads/main": commit})
+    engine.submit(issue := carol.issue(bob, "repo"), origin=Origin.PEER)
+
+    for request in (bob.delete(*left), bob.event(62, ("relay", "ALL_RELAYS"))):
+        engine.submit(request, origin=Origin.PEER)
+    assert all(map(engine.is_served, (*left, issue)))
+    engine.submit(carol.delete(issue), origin=Origin.PEER)
+    assert not engine.is_served(issue)
