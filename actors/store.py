@@ -1,5 +1,6 @@
 """Owns the SQLite write connection, and commits in groups."""
 
+import logging
 import sqlite3
 from collections.abc import Sequence
 from contextlib import suppress
@@ -23,12 +24,13 @@ from purgatorio.nostr import kinds
 from purgatorio.nostr.nip34.policy import Origin
 from purgatorio.reserves import GUEST, MOST_OF_THE_DISK, NEWCOMER
 from purgatorio.store.database import empty_log
-from purgatorio.store.inspection import has_events
+from purgatorio.store.purging import clear_all_traces
 from purgatorio.store.usage import claim_of, disk_reserve
 from purgatorio.store.writer import Writer
 
+log = logging.getLogger("purgatorio.store")
+
 _PLENTY = 2 * MOST_OF_THE_DISK
-_SMALL_REQUEST = 64 << 10
 
 
 class StoreActor(Actor[StoreMessage]):
@@ -63,7 +65,11 @@ class StoreActor(Actor[StoreMessage]):
         self._flush()
         with suppress(sqlite3.Error):  # Held events then live a little longer, no more.
             self._writer.save_clock(self.wiring.clock.now())
-            empty_log(self._writer.database)
+        finish = clear_all_traces if self._writer.erasures.has_anybody_vanished else empty_log
+        try:
+            finish(self._writer.database)
+        except (sqlite3.Error, OSError) as error:
+            log.warning("erased text may remain in the database's files: %s", cause_of(error))
 
     def _flush(self) -> None:
         if batch := self._batch:
@@ -90,20 +96,14 @@ class StoreActor(Actor[StoreMessage]):
             return self._read(request)
         if isinstance(request, Write):
             return self._writer.write(request.changes)
-        if self._room < _PLENTY and (shortage := self._shortage_for(request)):
+        shortage = self._shortage_for(request) if self._room < _PLENTY else None
+        if shortage and not self._writer.erasures.makes_room(request.event):
             return Failure(shortage)
         return self._writer.admit(request.event, request.origin, request.terms)
 
     def _shortage_for(self, request: Admit) -> str | None:
-        """A small deletion always fits, since it may make room."""
         event, database = request.event, self._writer.database
         size = len(event.to_json())
-        if (
-            event.kind in kinds.ERASERS
-            and size <= _SMALL_REQUEST
-            and has_events(database, event.pubkey)
-        ):
-            return None
         if self._room < size:
             return disk_is_full(self.wiring.settings)
         if self._reserve is None:

@@ -22,7 +22,8 @@ MAX_LARGE_IN_FLIGHT = 4
 _HEX_32 = re.compile(r"[0-9a-f]{64}")
 _HEX_64 = re.compile(r"[0-9a-f]{128}")
 _SECONDS = re.compile(r"[0-9]{1,18}")
-_REFERRING_TAGS = frozenset("aAeEq")
+_PARENT_TAGS = frozenset("aAeE")
+_REFERRING_TAGS = _PARENT_TAGS | {"q"}
 
 
 def is_hex32(text: str) -> bool:
@@ -112,6 +113,11 @@ class Event(msgspec.Struct, frozen=True, gc=False):
     def references(self) -> list[str]:
         """The ids and coordinates that this event points at."""
         return [tag[1] for tag in self.tags if len(tag) > 1 and tag[0] in _REFERRING_TAGS]
+
+    @property
+    def parents(self) -> list[str]:
+        """Those of its references that it does not merely quote."""
+        return [tag[1] for tag in self.tags if len(tag) > 1 and tag[0] in _PARENT_TAGS]
 
     @property
     def indexed_tags(self) -> set[tuple[str, str]]:

@@ -16,6 +16,10 @@ SERVED_DAYS = 30
 UNSEEN_DAYS = 180
 
 _MOST_REMEMBERED = 4096
+_USUAL_TAGS = 3
+"""Of a request for one event: its id, its coordinate and its kind."""
+_BYTES_PER_TAG = 256
+"""About what a tag and its tombstone take in the database."""
 _EVERYTHING = "*"
 _COVERING = "author = ? AND target IN (?, ?, ?) AND until >= ?"
 """For the marks of an event: its author, its id, its coordinate, `_EVERYTHING` and its time."""
@@ -30,6 +34,8 @@ class Erasures:
     def __init__(
         self, database: sqlite3.Connection, settings: Settings, take_out: Callable[..., None]
     ) -> None:
+        self.has_anybody_vanished = False
+        """Since the start."""
         self._database = database
         self._execute = database.execute
         self._settings = settings
@@ -49,6 +55,7 @@ class Erasures:
         erasure = erasure_of(event, *self._settings.domains) or Erasure(event.pubkey, 0)
         targets = list(_targets(erasure))
         if self._has_match(erasure):
+            self.has_anybody_vanished |= erasure.everything
             for tombstone, condition, values in targets:
                 self._bury(event.pubkey, *tombstone)
                 self._take_out(condition, *values)
@@ -58,6 +65,20 @@ class Erasures:
             "INSERT OR IGNORE INTO unmatched VALUES (?, ?, ?, ?, ?)",
             ((event.pubkey, *one, bytes.fromhex(event.id), wall) for one in tombstones),
         )
+
+    def makes_room(self, event: Event) -> bool:
+        """Whether it is a request that erases more than it adds. A full disk takes no others."""
+        erasure = erasure_of(event, *self._settings.domains)
+        if erasure is None or self._settings.ignore_deletions:
+            return False
+        sizes: dict[int, int] = {}
+        for _, condition, values in _targets(erasure):
+            standing = (
+                f"SELECT seq, bytes FROM events WHERE {condition} AND hidden IS NOT 'deleted'"
+            )
+            sizes.update(self._execute(standing, values))
+        further_tags = max(0, len(event.tags) - _USUAL_TAGS)
+        return sum(sizes.values()) >= len(event.to_json()) + further_tags * _BYTES_PER_TAG
 
     def cover(self, event: Event) -> bool:
         """Whether it is deleted. Requests that cover it have now matched, even if ignored."""

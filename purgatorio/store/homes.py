@@ -49,23 +49,28 @@ class Homes:
         if event.kind in kinds.NEED_NO_RELATION or (current and self.is_in_view(current)):
             return current
         best = current
-        for home in self._candidates(event, named_too and not (current and event.references)):
+        for home in self._candidates(event, current, named_too):
             if self.is_in_view(home):
                 return home
             if best is None or self._prospect(home) > self._prospect(best):
                 best = home
         return best
 
-    def _candidates(self, event: Event, named_too: bool) -> Iterator[str]:
-        homes = map(self._home_called, dict.fromkeys(event.references))
-        for home in filter(None, homes):
-            named_too = False
-            yield home
+    def _candidates(self, event: Event, current: str | None, named_too: bool) -> Iterator[str]:
+        """What it quotes, and then what names it, only count for want of anything closer."""
+        has_home = bool(current and event.parents)  # Its parent may have been deleted.
+        for names in (event.parents, event.references):
+            for home in filter(None, map(self._home_called, dict.fromkeys(names))):
+                has_home = True
+                yield home
+            if has_home:
+                break
         if event.kind in kinds.SITES:
             own = "SELECT identifier FROM repositories CROSS JOIN in_view USING (identifier, owner)"
             for (identifier,) in self._execute(f"{own} WHERE owner = ?", [event.pubkey]).fetchall():
                 yield RepoAddress(event.pubkey, identifier).coordinate
-        if named_too:  # Such as a release's asset, which refers to nothing.
+        # Such as a release's asset, which refers to nothing.
+        if named_too and not has_home and not (current and event.references):
             naming = f"SELECT home FROM tags CROSS JOIN served USING (seq) WHERE {NAMING}"
             rows = self._execute(f"{naming} AND home NOTNULL LIMIT 1", (event.id, event.coordinate))
             yield from (home for (home,) in rows.fetchall())

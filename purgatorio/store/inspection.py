@@ -50,12 +50,6 @@ def knows_event(database: sqlite3.Connection, event_id: EventId) -> bool:
     return any(select(database, named, id=event_id, raw=bytes.fromhex(event_id)))
 
 
-def has_events(database: sqlite3.Connection, key: Pubkey) -> bool:
-    """Besides requests to delete."""
-    own = f"SELECT 1 FROM events WHERE pubkey = :key AND +kind NOT IN {tuple(kinds.ERASERS)}"
-    return any(select(database, own, key=bytes.fromhex(key)))
-
-
 def knows_key(database: sqlite3.Connection, key: Pubkey) -> bool:
     named = (
         "SELECT 1 FROM events WHERE pubkey = :raw"

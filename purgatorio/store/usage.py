@@ -83,10 +83,10 @@ def claim_of(database: sqlite3.Connection, key: Pubkey, wall: float) -> Claim:
     # A crowd can wait for a day, so the head start of older owners only shrinks as a key ages.
     doublings = math.log2(max(1, (now - since) / DAY))
     seniors = recent + min(established, 1 / (1 + doublings))
-    # An event's date is only its author's word, so all of them count as recent.
+    # An event's date is only its author's word, so all that are kept count as recent.
     (taken,) = database.execute(
         "SELECT (SELECT total(taken) FROM sizes WHERE owner = ?1 AND at > ?3)"
-        " + (SELECT total(bytes) FROM served WHERE pubkey = ?2)",
+        " + (SELECT total(bytes) FROM events WHERE pubkey = ?2)",
         (key, bytes.fromhex(key), wall - DAY),
     ).fetchone()
     return Claim(seniors, taken)

@@ -37,6 +37,7 @@ class Writer:
         self.database = database
         self.feed = FeedWriter(database)
         self._takedowns = Takedowns(database, settings, self.feed)
+        self.erasures = self._takedowns.erasures
         self._screening = Screening(database, settings, self.feed, self._takedowns)
         self._settings = settings
         self._departures = 0
@@ -54,7 +55,7 @@ class Writer:
             self.database.execute("COMMIT")
         except BaseException:
             self._takedowns.forget(bans_too=True)
-            self._takedowns.erasures.forget()
+            self.erasures.forget()
             raise
         finally:
             self._takedowns.forget()
@@ -363,14 +364,20 @@ class Writer:
         spared = json.dumps(list(spared_identifiers(self.database)))
         is_spared = "IN (SELECT value FROM json_each(?))"
         oldest = at - settings.history_days * DAY
+        # A banned state's entry is what keeps the team's commits if its author is purged later.
         execute(
-            f"DELETE FROM history WHERE at < ? AND identifier NOT {is_spared}", (oldest, spared)
+            "DELETE FROM history WHERE at < ?"
+            f" AND (identifier NOT {is_spared} OR EXISTS (SELECT 1 FROM in_view"
+            "  WHERE (identifier, owner) = (history.identifier, history.owner)))"
+            " AND NOT EXISTS (SELECT 1 FROM events"
+            "  WHERE id = history.id AND stage = 'served' AND hidden = 'banned')",
+            (oldest, spared),
         )
         for table in ("departed", "attempts"):
             execute(f"DELETE FROM {table} WHERE at < ?", (at - DEPARTED_DAYS * DAY,))
         execute("DELETE FROM usage WHERE events = 0")
         self._trim_departed()
-        self._takedowns.erasures.tidy(at)
+        self.erasures.tidy(at)
         self._screening.profiles.tidy(Policy(settings).profile_terms(at))
         feed_days = settings.feed_days or FEED_DAYS
         self.feed.forget_before(at - feed_days * DAY)

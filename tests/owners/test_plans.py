@@ -74,7 +74,6 @@ def ask_what_is_rarely_asked(database, hosted):
     lookups.events_with_sources(database, hosted.name)
     lookups.has_written_under(database, key, issue.id)
     lookups.held_events(database, [issue.id])
-    inspection.has_events(database, key)
     inspection.knows_key(database, key)
     overview.has_pending(database, hosted.name)
     families.state_before(database, State.parse(hosted.state), 0)

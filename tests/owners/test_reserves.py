@@ -16,6 +16,7 @@ from purgatorio.reserves import NEWCOMER
 from purgatorio.settings import DAY, KIB, MIB
 from purgatorio.store.usage import claim_of, usage_for_transfer
 from tests.actors.conftest import listing_us
+from tests.admin.conftest import sql
 from tests.owners.conftest import MAIN, advance
 from tests.support.events import Author
 from tests.support.server import wait_for
@@ -61,9 +62,16 @@ def pushes(engine, owner, size):
     return True
 
 
+def stores(engine, event):
+    """It is moved out of the log at once, or it would take none of the small disk."""
+    receipt = engine.publish(event)
+    sql(engine.data.root, "PRAGMA wal_checkpoint")
+    return receipt.accepted
+
+
 def with_issues(engine, owner):
     for size in (MIB, 128 * KIB):
-        while engine.publish(Author().issue(owner, "repo", noise(size))).accepted:
+        while stores(engine, Author().issue(owner, "repo", noise(size))):
             pass
 
 
@@ -83,8 +91,20 @@ def with_pushes_by_served_keys(engine, _):
                 pass
 
 
+def with_deletions(engine, owner):
+    """All but the first find their target gone already."""
+    stranger = Author()
+    engine.publish(kept := stranger.issue(owner, "repo"), gone := stranger.issue(owner, "repo"))
+    for _ in range(CAPACITY // (60 * KIB)):
+        stores(engine, stranger.event(5, ("e", gone.id), content=noise(60 * KIB)))
+    assert not stores(engine, stranger.event(5, ("e", kept.id), content=noise(60 * KIB)))
+    assert stores(engine, stranger.delete(kept))
+
+
 @pytest.mark.usefixtures("small_disk")
-@pytest.mark.parametrize("fill", [with_issues, with_new_repositories, with_pushes_by_served_keys])
+@pytest.mark.parametrize(
+    "fill", [with_issues, with_new_repositories, with_pushes_by_served_keys, with_deletions]
+)
 def test_an_owner_can_push_when_strangers_have_filled_the_disk(engine, alice, fill):
     engine.host(alice, "repo")
     fill(engine, alice)
@@ -120,6 +140,15 @@ def test_a_backdated_event_counts_as_taken(engine, alice, bob):
         engine.host(key, key.npub)
     before = must_leave(engine, bob)
     engine.publish(bob.issue(alice, alice.npub, noise(100 * KIB), at=1_000_000_000))
+    assert must_leave(engine, bob) > before + 30 * KIB
+
+
+def test_a_replaced_event_counts_as_taken_while_it_is_kept(engine, alice, bob):
+    for key in (alice, bob):
+        engine.host(key, key.npub)
+    before, tags = must_leave(engine, bob), (("d", "page"), ("a", bob.coordinate(bob.npub)))
+    for content in (noise(100 * KIB), ""):
+        assert engine.publish(bob.event(30023, *tags, content=content)).accepted
     assert must_leave(engine, bob) > before + 30 * KIB
 
 

@@ -4,9 +4,14 @@ import threading
 
 import pytest
 
+from purgatorio.admin.bans import ban
 from purgatorio.cli.demo.host import GitHost
-from tests.admin.conftest import problems, run, serving
+from purgatorio.messages.requests import RunUpkeep
+from purgatorio.settings import DAY
+from tests.actors.conftest import listing_us
+from tests.admin.conftest import problems, run, serving, sql
 from tests.admin.controls.conftest import Hosted, holders, refusal
+from tests.owners.conftest import advance
 from tests.support.events import Author
 from tests.support.git import Work, try_git
 from tests.support.receiver import Receiver
@@ -53,6 +58,31 @@ def test_a_repository_takes_along_all_that_belongs_to_it_and_brings_it_back(host
     assert hosted.refs() == refs and main_of(server, follower, name) == hosted.tip
 
 
+@pytest.mark.parametrize("is_quote_first", [True, False])
+def test_quoting_another_repository_keeps_nothing_in_view(engine, alice, bob, is_quote_first):
+    engine.host(alice, "repo")
+    engine.host(bob, "other")
+    engine.publish(theirs := bob.issue(bob, "other"))
+    tags = sorted([("a", alice.coordinate("repo")), ("q", theirs.id)], reverse=is_quote_first)
+    issue, note = alice.event(1621, *tags), alice.event(1, ("q", theirs.id))
+    engine.publish(issue, reply := bob.reply(issue), note)
+
+    engine.publish(alice.event(5, ("a", alice.coordinate("repo"))))
+    assert list(filter(engine.is_served, (issue, reply, note, theirs))) == [note, theirs]
+    assert not engine.publish(bob.event(1111, ("E", issue.id), ("q", theirs.id))).accepted
+
+
+def test_what_is_hidden_keeps_no_former_state_of_a_served_repository(engine, alice, bob):
+    dropped = engine.host(alice, "repo")
+    advance(engine, alice, engine.fetcher.commit("forced"))
+    engine.publish(listing_us(bob, "repo"))
+    advance(engine, bob, engine.fetcher.commit("unrelated"))
+    ban(engine.system, bob.npub, "a namesake", "command", "a test")
+    engine.restart(down_for=31 * DAY)
+    engine.ask(RunUpkeep())
+    assert not engine.repository(alice, "repo").present([dropped])
+
+
 def test_a_stranger_gets_nothing_by_naming_the_owner_of_a_withdrawn_repository(hosted, server):
     stranger, name = Author(), hosted.name
     delete(hosted)
@@ -97,6 +127,21 @@ def test_expired_events_go_when_their_authors_delete_them_or_vanish(tmp_path):
         server.publish(owner.delete(state), guest.event(62, ("relay", "ALL_RELAYS")))
         wait_for(lambda: b"merger" not in server.get(server.path(owner, "demo")).data)
     assert holders(data, "merger", "my address", hosted.issue.content) == []
+
+
+def test_a_clean_stop_leaves_no_remnant_of_a_key_that_has_vanished(engine, alice, bob):
+    """SQLite leaves one rarely, so one is put where it would: in the unused middle of a page."""
+    engine.host(alice, "repo")
+    engine.publish(bob.issue(alice, "repo"))
+    engine.system.stop()
+    ((page,),) = sql(engine.data.root, "SELECT rootpage FROM sqlite_master WHERE name = 'bans'")
+    with engine.data.database.open("r+b") as file:
+        file.seek(page * 4096 - 2048)
+        file.write(b"my address")
+    engine.restart()
+    engine.publish(bob.event(62, ("relay", "ALL_RELAYS")))
+    engine.system.stop()
+    assert b"my address" not in engine.data.database.read_bytes()
 
 
 def test_the_commit_of_a_banned_author_returns_only_if_somebody_pushes_it(hosted, server):

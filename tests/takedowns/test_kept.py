@@ -8,13 +8,14 @@ import pytest
 
 from purgatorio import Settings
 from purgatorio.admin import purge as purging
-from purgatorio.admin.bans import unban
+from purgatorio.admin.bans import ban, unban
 from purgatorio.errors import PurgatorioError
 from purgatorio.messages.requests import RunUpkeep
 from purgatorio.settings import DAY
 from tests.actors.conftest import HERE, listing_us
 from tests.admin.conftest import problems, run, serving, sql
 from tests.admin.controls.conftest import Hosted, holders, whole_feed
+from tests.owners.conftest import advance
 from tests.support.events import Author
 from tests.support.git import Work, git
 from tests.support.server import wait_for
@@ -39,6 +40,27 @@ def test_purging_a_maintainer_leaves_what_was_on_the_teams_branches(hosted, serv
     server.publish(hosted.owner.state(hosted.name, theirs))
     wait_for(lambda: main_of(server, hosted.owner, hosted.name) == theirs)
     assert can_fetch(hosted.url, theirs)
+
+
+def test_a_purge_long_after_the_ban_leaves_what_was_on_the_teams_branches(engine, alice, bob):
+    first = engine.host(alice, "repo", maintainers=[bob])
+    advance(engine, bob, theirs := engine.fetcher.commit("second", first), owner=alice)
+    ban(engine.system, bob.npub, "", "command", "a test")
+    engine.restart(down_for=31 * DAY)
+    engine.ask(RunUpkeep())
+    purging.purge(engine.system, bob.npub, False, True, "a test")
+    assert engine.repository(alice, "repo").present([theirs])
+
+
+def test_a_repository_that_was_banned_for_long_returns_with_its_history(engine, alice):
+    former = engine.host(alice, "repo")
+    advance(engine, alice, engine.fetcher.commit("forced"))
+    ban(engine.system, alice.npub, "", "command", "a test")
+    engine.restart(down_for=31 * DAY)
+    engine.ask(RunUpkeep())
+    unban(engine.system, alice.npub, "a test")
+    engine.system.stop()
+    assert former in run(engine.data.root, "history", f"{alice.npub}/repo").out
 
 
 @pytest.fixture
