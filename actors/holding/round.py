@@ -286,10 +286,16 @@ class Round:
             self.apply(pull_refs.reach_new_targets(self.facts(), standing, refs))
 
     def _superseded(self) -> Iterator[Change]:
-        """A state that is no longer current joins the history, unless it is gone for good."""
+        """A state that is no longer current joins the history, unless it is gone for good.
+
+        A repository's own state leaves the view with it, and keeps its objects meanwhile. One that
+        was inherited may have no event to do that.
+        """
         after = self.family.layouts()
         for repo, old in self._before.states.items():
-            new = after[repo].state if repo in after else old
+            if repo not in after and old.event.sig:
+                continue
+            new = after[repo].state if repo in after else None
             is_kept = self._decided.removed.get(old.event.id) in (None, DropReason.BANNED)
             if is_kept and not (new and new.event.id == old.event.id):
                 yield Superseded(repo, old.event, self.facts().wall)

@@ -52,6 +52,17 @@ def test_a_purge_long_after_the_ban_leaves_what_was_on_the_teams_branches(engine
     assert engine.repository(alice, "repo").present([theirs])
 
 
+def test_purging_a_fork_leaves_what_a_hidden_repository_has_inherited(engine, alice, bob, carol):
+    first = engine.host(alice, "repo", maintainers=[bob])
+    state = advance(engine, bob, last := engine.fetcher.commit("second", first), owner=alice)
+    engine.publish(listing_us(alice, "repo"), bob.delete(state), listing_us(carol, "repo"))
+    advance(engine, carol, last)
+    ban(engine.system, alice.npub, "", "command", "a test")
+    purging.purge(engine.system, f"{carol.npub}/repo", False, True, "a test")
+    unban(engine.system, alice.npub, "a test")
+    assert engine.refs(alice, "repo") == {MAIN: last}
+
+
 def test_a_repository_that_was_banned_for_long_returns_with_its_history(engine, alice):
     former = engine.host(alice, "repo")
     advance(engine, alice, engine.fetcher.commit("forced"))
