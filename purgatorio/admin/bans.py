@@ -29,7 +29,7 @@ from purgatorio.nostr.nip34.bans import (
     repositories_target,
     targets_covering,
 )
-from purgatorio.store.bans import list_bans
+from purgatorio.store.bans import list_bans, names_anything
 from purgatorio.store.changes import SetBans
 from purgatorio.store.feed import last_seq, ref_changes_after
 from purgatorio.store.inspection import find_event, private_announcements, why_hidden
@@ -57,6 +57,7 @@ class Banned:
     target: str
     moved: list[str]
     """Each is a repository, a ref and what became of it."""
+    is_known: bool
 
 
 class _SavedBans(msgspec.Struct):
@@ -76,6 +77,7 @@ def ban_target(system: System, target: str, reason: str, source: str, who: str) 
     with system.reading() as database:
         earlier = _own_bans(database, {target})
         identifiers, before = identifiers_of(database, target), last_seq(database)
+        is_known = bool(earlier) or names_anything(database, target)
     new = earlier[0] if earlier else Ban(target, reason, time.time(), source)
     system.ask(Administer(SetBans((replace(new, reason=reason or new.reason),))), None)
     log.warning("%s banned %s%s", who, shown(target), reason and f": {printable(reason)}")
@@ -86,7 +88,7 @@ def ban_target(system: System, target: str, reason: str, source: str, who: str) 
             if entry.repo.identifier in identifiers
             for update in entry.updates
         ]
-    return Banned(spelled(target), moved)
+    return Banned(spelled(target), moved, is_known)
 
 
 def read_saved_bans(content: bytes, name: str) -> tuple[list[Ban], int]:

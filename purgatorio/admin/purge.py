@@ -285,7 +285,7 @@ def _clean(
 def _still_reached(data: DataDirectory, work: Purge) -> Iterator[str]:
     for repo in sorted(repo for repo in work.repacked if data.repository(repo).exists()):
         for name, is_stray in refs_reaching(data.repository(repo), work.tips).items():
-            remark = " (a commit that no branch or tag has)" if is_stray else ""
+            remark = " (it keeps a dropped commit fetchable: purge its id too)" if is_stray else ""
             yield f"{repo} {name}{remark}"
 
 

@@ -1,5 +1,6 @@
 """The commands that take things down, and what they tell a person."""
 
+import re
 import sys
 from collections.abc import Iterator
 from types import NoneType
@@ -12,6 +13,7 @@ from purgatorio.admin.bans import PRIVATE, Banned, BanStanding, bans_in, read_sa
 from purgatorio.admin.control.client import ask, existing, explained
 from purgatorio.admin.purge import Purged
 from purgatorio.cli.options import command, json_switch, minute, show, show_json, switch
+from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
 from purgatorio.nostr.nip34.bans import BY_SETTINGS, Ban
 from purgatorio.settings import Settings
@@ -19,6 +21,8 @@ from purgatorio.store.database import reading
 from purgatorio.text import count_of
 
 _TARGET = "An npub, note, nevent, naddr, hex id or NPUB/IDENTIFIER."
+
+_COMMIT = re.compile(r"(^|/commit/)[0-9a-f]{40}$")
 
 _ban_target = click.argument("text", metavar="TARGET", help=_TARGET)
 
@@ -46,10 +50,12 @@ def ban(settings: Settings, text: str | None, reason: str, saved: BinaryIO | Non
 def _load_bans(settings: Settings, file: BinaryIO) -> list[str]:
     """It makes the directory if need be: a new server must have its bans before it syncs."""
     bans, left_out = read_saved_bans(file.read(), file.name)
+    said = []
     if not DataDirectory(settings.data).database.exists():
         System(settings, hunting=False).stop()
+        said.append(f"Made a new data directory, {settings.data}.")
     ask(settings, "ban_all", NoneType, saved=bans)
-    said = [f"Loaded {count_of(len(bans), 'ban')}."]
+    said.append(f"Loaded {count_of(len(bans), 'ban')}.")
     if left_out:
         said.append(f"Left out {left_out} that came from deny lists: copy those to the settings.")
     return said
@@ -83,6 +89,11 @@ def bans(settings: Settings, as_json: bool) -> None:
 @switch("--unreachable", help="Keep the repository; drop what force-pushes left.")
 def purge(settings: Settings, text: str, yes: bool, unreachable: bool) -> None:
     """Ban a key, an event or a repository, and destroy it. This cannot be undone."""
+    if _COMMIT.search(text):
+        raise PurgatorioError(
+            "a commit cannot be purged by its id: have it force-pushed away,"
+            " and then run `purgatorio purge NPUB/IDENTIFIER --unreachable`"
+        )
     purged = ask(settings, "purge", Purged, text=text, unreachable=unreachable, really=yes)
     show(_describe_purge(purged, unreachable, yes))
     sys.exit(0 if yes else 2)
@@ -102,6 +113,8 @@ def _describe_ban(banned: Banned) -> Iterator[str]:
         f"Banned {banned.target}."
         " `purgatorio unban` brings it back; `purgatorio purge` destroys it."
     )
+    if not banned.is_known:
+        yield "Nothing that is stored here matches it. Check the spelling."
     yield from _listed("These refs have moved:", banned.moved)
 
 
@@ -126,7 +139,7 @@ def _describe_purge(purged: Purged, unreachable: bool, is_done: bool) -> Iterato
     yield "  every trace of them in the database's files"
     yield from _listed(f"These refs {'have moved' if is_done else 'would move'}:", purged.moved)
     yield from _listed(
-        "These refs still reach some of its commits, so those stay:", purged.still_reached
+        "Commits that these refs reach have stayed. Check that they should:", purged.still_reached
     )
     yield from _listed("These patches carry what was dropped; purge each too:", purged.patches)
     yield "Backups, peers and clones are out of this server's reach."

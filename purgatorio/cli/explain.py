@@ -13,7 +13,7 @@ from purgatorio.admin.explain.history import FormerStates
 from purgatorio.admin.explain.why import Announced, Departed, HeldEvent, Why
 from purgatorio.admin.targets import Target
 from purgatorio.cli.bans import describe_bans
-from purgatorio.cli.options import command, json_switch, show, show_json
+from purgatorio.cli.options import command, json_switch, minute, show, show_json
 from purgatorio.messages.reports import RepoStatus, Standing
 from purgatorio.nostr import kinds
 from purgatorio.nostr.bech32 import encode_npub
@@ -76,6 +76,11 @@ def _describe_why(answer: Why) -> Iterator[str]:
     blocks = [
         about_event,
         list(describe_bans(answer.bans, answer.hidden)),
+        [
+            f"{one.repository} is withdrawn: nothing of it is served. It is kept until"
+            f" {minute(one.kept_until)} UTC at least, and returns if it is announced in public."
+            for one in answer.withdrawn
+        ],
         [line for one in answer.repositories for line in _announced(one)],
         *(list(_held(held)) for held in answer.held),
         *(list(_departed(gone)) for gone in answer.departed),

@@ -30,6 +30,11 @@ def spared_identifiers(database: sqlite3.Connection) -> set[str]:
     return {identifier for (identifier,) in rows}
 
 
+def names_anything(database: sqlite3.Connection, target: str) -> bool:
+    condition, values = condition_for(target)
+    return any(database.execute(f"SELECT 1 FROM events WHERE {condition} LIMIT 1", values))
+
+
 def condition_for(target: str) -> tuple[str, tuple[object, ...]]:
     """The events that a ban names, and those that belong to a repository that it names."""
     owned = "home BETWEEN ? || ':' AND ? || ';'"

@@ -22,6 +22,8 @@ _HEADER_BYTES = {2: 12, 5: 12, 10: 8, 13: 8}
 def wipe_remnants(database: sqlite3.Connection) -> None:
     """For the one connection that writes, just after it has emptied the log. It reads all pages."""
     _, _, path = database.execute("PRAGMA database_list").fetchone()
+    if not path:  # It is in memory.
+        return
     (page_size,) = database.execute("PRAGMA page_size").fetchone()
     roots = database.execute("SELECT rootpage FROM sqlite_master WHERE rootpage").fetchall()
     command = [sys.executable, "-I", "-S", __file__, path, str(os.getpid()), str(page_size)]

@@ -132,6 +132,9 @@ class Screening:
         ):
             return True
         if event.kind in kinds.PULL_REQUESTS:
+            root = event.value("E") or ""  # An update of a purged one could never be shown.
+            if is_hex32(root) and self._any("purged WHERE id = ?", bytes.fromhex(root)):
+                return True
             repos = list(repositories_named(event))
             purged = f"taken_objects WHERE identifier = ? AND oid = ? AND why NOT IN {_NO_PURGE}"
             if repos and self._any(purged, repos[0].identifier, event.value("c")):

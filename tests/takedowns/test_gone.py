@@ -107,6 +107,36 @@ def test_a_maintainer_who_turns_private_withdraws_the_teams_copies(hosted, serve
     assert hosted.issue in hosted.served()
 
 
+@pytest.mark.parametrize("pushes_afterwards", [0, 1])
+@pytest.mark.parametrize("has_pushed_last", [True, False])
+def test_a_dropped_maintainers_copy_goes_with_the_teams(
+    engine, alice, bob, has_pushed_last, pushes_afterwards
+):
+    lead, both = [("M", alice.pubkey)], [("M", alice.pubkey), ("m", bob.pubkey)]
+    tip = engine.host(alice, "repo", tags=both)
+    engine.publish(listing_us(bob, "repo", tags=both))
+    for signer in (alice, bob) if has_pushed_last else (bob, alice):
+        advance(engine, signer, tip := engine.fetcher.commit("more", tip))
+    engine.publish(listing_us(alice, "repo", tags=lead))
+    for _ in range(pushes_afterwards):
+        advance(engine, alice, tip := engine.fetcher.commit("later", tip))
+    refs = engine.refs(bob, "repo")
+    assert list(refs.values()) == [tip]
+
+    engine.publish(listing_us(alice, "repo", tags=[*lead, *PRIVATE]))
+    assert not engine.repository(bob, "repo").exists()
+    assert sql(engine.data.root, "SELECT kind FROM served") == []
+    engine.publish(listing_us(alice, "repo", tags=lead))
+    assert engine.refs(alice, "repo") == engine.refs(bob, "repo") == refs
+
+
+def test_why_says_that_a_repository_is_withdrawn(hosted):
+    assert "withdrawn" not in hosted.run("why", hosted.name).out
+    turn_private(hosted)
+    for text in (hosted.name, hosted.target):
+        assert f"{hosted.target} is withdrawn" in hosted.run("why", text).out
+
+
 def test_a_stranger_who_turns_private_withdraws_nothing(hosted, server):
     named = {"maintainers": [hosted.owner], "tags": PRIVATE}
     refusal(server, server.announcement(Author(), hosted.name, **named))
@@ -187,7 +217,7 @@ def test_a_secret_goes_by_the_documented_steps_and_cannot_be_brought_back(tmp_pa
         server.push(owner, "demo", work)
 
         said = hosted.run("purge", hosted.target, "--unreachable", "--yes").out
-        assert f"refs/nostr/{request.id} (a commit that no branch" in said and patch.id in said
+        assert f"refs/nostr/{request.id} (it keeps a dropped commit" in said and patch.id in said
         assert f"{hosted.target} refs/heads/main\n" in said and holders(server.data, secret)
         for event in (request, patch):
             hosted.run("purge", event.id, "--yes")
@@ -195,6 +225,8 @@ def test_a_secret_goes_by_the_documented_steps_and_cannot_be_brought_back(tmp_pa
         assert not server.serves(state) and main_of(server, partner, "demo") == clean
 
         refusal(server, state)
+        addressed = ("a", owner.coordinate("demo"))
+        refusal(server, guest.event(1619, addressed, ("E", request.id), ("c", clean)))
         refusal(server, Author().pull_request(owner, "demo", secret, copy))
         work.git("reset", "--quiet", "--hard", secret)
         child = work.commit("built on the secret")
@@ -215,7 +247,8 @@ def test_a_server_that_is_rebuilt_with_its_saved_bans_does_not_get_them_back(tmp
         kept.run("purge", kept.request.id, "--yes")
         banned.run("ban", banned.target, "--reason", "a notice")
         bans.write_text(run(old.data, "bans", "--json").out, "utf-8-sig")
-    assert "2 bans" in run(tmp_path / "new", "ban", "--from", bans).out
+    said = run(tmp_path / "new", "ban", "--from", bans).out
+    assert "2 bans" in said and "a new data directory" in said
     assert run(tmp_path / "new", "bans", "--json").json == run(old.data, "bans", "--json").json
 
     with serving(tmp_path / "peer", port=old.port) as peer:
@@ -232,3 +265,10 @@ def test_a_file_that_holds_no_saved_bans_is_named(tmp_path, text):
     (file := tmp_path / "bans.json").write_text(text, errors="surrogateescape")
     said = run(tmp_path / "data", "ban", "--from", file, status=2).err
     assert "is not what `bans --json` prints" in said and not (tmp_path / "data").exists()
+
+
+def test_a_target_that_misses_is_pointed_out(hosted):
+    assert "Check the spelling" in hosted.run("ban", f"{hosted.target}x").out
+    assert "Check the spelling" not in hosted.run("ban", hosted.target).out
+    for commit in (hosted.tip, f"{hosted.url}/commit/{hosted.tip}"):
+        assert "--unreachable" in hosted.run("purge", commit, "--yes", status=2).err

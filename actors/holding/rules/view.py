@@ -243,7 +243,8 @@ def _with_repositories(family: Family, keys: Iterable[Pubkey]) -> list[Host]:
 def _original_of(family: Family, host: Host, state: State, is_new: bool) -> Pubkey | None:
     """A repository that was there first does not become a copy because its team has changed."""
     owner, author = host.repo.owner, state.event.pubkey
-    if owner in family.served_states:
+    # A dropped maintainer's last state may still be served, but it has no say in their copy.
+    if owner in family.served_states and owner in family.maintainers(owner):
         return None
     keys = {*family.maintainers(owner), host.original or owner}
     signer = family.announcements.get(author)

@@ -16,6 +16,7 @@ from purgatorio.nostr.bech32 import encode_npub
 from purgatorio.nostr.event import EventId, Pubkey, is_hex32
 from purgatorio.nostr.nip34.address import Oid
 from purgatorio.nostr.nip34.bans import Ban, repositories_target
+from purgatorio.settings import DAY
 from purgatorio.store.changes import Departure
 from purgatorio.store.inspection import find_event
 from purgatorio.store.records import is_served
@@ -68,6 +69,13 @@ class Announced:
 
 
 @dataclass(frozen=True, slots=True)
+class Withdrawn:
+    repository: str
+    kept_until: float
+    """At least."""
+
+
+@dataclass(frozen=True, slots=True)
 class Why:
     served: bool
     """Whether the target is the id of a served event."""
@@ -80,11 +88,12 @@ class Why:
     bans: list[Ban] = field(default_factory=list)
     hidden: bool = False
     """Whether it is an event that is out of view."""
+    withdrawn: list[Withdrawn] = field(default_factory=list)
 
     @property
     def is_empty(self) -> bool:
-        is_banned = self.bans or self.hidden
-        return not (self.author or self.repositories or self.held or self.departed or is_banned)
+        is_gone = self.bans or self.hidden or self.withdrawn
+        return not (self.author or self.repositories or self.held or self.departed or is_gone)
 
 
 def why(system: System, running: bool, target: Target) -> Why:
@@ -104,7 +113,19 @@ def why(system: System, running: bool, target: Target) -> Why:
         author=encode_npub(event.pubkey) if event else None,
         bans=standing.bans,
         hidden=standing.hidden,
+        withdrawn=_withdrawn(system, target),
     )
+
+
+def _withdrawn(system: System, target: Target) -> list[Withdrawn]:
+    data, kept = system.data, system.settings.withdrawn_days * DAY
+    repos = [target.repo] if target.repo else sorted(data.everywhere())
+    return [
+        Withdrawn(str(repo), data.withdrawn(repo).path.stat().st_mtime + kept)
+        for repo in repos
+        if repo.identifier == target.name and not (repo.contributor or repo in system.policy.bans)
+        if data.withdrawn(repo).exists()
+    ]
 
 
 def _standing(database: sqlite3.Connection, target: Target) -> BanStanding:
