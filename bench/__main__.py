@@ -85,19 +85,24 @@ def main() -> int:
     except OSError as error:
         sys.exit(f"cannot use {cache} as the cache: {error.strerror}")
     if options.against is None:
-        return _report(options.names, partial(_measure, cache, options.quick, with_rival))
+        return _report(options.names, partial(_measure, cache, options, with_rival))
     with tempfile.TemporaryDirectory(dir=cache, prefix="checkout-") as directory:
         try:
             other = check_out(options.against, cache, Path(directory))
         except BenchError as error:
             sys.exit(f"cannot check out {options.against}: {error}")
         here, flags = Checkout("this checkout", ROOT, cache), ["--quick"] if options.quick else []
+        flags.append(f"--samples={options.samples}")
         return _report(options.names, lambda name: compare(name, here, other, options.turns, flags))
 
 
-def _measure(cache: Path, quick: bool, with_rival: bool, name: str) -> Iterator[Figure]:
+def _measure(
+    cache: Path, options: argparse.Namespace, with_rival: bool, name: str
+) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory(dir=cache, prefix="work-") as work:
-        yield from BENCHMARKS[name](Bench(cache, Path(work), quick, with_rival))
+        yield from BENCHMARKS[name](
+            Bench(cache, Path(work), options.quick, with_rival, options.samples)
+        )
 
 
 def _report(names: list[str], figures_of: Callable[[str], Iterator[Figure]]) -> int:
@@ -132,11 +137,16 @@ def _parse_arguments() -> argparse.Namespace:
         default=Path(tempfile.gettempdir()) / "purgatorio-bench",
         help="where inputs are kept and the work is done (%(default)s)",
     )
+    parser.add_argument(
+        "--samples", type=int, default=sys.maxsize, metavar="N", help="take no more than so many"
+    )
     parser.add_argument("--against", metavar="COMMIT", help="take turns with that commit")
     parser.add_argument(
         "--turns", type=int, default=2, metavar="N", help="for each side of --against (%(default)s)"
     )
     options = parser.parse_args()
+    if options.samples < 1:
+        parser.error("--samples must be 1 or more")
     if options.turns < 1:
         parser.error("--turns must be at least 1")
     if unknown := [name for name in options.names if name not in BENCHMARKS]:

@@ -61,6 +61,8 @@ def compare(
 
 
 def _run(benchmark: str, side: Checkout, flags: Sequence[str]) -> dict[_Row, float]:
+    if benchmark in _IN_PROCESS:  # An older version may not know the option.
+        flags = [flag for flag in flags if not flag.startswith("--samples")]
     done = subprocess.run(
         [sys.executable, "-m", "bench", benchmark, f"--cache={side.cache}", *flags],
         cwd=side.root if benchmark in _IN_PROCESS else ROOT,

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -28,12 +29,13 @@ class Bench:
     """Emptied after each benchmark."""
     quick: bool
     with_rival: bool
+    most_runs: int = sys.maxsize
 
     def scaled(self, full_size: int) -> int:
         return max(2, full_size // _QUICK_DIVISOR) if self.quick else full_size
 
     def runs(self, full_count: int) -> int:
-        return _QUICK_RUNS if self.quick else full_count
+        return _QUICK_RUNS if self.quick else min(full_count, self.most_runs)
 
     def scratch(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.work))

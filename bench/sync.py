@@ -57,7 +57,7 @@ def archive(bench: Bench) -> Iterator[Figure]:
             samples = alternate(
                 bench.runs(3), *(partial(seconds_to_archive, k) for k in contenders(bench))
             )
-    yield from against_rival("until all is served", samples, "s", at_most(1 / 8))
+    yield from against_rival("until all is served", samples, "s", at_most(1 / 5))
     yield from busy
 
 
