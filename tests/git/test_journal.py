@@ -43,7 +43,8 @@ def test_a_change_of_packs_that_fails_is_undone(client, work, monkeypatch):
     link = os.link
 
     def run_out_of_room(source, target):
-        if target.parent == client.repository.pack_directory and client.repository.packs():
+        is_into_repository = os.path.dirname(target) == str(client.repository.pack_directory)
+        if is_into_repository and client.repository.packs():
             raise OSError(errno.ENOSPC, "No space left on device")
         link(source, target)
 
