@@ -1,6 +1,7 @@
 """The recipes of docs/takedowns.md and docs/private.md, with the real client."""
 
 import json
+import time
 
 import pytest
 
@@ -10,10 +11,16 @@ from tests.server.private.conftest import PrivateServer
 from tests.server.test_ngit import User, has_roles
 from tests.support.git import refs_of
 from tests.support.netns import loopback_only
-from tests.support.server import Server
+from tests.support.server import Server, wait_for
 from tests.takedowns.conftest import MAIN, can_fetch, main_of
 
 pytestmark = pytest.mark.skipif(not has_roles(), reason="ngit 3 is not on the PATH")
+
+
+def await_a_new_second(relay):
+    """If two maintainers sign within one second, ngit can report a force-push that has not won."""
+    latest = max(state["created_at"] for state in relay.query({"kinds": [30618]}))
+    wait_for(lambda: time.time() >= latest + 1)
 
 
 @loopback_only
@@ -25,12 +32,14 @@ def test_remove_a_secret(tmp_path):
         alice.ngit("repo", "edit", "--add-maintainer", bob.npub)
         bob.ngit("repo", "accept", "--grasp-server", server.ws)
         secret = bob.commit("hunter2")
+        await_a_new_second(relay)
         bob.git("push", "origin", "main")
         bob.ngit("send", "--force", "--force-patch", "--no-cover-letter", "-d", "HEAD~1")
         bob.git("switch", "--create", "pr/more")
         bob.commit("more")
         bob.git("push", "--set-upstream", "origin", "pr/more")
 
+        await_a_new_second(relay)
         alice.git("fetch")
         alice.git("push", "--force", "origin", "main")
         said = run(server.data, "purge", f"{alice.npub}/demo", "--unreachable", "--yes").out

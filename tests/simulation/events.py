@@ -28,7 +28,8 @@ class Events:
         self._once_served = defaultdict(list)
 
     def acknowledged(self, event):
-        is_void = self._is_void(event, self._served | self._held)  # The answer may come late.
+        # The answer may come late.
+        is_void = self._is_void(event, self._served | self._held | self._turned_private)
         if event.id in self._served or event.id in self._held or event.id in self._hidden:
             self._promised[event.id] = event
         elif not (is_void or self._world.view.may_be_banned(event)):
