@@ -18,7 +18,7 @@ pytestmark = pytest.mark.skipif(not has_roles(), reason="ngit 3 is not on the PA
 
 
 def await_a_new_second(relay):
-    """If two maintainers sign within one second, ngit can report a force-push that has not won."""
+    """After two states within one second, ngit may go by the loser, and skip a force-push."""
     latest = max(state["created_at"] for state in relay.query({"kinds": [30618]}))
     wait_for(lambda: time.time() >= latest + 1)
 
