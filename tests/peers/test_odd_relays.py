@@ -252,7 +252,8 @@ def test_no_message_is_longer_than_a_relay_takes(us, stated):
     relay.publish(reply := us.owner.reply(issues[0]))
     us.gets([reply])
     us.status(relay, PeerState.LIVE)
-    assert relay.connections == (1 if stated else 2)
+    # A relay that hangs up on unread data resets the connection, which can swallow its reason.
+    assert relay.connections in ((1,) if stated else (2, 3, 4))
 
 
 def test_only_the_operator_can_name_a_private_relay(us):
