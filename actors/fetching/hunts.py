@@ -293,9 +293,6 @@ class Hunts:
         for identifier in list(self.queue.hunts):
             self.remove(identifier)
 
-    def all_heard(self) -> bool:
-        return self.queue.all_heard()
-
     def awaited(self, identifier: str) -> Set[RepoAddress]:
         hunt = self.queue.hunts.get(identifier)
         return hunt.awaited() if hunt else set()

@@ -41,8 +41,8 @@ from purgatorio.nostr.nip34.git_event import ADMISSION_STAGES, admission_stage
 from purgatorio.nostr.nip34.policy import Origin
 from purgatorio.settings import DAY, Settings
 from purgatorio.store.feed import last_seq
-from purgatorio.store.lookups import mirrored_among, served_events
-from purgatorio.store.records import former_objects, is_served
+from purgatorio.store.lookups import mirrored_among, served_among, served_events
+from purgatorio.store.records import former_objects
 
 R = TypeVar("R")
 
@@ -285,7 +285,8 @@ class MirrorRun:
     def _submit_again(self) -> bool:
         """Purgatory and parking are bounded: retry what they dropped. Return if any got in."""
         with self._system.reading() as database:
-            self._parked = {id: n for id, n in self._parked.items() if not is_served(database, id)}
+            for event_id in served_among(database, self._parked):
+                del self._parked[event_id]
         ids = (*self._parked, *self._turned_away)
         waiting = [event for id in ids if (event := self.entries[id].event)]
         self._submit(sorted(waiting, key=_order))

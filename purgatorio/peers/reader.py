@@ -18,7 +18,6 @@ from purgatorio.peers.topics import Topic, filters_for_storage
 from purgatorio.settings import KIB
 from purgatorio.store import lookups, queries
 from purgatorio.store.database import open_for_reading
-from purgatorio.store.records import is_served
 
 R = TypeVar("R")
 
@@ -53,7 +52,7 @@ class Reader:
         def read() -> tuple[set[EventId], dict[EventId, Event]]:
             # Held first: an event that is released in between then shows up in both, not neither.
             held = lookups.held_events(self._database, ids)
-            served = {id for id in ids if is_served(self._database, id)}
+            served = lookups.served_among(self._database, ids)
             return served, {one.id: one for one in held}
 
         return await self._run(read)
