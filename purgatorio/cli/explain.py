@@ -10,7 +10,8 @@ import click
 from purgatorio.admin.control.client import ask
 from purgatorio.admin.control.retry import Retried
 from purgatorio.admin.explain.history import FormerStates
-from purgatorio.admin.explain.why import Announced, Departed, HeldEvent, Why
+from purgatorio.admin.explain.why import Announced, Departed, Why
+from purgatorio.admin.held import HeldEvent
 from purgatorio.admin.targets import Target
 from purgatorio.cli.bans import describe_bans
 from purgatorio.cli.options import command, json_switch, minute, show, show_json
@@ -18,13 +19,11 @@ from purgatorio.messages.reports import RepoStatus, Standing
 from purgatorio.nostr import kinds
 from purgatorio.nostr.bech32 import encode_npub
 from purgatorio.settings import FETCHING, POLICY, STORAGE, Settings
-from purgatorio.text import count_of, duration, printable
+from purgatorio.text import count_of, duration
 
 _target = click.argument(
     "text", metavar="TARGET", help="An event id, an identifier or NPUB/IDENTIFIER."
 )
-
-_ITEMS_SHOWN = 10
 
 
 @command()
@@ -155,13 +154,7 @@ def _announced(one: Announced) -> Iterator[str]:
 
 def _held(held: HeldEvent) -> Iterator[str]:
     yield f"Held: {kinds.noun(held.kind)} {held.id} of {held.identifier}"
-    yield f"  {held.reason}"
-    yield from (f"    missing {printable(oid, 64)}" for oid in held.missing[:_ITEMS_SHOWN])
-    if more := held.missing[_ITEMS_SHOWN:]:
-        yield f"    and {len(more)} more"
-    if held.sources:
-        yield "  Sources:"
-        yield from (f"    {source.url} {source.answer}" for source in held.sources)
+    yield from (f"  {line}" for line in held.findings())
     yield f"  {held.outlook}"
     yield f"  What its author, {encode_npub(held.author)}, can do:"
     yield from (f"    {advice}" for advice in held.advice)

@@ -13,7 +13,7 @@ from aiohttp import web
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from purgatorio.admin.explain import words
+from purgatorio.admin import held
 from purgatorio.nostr import kinds
 from purgatorio.nostr.bech32 import encode_npub
 from purgatorio.settings import Settings
@@ -78,7 +78,7 @@ class Renderer:
         self._environment.globals.update(
             settings=settings,
             link=self.link,
-            words=words,
+            words=held,
             style=Markup(style),
             script=Markup(script),
             logo=f"data:image/svg+xml;base64,{base64.b64encode(logo.encode()).decode()}",

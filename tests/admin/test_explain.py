@@ -43,7 +43,7 @@ def test_why_tells_what_is_missing_what_each_source_said_and_what_to_do(
     wait_for(lambda: outcomes(shared, state) == ["missing", "no_repository"])
     told = run(shared.data, "why", f"{alice.npub}/stalled").out
     assert f"announcement {announcement.id}" in told and f"state {state.id}" in told
-    assert f"missing {work.git('rev-parse', 'HEAD')}" in told
+    assert f"missing {work.git('rev-parse', 'HEAD')} for refs/heads/main" in told
     assert f"{urls[0]} does not have the objects" in told
     assert f"{urls[1]} has no public git repository there" in told
     assert "Push the signed branches and tags" in told and "Correct the clone URLs" in told

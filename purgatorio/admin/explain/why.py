@@ -6,44 +6,22 @@ from dataclasses import dataclass, field
 
 from purgatorio.actors.system import System
 from purgatorio.admin.bans import BanStanding, standing_of
-from purgatorio.admin.explain import words
+from purgatorio.admin.held import HeldEvent, report_on
 from purgatorio.admin.targets import BadTarget, Target, resolve_target
 from purgatorio.git.directory import DataDirectory
-from purgatorio.git.fetch.contract import FetchResult
 from purgatorio.git.salvage import unreadable
-from purgatorio.messages.reports import Explanation, RepositoryInfo, RepoStatus, SourceReport
+from purgatorio.messages.reports import RepositoryInfo, RepoStatus
 from purgatorio.nostr.bech32 import encode_npub
-from purgatorio.nostr.event import EventId, Pubkey, is_hex32
+from purgatorio.nostr.event import EventId, is_hex32
 from purgatorio.nostr.nip34.address import Oid
 from purgatorio.nostr.nip34.bans import Ban, repositories_target
 from purgatorio.settings import DAY
 from purgatorio.store.changes import Departure
 from purgatorio.store.inspection import find_event
+from purgatorio.store.lookups import held_events
 from purgatorio.store.records import is_served
 
 MAX_HELD, MAX_DEPARTED = 100, 20
-
-
-@dataclass(frozen=True, slots=True)
-class SourceAnswer:
-    url: str
-    outcome: FetchResult | None
-    answer: str
-
-
-@dataclass(frozen=True, slots=True)
-class HeldEvent:
-    id: EventId
-    kind: int
-    author: Pubkey
-    identifier: str
-    reason: str
-    missing: tuple[Oid, ...]
-    sources: list[SourceAnswer]
-    next_try_in: float | None
-    expires_in: float
-    outlook: str
-    advice: list[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,17 +75,18 @@ class Why:
 
 
 def why(system: System, running: bool, target: Target) -> Why:
-    data = system.data
+    data, now, read_only = system.data, time.time(), system.settings.read_only
     held = target.held(system, MAX_HELD + 1)
     with system.reading() as database:
         served = is_served(database, target.name)
         departed = target.departed(system, database)
         event = find_event(database, target.name) if is_hex32(target.name) else None
+        bodies = {one.id: one for one in held_events(database, [one.id for one in held])}
         standing = _standing(database, target)
     return Why(
         served,
         [_announced(data, info) for info in target.repositories(system)],
-        [_held(one, running, system.settings.read_only) for one in held[:MAX_HELD]],
+        [report_on(one, bodies.get(one.id), now, running, read_only) for one in held[:MAX_HELD]],
         [_departed(gone) for gone in departed[:MAX_DEPARTED]],
         truncated=len(held) > MAX_HELD or len(departed) > MAX_DEPARTED,
         author=encode_npub(event.pubkey) if event else None,
@@ -134,28 +113,6 @@ def _standing(database: sqlite3.Connection, target: Target) -> BanStanding:
     except BadTarget:
         named = repositories_target(None, target.name)
     return standing_of(database, named)
-
-
-def _held(held: Explanation, running: bool, read_only: bool) -> HeldEvent:
-    when = words.next_try(held) if running else "Its time stands still until a server runs."
-    return HeldEvent(
-        held.id,
-        held.kind,
-        held.author,
-        held.identifier,
-        words.waits_for(held),
-        held.missing,
-        [_source(source) for source in (*held.sources, *held.skipped)],
-        held.next_try_in if running else None,
-        held.expires_in,
-        f"{when} {words.expiry(held)}",
-        words.advice(held, read_only),
-    )
-
-
-def _source(source: SourceReport) -> SourceAnswer:
-    answer = words.last_answer(source, time.time(), remote_text=True)
-    return SourceAnswer(source.url, source.last.result if source.last else None, answer)
 
 
 def _departed(gone: Departure) -> Departed:

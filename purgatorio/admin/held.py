@@ -1,14 +1,24 @@
-"""Why an event is held, in plain words. The text is printable, but not escaped for any markup."""
+"""The one report on a held event, for `why`, `mirror`, `import` and the pages.
+
+Its text is printable, but not escaped for any markup.
+"""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
 
 from purgatorio.git.fetch.contract import FetchResult
 from purgatorio.messages.reports import Activity, Explanation, SourceReport
 from purgatorio.nostr import kinds
-from purgatorio.nostr.nip34.address import is_oid
+from purgatorio.nostr.event import Event, EventId, Pubkey
+from purgatorio.nostr.nip34.address import Oid, is_oid
 from purgatorio.nostr.nip34.pull_request import NOSTR_REFS
+from purgatorio.nostr.nip34.state import State
 from purgatorio.text import count_of, duration, printable
 
+_MISSING_SHOWN = 10
 _ACTIVITIES = {
-    Activity.FETCHING: "being fetched from now",
+    Activity.FETCHING: "still being asked",
     Activity.QUEUED: "waiting for its turn under the host's rate limit",
     Activity.BACKED_OFF: "left alone for a while, since the host is down",
 }
@@ -27,6 +37,80 @@ _REMEDIES = {
 }
 
 
+class SourceAnswer(Struct, frozen=True):
+    url: str
+    outcome: FetchResult | None
+    answer: str
+
+
+class HeldEvent(Struct, frozen=True):
+    """These fields are keys of `why --json`."""
+
+    id: EventId
+    kind: int
+    author: Pubkey
+    identifier: str
+    reason: str
+    missing: tuple[Oid, ...]
+    missing_refs: dict[str, Oid]
+    sources: list[SourceAnswer]
+    next_try_in: float | None
+    expires_in: float
+    outlook: str
+    advice: list[str]
+
+    def findings(self) -> Iterator[str]:
+        """A line for the reason, for each thing that is missing, and for each source's answer."""
+        yield self.reason
+        missing = [(oid, f" for {printable(name)}") for name, oid in self.missing_refs.items()]
+        missing = missing or [(oid, "") for oid in self.missing]
+        for oid, purpose in missing[:_MISSING_SHOWN]:
+            yield f"missing {printable(oid, 64)}{purpose}"
+        if more := missing[_MISSING_SHOWN:]:
+            yield f"and {len(more)} more"
+        for source in self.sources:
+            yield f"{printable(source.url)} {source.answer}"
+
+
+def report_on(
+    held: Explanation,
+    event: Event | None,
+    now: float | None = None,
+    running: bool = False,
+    read_only: bool = False,
+) -> HeldEvent:
+    """For the operator, since it quotes the hosts. Without the `event`, it names no refs."""
+    when = next_try(held) if running else "Its time stands still until a server runs."
+    sources = [
+        SourceAnswer(one.url, one.last.result if one.last else None, last_answer(one, now, True))
+        for one in (*held.sources, *held.skipped)
+    ]
+    return HeldEvent(
+        held.id,
+        held.kind,
+        held.author,
+        held.identifier,
+        waits_for(held),
+        held.missing,
+        missing_refs(held, event) if event else {},
+        sources,
+        held.next_try_in if running else None,
+        held.expires_in,
+        f"{when} {expiry(held)}",
+        advice(held, read_only),
+    )
+
+
+def missing_refs(held: Explanation, event: Event) -> dict[str, Oid]:
+    """The refs that the event would set, and that lack their objects."""
+    missing = set(held.missing)
+    if event.kind == kinds.STATE:
+        return {name: oid for name, oid in State.parse(event).refs if oid in missing}
+    if event.kind in kinds.PULL_REQUESTS and missing:
+        return {NOSTR_REFS + event.id: held.missing[0]}
+    return {}
+
+
 def waits_for(held: Explanation) -> str:
     """One sentence on what keeps the event from being served."""
     objects = count_of(len(held.missing), "git object")
@@ -41,8 +125,8 @@ def waits_for(held: Explanation) -> str:
     return f"It waits for {objects} that it names." if held.missing else "It is about to be served."
 
 
-def last_answer(source: SourceReport, now: float, *, remote_text: bool = False) -> str:
-    """Words to follow the source's URL. `now` is a Unix time.
+def last_answer(source: SourceReport, now: float | None, remote_text: bool = False) -> str:
+    """Words to follow the source's URL. Given the Unix time `now`, they say how long ago.
 
     `remote_text` adds the error itself, which may quote the host and is for operators alone.
     """
@@ -51,9 +135,9 @@ def last_answer(source: SourceReport, now: float, *, remote_text: bool = False) 
         return f"is {activity}" if activity else "has not been asked yet"
     if last.result is FetchResult.SKIPPED:
         return str(last)
-    answer = f"{last.result.summary}, {duration(now - last.at)} ago"
-    if remote_text and last.detail:
-        answer += f" ({printable(last.detail)})"
+    answer = printable(str(last), 400) if remote_text else last.result.summary
+    if now is not None:
+        answer += f", {duration(now - last.at)} ago"
     return f"{answer}; {activity}" if activity else answer
 
 
