@@ -159,7 +159,7 @@ def test_links_between_pages_lead_somewhere():
         headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
         return [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings]
 
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
         for file, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
             target = page.parent / file if file else page
             assert target.exists() and (not anchor or anchor in anchors(target)), (page, file)
