@@ -8,7 +8,7 @@ import click
 
 from purgatorio.cli import tuning
 from purgatorio.cli.options import auth_key_option, command, json_switch
-from purgatorio.server.run import run
+from purgatorio.server.serving import run
 from purgatorio.settings import FETCHING, POLICY, RELAY, SERVER, STORAGE, SYNC, Settings
 
 _SOURCES = "The old server's relay URL, or files of its events (- is standard input)."

@@ -24,6 +24,7 @@ from purgatorio.urls import below, path_of
 from purgatorio.web import Site
 from purgatorio.web.builder import Archive
 from purgatorio.web.clients import ROUTE, SETTINGS, Gate
+from purgatorio.web.monitoring import Monitoring
 
 CORS = {
     "Access-Control-Allow-Origin": "*",
@@ -37,7 +38,13 @@ _READING = ("GET", "HEAD")
 
 
 def make_app(
-    system: System, operator: Pubkey, relay: Relay, git: GitService, site: Site, members: Members
+    system: System,
+    operator: Pubkey,
+    relay: Relay,
+    git: GitService,
+    site: Site,
+    monitoring: Monitoring,
+    members: Members,
 ) -> web.Application:
     app = web.Application(middlewares=[_preflight, _under_our_path(site)])
     if system.settings.private:
@@ -45,14 +52,21 @@ def make_app(
         app.middlewares.append(members_only(members, tokens, site.private_front))
     app[SETTINGS] = system.settings
     # One route, because aiohttp's router decodes a path before splitting it.
-    app.router.add_route("*", r"/{path:[\s\S]*}", _Router(system, operator, relay, git, site).route)
+    router = _Router(system, operator, relay, git, site, monitoring)
+    app.router.add_route("*", r"/{path:[\s\S]*}", router.route)
     app.on_response_prepare.append(_allow_any_origin)
     return app
 
 
 class _Router:
     def __init__(
-        self, system: System, operator: Pubkey, relay: Relay, git: GitService, site: Site
+        self,
+        system: System,
+        operator: Pubkey,
+        relay: Relay,
+        git: GitService,
+        site: Site,
+        monitoring: Monitoring,
     ) -> None:
         self._settings = system.settings
         self._relay = relay
@@ -65,9 +79,9 @@ class _Router:
         self._sockets = Gate()
         self._pages: dict[str, Handler] = {
             "/": self._root,
-            "/healthz": site.healthz,
+            "/healthz": monitoring.healthz,
             "/login": site.login,
-            "/metrics": site.metrics,
+            "/metrics": monitoring.metrics,
             "/robots.txt": site.robots,
         }
 

@@ -7,9 +7,9 @@ from itertools import chain, islice
 from typing import Any, TypeVar
 
 from purgatorio.actors.system import System
-from purgatorio.errors import PurgatorioError
+from purgatorio.errors import PurgatorioError, Stopped
 from purgatorio.messages.gauges import DomainState, HeldCount
-from purgatorio.messages.reports import Explanation, RepositoryInfo, RepoStatus, Vitals
+from purgatorio.messages.reports import Explanation, RepositoryInfo, RepoStatus
 from purgatorio.messages.requests import (
     CountHeld,
     Explain,
@@ -40,7 +40,10 @@ MAX_HELD_SHOWN = 20
 
 
 class Busy(PurgatorioError):
-    """Too many different questions are waiting."""
+    """Too many others are waiting for the same thing."""
+
+
+NO_ANSWER = (Busy, Stopped, TimeoutError)
 
 
 class Pacer:
@@ -188,8 +191,3 @@ async def held(
     *own, others = await asyncio.gather(*map(system.ask_async, (*asked, oldest)))
     requests = [one for one in others if one.kind in kinds.PULL_REQUESTS]
     return (*chain.from_iterable(own), *requests[:MAX_HELD_SHOWN])
-
-
-async def vitals(system: System) -> list[Vitals]:
-    """Raises `TimeoutError`, naming the actor that is silent."""
-    return await asyncio.to_thread(system.vitals)

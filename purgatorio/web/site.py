@@ -1,6 +1,5 @@
-"""The handlers for pages, metrics and the health check."""
+"""The handlers for pages."""
 
-import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
@@ -8,49 +7,34 @@ from typing import Self
 from urllib.parse import unquote
 
 from aiohttp import web
-from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
 from purgatorio.actors.system import System
 from purgatorio.admin.reload import on_policy_change
-from purgatorio.admin.webhooks.status import WebhookStatus
-from purgatorio.errors import Stopped
 from purgatorio.messages.reports import Explanation
 from purgatorio.nostr.event import is_hex32
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.peers.status import PeerStatus
 from purgatorio.web import questions
 from purgatorio.web.builder import Archive, Builder, Order
-from purgatorio.web.clients import ROUTE, Traffic
+from purgatorio.web.clients import ROUTE
 from purgatorio.web.links import NotFound, PublicUrls, page_of
-from purgatorio.web.metrics import Metrics, take_reading
 from purgatorio.web.projects import PAGE_SIZE, best_first, list_projects, page_from, search
-from purgatorio.web.questions import Busy, Pacer
+from purgatorio.web.questions import NO_ANSWER, Pacer
 from purgatorio.web.render import Renderer, clip
 
-_NO_ANSWER = (Busy, Stopped, TimeoutError)
 _NO_STORE = {"Cache-Control": "no-store"}
 
 
 class Site:
     """Use it in an `async with` block, for as long as the server listens."""
 
-    def __init__(
-        self,
-        system: System,
-        peers: Callable[[], Sequence[PeerStatus]],
-        webhooks: Callable[[], Sequence[WebhookStatus]],
-        traffic: Traffic,
-    ) -> None:
+    def __init__(self, system: System, peers: Callable[[], Sequence[PeerStatus]]) -> None:
         self._system = system
         self._peers = peers
         self._renderer = Renderer(system.settings)
-        self._metrics = Metrics(system, peers, webhooks, traffic)
         self._builder = Builder(system.settings)
-        # One each, so that a crowd on one route does not starve the others.
-        self._pacers = Pacer(), Pacer(), Pacer(), Pacer()
-        self._for_landing, self._for_repositories, self._for_metrics, self._for_health = (
-            self._pacers
-        )
+        # One each, so that a crowd on one route does not starve the other.
+        self._for_landing, self._for_repositories = Pacer(), Pacer()
 
     async def __aenter__(self) -> Self:
         self._following = AsyncExitStack()
@@ -58,20 +42,19 @@ class Site:
         await self._following.enter_async_context(
             on_policy_change(self._system, self._for_landing.forget, self._for_repositories.forget)
         )
-        self._counting = asyncio.create_task(self._metrics.count_notices())
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._following.aclose()
-        self._counting.cancel()
-        await asyncio.wait([self._counting])
-        await asyncio.gather(*(pacer.close() for pacer in self._pacers), self._builder.close())
+        await self._for_landing.close()
+        await self._for_repositories.close()
+        await self._builder.close()
 
     async def landing(self, request: web.Request) -> web.Response:
         try:
             listed = await self._for_landing.get(list_projects, self._system)
             work, busiest = await self._for_landing.get(questions.throttles, self._system)
-        except _NO_ANSWER:
+        except NO_ANSWER:
             return self._renderer.busy().response()
         query = request.query
         text, by_name = clip(query.get("q", ""), 1000), query.get("order") == "name"
@@ -114,7 +97,7 @@ class Site:
                 held = await ask(questions.held_request, self._system, repo, path)
             order = Order(hosted, held, PublicUrls.of(request), section, path, dict(request.query))
             return await self._builder.answer(request, order)
-        except _NO_ANSWER:
+        except NO_ANSWER:
             return self._renderer.busy().response()
 
     async def not_found(self, request: web.Request) -> web.Response:
@@ -153,24 +136,3 @@ class Site:
         closed = ("*?", *(f"*/*/{section}/" for section in endless))
         rules = "".join(f"Disallow: {home}{pattern}\n" for pattern in closed)
         return web.Response(text=f"User-agent: *\nAllow: {home}?page=\n{rules}Crawl-delay: 2\n")
-
-    async def metrics(self, request: web.Request) -> web.Response:
-        try:
-            reading = await self._for_metrics.get(take_reading, self._system)
-        except _NO_ANSWER as error:
-            return self._failing(error)
-        headers = {"Content-Type": CONTENT_TYPE_PLAIN_0_0_4, **_NO_STORE}
-        return web.Response(body=self._metrics.exposition(reading), headers=headers)
-
-    async def healthz(self, request: web.Request) -> web.Response:
-        try:
-            await self._for_health.get(questions.vitals, self._system)
-        except _NO_ANSWER as error:
-            return self._failing(error)
-        return web.Response(text="ok\n", headers=_NO_STORE)
-
-    def _failing(self, error: Exception) -> web.Response:
-        # What an actor died of may name a repository.
-        reason = "" if self._system.settings.private else str(error)
-        text = f"{reason or 'the actors do not answer'}\n"
-        return web.Response(status=503, text=text, headers=_NO_STORE)

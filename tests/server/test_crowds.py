@@ -118,7 +118,7 @@ def test_idle_connections_leave_descriptors_for_others(alice, work, tmp_path):
 def test_a_stop_does_not_wait_for_work_that_never_ends(tmp_path):
     stuck = (
         "import threading; threading.Thread(target=threading.Event().wait).start();"
-        "from purgatorio.server import run; run.STOP_SECONDS = 0.5"
+        "from purgatorio.server import serving; serving.STOP_SECONDS = 0.5"
     )
     with Server(tmp_path / "data", "--no-sync", command=patched(stuck)) as server:
         assert server.stop() == 0

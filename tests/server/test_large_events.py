@@ -12,9 +12,8 @@ import pytest
 from purgatorio import Settings
 from purgatorio.errors import Refused
 from purgatorio.messages.reports import Receipt, Standing
-from purgatorio.server.relay.publishing import Publishing
+from purgatorio.server.relay.publishing import Publishing, Submissions
 from purgatorio.server.relay.rates import Allowance, EventRates
-from purgatorio.server.relay.submissions import Submissions
 from purgatorio.web.clients import Traffic
 
 
@@ -29,9 +28,9 @@ class Stalled:
         self.asked = asyncio.Queue()
         self._submissions = Submissions(self)
 
-    def ask_later(self, request):
+    async def ask_async(self, request, timeout):
         self.asked.put_nowait((request.submissions, answer := Future()))
-        return answer
+        return await asyncio.wrap_future(answer)
 
     async def answer(self):
         submissions, answer = await self.asked.get()

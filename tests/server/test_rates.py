@@ -45,9 +45,7 @@ def test_an_ephemeral_event_costs_its_author_nothing():
 
 
 def test_allowances_take_bounded_memory():
-    buckets = rates.Buckets("events", lambda: 1, 99, "", most=3)
+    buckets = rates.Buckets(lambda: 60, "", most=3)
     for key in "abcde":
-        buckets.charge(key, 0, 1)
+        buckets.charge(key, 0, 60)
     assert [key for key in "abcde" if buckets.wait(key, 0)] == list("cde")
-    buckets.charge("f", 60, 1)
-    assert len(buckets) == 1

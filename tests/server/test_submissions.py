@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from purgatorio import Reason, Standing
 from purgatorio.errors import Stopped
 from purgatorio.messages.reports import Receipt
-from purgatorio.server.relay.submissions import Submissions
+from purgatorio.server.relay.publishing import Submissions
 
 
 class Engine:
@@ -15,10 +15,10 @@ class Engine:
     def __init__(self):
         self.batches, self.answers = [], []
 
-    def ask_later(self, request):
+    async def ask_async(self, request, timeout):
         self.batches.append([one.event for one in request.submissions])
         self.answers.append(Future())
-        return self.answers[-1]
+        return await asyncio.wrap_future(self.answers[-1])
 
 
 async def submit_all(engine, events, alone=()):
@@ -36,8 +36,8 @@ def test_a_batch_keeps_its_order_and_does_not_wait_for_a_slow_event(alice):
     async def run():
         engine = Engine()
         receipts = await submit_all(engine, events, alone=[slow])
-        assert engine.batches == [[slow], [first, last]]
-        engine.answers[1].set_result([Receipt(e.id, Standing.SERVED, "") for e in (first, last)])
+        assert engine.batches == [[first, last], [slow]]
+        engine.answers[0].set_result([Receipt(e.id, Standing.SERVED, "") for e in (first, last)])
         assert [(await receipts[0]).id, (await receipts[2]).id] == [first.id, last.id]
 
     asyncio.run(run())
@@ -55,8 +55,7 @@ def test_each_event_of_a_batch_is_told_of_a_stop(alice):
     assert asyncio.run(run()) == [(event.id, Reason.ERROR) for event in events]
 
 
-def test_an_answer_that_comes_after_the_loop_has_closed_is_dropped_quietly(alice, caplog):
+def test_the_engine_is_not_waited_for_once_the_loop_has_closed(alice, caplog):
     engine = Engine()
     asyncio.run(submit_all(engine, [alice.event(1)]))
-    engine.answers[0].set_exception(Stopped("the system has stopped"))
-    assert not caplog.records
+    assert engine.answers[0].cancelled() and not caplog.records

@@ -7,7 +7,7 @@ from purgatorio import Origin, Settings, SubmitEvent, start
 from purgatorio.admin.bans import ban
 from purgatorio.testing import FrozenSystem, ScriptedFetcher
 from purgatorio.web import Site, questions
-from purgatorio.web.clients import SETTINGS, Traffic
+from purgatorio.web.clients import SETTINGS
 from tests.support.events import Author
 
 
@@ -26,7 +26,7 @@ def test_a_ban_clears_the_landing_pages_list_at_once(tmp_path, monkeypatch):
 
     async def main(system):
         request = make_mocked_request("GET", "/", app=app)
-        async with Site(system, list, list, Traffic()) as site:
+        async with Site(system, list) as site:
             assert b"astrolabe" in (await site.landing(request)).body
             await asyncio.to_thread(ban, system, f"{owner.npub}/astrolabe", "", "command", "me")
             response = await site.landing(request)

@@ -10,11 +10,10 @@ from purgatorio.errors import Refused
 from purgatorio.nostr.filter import Filter, FilterIndex
 from purgatorio.server.private.door import AUTH_REQUIRED, Door
 from purgatorio.server.relay.outbox import Outbox
-from purgatorio.server.relay.publishing import Publishing
+from purgatorio.server.relay.publishing import Publishing, Submissions
 from purgatorio.server.relay.rates import Allowance, Bucket
 from purgatorio.server.relay.readers import RunQuery
 from purgatorio.server.relay.reconcile import Reconciliations
-from purgatorio.server.relay.submissions import Submissions
 from purgatorio.server.relay.subscriptions import (
     MAX_VALUES_PER_CONNECTION,
     LiveQuery,

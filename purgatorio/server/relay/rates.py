@@ -1,8 +1,8 @@
 """How fast a connection, an author and an address may talk."""
 
-from collections import OrderedDict
 from collections.abc import Callable
-from functools import partial
+
+from cachetools import LRUCache
 
 from purgatorio.errors import Refused
 from purgatorio.nostr import kinds
@@ -11,7 +11,7 @@ from purgatorio.web.clients import is_local
 
 LONGEST_WAIT = 5.0
 """ngit gives up on an `OK` after ten seconds."""
-MAX_BUCKETS = 100_000
+MAX_BUCKETS = 20_000
 
 Limit = Callable[[], int]
 """Asked each time, since a reload may change it."""
@@ -30,29 +30,20 @@ class Bucket:
         self._level = float(per_minute())
         self._updated = now
 
-    def take(self, now: float) -> float:
+    def take(self, now: float, amount: int = 1) -> float:
         """Return the seconds to wait first. Raises `Refused` if those exceed the patience."""
-        wait = self.wait(now)
-        self._level -= 1
-        return wait
-
-    def wait(self, now: float) -> float:
         size = self._refill(now)
-        if self._level >= 1:
-            return 0.0
-        wait = (1 - self._level) * 60 / size
+        wait = 0.0 if self._level >= 1 else (1 - self._level) * 60 / size
         if wait > self._patience:
             limit = f"{size} {self._noun} a minute{self._whose} ({self._noun}-per-minute)"
             raise Refused(f"rate-limited: more than {limit}")
+        self._level -= amount
         return wait
 
     def charge(self, now: float, amount: int) -> None:
-        """The next wait pays for it."""
+        """Take without waiting. If that leaves a debt, the next `take` waits for it."""
         self._refill(now)
         self._level -= amount
-
-    def is_full(self, now: float) -> bool:
-        return self._refill(now) == self._level
 
     def _refill(self, now: float) -> int:
         """Return its size."""
@@ -63,28 +54,21 @@ class Bucket:
 
 
 class Buckets:
-    """One for each author or address, over all connections. A full one is forgotten."""
+    """One for each author or address, over all connections. The longest unused is forgotten."""
 
-    def __init__(
-        self, noun: str, per_minute: Limit, patience: float, whose: str, most: int = MAX_BUCKETS
-    ) -> None:
-        self._most = most
-        self._new = partial(Bucket, noun, per_minute, patience=patience, whose=whose)
-        self._buckets: OrderedDict[str, Bucket] = OrderedDict()
-
-    def __len__(self) -> int:
-        return len(self._buckets)
+    def __init__(self, per_minute: Limit, whose: str, most: int = MAX_BUCKETS) -> None:
+        self._per_minute = per_minute
+        self._whose = whose
+        self._buckets: LRUCache[str, Bucket] = LRUCache(most)
 
     def wait(self, key: str, now: float) -> float:
-        return self._buckets[key].wait(now) if key in self._buckets else 0.0
+        """Like `Bucket.take`, but it takes nothing."""
+        return self._buckets[key].take(now, 0) if key in self._buckets else 0.0
 
     def charge(self, key: str, now: float, amount: int) -> None:
-        buckets = self._buckets
-        bucket = buckets.pop(key, None) or self._new(now)
-        while buckets and (len(buckets) >= self._most or next(iter(buckets.values())).is_full(now)):
-            buckets.popitem(last=False)
-        bucket.charge(now, amount)
-        buckets[key] = bucket
+        if key not in self._buckets:
+            self._buckets[key] = Bucket("events", self._per_minute, now, LONGEST_WAIT, self._whose)
+        self._buckets[key].charge(now, amount)
 
 
 class EventRates:
@@ -92,12 +76,8 @@ class EventRates:
 
     def __init__(self, per_connection: Limit) -> None:
         self.per_connection = per_connection
-        self.authors = Buckets(
-            "events", lambda: 2 * per_connection(), LONGEST_WAIT, " by one author"
-        )
-        self.addresses = Buckets(
-            "events", lambda: 10 * per_connection(), LONGEST_WAIT, " from one address"
-        )
+        self.authors = Buckets(lambda: 2 * per_connection(), " by one author")
+        self.addresses = Buckets(lambda: 10 * per_connection(), " from one address")
 
 
 class Allowance:
@@ -119,7 +99,7 @@ class Allowance:
         return max(wait, self._not_before - now)
 
     def weigh(self, event: Event, now: float, extra: int) -> None:
-        """Raises `Refused` if its author is far over. Otherwise the next wait pays."""
+        """Raises `Refused` if its author is far over the limit. A little over delays the next."""
         if extra:
             self._own.charge(now, extra)
         if extra and self._address:
@@ -127,6 +107,6 @@ class Allowance:
         self._not_before = now + self._rates.authors.wait(event.pubkey, now)
 
     def stored(self, event: Event, now: float, amount: int) -> None:
-        """Anybody can send forgeries, duplicates, or an ephemeral event again and again."""
+        """An author pays only for what is stored, since anybody can replay the rest."""
         if not kinds.is_ephemeral(event.kind):
             self._rates.authors.charge(event.pubkey, now, amount)

@@ -3,23 +3,23 @@
 import asyncio
 import logging
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
-from typing import Literal, Self
+from typing import Literal
 
 from aiohttp import WSCloseCode, WSMsgType, web
 
-from purgatorio.actors.subscriptions.live import FellBehind
 from purgatorio.actors.system import System
-from purgatorio.messages.notices import Released
+from purgatorio.nostr.event import Event
 from purgatorio.nostr.filter import FilterIndex
 from purgatorio.server.private.door import Door
 from purgatorio.server.private.members import Members
 from purgatorio.server.relay.connection import Connection
 from purgatorio.server.relay.outbox import Outbox
+from purgatorio.server.relay.publishing import Submissions
 from purgatorio.server.relay.rates import Allowance, EventRates
 from purgatorio.server.relay.readers import Readers
-from purgatorio.server.relay.submissions import Submissions
 from purgatorio.server.relay.subscriptions import LiveQuery
 from purgatorio.web.clients import Traffic, client_address
 
@@ -43,16 +43,9 @@ class Relay:
         self._live = FilterIndex[LiveQuery]()
         self._submissions = Submissions(system)
         self._is_draining = False
+        self._readers = Readers(system)
 
-    async def __aenter__(self) -> Self:
-        self._readers = Readers(self._system)
-        self._released = self._system.subscribe(Released)
-        self._broadcaster = asyncio.create_task(self._broadcast())
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        self._released.close()
-        self._broadcaster.cancel()
+    async def close(self) -> None:
         await asyncio.to_thread(self._readers.close)
 
     async def connect(self, request: web.Request) -> web.StreamResponse:
@@ -110,22 +103,12 @@ class Relay:
             if handled % _WORK_PER_TURN == 0:
                 await asyncio.sleep(0)
 
-    async def _broadcast(self) -> None:
-        while True:
-            try:
-                await self._pass_on()
-                return
-            except FellBehind:
-                # Clients that reconnect ask again for what they missed; silent gaps would stay.
-                log.warning("live events came faster than they could be sent; dropping clients")
-                self._released = self._system.subscribe(Released)
-                for connection in self._connections:
-                    connection.outbox.cut_off()
-
-    async def _pass_on(self) -> None:
+    async def broadcast(self, events: Iterable[Event]) -> None:
+        """Pass newly served events to the subscriptions that they match."""
+        if not self._live:
+            return
         work = 0
-        async for notice in self._released:
-            event = notice.event
+        for event in events:
             if subscriptions := self._live.matching(event):
                 json = event.to_json()
                 for subscription in subscriptions:
@@ -135,3 +118,9 @@ class Relay:
             if work >= _WORK_PER_TURN:
                 work = 0
                 await asyncio.sleep(0)
+
+    def cut_off_everybody(self) -> None:
+        """For when live events were missed. A client that reconnects asks for them again."""
+        log.warning("live events came faster than they could be sent; dropping clients")
+        for connection in self._connections:
+            connection.outbox.cut_off()

@@ -5,12 +5,11 @@ import asyncio
 import json
 import os
 import re
-from unittest.mock import patch
+from types import SimpleNamespace
 
 import msgspec
 import pytest
 
-from purgatorio import start
 from purgatorio.admin.tokens import Tokens
 from purgatorio.errors import Stopped
 from purgatorio.git.directory import DataDirectory
@@ -19,8 +18,8 @@ from purgatorio.server.private import door
 from purgatorio.server.private.gate import OPEN_PATHS
 from purgatorio.server.private.members import Members
 from purgatorio.settings import Settings
-from purgatorio.web import Site
 from purgatorio.web.clients import Traffic
+from purgatorio.web.monitoring import Monitoring
 from tests.server.private.conftest import answer_to, authenticate, credential, encoded
 from tests.server.private.test_tokens import basic
 from tests.support.cli import ROOT
@@ -109,14 +108,12 @@ def test_metrics_count_a_damaged_repository_without_naming_it(team, tmp_path):
     assert b"broken" not in metrics and b"npub" not in metrics
 
 
-def test_a_failing_health_check_gives_no_details(tmp_path):
-    async def check():
-        system = start(Settings(data=tmp_path, private=True, fetch_workers=2))
-        async with system, Site(system, list, list, Traffic()) as site:
-            return await site.healthz(None)
+def test_a_failing_health_check_gives_no_details():
+    def vitals():
+        raise Stopped("cannot align secret")
 
-    with patch("purgatorio.web.questions.vitals", side_effect=Stopped("cannot align secret")):
-        response = asyncio.run(check())
+    dead = SimpleNamespace(settings=Settings(private=True), vitals=vitals)
+    response = asyncio.run(Monitoring(dead, list, list, Traffic()).healthz(None))
     assert response.status == 503 and "secret" not in response.text
 
 

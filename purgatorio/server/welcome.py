@@ -1,21 +1,12 @@
-"""What the server tells its operator: a welcome, warnings, and what leaves purgatory."""
+"""What the server tells its operator as it starts: a welcome, and warnings."""
 
-import asyncio
 import logging
 import os
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
 from ipaddress import ip_address
 
-from purgatorio.actors.subscriptions.live import FellBehind
-from purgatorio.actors.system import System
 from purgatorio.git.directory import DataDirectory
-from purgatorio.logs import label
-from purgatorio.messages.notices import Dropped, Released
-from purgatorio.nostr import kinds
 from purgatorio.nostr.nip34.address import parse_entry
 from purgatorio.settings import Settings
-from purgatorio.store.feed import DropReason
 from purgatorio.text import count_of, printable
 from purgatorio.urls import authority_of, is_address, tls_suffix
 from purgatorio.web.links import PublicUrls
@@ -60,23 +51,3 @@ def warn_of_open_entries(settings: Settings) -> None:
     for entry in settings.allow_repos:
         if parse_entry(entry)[0] is None:
             log.warning("allow-repos: %r names no npub, so any key may host it here", entry)
-
-
-@asynccontextmanager
-async def logging_departures(system: System) -> AsyncIterator[None]:
-    task = asyncio.create_task(_log_departures(system))
-    try:
-        yield
-    finally:
-        task.cancel()
-
-
-async def _log_departures(system: System) -> None:
-    with suppress(FellBehind), system.subscribe(Released, Dropped, backlog=1 << 20) as notices:
-        async for notice in notices:
-            if notice.event.kind not in kinds.GIT:
-                continue
-            if isinstance(notice, Released):
-                log.info("released %s", label(notice.event))
-            elif notice.reason is DropReason.EXPIRED:
-                log.info("gave up waiting for %s", label(notice.event))

@@ -13,6 +13,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from purgatorio.actors.subscriptions.live import FellBehind
 from purgatorio.actors.system import System
 from purgatorio.admin.bans import follow_settings
 from purgatorio.admin.control.commands import ServerParts
@@ -21,27 +22,24 @@ from purgatorio.admin.explain.gathering import warn_of_other_domains
 from purgatorio.admin.purge import finish_purges
 from purgatorio.admin.reload import Reloader, on_policy_change
 from purgatorio.admin.webhooks.service import Webhooks
+from purgatorio.messages.notices import Dropped, FetchEnded, HuntEnded, Released
 from purgatorio.nostr.keys import Signer
 from purgatorio.peers.credentials import DiscreetFetcher
 from purgatorio.peers.sync import PeerSync
 from purgatorio.server.identity import introduce, operator_key
-from purgatorio.server.news import (
-    logging_departures,
-    warn_of_open_entries,
-    warn_of_unwritable,
-    welcome,
-)
 from purgatorio.server.private.members import Members
 from purgatorio.server.private.roster import Roster
 from purgatorio.server.relay.relay import Relay
 from purgatorio.server.routes import make_app
 from purgatorio.server.smart_http.endpoints import GitService
 from purgatorio.server.sockets import bind, listening
+from purgatorio.server.welcome import warn_of_open_entries, warn_of_unwritable, welcome
 from purgatorio.settings import Settings
 from purgatorio.store.remembered import check_servable, keep_settings_file, remember_privacy
 from purgatorio.urls import format_authority, parse_authority
 from purgatorio.web import Site
 from purgatorio.web.clients import Traffic
+from purgatorio.web.monitoring import Monitoring
 
 log = logging.getLogger("purgatorio.server")
 
@@ -97,7 +95,6 @@ async def _serve(
         # A new webhook starts from here, so this comes before the server signs or takes anything.
         hooks = await stack.enter_async_context(Webhooks(system))
         await asyncio.to_thread(introduce, system, operator)
-        await stack.enter_async_context(logging_departures(system))
         if settings.private:
             await stack.enter_async_context(Roster(system, members))
         peers = await stack.enter_async_context(PeerSync(system, operator))
@@ -111,17 +108,23 @@ async def _serve(
         loop.add_signal_handler(signal.SIGHUP, reloader.hang_up)
         parts = ServerParts(loop, peers.statuses, hooks.statuses, reloader)
         stack.enter_context(control_socket(system, parts))
-        relay = await stack.enter_async_context(Relay(system, traffic, members))
+        relay = Relay(system, traffic, members)
+        stack.push_async_callback(relay.close)
         git = await stack.enter_async_context(GitService(system, traffic))
-        site = await stack.enter_async_context(
-            Site(system, peers.statuses, hooks.statuses, traffic)
-        )
+        site = await stack.enter_async_context(Site(system, peers.statuses))
+        monitoring = Monitoring(system, peers.statuses, hooks.statuses, traffic)
+        stack.push_async_callback(monitoring.close)
+        for passing_on in (
+            _pass_on_releases(system, relay, monitoring),
+            _pass_on_ends(system, monitoring),
+        ):
+            stack.callback(asyncio.create_task(passing_on).cancel)
         await stack.enter_async_context(
             on_policy_change(
                 system, members.cut_off_outsiders, git.cut_off_banned, peers.reconsider
             )
         )
-        app = make_app(system, operator.pubkey, relay, git, site, members)
+        app = make_app(system, operator.pubkey, relay, git, site, monitoring, members)
         app.on_shutdown.append(lambda _: relay.drain())
         await stack.enter_async_context(listening(app, listener))
         print(welcome(settings), flush=True)
@@ -130,8 +133,34 @@ async def _serve(
         _exit_by_the_deadline(status=2 if system.stopped.done() else 0)
 
 
+async def _pass_on_releases(system: System, relay: Relay, monitoring: Monitoring) -> None:
+    """The engine hands each notice over once, and a burst is handled in one go."""
+    while True:
+        try:
+            with system.subscribe(Released) as notices:
+                async for first in notices:
+                    releases = [first, *notices.drain()]
+                    monitoring.note_releases(releases)
+                    await relay.broadcast(release.event for release in releases)
+            return
+        except FellBehind:
+            relay.cut_off_everybody()
+
+
+async def _pass_on_ends(system: System, monitoring: Monitoring) -> None:
+    """Apart from the releases, so that a large ban cannot make the relay fall behind."""
+    while True:
+        try:
+            with system.subscribe(Dropped, FetchEnded, HuntEnded) as notices:
+                async for first in notices:
+                    monitoring.note_ends([first, *notices.drain()])
+            return
+        except FellBehind as error:
+            log.warning("the metrics missed some counts: %s", error)
+
+
 def _exit_by_the_deadline(status: int) -> None:
-    """That is no worse than a kill, which loses nothing."""
+    """If stopping takes too long, just leave. That is no worse than a kill, which loses nothing."""
 
     def leave() -> None:
         log.warning("some work did not end in time; the next start clears up after it")

@@ -1,4 +1,7 @@
-"""Prometheus metrics. Labels have fixed values, but for a few repositories that are in trouble."""
+"""What an operator watches: the health check, Prometheus metrics, and what leaves purgatory.
+
+Labels have fixed values, but for a few repositories that are in trouble.
+"""
 
 import asyncio
 import logging
@@ -6,6 +9,7 @@ from collections import Counter as Tally
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from aiohttp import web
 from prometheus_client import (
     CollectorRegistry,
     Counter,
@@ -16,12 +20,13 @@ from prometheus_client import (
     generate_latest,
 )
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
-from purgatorio.actors.subscriptions.live import FellBehind
 from purgatorio.actors.system import System
 from purgatorio.admin.webhooks.status import WebhookStatus
 from purgatorio.git.fetch.contract import FetchResult
-from purgatorio.messages.notices import Dropped, FetchEnded, HuntEnded, Notice, Released
+from purgatorio.logs import label
+from purgatorio.messages.notices import Dropped, FetchEnded, HuntEnded, Released
 from purgatorio.messages.reports import Vitals
 from purgatorio.messages.requests import CountRepositories, ListDamaged
 from purgatorio.nostr import kinds
@@ -31,9 +36,10 @@ from purgatorio.store.feed import DropReason
 from purgatorio.web import questions
 from purgatorio.web.clients import Traffic
 
-log = logging.getLogger("purgatorio.web")
+log = logging.getLogger("purgatorio.server")
 
 _MOST_NAMED = 100
+_NO_STORE = {"Cache-Control": "no-store"}
 
 _RELEASE_SECONDS = (0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800)
 
@@ -51,7 +57,7 @@ class Reading:
 
 
 async def take_reading(system: System) -> Reading:
-    vitals = await questions.vitals(system)
+    vitals = await asyncio.to_thread(system.vitals)
     repositories = await system.ask_async(CountRepositories())
     free = await asyncio.to_thread(system.data.free_bytes)
     damaged = await system.ask_async(ListDamaged(_MOST_NAMED))
@@ -59,7 +65,7 @@ async def take_reading(system: System) -> Reading:
     return Reading(vitals, work, repositories, free, damaged, not system.settings.private)
 
 
-class Metrics:
+class Monitoring:
     def __init__(
         self,
         system: System,
@@ -70,6 +76,8 @@ class Metrics:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._system, self._peers, self._traffic = system, peers, traffic
         self._webhooks = webhooks
+        # One each, so that a crowd on one route does not starve the other.
+        self._for_metrics, self._for_health = questions.Pacer(), questions.Pacer()
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         self._release_seconds = Histogram(
@@ -85,18 +93,51 @@ class Metrics:
         self._fetches = self._counter("fetches", "Fetches that have ended.", *results)
         self._hunts = self._counter("hunts", "Hunts that have ended.", "complete", "incomplete")
 
-    async def count_notices(self) -> None:
-        """Runs until it is cancelled or the system stops."""
-        while True:
-            try:
-                with self._system.subscribe(Released, Dropped, FetchEnded, HuntEnded) as notices:
-                    async for notice in notices:
-                        self._count(notice)
-                return
-            except FellBehind as error:
-                log.warning("the metrics missed some counts: %s", error)
+    async def close(self) -> None:
+        await self._for_metrics.close()
+        await self._for_health.close()
 
-    def exposition(self, reading: Reading) -> bytes:
+    async def healthz(self, request: web.Request) -> web.Response:
+        try:
+            await self._for_health.get(asyncio.to_thread, self._system.vitals)
+        except questions.NO_ANSWER as error:
+            return self._failing(error)
+        return web.Response(text="ok\n", headers=_NO_STORE)
+
+    async def metrics(self, request: web.Request) -> web.Response:
+        try:
+            reading = await self._for_metrics.get(take_reading, self._system)
+        except questions.NO_ANSWER as error:
+            return self._failing(error)
+        headers = {"Content-Type": CONTENT_TYPE_PLAIN_0_0_4, **_NO_STORE}
+        return web.Response(body=self._exposition(reading), headers=headers)
+
+    def note_releases(self, releases: Sequence[Released]) -> None:
+        self._served.inc(len(releases))
+        for release in releases:
+            if release.waited is not None:
+                self._release_seconds.observe(release.waited)
+            if release.event.kind in kinds.GIT:
+                log.info("released %s", label(release.event))
+
+    def note_ends(self, notices: Sequence[Dropped | FetchEnded | HuntEnded]) -> None:
+        for notice in notices:
+            if isinstance(notice, FetchEnded):
+                self._fetches.labels(notice.outcome.result).inc()
+                self._fetched_bytes.inc(notice.received)
+            elif isinstance(notice, HuntEnded):
+                self._hunts.labels("complete" if notice.complete else "incomplete").inc()
+            elif notice.event.kind in kinds.GIT and notice.reason is DropReason.EXPIRED:
+                self._expired.inc()
+                log.info("gave up waiting for %s", label(notice.event))
+
+    def _failing(self, error: Exception) -> web.Response:
+        # What an actor died of may name a repository.
+        reason = "" if self._system.settings.private else str(error)
+        text = f"{reason or 'the actors do not answer'}\n"
+        return web.Response(status=503, text=text, headers=_NO_STORE)
+
+    def _exposition(self, reading: Reading) -> bytes:
         peers = self._peers()
         now = _Families(
             [
@@ -114,20 +155,6 @@ class Metrics:
         for outcome in outcomes:
             counter.labels(outcome)  # At zero from the start, so that rates see the first one.
         return counter
-
-    def _count(self, notice: Notice) -> None:
-        match notice:
-            case Released(_, waited):
-                self._served.inc()
-                if waited is not None:
-                    self._release_seconds.observe(waited)
-            case Dropped(event, DropReason.EXPIRED) if event.kind in kinds.GIT:
-                self._expired.inc()
-            case FetchEnded(_, _, outcome, received):
-                self._fetches.labels(outcome.result).inc()
-                self._fetched_bytes.inc(received)
-            case HuntEnded(_, complete):
-                self._hunts.labels("complete" if complete else "incomplete").inc()
 
 
 @dataclass(frozen=True, slots=True)
