@@ -6,7 +6,7 @@
 from purgatorio.actors.library import Directory, HostedRepository, receive_pack
 from purgatorio.actors.subscriptions.live import FellBehind, Subscription
 from purgatorio.actors.system import System, start
-from purgatorio.admin.control.listener import taking_commands
+from purgatorio.admin.control import taking_commands
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError, Reason, Refused, Stopped
 from purgatorio.git.directory import DirectoryInUse

@@ -1,6 +1,6 @@
 """Who uses what. It reads the directory, and needs no engine."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.repository import Repository
@@ -12,8 +12,7 @@ from purgatorio.store.inspection import find_event, why_hidden
 from purgatorio.store.usage import hosted_repositories, usage_by_repository
 
 
-@dataclass(frozen=True, slots=True)
-class Listed:
+class Listed(Struct, frozen=True):
     """These fields are the keys of `repos --json`."""
 
     owner: str

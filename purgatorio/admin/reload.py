@@ -4,19 +4,20 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
+
+from msgspec import Struct
 
 from purgatorio.actors.system import System
 from purgatorio.admin.bans import follow_settings, log
-from purgatorio.admin.explain.gathering import warn_of_other_domains
+from purgatorio.admin.explain import warn_of_other_domains
 from purgatorio.errors import PurgatorioError
 from purgatorio.messages.notices import PolicyChanged
 from purgatorio.messages.requests import Reconfigure
 from purgatorio.settings import LIVE, Settings
 
 
-@dataclass(frozen=True, slots=True)
-class Reloaded:
+class Reloaded(Struct, frozen=True):
     applied: list[str]
     need_restart: list[str]
 

@@ -16,7 +16,7 @@ _OBJECTS_PER_COLLECTION = 10_000
 _COMMANDS = {
     "serve": ("serve", "Run a Nostr relay and git hosting on one port."),
     "mirror": ("mirror", "Keep verified copies of repositories."),
-    "export": ("streams", "Print the signed events."),
+    "export": ("data", "Print the signed events."),
     "import": ("serve", "Move a whole ngit-grasp server here."),
     "demo": ("demo", "Watch the engine at work, without a network."),
     "status": ("status", "Show what the engine is doing."),
@@ -24,7 +24,7 @@ _COMMANDS = {
     "retry": ("explain", "Hunt for git data now."),
     "trace": ("trace", "Follow the messages between the actors."),
     "history": ("explain", "List a repository's former states."),
-    "changes": ("streams", "Print the change feed."),
+    "changes": ("data", "Print the change feed."),
     "verify": ("data", "Check the data directory against its signatures."),
     "backup": ("data", "Make a consistent copy of it."),
     "repos": ("data", "List the repositories and what each uses."),

@@ -10,7 +10,7 @@ import click
 
 from purgatorio.actors.system import System
 from purgatorio.admin.bans import PRIVATE, Banned, BanStanding, bans_in, read_saved_bans
-from purgatorio.admin.control.client import ask, existing, explained
+from purgatorio.admin.control import ask, opened
 from purgatorio.admin.purge import Purged
 from purgatorio.cli.options import command, json_switch, minute, show, show_json, switch
 from purgatorio.errors import PurgatorioError
@@ -74,8 +74,7 @@ def unban(settings: Settings, text: str) -> None:
 @json_switch
 def bans(settings: Settings, as_json: bool) -> None:
     """List what is banned, why, when and by whom."""
-    data = existing(settings)
-    with explained(data.root), reading(data.database) as database:
+    with opened(settings.data) as data, reading(data.database) as database:
         found = [one for _, one in bans_in(database)]
     if as_json:
         show_json({"bans": found})

@@ -1,23 +1,20 @@
 """The commands that change what a server allows: `reload` and `token`."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import click
 
-from purgatorio.admin.control.client import ask_server, existing, explained
+from purgatorio.admin.control import ask_server, opened
 from purgatorio.admin.reload import Reloaded
 from purgatorio.admin.tokens import Tokens
 from purgatorio.cli.options import command, json_switch, minute, show, show_json
-from purgatorio.git.directory import DataDirectory
 from purgatorio.settings import Settings
 
 
 @command()
 def reload(settings: Settings) -> None:
     """Have the server read its settings file again. Exits with 1 if a change needs a restart."""
-    reloaded = ask_server(existing(settings).root, "reload", Reloaded)
+    reloaded = ask_server(settings.data, "reload", Reloaded)
     print(reloaded)
     sys.exit(1 if reloaded.need_restart else 0)
 
@@ -26,9 +23,9 @@ def reload(settings: Settings) -> None:
 @click.argument("name", help="Who or what will use it.")
 def add(settings: Settings, name: str) -> None:
     """Make a token, and print its secret. That cannot be shown again."""
-    with _tokens_of(settings) as tokens:
-        print(tokens.add(name))
-    if not DataDirectory(settings.data).is_private:
+    with opened(settings.data) as data:
+        print(Tokens(data).add(name))
+    if not data.is_private:
         print("This server is public, so nobody is asked for a token.", file=sys.stderr)
 
 
@@ -36,8 +33,8 @@ def add(settings: Settings, name: str) -> None:
 @json_switch
 def list_(settings: Settings, as_json: bool) -> None:
     """List the tokens' names, and when each was added."""
-    with _tokens_of(settings) as tokens:
-        found = tokens.listed()
+    with opened(settings.data) as data:
+        found = Tokens(data).listed()
     if as_json:
         show_json({"tokens": found})
     elif not found:
@@ -51,18 +48,11 @@ def list_(settings: Settings, as_json: bool) -> None:
 @click.argument("name", help="As `token list` shows it.")
 def revoke(settings: Settings, name: str) -> None:
     """End a token at once, and any download that uses it."""
-    with _tokens_of(settings) as tokens:
-        tokens.revoke(name)
+    with opened(settings.data) as data:
+        Tokens(data).revoke(name)
     show([f"Revoked {name}."])
 
 
 @click.group(commands=[add, list_, revoke])
 def token() -> None:
     """Let browsers, CI and Prometheus read a private server."""
-
-
-@contextmanager
-def _tokens_of(settings: Settings) -> Iterator[Tokens]:
-    data = existing(settings)
-    with explained(data.root):
-        yield Tokens(data)

@@ -1,22 +1,29 @@
-"""The commands that read the whole data directory: `verify`, `backup` and `repos`."""
+"""The commands that read the data directory, whatever else is running there."""
 
+import signal
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import click
 
-from purgatorio.admin.backup.back_up import BackedUp, back_up
-from purgatorio.admin.control.client import existing, explained
+from purgatorio.actors.subscriptions.feed import LOOK_SECONDS, FeedSubscription
+from purgatorio.admin.backup import BackedUp, back_up
+from purgatorio.admin.control import explained, opened
 from purgatorio.admin.inventory import Listed, inventory
-from purgatorio.admin.verify.audit import Audit, audit
-from purgatorio.admin.verify.differences import Check, Difference
-from purgatorio.admin.verify.repair import repair
+from purgatorio.admin.snapshot import Check, Difference
+from purgatorio.admin.targets import Target
+from purgatorio.admin.verify import Audit, audit, repair
 from purgatorio.cli.options import command, json_switch, minute, show, show_json, switch
+from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
+from purgatorio.mirror.export import export as events_of
 from purgatorio.settings import FETCHING, STORAGE, Settings
+from purgatorio.store.feed import EVERY_ENTRY, as_json
 from purgatorio.text import count_of, size
 
+_TARGET = "A repository, an npub for all of theirs, or an event for its thread. Default: all."
 _REPAIR = "`purgatorio verify --repair`"
 _STOP_FIRST = f"Rows are mended only while the server is stopped; stop it and run {_REPAIR}."
 _WHEN_REPAIR_FAILS = {
@@ -37,10 +44,9 @@ _WHEN_REPAIR_FAILS = {
 @switch("--repair", "mend", help="Realign refs, and fetch what is missing.")
 def verify(settings: Settings, as_json: bool, mend: bool) -> None:
     """Check signatures, authority, refs and history. Exits with 1 on any difference."""
-    data = existing(settings)
-    with explained(data.root):
+    with opened(settings.data) as data:
         before = audit(data)
-        after = repair(settings, before) if mend else before
+        after = repair(data, settings, before) if mend else before
     left = after.differences
     repaired = sorted(set(before.differences) - set(left))
     if as_json:
@@ -57,8 +63,8 @@ def verify(settings: Settings, as_json: bool, mend: bool) -> None:
 )
 def backup(settings: Settings, directory: Path, config: Path | None) -> None:
     """Make a consistent copy that can be served as it is. A repeat copies only new packs."""
-    source, target = existing(settings), DataDirectory(directory)
-    with explained(target.root):
+    target = DataDirectory(directory)
+    with opened(settings.data) as source, explained(target.root):
         done = back_up(source, target, config)
     show(_describe_backup(done, target.root))
     sys.exit(1 if done.damaged else 0)
@@ -68,8 +74,7 @@ def backup(settings: Settings, directory: Path, config: Path | None) -> None:
 @json_switch
 def repos(settings: Settings, as_json: bool) -> None:
     """List the repositories and what each uses, the largest first."""
-    data = existing(settings)
-    with explained(data.root):
+    with opened(settings.data) as data:
         found = inventory(data)
     if as_json:
         show_json({"repos": found})
@@ -116,3 +121,43 @@ def _list_repositories(repos: list[Listed]) -> Iterator[str]:
     for one in repos:
         pushed = minute(one.last_push) if one.last_push else "never"
         yield row(size(one.bytes), one.events, one.status, pushed, f"{one.owner}/{one.identifier}")
+
+
+@command()
+@click.argument("text", required=False, metavar="[TARGET]", help=_TARGET)
+def export(settings: Settings, text: str | None) -> None:
+    """Print the signed events, one a line, in a form that mirror reads."""
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Ends quietly when its reader has gone.
+    target = None if text is None else Target.parse(text)
+    count = 0
+    with opened(settings.data) as data:
+        try:
+            with open(sys.stdout.fileno(), "wb", closefd=False) as output:
+                for json in events_of(data, target):
+                    output.write(json + b"\n")
+                    count += 1
+        except OSError as error:
+            raise PurgatorioError(f"cannot write the events: {error.strerror}") from None
+    if target and not count:
+        print(f"Nothing that is served here goes by {target}.", file=sys.stderr)
+        sys.exit(1)
+
+
+@command()
+@click.option(
+    "--after",
+    type=click.IntRange(min=0),
+    default=0,
+    metavar="SEQ",
+    help="The last entry seen; 0 for all that is kept.",
+)
+@switch("--follow", help="Go on as new entries come.")
+def changes(settings: Settings, after: int, follow: bool) -> None:
+    """Print the change feed as JSON lines. They tell of refs and events that came or went."""
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Ends quietly when its reader has gone.
+    with opened(settings.data) as data:
+        feed = FeedSubscription(data.database, EVERY_ENTRY, after, LOOK_SECONDS)
+    with suppress(KeyboardInterrupt if follow else TimeoutError):
+        while True:
+            sys.stdout.buffer.write(as_json(feed.get(None if follow else 0)) + b"\n")
+            sys.stdout.buffer.flush()

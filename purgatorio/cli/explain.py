@@ -7,11 +7,10 @@ from datetime import UTC, datetime
 
 import click
 
-from purgatorio.admin.control.client import ask
-from purgatorio.admin.control.retry import Retried
-from purgatorio.admin.explain.history import FormerStates
-from purgatorio.admin.explain.why import Announced, Departed, Why
+from purgatorio.admin.control import ask
+from purgatorio.admin.explain import Announced, Departed, FormerStates, Why
 from purgatorio.admin.held import HeldEvent
+from purgatorio.admin.retry import Retried
 from purgatorio.admin.targets import Target
 from purgatorio.cli.bans import describe_bans
 from purgatorio.cli.options import command, json_switch, minute, show, show_json

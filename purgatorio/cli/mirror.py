@@ -14,7 +14,7 @@ from typing import Any
 import click
 
 from purgatorio.actors.system import System
-from purgatorio.admin.control.listener import taking_commands
+from purgatorio.admin.control import taking_commands
 from purgatorio.cli import tuning
 from purgatorio.cli.options import auth_key_option, command, json_switch, switch
 from purgatorio.errors import PurgatorioError

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from purgatorio.admin.verify.snapshot import Snapshot
+from purgatorio.admin.snapshot import Snapshot
 from purgatorio.config import FIELDS, is_list, is_switch
 from purgatorio.git.align import Layout
 from purgatorio.git.directory import DataDirectory

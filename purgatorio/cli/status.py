@@ -9,9 +9,8 @@ from pathlib import Path
 
 import click
 
-from purgatorio.admin.control.client import NoServer, ask, ask_server, existing
-from purgatorio.admin.explain.status import Status
-from purgatorio.admin.webhooks.status import WebhookStatus
+from purgatorio.admin.control import NoServer, ask, ask_server
+from purgatorio.admin.status import Status, WebhookStatus
 from purgatorio.cli.options import command, json_switch, show_json, switch
 from purgatorio.messages.gauges import ActorState, DomainState, HeldCount, QueueEntry
 from purgatorio.nostr import kinds
@@ -31,7 +30,7 @@ def status(settings: Settings, as_json: bool, watch: bool) -> None:
     """Show what is held, the sync queue, each domain, each peer and each actor."""
     if watch:
         with suppress(KeyboardInterrupt):
-            _keep_showing(existing(settings).root, as_json)
+            _keep_showing(settings.data, as_json)
     elif as_json:
         show_json(ask(settings, "status", Status))
     else:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from purgatorio.admin.control.client import NoServer, ask_for_stream, existing
+from purgatorio.admin.control import NoServer, ask_for_stream
 from purgatorio.cli import diagrams
 from purgatorio.cli.options import command, switch
 from purgatorio.messages.reports import Traced
@@ -39,7 +39,7 @@ def trace(
     if [as_json, mermaid, timeline is not None].count(True) > 1:
         raise click.UsageError("choose one of --json, --mermaid and --timeline")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    stream = ask_for_stream(existing(settings).root, "trace", Traced, text=text)
+    stream = ask_for_stream(settings.data, "trace", Traced, text=text)
     with ExitStack() as stack:
         try:
             messages = stack.enter_context(stream)

@@ -13,8 +13,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from purgatorio.admin.verify.differences import compare, pack_faults
-from purgatorio.admin.verify.snapshot import HOSTED, Snapshot, repositories_in
+from purgatorio.admin.snapshot import HOSTED, Snapshot, compare, pack_faults, repositories_in
 from purgatorio.errors import PurgatorioError, cause_of
 from purgatorio.git.align import Layout
 from purgatorio.git.directory import DataDirectory

@@ -16,12 +16,12 @@ from pathlib import Path
 from purgatorio.actors.subscriptions.live import FellBehind
 from purgatorio.actors.system import System
 from purgatorio.admin.bans import follow_settings
-from purgatorio.admin.control.commands import ServerParts
-from purgatorio.admin.control.listener import control_socket
-from purgatorio.admin.explain.gathering import warn_of_other_domains
+from purgatorio.admin.commands import ServerParts
+from purgatorio.admin.control import control_socket
+from purgatorio.admin.explain import warn_of_other_domains
 from purgatorio.admin.purge import finish_purges
 from purgatorio.admin.reload import Reloader, on_policy_change
-from purgatorio.admin.webhooks.service import Webhooks
+from purgatorio.admin.webhooks import Webhooks
 from purgatorio.messages.notices import Dropped, FetchEnded, HuntEnded, Released
 from purgatorio.nostr.keys import Signer
 from purgatorio.peers.credentials import DiscreetFetcher

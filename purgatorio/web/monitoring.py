@@ -23,7 +23,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
 from purgatorio.actors.system import System
-from purgatorio.admin.webhooks.status import WebhookStatus
+from purgatorio.admin.status import WebhookStatus
 from purgatorio.git.fetch.contract import FetchResult
 from purgatorio.logs import label
 from purgatorio.messages.notices import Dropped, FetchEnded, HuntEnded, Released

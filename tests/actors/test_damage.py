@@ -3,7 +3,7 @@
 import pytest
 
 from purgatorio import RepoAddress
-from purgatorio.admin.explain.gathering import status
+from purgatorio.admin.explain import status
 from purgatorio.messages.requests import GetRepositories, ListDamaged, Realign, RunUpkeep
 from tests.actors.conftest import listing_us
 from tests.support.git import git, refs_of

@@ -1,7 +1,7 @@
 import shutil
 import stat
 
-from purgatorio.admin.backup import back_up as backup
+from purgatorio.admin import backup
 from purgatorio.nostr.bech32 import encode
 from tests.admin.conftest import clone, flip_byte, meanwhile, packs, problems, run, serving, sql
 from tests.support.events import Author
@@ -130,7 +130,7 @@ def test_a_failed_repeat_leaves_the_older_backup_whole(shared, alice, work, tmp_
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as patched:
-        patched.setattr("purgatorio.admin.backup.copier._copy_checked", disk_full)
+        patched.setattr("purgatorio.admin.backup._copy_checked", disk_full)
         assert "No space left" in run(shared.data, "backup", copy, status=2).err
     assert (files(copy), sql(copy, "SELECT id FROM served")) == before
     run(shared.data, "backup", copy)

@@ -10,8 +10,7 @@ from contextlib import ExitStack
 import pytest
 
 from purgatorio.actors.system import start
-from purgatorio.admin.control.client import socket_address
-from purgatorio.admin.control.listener import taking_commands
+from purgatorio.admin.control import socket_address, taking_commands
 from purgatorio.errors import Stopped
 from purgatorio.messages.requests import HoldEvent
 from purgatorio.settings import Settings

@@ -16,12 +16,12 @@ import pytest
 from aiohttp import web
 
 from purgatorio import Origin, PurgatorioError, Settings, SubmitEvent, start
+from purgatorio.admin import webhooks as delivery
 from purgatorio.admin.bans import ban
-from purgatorio.admin.control.client import ask
-from purgatorio.admin.explain.status import Status
-from purgatorio.admin.webhooks import receiver as delivery
-from purgatorio.admin.webhooks.position import Position, positions_of
-from purgatorio.admin.webhooks.service import Webhooks
+from purgatorio.admin.control import ask
+from purgatorio.admin.positions import Position, positions_of
+from purgatorio.admin.status import Status
+from purgatorio.admin.webhooks import Webhooks
 from purgatorio.cli.status import dashboard
 from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.requests import ServeStateless

@@ -26,7 +26,7 @@ def test_help_imports_no_command():
 def test_status_beside_a_server_imports_no_engine(tmp_path):
     with Server(tmp_path / "data") as server:
         own, libraries = imported("status", "--data", server.data)
-    assert len(own) <= 29, sorted(own)
+    assert len(own) <= 28, sorted(own)
     assert libraries == {"click", "msgspec", "wallycore"}
     assert "pykka" in imported("status", "--data", server.data)[1]
 

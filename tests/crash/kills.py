@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from random import Random
 
-from purgatorio.admin.verify.audit import audit
+from purgatorio.admin.verify import audit
 from purgatorio.cli.demo.host import GitHost
 from purgatorio.git.directory import DataDirectory
 from purgatorio.store.database import reading

@@ -11,7 +11,7 @@ from unittest.mock import patch
 from purgatorio.actors.system import System
 from purgatorio.admin.purge import finish_purges
 from purgatorio.admin.purge_notes import purge_notes
-from purgatorio.admin.verify.audit import audit
+from purgatorio.admin.verify import audit
 from purgatorio.cli.demo.host import GitHost
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.journal import pending_changes

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from purgatorio import Directory, Event, Explain, PurgatorioError, RepoAddress
-from purgatorio.admin.backup.back_up import back_up
+from purgatorio.admin.backup import back_up
 from purgatorio.admin.bans import unban
 from purgatorio.admin.purge import finish_purges
 from purgatorio.git.directory import DataDirectory

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from purgatorio.actors.system import System, start
-from purgatorio.admin.control.client import explained
+from purgatorio.admin.control import explained
 from purgatorio.cli.demo.host import Exchange, GitHost, Quirk
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.command import run_git
@@ -66,7 +66,7 @@ def run_demo(data: Path, say: Callable[[str], None]) -> list[Traced]:
             _narrate(system, events, names, say)
             system.ask(AwaitIdle())
 
-    path = DataDirectory(data).repository(RepoAddress(dante.pubkey, "inferno")).path
+    path = system.data.repository(RepoAddress(dante.pubkey, "inferno")).path
     messages = trace.drain()
     say(f"\nThat took {len(messages)} messages; --mermaid and --timeline FILE draw them.")
     say("Both repositories now hold exactly the refs that were signed. Try:\n")

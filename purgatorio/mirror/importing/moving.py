@@ -11,7 +11,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from purgatorio.actors.system import System
-from purgatorio.admin.control.listener import taking_commands
+from purgatorio.admin.control import taking_commands
 from purgatorio.errors import PurgatorioError, Refused
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.repository import Repository

@@ -6,7 +6,7 @@ from aiohttp import web
 
 from purgatorio import Origin, Settings, SubmitEvent
 from purgatorio.actors.system import System
-from purgatorio.admin.backup.back_up import back_up
+from purgatorio.admin.backup import back_up
 from purgatorio.git.directory import DataDirectory
 from purgatorio.nostr.nip34.policy import Policy
 from purgatorio.server.private.members import Members

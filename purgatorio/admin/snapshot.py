@@ -1,19 +1,25 @@
-"""What should be on disk, worked out from the database alone by the engine's own rules."""
+"""What should be on disk, by the database and the engine's own rules, and how the disk differs."""
 
 import sqlite3
 from collections import defaultdict
-from collections.abc import Container, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import replace
+from enum import StrEnum
 from pathlib import Path
 from typing import Self
+
+from msgspec import Struct
 
 from purgatorio.actors.holding.family import Family
 from purgatorio.git.align import Layout
 from purgatorio.git.directory import DataDirectory, identifier_at
+from purgatorio.git.repository import Repository
+from purgatorio.git.salvage import fault_in, unreadable
 from purgatorio.nostr.bech32 import decode_npub
 from purgatorio.nostr.event import Event, EventId
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.nostr.nip34.pull_request import NOSTR_REFS, PullRequest
+from purgatorio.nostr.nip34.state import is_branch_or_tag
 from purgatorio.store.changes import PullRef, Remove
 from purgatorio.store.database import StoreError
 from purgatorio.store.families import load_family, served_pull_requests
@@ -21,12 +27,14 @@ from purgatorio.store.feed import DropReason
 from purgatorio.store.inspection import dirty_repositories
 from purgatorio.store.overview import identifiers
 from purgatorio.store.reads import one_moment
+from purgatorio.text import printable
 
 HOSTED, WITHDRAWN = "git", "withdrawn"
+LOOKS = 3
+"""What a push or a repack makes look wrong is not wrong in the same way this often in a row."""
 
 
-@dataclass(frozen=True, slots=True)
-class Snapshot:
+class Snapshot(Struct, frozen=True):
     layouts: dict[RepoAddress, Layout]
     dirty: frozenset[RepoAddress]
     """Repositories that are being changed, and so need not match."""
@@ -99,3 +107,68 @@ def repositories_in(data: DataDirectory, *homes: str) -> dict[Path, RepoAddress 
         place = data.repository if home == HOSTED else data.withdrawn
         found |= {place(repo).path: repo for repo in data.contributor_repos(home)}
     return found
+
+
+class Check(StrEnum):
+    DATABASE = "database"
+    EVENT = "event"
+    AUTHORITY = "authority"
+    REFS = "refs"
+    OBJECTS = "objects"
+    STRAY = "stray"
+
+
+class Difference(Struct, frozen=True, order=True):
+    """These fields are keys of `verify --json`."""
+
+    subject: str
+    check: Check
+    problem: str
+
+
+Finding = tuple[Check, str]
+
+
+def compare(repository: Repository, layout: Layout, promised: frozenset[Oid]) -> set[Finding]:
+    """`promised` holds those of the layout's objects whose absence is a fault."""
+    if reason := unreadable(repository):
+        return {(Check.OBJECTS, reason)}
+    try:
+        return set(_compare(repository, layout, promised))
+    except FileNotFoundError:
+        return {(Check.OBJECTS, "the repository is not on disk")}
+
+
+def pack_faults(repository: Repository) -> set[Finding]:
+    """Read every object. If each pack is sound, every history is whole."""
+    faults: dict[str, str | None] = {}
+    for _ in range(LOOKS):
+        unsure = (name for name in repository.packs() if faults.get(name, "unread"))
+        faults.update({name: fault_in(repository, name) for name in unsure})
+    return {
+        (Check.OBJECTS, f"{name} is corrupt or lacks history: {fault}")
+        for name in repository.packs()
+        if (fault := faults.get(name))
+    }
+
+
+def _compare(repository: Repository, layout: Layout, promised: frozenset[Oid]) -> Iterator[Finding]:
+    state, actual = layout.state, repository.refs()
+    lacking = layout.oids - repository.present(layout.oids)
+    pulled = layout.pull_refs.items()
+    signed = {name: oid for name, oid in pulled if oid in promised or oid not in lacking}
+    unsettled = set(state.symbolic if state else ())
+    if state and not (lacking & state.oids) - promised:
+        signed.update(state.refs)
+        if state.head and repository.head() != state.head:
+            head = printable(repository.head())
+            yield Check.REFS, f"HEAD is {head} but is signed as {printable(state.head)}"
+    elif state:  # It is still being filled.
+        unsettled.update(filter(is_branch_or_tag, actual))
+    for name in (actual.keys() | signed.keys()) - unsettled:
+        found, wanted = actual.get(name), signed.get(name)
+        if wanted in lacking:
+            yield Check.OBJECTS, f"{wanted} of {printable(name)} is missing"
+        if found != wanted and (found or wanted not in lacking):
+            verdict = f"is signed as {wanted}" if wanted else "no current event signs it"
+            yield Check.REFS, f"{printable(name)} is {printable(found or 'absent')} but {verdict}"

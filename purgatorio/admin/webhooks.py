@@ -1,4 +1,8 @@
-"""One receiver: each entry is posted until it is taken, and only then the next."""
+"""Posting the change feed to the receivers that the operator names.
+
+Each entry is posted until it is taken, and only then the next. They are read from the disk, so the
+engine never waits for a receiver.
+"""
 
 import asyncio
 import base64
@@ -10,9 +14,10 @@ import ssl
 import string
 import time
 from collections.abc import AsyncIterator
-from contextlib import suppress
+from contextlib import AsyncExitStack, closing, suppress
 from http import HTTPStatus
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 from urllib.parse import quote, unquote_to_bytes, urlsplit
 
 import aiohttp
@@ -23,11 +28,12 @@ from yarl import URL
 
 from purgatorio.actors.subscriptions.live import Subscription
 from purgatorio.actors.system import System
-from purgatorio.admin.webhooks.position import Position, without_secrets
-from purgatorio.admin.webhooks.status import WebhookStatus
+from purgatorio.admin.positions import Position, positions_of, without_secrets
+from purgatorio.admin.status import WebhookStatus
 from purgatorio.errors import PurgatorioError, cause_of
 from purgatorio.peers.backoff import doubled
-from purgatorio.settings import KIB
+from purgatorio.settings import KIB, Settings
+from purgatorio.store.database import open_for_following
 from purgatorio.store.feed import (
     EVERY_ENTRY,
     Entry,
@@ -51,6 +57,73 @@ _BODY_REFUSED = (400, 403, 406, 413, 422)
 _BUSY_OR_DOWN = (429, 502, 503, 504)
 _LARGE_BYTES = 16 * KIB
 _TRIES_IF_LARGE, _TRIES_IF_SMALL = 3, 12
+
+
+class Webhooks:
+    """Use it in an `async with` block."""
+
+    def __init__(self, system: System) -> None:
+        self._system = system
+        self._resources = AsyncExitStack()
+        self._receivers: list[Receiver] = []
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def __aenter__(self) -> Self:
+        await self.use(self._system.settings)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stop()
+
+    async def use(self, settings: Settings) -> None:
+        """Post to these receivers from now on. After a `PurgatorioError` nothing has changed."""
+        if not settings.webhooks:
+            await self._stop()
+            return
+        secret, tls = _secret(settings.webhook_secret_file), _tls(settings.ca_file)
+        await self._stop()
+        session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, ssl=tls),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"User-Agent": "purgatorio", "Accept-Encoding": "identity"},
+            auto_decompress=False,
+        )
+        await self._resources.enter_async_context(session)
+        data, urls = self._system.data, list(dict.fromkeys(settings.webhooks))
+        database = self._resources.enter_context(closing(open_for_following(data.database)))
+        self._database = database
+        for url, position in zip(urls, positions_of(urls, data, last_seq(database)), strict=True):
+            receiver = Receiver(self._system, database, session, url, secret, position)
+            self._receivers.append(receiver)
+            self._tasks += map(asyncio.create_task, (receiver.run(), position.keep_saving()))
+
+    def statuses(self) -> list[WebhookStatus]:
+        newest = last_seq(self._database) if self._receivers else 0
+        return [receiver.status(newest) for receiver in self._receivers]
+
+    async def _stop(self) -> None:
+        tasks, self._tasks, self._receivers = self._tasks, [], []
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        await self._resources.aclose()
+
+
+def _secret(file: str | None) -> bytes | None:
+    try:
+        secret = None if file is None else Path(file).read_bytes().rstrip(b"\r\n")
+    except OSError as error:
+        raise PurgatorioError(f"webhook-secret-file: {file}: {error.strerror}") from None
+    if secret == b"":
+        raise PurgatorioError(f"webhook-secret-file: {file} is empty")
+    return secret
+
+
+def _tls(ca_file: str | None) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=ca_file)
+    except OSError as error:
+        raise PurgatorioError(f"ca-file cannot be used: {error}") from None
 
 
 class NotTaken(PurgatorioError):

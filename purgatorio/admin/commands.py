@@ -5,42 +5,44 @@ import inspect
 import os
 import pwd
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import replace
 
 import msgspec
+from msgspec import Struct, field
 
 from purgatorio.actors.system import System
+from purgatorio.actors.tap import identifier_in
 from purgatorio.admin import bans
-from purgatorio.admin.control.client import WrongCommand
-from purgatorio.admin.control.retry import retry
-from purgatorio.admin.explain.gathering import status
-from purgatorio.admin.explain.history import history
-from purgatorio.admin.explain.why import why
+from purgatorio.admin.control import Command, WrongCommand
+from purgatorio.admin.explain import history, status, why
 from purgatorio.admin.purge import purge
 from purgatorio.admin.reload import Reloader
+from purgatorio.admin.retry import retry
+from purgatorio.admin.status import WebhookStatus
 from purgatorio.admin.targets import Target
-from purgatorio.admin.webhooks.status import WebhookStatus
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory, DirectoryInUse
 from purgatorio.messages.notices import HuntEnded
-from purgatorio.messages.requests import AwaitIdle, HuntNow, Realign
+from purgatorio.messages.reports import Traced
+from purgatorio.messages.requests import AwaitIdle, Explain, HuntNow, Realign
+from purgatorio.nostr.event import is_hex32
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.bans import BY_COMMAND, Ban
 from purgatorio.peers.status import PeerStatus
 from purgatorio.settings import Settings
 from purgatorio.store.database import reading
+from purgatorio.store.inspection import find_event
 from purgatorio.store.records import last_domain
+from purgatorio.urls import parse_authority
 
 _REPAIR_SECONDS = 600.0
 """How long a running server's hunts are waited for. They go on afterwards."""
 
 
-@dataclass(frozen=True, slots=True)
-class ServerParts:
+class ServerParts(Struct, frozen=True):
     """What a server has besides the engine. They may be used only on its event loop."""
 
     loop: asyncio.AbstractEventLoop
@@ -52,8 +54,7 @@ class ServerParts:
         return self.peers(), self.webhooks()
 
 
-@dataclass(frozen=True, slots=True)
-class CommandCall:
+class CommandCall(Struct, frozen=True):
     """Where a command is carried out, and for whom."""
 
     system: System
@@ -72,6 +73,29 @@ class CommandCall:
 
     def target(self, text: str) -> Target:
         return Target.parse(text).completed(self.system)
+
+    def concerning(self, text: str, messages: Iterable[Traced]) -> Iterable[Traced]:
+        """Hunts are by identifier, so a repository or an event stands for its identifier."""
+        system, target = self.system, self.target(text)
+        if target.wider:
+            raise PurgatorioError("trace follows an identifier, a repository, an event or a domain")
+        held = system.ask(Explain(target.name, 1))
+        identifiers = {target.name, *(one.identifier for one in held)}
+        with system.reading() as database:
+            event = find_event(database, target.name) if is_hex32(target.name) else None
+        if event and (identifier := identifier_in(event)):  # It may be served already.
+            identifiers.add(identifier)
+        domain = target.name
+        with suppress(ValueError):  # All ports of a host share its throttle.
+            domain, _ = parse_authority(target.name)
+
+        def concerns(message: Traced) -> bool:
+            if message.event == target.name and message.identifier:  # It has only now arrived.
+                identifiers.add(message.identifier)
+            is_named = message.event == target.name or message.domain == domain
+            return is_named or message.identifier in identifiers
+
+        return filter(concerns, messages)
 
 
 def _status(call: CommandCall) -> object:
@@ -149,28 +173,29 @@ _COMMANDS: dict[str, Callable[..., object]] = {
 _FETCHING = ("retry", "repair")
 
 
-def carry_out(call: CommandCall, name: str, arguments: dict[str, Any]) -> object:
+def carry_out(call: CommandCall, command: Command) -> object:
     """Blocks until it is done. The arguments are as they came from JSON."""
     try:
-        signature = inspect.signature(_COMMANDS[name])
-        signature.bind(call, **arguments)
+        function = _COMMANDS[command.name]
+        signature = inspect.signature(function)
+        signature.bind(call, **command.arguments)
         typed = {
             key: msgspec.convert(value, signature.parameters[key].annotation)
-            for key, value in arguments.items()
+            for key, value in command.arguments.items()
         }
     except (KeyError, TypeError, msgspec.ValidationError) as error:
         raise WrongCommand(error) from None
-    return _COMMANDS[name](call, **typed)
+    return function(call, **typed)
 
 
-def carry_out_alone(settings: Settings, name: str, arguments: dict[str, Any]) -> object:
+def carry_out_alone(data: DataDirectory, settings: Settings, command: Command) -> object:
     """With an engine that is started for it."""
-    with _engine(settings, hunting=name in _FETCHING) as system:
-        return _COMMANDS[name](CommandCall(system, os.getuid(), running=False), **arguments)
+    with _engine(data, settings, hunting=command.name in _FETCHING) as system:
+        call = CommandCall(system, os.getuid(), running=False)
+        return _COMMANDS[command.name](call, **command.arguments)
 
 
-def _engine(settings: Settings, hunting: bool) -> System:
-    data = DataDirectory(settings.data)
+def _engine(data: DataDirectory, settings: Settings, hunting: bool) -> System:
     with reading(data.database) as database:
         settings = replace(settings, domain=last_domain(database))
     fetcher = None

@@ -1,16 +1,33 @@
-"""What the engine is doing. These fields are the keys of `status --json`."""
+"""What the engine is doing. These fields are the keys of `status --json`.
 
-from dataclasses import dataclass, field
+They are apart from the code that gathers them, so that showing them loads no engine.
+"""
 
-from purgatorio.admin.webhooks.status import WebhookStatus
+from msgspec import Struct
+
 from purgatorio.messages.gauges import ActorState, DomainState, HeldCount, QueueEntry
 from purgatorio.nostr.event import EventId
 from purgatorio.peers.status import PeerStatus
 from purgatorio.text import printable
 
 
-@dataclass(frozen=True, slots=True)
-class OtherDomain:
+class WebhookStatus(Struct, frozen=True):
+    """How delivery to one receiver stands."""
+
+    url: str
+    """Without a password or query."""
+    delivered: int
+    """The `seq` that it goes on after."""
+    behind: int
+    failures: int
+    """In a row."""
+    retry_in: float | None
+    problem: str
+    gap: str
+    """The last break in the feed that it was taken past, since start-up."""
+
+
+class OtherDomain(Struct, frozen=True):
     repositories: int
     """Hosted ones whose announcements list neither the domain nor an alias."""
     host: str
@@ -29,8 +46,7 @@ class OtherDomain:
         )
 
 
-@dataclass(frozen=True, slots=True)
-class OldestEvent:
+class OldestEvent(Struct, frozen=True):
     id: EventId
     kind: int
     identifier: str
@@ -38,8 +54,7 @@ class OldestEvent:
     expires_in: float
 
 
-@dataclass(frozen=True, slots=True)
-class Status:
+class Status(Struct, frozen=True):
     running: bool
     held: HeldCount | None
     """None if the engine does not answer. Then only peers, webhooks and actors are known."""
@@ -48,9 +63,9 @@ class Status:
     queue: tuple[QueueEntry, ...]
     domains: list[DomainState]
     peers: list[PeerStatus]
-    damaged: list[str] = field(default_factory=list)
-    webhooks: list[WebhookStatus] = field(default_factory=list)
+    damaged: list[str] = []
+    webhooks: list[WebhookStatus] = []
     other_domain: OtherDomain | None = None
-    purges: list[str] = field(default_factory=list)
+    purges: list[str] = []
     """Those that are unfinished."""
-    actors: list[ActorState] = field(default_factory=list)
+    actors: list[ActorState] = []

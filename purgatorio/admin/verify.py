@@ -1,4 +1,7 @@
-"""Checking a data directory against the signatures in it. It works beside a running server."""
+"""Checking a data directory against the signatures in it, and mending it.
+
+The check works beside a running server.
+"""
 
 import logging
 import os
@@ -6,27 +9,33 @@ import sqlite3
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
+from types import NoneType
+
+from msgspec import Struct
 
 from purgatorio.actors.system import System
-from purgatorio.admin.verify.differences import (
+from purgatorio.admin.control import ask
+from purgatorio.admin.snapshot import (
+    HOSTED,
     LOOKS,
     Check,
     Difference,
     Finding,
+    Snapshot,
     compare,
     pack_faults,
+    repositories_in,
 )
-from purgatorio.admin.verify.snapshot import HOSTED, Snapshot, repositories_in
 from purgatorio.git.align import Layout
 from purgatorio.git.directory import DataDirectory, DirectoryInUse
 from purgatorio.git.journal import pending_changes
-from purgatorio.git.salvage import unreadable
+from purgatorio.git.salvage import set_aside, unreadable
+from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.state import State
 from purgatorio.settings import Settings
-from purgatorio.store.audit import BadRow, check_rows, damage_to, rows_serving
+from purgatorio.store.audit import BadRow, check_rows, damage_to, mend_rows, rows_serving
 from purgatorio.store.database import is_of_older_format, reading
 from purgatorio.store.inspection import dirty_repositories
 from purgatorio.text import printable
@@ -37,14 +46,13 @@ _Subject = RepoAddress | str
 """A hosted repository, or the path of a stray one."""
 
 
-@dataclass(slots=True)
-class Audit:
+class Audit(Struct):
     events: int = 0
-    layouts: dict[RepoAddress, Layout] = field(default_factory=dict)
-    damage: list[str] = field(default_factory=list)
-    rows: list[BadRow] = field(default_factory=list)
-    unauthorised: list[BadRow] = field(default_factory=list)
-    findings: set[tuple[_Subject, Finding]] = field(default_factory=set)
+    layouts: dict[RepoAddress, Layout] = {}
+    damage: list[str] = []
+    rows: list[BadRow] = []
+    unauthorised: list[BadRow] = []
+    findings: set[tuple[_Subject, Finding]] = set()
 
     @property
     def forged(self) -> set[Event]:
@@ -65,8 +73,8 @@ def audit(data: DataDirectory) -> Audit:
         if damage := damage_to(database):
             return Audit(damage=damage)
         finish_interrupted_work(data)
-        found, snapshot = audit_events(data, database)
-        found.findings = _compare(data, snapshot, [*snapshot.layouts, *hosted_on_disk(data)])
+        found, snapshot = _audit_events(data, database)
+        found.findings = _compare(data, snapshot, [*snapshot.layouts, *_hosted_on_disk(data)])
         for _ in range(LOOKS - 1):
             if suspects := {subject for subject, _ in found.findings}:
                 found.findings &= _compare(data, Snapshot.take(database, found.forged), suspects)
@@ -97,7 +105,7 @@ def finish_interrupted_work(data: DataDirectory) -> None:
                 System(Settings(data=data.root), None, hunting=False).stop()
 
 
-def audit_events(data: DataDirectory, database: sqlite3.Connection) -> tuple[Audit, Snapshot]:
+def _audit_events(data: DataDirectory, database: sqlite3.Connection) -> tuple[Audit, Snapshot]:
     events, rows = check_rows(database)
     found = Audit(events, rows=rows)
     snapshot = Snapshot.take(database, found.forged)
@@ -116,7 +124,7 @@ def audit_events(data: DataDirectory, database: sqlite3.Connection) -> tuple[Aud
 def _compare(
     data: DataDirectory, snapshot: Snapshot, subjects: Iterable[_Subject]
 ) -> set[tuple[_Subject, Finding]]:
-    on_disk = hosted_on_disk(data)
+    on_disk = _hosted_on_disk(data)
     found: set[tuple[_Subject, Finding]] = set()
     for subject in subjects:
         if isinstance(subject, str):
@@ -135,7 +143,7 @@ def _compare(
     return found
 
 
-def hosted_on_disk(data: DataDirectory) -> dict[str, RepoAddress | None]:
+def _hosted_on_disk(data: DataDirectory) -> dict[str, RepoAddress | None]:
     found = repositories_in(data, HOSTED)
     return {str(path.relative_to(data.root)): repo for path, repo in found.items()}
 
@@ -147,3 +155,44 @@ def _read_packs(data: DataDirectory, repos: list[RepoAddress]) -> set[tuple[_Sub
         return {(repo, fault) for repo, own in zip(repos, faults, strict=True) for fault in own}
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def repair(data: DataDirectory, settings: Settings, found: Audit) -> Audit:
+    """Mend what can be mended, and return what is left."""
+    if (found.rows or found.unauthorised) and _mend_events(data):
+        found = audit(data)
+    if damaged := _to_realign(data, found):
+        ask(settings, "repair", NoneType, damaged=damaged)
+        found = audit(data)
+    return found
+
+
+def _mend_events(data: DataDirectory) -> bool:
+    """Not while a server runs: it has the one write connection, and events in its memory."""
+    with suppress(DirectoryInUse), data.locked():
+        with reading(data.database) as database:
+            found, _ = _audit_events(data, database)  # Row numbers hold only while nobody writes.
+        # Without a state, its commits would be pruned, and it may only have had a bit flipped.
+        shaken = {event.value("d") for event in found.forged if event.kind in kinds.GIT}
+        for repo in filter(None, _hosted_on_disk(data).values()):
+            if repo.identifier in shaken or any(row.event is None for row in found.rows):
+                set_aside(data, repo)
+        mend_rows(data.database, [*found.rows, *found.unauthorised], data.damaged / "events.jsonl")
+        return True
+    return False
+
+
+def _to_realign(data: DataDirectory, found: Audit) -> dict[str, list[RepoAddress]]:
+    faults = {(repo, check) for repo, (check, _) in found.findings if isinstance(repo, RepoAddress)}
+    # The engine may believe a forged event. And refs that have lost their state would all go.
+    unsafe = {event.value("d") for event in found.forged if event.kind in kinds.GIT}
+    for repo, _ in faults:
+        if found.layouts[repo].served and found.layouts[repo].state is None:
+            unsafe.add(repo.identifier)
+    damaged: dict[str, list[RepoAddress]] = {}
+    for repo, check in faults:
+        if repo.identifier not in unsafe:
+            to_salvage = damaged.setdefault(repo.identifier, [])
+            if check is Check.OBJECTS and data.repository(repo).exists():
+                to_salvage.append(repo)
+    return damaged

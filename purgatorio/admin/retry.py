@@ -1,7 +1,8 @@
 """Reviving what has expired, and hunting at once."""
 
 import sqlite3
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from purgatorio.actors.system import System
 from purgatorio.admin.targets import Target
@@ -16,14 +17,12 @@ from purgatorio.store.changes import Departure
 from purgatorio.store.records import is_served
 
 
-@dataclass(frozen=True, slots=True)
-class Revival:
+class Revival(Struct, frozen=True):
     kind: int
     receipt: Receipt
 
 
-@dataclass(frozen=True, slots=True)
-class Retried:
+class Retried(Struct, frozen=True):
     revivals: list[Revival]
     hunted: list[str]
     """Identifiers."""

@@ -1,1 +1,0 @@
-"""Copying a data directory while it is in use."""

@@ -1,1 +1,0 @@
-"""What the engine is doing, why an event waits, and what a repository used to be."""

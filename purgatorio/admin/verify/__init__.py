@@ -1,1 +1,0 @@
-"""Checking a data directory against the signatures in it, and mending it."""

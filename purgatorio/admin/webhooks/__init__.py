@@ -1,1 +1,0 @@
-"""Posting the change feed to the receivers that the operator names."""
