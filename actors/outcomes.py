@@ -1,6 +1,7 @@
 """Waiting for the end of one event's holding."""
 
 import sqlite3
+from collections.abc import Iterable
 
 from purgatorio.actors.flows import Flows, Promise
 from purgatorio.messages.purgatory import Asked
@@ -33,10 +34,13 @@ class Outcomes:
             if not self._awaited[event_id]:
                 del self._awaited[event_id]
 
-    def hear(self, notice: object) -> None:
-        if isinstance(notice, Released | Dropped) and notice.event.id in self._awaited:
-            for outcome in self._awaited[notice.event.id].values():
-                outcome.keep(notice)
+    def hear(self, notices: Iterable[object]) -> None:
+        if not self._awaited:
+            return
+        for notice in notices:
+            if isinstance(notice, Released | Dropped):
+                for outcome in self._awaited.get(notice.event.id, {}).values():
+                    outcome.keep(notice)
 
     def forget(self, caller: Asked) -> None:
         if isinstance(caller.request, AwaitOutcome):

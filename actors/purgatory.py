@@ -1,5 +1,6 @@
 """The `PurgatoryActor`: it holds events, and has their objects fetched."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, assert_never
 
@@ -58,8 +59,9 @@ class PurgatoryActor(Actor[told.PurgatoryMessage]):
                 self._outcomes.forget(given_up)
             case told.Committed(results, entries):
                 # Subscribers hear first, so a caller that has its answer has missed no notice.
+                if entries:
+                    self._notify(entries)
                 for entry in entries:
-                    self._send(entry)
                     if isinstance(entry, Released):
                         self._caretaker.upkeep.watch_discussion(entry.event)
                 for done in results:
@@ -156,15 +158,18 @@ class PurgatoryActor(Actor[told.PurgatoryMessage]):
         if isinstance(message, Call):
             self._callee(message.request).tell(message)
         elif isinstance(message, Notice):
-            self._outcomes.hear(message)
-            for subscription in self._subscriptions:
-                subscription._offer(message)
+            self._notify([message])
         elif isinstance(message, ToThrottle):
             self.children[message.domain].tell(message)
         elif isinstance(message, StartThrottle):
             self._start_throttle(message)
         elif isinstance(message, Cancel):
             self.wiring.interrupts.tell(message.cancel)
+
+    def _notify(self, notices: Sequence[Notice]) -> None:
+        self._outcomes.hear(notices)
+        for subscription in self._subscriptions:
+            subscription._offer(notices)
 
     def _start_throttle(self, start: StartThrottle) -> None:
         try:

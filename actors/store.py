@@ -82,6 +82,8 @@ class StoreActor(Actor[StoreMessage]):
             self._room = self._data.free_bytes() - self.wiring.settings.min_free_bytes
             self._reserve = None
             with self._writer.transaction(clock.now(), clock.wall()):
+                requests = (call.request for call in batch)
+                self._writer.expect(one.event for one in requests if isinstance(one, Admit))
                 results = [Done(call.token, self._do(call.request)) for call in batch]
             tell(Committed(tuple(results), tuple(self._writer.feed.appended)))
         except Exception as error:
@@ -93,6 +95,7 @@ class StoreActor(Actor[StoreMessage]):
 
     def _do(self, request: StoreRequest) -> object:
         if isinstance(request, Read):
+            self._writer.database.flush()  # If this fails, the writes have failed, not the read.
             return self._read(request)
         if isinstance(request, Write):
             return self._writer.write(request.changes)

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from purgatorio.actors.subscriptions.live import Subscription
@@ -44,8 +45,11 @@ class Tap:
         for trace in self._traces.copy():
             trace.close()
 
+    def is_heard(self) -> bool:
+        return bool(self._traces) or log.isEnabledFor(logging.DEBUG)
+
     def note(self, receiver: str, message: object) -> None:
-        if not (self._traces or log.isEnabledFor(logging.DEBUG)):
+        if not self.is_heard():
             return
         sender = this_thread.actor.name if hasattr(this_thread, "actor") else CALLER
         message = unwrapped(message)
@@ -55,7 +59,7 @@ class Tap:
     def _tell(self, traced: Traced) -> None:
         log.debug("%s", traced)
         for trace in self._traces.copy():
-            trace._offer(traced)
+            trace._offer([traced])
             if trace.closed:
                 self._traces.pop(trace, None)
 
@@ -67,8 +71,10 @@ class NoticeTap(Subscription[Any]):
         super().__init__((), backlog=0)
         self._tap = tap
 
-    def _offer(self, notice: object) -> None:
-        self._tap.note(SUBSCRIBERS, notice)
+    def _offer(self, notices: Sequence[object]) -> None:
+        if self._tap.is_heard():
+            for notice in notices:
+                self._tap.note(SUBSCRIBERS, notice)
 
 
 def unwrapped(message: object) -> object:

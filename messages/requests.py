@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from purgatorio.git.quarantine import Quarantine
 from purgatorio.messages.base import Request
@@ -53,6 +54,9 @@ class HoldEvent(Request[Receipt]):
     """Seconds until its hunt; by default the sync delay."""
     sources: Sequence[str] | None = field(default=None, compare=False)
     """URLs that may have its objects. Given these, even none, it needs no announcement."""
+
+    origin: ClassVar[Origin] = Origin.EMBEDDER
+    authenticated: ClassVar[bool] = False
 
 
 @dataclass(frozen=True, slots=True)

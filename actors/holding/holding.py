@@ -49,7 +49,7 @@ class Holding:
             case asked.SubmitEvent() | asked.HoldEvent():
                 return await self.intake.submit(request)
             case asked.SubmitEvents(submissions):
-                return await self.intake.submit_all(submissions)
+                return await self._flows.each(self.intake.submit, submissions)
             case asked.DropEvent(event_id):
                 return await self._drop(event_id)
             case asked.ServeStateless():

@@ -34,6 +34,8 @@ from purgatorio.store.families import identifiers_with_ref
 from purgatorio.store.screening import Finding
 from purgatorio.store.usage import claim_of
 
+Submission = SubmitEvent | HoldEvent
+
 MAX_DEPENDENCIES = 64
 
 UNRELATED = "blocked: the event refers to no repository or event that is served here"
@@ -64,37 +66,22 @@ class Intake:
         self._under_way: dict[tuple[Pubkey, str], int] = {}
         """How many git events the store has screened but not written, by author and identifier."""
 
-    async def submit(self, request: SubmitEvent | HoldEvent) -> Receipt:
-        event, subject = request.event, None
-        submission = (
-            request if isinstance(request, SubmitEvent) else SubmitEvent(event, Origin.EMBEDDER)
-        )
+    async def submit(self, submission: Submission) -> Receipt:
+        """It raises nothing: a batch has the events of many clients, and one must not fail all."""
+        event, subject = submission.event, None
         try:
             self._policy.check_genuine(event)
             subject = parse_git_event(event)
-            verdict = await self._judge(submission, subject, request)
+            verdict = await self._judge(submission, subject)
         except Refused as refusal:
             verdict = self._turn_away(submission, subject, refusal)
-        except Failure as failure:
-            verdict = Verdict(Standing.REFUSED, f"error: {failure}", Reason.ERROR)
+        except Exception as error:
+            if not isinstance(error, Failure):  # That is logged already.
+                log_failure(error)
+            verdict = Verdict(Standing.REFUSED, f"error: {cause_of(error)}", Reason.ERROR)
         return Receipt(event.id, *verdict)
 
-    async def submit_all(self, submissions: Iterable[SubmitEvent]) -> list[Receipt]:
-        """A batch has the events of many clients, so a fault with one must not fail the others."""
-
-        async def submit(submission: SubmitEvent) -> Receipt:
-            try:
-                return await self.submit(submission)
-            except Exception as error:
-                log_failure(error)
-                message = f"error: {cause_of(error)}"
-                return Receipt(submission.event.id, Standing.REFUSED, message, Reason.ERROR)
-
-        return await self._flows.each(submit, submissions)
-
-    async def _judge(
-        self, submission: SubmitEvent, subject: GitEvent | None, request: SubmitEvent | HoldEvent
-    ) -> Verdict:
+    async def _judge(self, submission: Submission, subject: GitEvent | None) -> Verdict:
         event, origin, wall = submission.event, Origin(submission.origin), self._flows.wall
 
         # 1. The policy needs nothing but the event and the settings.
@@ -120,7 +107,7 @@ class Intake:
 
         # 3. A git event's family has the last word.
         if subject:
-            verdict = await self._join_family(submission, subject, request)
+            verdict = await self._join_family(submission, subject)
             if event.kind == kinds.ANNOUNCEMENT:  # Its discussion may be coming or going.
                 await self._expiry.settled()
             return verdict
@@ -129,9 +116,7 @@ class Intake:
             return admission.SERVED
         return admission.OUTRANKED if finding is Finding.OUTRANKED else admission.SERVED_ALREADY
 
-    async def _join_family(
-        self, submission: SubmitEvent, subject: GitEvent, request: SubmitEvent | HoldEvent
-    ) -> Verdict:
+    async def _join_family(self, submission: Submission, subject: GitEvent) -> Verdict:
         event, origin = submission.event, Origin(submission.origin)
         key = (event.pubkey, subject.identifier)
         adjust(self._under_way, key, +1)
@@ -141,25 +126,23 @@ class Intake:
             async with (visit := self._rounds.visit(subject.identifier, about)) as round:
                 rule = admission.admit(round.facts(), subject, origin, claim)
                 try:
-                    verdict = round.admit(rule, self._delay_for(request))
+                    verdict = round.admit(rule, self._delay_for(submission))
                 except Refused as refusal:
                     # A later visitor of this round may bring what it waits for, so it is parked
                     # before the round ends and wakes the parked.
                     names = [coordinate_of(event.kind, *key)]
                     return self._turn_away(submission, subject, refusal, names)
-                if isinstance(request, HoldEvent) and request.sources is not None:
-                    round.apply(admission.add_sources(round.family, subject, request.sources))
+                if isinstance(submission, HoldEvent) and submission.sources is not None:
+                    round.apply(admission.add_sources(round.family, subject, submission.sources))
             return admission.after_round(verdict, subject, origin, await visit.outcome)
         finally:
             adjust(self._under_way, key, -1)
 
-    def _delay_for(self, request: SubmitEvent | HoldEvent) -> float:
+    def _delay_for(self, submission: Submission) -> float:
         """Until its hunt. A client's push gets time to arrive first."""
-        if isinstance(request, HoldEvent) and request.delay is not None:
-            return request.delay
-        if isinstance(request, SubmitEvent) and request.origin in _IMPERSONAL:
-            return SOON
-        return self._policy.settings.sync_delay
+        if isinstance(submission, HoldEvent) and submission.delay is not None:
+            return submission.delay
+        return SOON if submission.origin in _IMPERSONAL else self._policy.settings.sync_delay
 
     async def _claim_to_room(self, subject: GitEvent, origin: Origin) -> Claim:
         if origin not in (Origin.CLIENT, Origin.PEER):
@@ -194,13 +177,13 @@ class Intake:
             async with self._rounds.visit(identifier) as round:
                 round.apply(pull_refs.drop_mismatches(round.family, request))
 
-    def _too_early(self, submission: SubmitEvent, subject: GitEvent | None, why: str) -> Verdict:
+    def _too_early(self, submission: Submission, subject: GitEvent | None, why: str) -> Verdict:
         refusal, event = Premature.because(why, Reason.UNRELATED), submission.event
         return self._turn_away(submission, subject, refusal, [*event.names, *event.references])
 
     def _turn_away(
         self,
-        submission: SubmitEvent,
+        submission: Submission,
         subject: GitEvent | None,
         refusal: Refused,
         dependencies: Iterable[str] = (),
@@ -235,7 +218,7 @@ class Intake:
 
 
 class Parked(NamedTuple):
-    submission: SubmitEvent
+    submission: Submission
     awaits: tuple[str, ...]
     since: float
     size: int
@@ -255,7 +238,7 @@ class Parking:
     def __iter__(self) -> Iterator[Parked]:
         return iter(self._parked.values())
 
-    def park(self, submission: SubmitEvent, dependencies: Iterable[str], now: float) -> None:
+    def park(self, submission: Submission, dependencies: Iterable[str], now: float) -> None:
         """A dependency is an event id or a coordinate."""
         event = submission.event
         if event.id in self._parked:
@@ -268,7 +251,7 @@ class Parking:
         while len(self._parked) > MAX_PARKED_EVENTS or self._bytes > MAX_PARKED_BYTES:
             self._take(next(iter(self._parked)))
 
-    def take_waiting_for(self, names: Iterable[str]) -> list[SubmitEvent]:
+    def take_waiting_for(self, names: Iterable[str]) -> list[Submission]:
         ids = dict.fromkeys(id for name in names for id in self._waiting_for.get(name, ()))
         return [self._take(event_id) for event_id in ids]
 
@@ -276,7 +259,7 @@ class Parking:
         for event_id in list(self._parked):
             self._take(event_id)
 
-    def _take(self, event_id: EventId) -> SubmitEvent:
+    def _take(self, event_id: EventId) -> Submission:
         parked = self._parked.pop(event_id)
         self._bytes -= parked.size
         for name in parked.awaits:

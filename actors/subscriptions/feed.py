@@ -5,6 +5,7 @@ import sqlite3
 import time
 import weakref
 from collections import deque
+from collections.abc import Sequence
 from pathlib import Path
 from typing import cast, get_args
 
@@ -74,6 +75,6 @@ class FeedSubscription(Subscription[N]):
         self._page.extend(entry for entry in entries if isinstance(entry, self._kinds))
         return bool(entries)
 
-    def _offer(self, notice: object) -> None:
-        if isinstance(notice, Entry) and self._notices.empty():
-            self._put(cast(N, notice))
+    def _offer(self, notices: Sequence[object]) -> None:
+        if isinstance(notices[0], Entry) and self._notices.empty():
+            self._put(cast(N, notices[0]))

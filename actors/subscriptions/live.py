@@ -1,6 +1,7 @@
 """A subscription to what happens from now on."""
 
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Generic, Self, TypeVar
@@ -101,12 +102,14 @@ class Subscription(Generic[N]):
                         await arrived.wait()
             self._waiter.clear()
 
-    def _offer(self, notice: object) -> None:
+    def _offer(self, notices: Sequence[object]) -> None:
         """Called by the `PurgatoryActor`, which must never wait for a reader."""
-        if self._notices.qsize() > self._backlog:
-            self._end(FellBehind(f"more than {self._backlog} notices were left unread"))
-        if isinstance(notice, self._kinds) and not self.closed:
-            self._put(notice)
+        for notice in notices:
+            if isinstance(notice, self._kinds) and not self.closed:
+                if self._notices.qsize() > self._backlog:
+                    self._end(FellBehind(f"more than {self._backlog} notices were left unread"))
+                else:
+                    self._put(notice)
 
     def _end(self, reason: PurgatorioError | None = None) -> None:
         if not self.closed:

@@ -7,11 +7,14 @@ import sqlite3
 from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.files import sync_directory
+from purgatorio.store.connection import WriteConnection
 from purgatorio.store.migrations import format_2, format_3
 from purgatorio.store.schema import TABLES
 from purgatorio.text import size
@@ -25,14 +28,16 @@ _APPLICATION_ID = int.from_bytes(b"PURG")
 _IDLE_READERS = 4
 _SHRINKABLE = "PRAGMA auto_vacuum = INCREMENTAL"
 
+_Connection = TypeVar("_Connection", bound=sqlite3.Connection)
+
 
 class StoreError(PurgatorioError):
     """The database cannot be used."""
 
 
-def open_for_writing(path: Path) -> sqlite3.Connection:
+def open_for_writing(path: Path) -> WriteConnection:
     """Create or upgrade the database if need be. A foreign or newer one is left untouched."""
-    with _opening(path, str(path)) as database:
+    with _opening(path, str(path), WriteConnection) as database:
         version = _format_of(database, path)
         if version and version < FORMAT_VERSION:
             _check_room_to_upgrade(path, version)
@@ -58,7 +63,7 @@ def open_for_writing(path: Path) -> sqlite3.Connection:
 def open_as_it_is(path: Path) -> tuple[sqlite3.Connection, int | None]:
     """Read-only, with its format."""
     how = _how_to_read(path)
-    with _opening(path, f"{path.absolute().as_uri()}?mode=ro{how}", uri=True) as database:
+    with _opening(path, f"{path.absolute().as_uri()}?mode=ro{how}", sqlite3.Connection) as database:
         if how:
             database.execute("PRAGMA locking_mode = EXCLUSIVE")  # The log's index stays in memory.
         return database, _format_of(database, path)
@@ -75,7 +80,8 @@ def open_for_reading(path: Path) -> sqlite3.Connection:
     database, version = open_as_it_is(path)
     if version is None or version == FORMAT_VERSION:
         return database
-    with closing(database), _opening(path, "") as copy, _opening(path, "") as upgraded:
+    temporary = partial(_opening, path, "", sqlite3.Connection)
+    with closing(database), temporary() as copy, temporary() as upgraded:
         database.backup(copy)
         with closing(copy):
             _convert(copy, version, upgraded, path)
@@ -102,7 +108,7 @@ def open_for_following(path: Path) -> sqlite3.Connection:
     """Never a copy, which would not change."""
     if not path.exists():
         raise StoreError(f"{path.parent} is not a data directory")
-    with _opening(path, f"{path.absolute().as_uri()}?mode=ro", uri=True) as database:
+    with _opening(path, f"{path.absolute().as_uri()}?mode=ro", sqlite3.Connection) as database:
         if _format_of(database, path) != FORMAT_VERSION:
             raise StoreError(f"{path} has no change feed until this release has served it")
     return database
@@ -156,7 +162,7 @@ def _how_to_read(path: Path) -> str:
 
 
 @contextmanager
-def _opening(path: Path, name: str, uri: bool = False) -> Iterator[sqlite3.Connection]:
+def _opening(path: Path, name: str, kind: type[_Connection]) -> Iterator[_Connection]:
     """It stays open unless the block fails. It may be handed between threads, but not shared."""
     if sqlite3.sqlite_version_info < OLDEST_SQLITE:
         oldest = ".".join(map(str, OLDEST_SQLITE))
@@ -164,7 +170,14 @@ def _opening(path: Path, name: str, uri: bool = False) -> Iterator[sqlite3.Conne
             f"SQLite {oldest} or later is needed, but this Python has {sqlite3.sqlite_version}"
         )
     try:
-        database = sqlite3.connect(name, uri=uri, isolation_level=None, check_same_thread=False)
+        database = sqlite3.connect(
+            name,
+            factory=kind,
+            uri=kind is not WriteConnection,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=256,
+        )
         try:
             yield database
         except BaseException:

@@ -12,6 +12,7 @@ from purgatorio.errors import Refused
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event
 from purgatorio.nostr.nip34.git_event import identifier_of
+from purgatorio.store.connection import WriteConnection
 
 log = logging.getLogger("purgatorio.store")
 
@@ -20,6 +21,14 @@ IN_FAMILY = (
     "stage IN ('served', 'held') AND (hidden IS NULL OR unsettled AND hidden != 'returning')"
 )
 
+_NEW_EVENTS = (
+    "INSERT OR FAIL INTO events (seq, id, pubkey, kind, created_at, coordinate, expiration,"
+    " identifier, bytes, stage, home) VALUES {}"
+)
+_HIDING = (
+    "UPDATE OR FAIL events SET hidden = column2, since = column3, unsettled = column4"
+    " FROM (VALUES {}) WHERE seq = column1"
+)
 _USUAL_TAGS = 64
 _BYTES_PER_TAG = 512
 
@@ -60,16 +69,11 @@ def event_in(row: sqlite3.Row) -> Event:
     return Event(row["id"].hex(), row["pubkey"].hex(), row["created_at"], row["kind"], tags, "", "")
 
 
-def add(database: sqlite3.Connection, event: Event, stage: Stage, home: str | None) -> int:
+def add(database: WriteConnection, event: Event, stage: Stage, home: str | None) -> int:
     """Return its `seq`."""
-    json = event.to_json()
-    seq = database.execute(
-        "INSERT INTO events VALUES (NULL, :id, :pubkey, :kind, :created_at, :coordinate,"
-        " :expiration, :identifier, :bytes, :stage, NULL, FALSE, :home, NULL, NULL)",
-        columns_of(event) | {"bytes": len(json), "stage": stage, "home": home},
-    ).lastrowid
-    assert seq is not None
-    database.execute("INSERT INTO bodies VALUES (?, ?)", (seq, json))
+    seq, json = database.next_seq("events"), event.to_json()
+    database.defer(_NEW_EVENTS, (seq, *columns_of(event).values(), len(json), stage, home))
+    database.defer("INSERT OR FAIL INTO bodies VALUES {}", (seq, json))
     return seq
 
 
@@ -78,8 +82,18 @@ def update(database: sqlite3.Connection, seq: int, **columns: object) -> None:
     database.execute(f"UPDATE events SET {assignments} WHERE seq = ?", (*columns.values(), seq))
 
 
-def index_tags(database: sqlite3.Connection, event: Event, seq: int) -> None:
-    database.executemany("INSERT OR IGNORE INTO tags VALUES (?, ?, ?, ?)", tag_rows(event, seq))
+def set_hidden(
+    database: WriteConnection,
+    seq: int,
+    why: str | None,
+    since: float | None = None,
+    unsettled: bool = False,
+) -> None:
+    database.defer(_HIDING, (seq, why, since, unsettled))
+
+
+def index_tags(database: WriteConnection, event: Event, seq: int) -> None:
+    database.defer("INSERT OR IGNORE INTO tags VALUES {}", *tag_rows(event, seq))
 
 
 def erase(database: sqlite3.Connection, event: Event, seq: int) -> None:

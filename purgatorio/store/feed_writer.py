@@ -1,18 +1,23 @@
 """Appends to the change feed, inside the transaction that makes the change."""
 
 import json
-import sqlite3
 
 from purgatorio.nostr.event import Event
 from purgatorio.store.changes import Shown
+from purgatorio.store.connection import WriteConnection
 from purgatorio.store.feed import Dropped, DropReason, Entry, RefChange, RefsChanged, Released
 
 FIRST_HEAD = "refs/heads/main"
 """What a repository's HEAD is taken to be until the feed says otherwise."""
 
+_INTO_FEED = "INSERT OR FAIL INTO feed (seq, at, type"
+_RELEASED = _INTO_FEED + ", id, kind, waited) VALUES {}"
+_DROPPED = _INTO_FEED + ", id, reason, pubkey, kind, created_at) VALUES {}"
+_REFS = _INTO_FEED + ", repo, updates) VALUES {}"
+
 
 class FeedWriter:
-    def __init__(self, database: sqlite3.Connection) -> None:
+    def __init__(self, database: WriteConnection) -> None:
         self.wall = 0.0
         self.appended: list[Entry] = []
         """In this transaction."""
@@ -20,26 +25,13 @@ class FeedWriter:
 
     def released(self, event: Event, waited: float | None) -> None:
         about = (bytes.fromhex(event.id), event.kind, waited)
-        seq = self._append("released", "id, kind, waited", *about)
+        seq = self._append(_RELEASED, "released", *about)
         self.appended.append(Released(event, waited, seq))
 
     def dropped(self, event: Event, reason: DropReason) -> None:
         about = (bytes.fromhex(event.id), reason, event.pubkey, event.kind, event.created_at)
-        seq = self._append("dropped", "id, reason, pubkey, kind, created_at", *about)
+        seq = self._append(_DROPPED, "dropped", *about)
         self.appended.append(Dropped(event, reason, seq))
-
-    def all_dropped(self, events: list[Event], reason: DropReason) -> None:
-        self._database.executemany(
-            "INSERT INTO feed (at, type, id, reason, pubkey, kind, created_at)"
-            " VALUES (?, 'dropped', ?, ?, ?, ?, ?)",
-            (
-                (self.wall, bytes.fromhex(one.id), reason, one.pubkey, one.kind, one.created_at)
-                for one in events
-            ),
-        )
-        (last,) = self._database.execute("SELECT last_insert_rowid()").fetchone()
-        first = last - len(events) + 1
-        self.appended += (Dropped(one, reason, seq) for seq, one in enumerate(events, first))
 
     def refs(self, shown: Shown) -> None:
         """Compared with what was told, not with what was on disk: a kill may have come between."""
@@ -60,8 +52,8 @@ class FeedWriter:
             gone = [(repo, name) for name in names if name not in new]
             database.executemany("DELETE FROM told_refs WHERE repo = ? AND name = ?", gone)
             set_to = [(repo, name, new[name]) for name in names if name in new]
-            database.executemany("REPLACE INTO told_refs VALUES (?, ?, ?)", set_to)
-            seq = self._append("refs", "repo, updates", repo, json.dumps(updates))
+            database.defer("REPLACE INTO told_refs VALUES {}", *set_to)
+            seq = self._append(_REFS, "refs", repo, json.dumps(updates))
             changes = tuple(RefChange(*update) for update in updates)
             self.appended.append(RefsChanged(shown.repo, changes, seq))
 
@@ -70,6 +62,7 @@ class FeedWriter:
         first_kept = "SELECT seq FROM feed WHERE at >= ? ORDER BY seq LIMIT 1"
         self._database.execute(f"DELETE FROM feed WHERE seq < ifnull(({first_kept}), 9e99)", (at,))
 
-    def _append(self, type: str, columns: str, *values: object) -> int:
-        statement = f"INSERT INTO feed (at, type, {columns}) VALUES (?, ?{', ?' * len(values)})"
-        return self._database.execute(statement, (self.wall, type, *values)).lastrowid or 0
+    def _append(self, statement: str, *values: object) -> int:
+        seq = self._database.next_seq("feed")
+        self._database.defer(statement, (seq, self.wall, *values))
+        return seq

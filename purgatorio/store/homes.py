@@ -3,7 +3,6 @@
 import sqlite3
 from collections.abc import Iterator
 from enum import IntEnum
-from functools import cache
 
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, is_hex32
@@ -34,11 +33,21 @@ class Homes:
         self._execute = database.execute
         self._bans = bans
         self._purged = purged
-        self._prospect = cache(self._prospect_of)
-        self.is_banned = cache(self._is_banned)
+        self._in_view: set[str] = set()
+        self._absent: dict[str, _Prospect] = {}
+
+    def forget_absent(self) -> None:
+        """Anybody can name any number of those, and their prospects change with their events."""
+        self._absent.clear()
+
+    def is_banned(self, home: str) -> bool:
+        if not self._bans or self.is_in_view(home):
+            return False
+        repo = RepoAddress.from_coordinate(home)
+        return repo is not None and repo in self._bans
 
     def is_in_view(self, home: str) -> bool:
-        return self._prospect(home) is _Prospect.IN_VIEW
+        return home in self._in_view or self._prospect(home) is _Prospect.IN_VIEW
 
     def is_purged(self, event: Event, home: str | None) -> bool:
         repo = RepoAddress.from_coordinate(home or "")
@@ -99,9 +108,15 @@ class Homes:
         is_early = kind == kinds.STATE and not hidden and self._prospect(home) is _Prospect.GONE
         return home if stage == "served" and not is_early else None
 
-    def _is_banned(self, home: str) -> bool:
-        repo = RepoAddress.from_coordinate(home)
-        return repo is not None and repo in self._bans
+    def _prospect(self, home: str) -> _Prospect:
+        if home in self._in_view:
+            return _Prospect.IN_VIEW
+        if home not in self._absent:
+            if (prospect := self._prospect_of(home)) is _Prospect.IN_VIEW:
+                self._in_view.add(home)
+                return prospect
+            self._absent[home] = prospect
+        return self._absent[home]
 
     def _prospect_of(self, home: str) -> _Prospect:
         repo = RepoAddress.from_coordinate(home)

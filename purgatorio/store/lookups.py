@@ -10,6 +10,7 @@ from purgatorio.errors import Refused
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, Pubkey, is_hex32
 from purgatorio.nostr.nip34.announcement import Hosting
+from purgatorio.store.events import SERVED
 from purgatorio.store.profiles import TAKING_PART
 from purgatorio.store.reads import select
 
@@ -81,12 +82,23 @@ def events_with_sources(database: sqlite3.Connection, identifier: str) -> list[E
 
 
 def _events_in(database: sqlite3.Connection, table: str, ids: Collection[EventId]) -> list[Event]:
-    texts = dict(_by_id(database, f"SELECT lower(hex(id)), json FROM {table}", ids))
+    in_view = f"SELECT lower(hex(id)), json FROM {table} WHERE hidden IS NULL"
+    texts = dict(_by_id(database, in_view, ids))
     return _readable((texts[one],) for one in ids if one in texts)
 
 
 def served_among(database: sqlite3.Connection, ids: Collection[EventId]) -> set[EventId]:
-    return {one for (one,) in _by_id(database, "SELECT lower(hex(id)) FROM served", ids)}
+    return _ids_among(database, SERVED, ids)
+
+
+def stored_among(database: sqlite3.Connection, ids: Collection[EventId]) -> set[EventId]:
+    """Whatever has become of them."""
+    return _ids_among(database, "TRUE", ids)
+
+
+def _ids_among(database: sqlite3.Connection, which: str, ids: Collection[EventId]) -> set[EventId]:
+    rows = _by_id(database, f"SELECT lower(hex(id)) FROM events WHERE {which}", ids)
+    return {one for (one,) in rows}
 
 
 def _by_id(database: sqlite3.Connection, select: str, ids: Iterable[EventId]) -> Iterator[Any]:
@@ -94,7 +106,7 @@ def _by_id(database: sqlite3.Connection, select: str, ids: Iterable[EventId]) ->
     for start in range(0, len(keys), _IDS_AT_ONCE):
         some = keys[start : start + _IDS_AT_ONCE]
         marks = ", ".join("?" * len(some))
-        yield from database.execute(f"{select} WHERE id IN ({marks}) AND hidden IS NULL", some)
+        yield from database.execute(f"{select} AND id IN ({marks})", some)
 
 
 def cut_off(database: sqlite3.Connection, limit: int) -> list[EventId]:

@@ -9,12 +9,11 @@ decides. A family also has to follow when a git event is hidden or may return, s
 """
 
 import sqlite3
-from contextlib import suppress
+from contextlib import closing
 from functools import cached_property
 
 import msgspec
 
-from purgatorio.errors import Refused
 from purgatorio.git.directory import DataDirectory
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event
@@ -24,6 +23,7 @@ from purgatorio.settings import Settings
 from purgatorio.store import events
 from purgatorio.store.bans import condition_for, load_bans
 from purgatorio.store.changes import Hidden, InView, SetBans, Withdraw
+from purgatorio.store.connection import WriteConnection
 from purgatorio.store.erasures import Erasures
 from purgatorio.store.events import Stage, is_in_family, is_live
 from purgatorio.store.families import belongings_of
@@ -44,7 +44,7 @@ _NO_PURGE = Bans()
 class Takedowns:
     """Works inside the caller's transaction."""
 
-    def __init__(self, database: sqlite3.Connection, settings: Settings, feed: FeedWriter) -> None:
+    def __init__(self, database: WriteConnection, settings: Settings, feed: FeedWriter) -> None:
         self.erasures = Erasures(database, settings, self.take_out)
         self.unsettled: set[str] = set()
         """Identifiers under which the writes so far have left something to take note of."""
@@ -66,11 +66,14 @@ class Takedowns:
             self._homes[purge] = Homes(self._database, self.bans, purged)
         return self._homes[purge]
 
-    def forget(self, bans_too: bool = False) -> None:
-        """Look up again how the repositories stand."""
+    def forget(self) -> None:
+        """Look up again what is banned, and how the repositories stand."""
         self._homes.clear()
-        if bans_too:
-            vars(self).pop("bans", None)
+        vars(self).pop("bans", None)
+
+    def end_transaction(self) -> None:
+        for homes in self._homes.values():
+            homes.forget_absent()
 
     def take_out(
         self, condition: str, *values: object, is_over: bool = False, purge: str | None = None
@@ -93,7 +96,7 @@ class Takedowns:
         for ban in change.added:
             row = (ban.target, ban.reason, ban.at, ban.source)
             self._execute("REPLACE INTO bans VALUES (?, ?, ?, ?)", row)
-        self.forget(bans_too=True)
+        self.forget()
         if free := {ban.target for ban in change.lifted} - self.bans.targets:
             listed = msgspec.json.encode(free).decode()
             for undo in (
@@ -119,7 +122,7 @@ class Takedowns:
             self.reconsider_naming(home, None)
         else:
             self._execute("DELETE FROM in_view WHERE owner = ? AND identifier = ?", names)
-        self.forget()
+        self._homes.clear()
         self.take_out("home = ?", home)
 
     def reconsider_naming(self, event_id: str, coordinate: str | None) -> None:
@@ -132,62 +135,42 @@ class Takedowns:
         """Judge a batch. Return whether any events are left, of whatever turn."""
         room = _BATCH_BYTES
         while most > 0 and room > 0 and (batch := self._next(first_turn, most, room)):
-            hidden = self._hide_discussion(
-                [row["seq"] for row in batch if not (row["is_over"] or row["purge"])]
-            )
             for row in batch:
-                if row["seq"] not in hidden:
+                if row["coordinate"]:  # Judging another version may have changed it since.
                     self.judge(row["seq"], row["is_over"], row["purge"])
+                elif row["id"]:  # Else it has been erased since it was queued.
+                    self._judge(row, row["is_over"], row["purge"])
+                room -= row["bytes"] or 0
             most -= len(batch)
-            room -= sum(row["bytes"] or 0 for row in batch)
         return self._execute("SELECT 1 FROM unjudged").fetchone() is not None
 
     def _next(self, first_turn: int, most: int, room: int) -> list[sqlite3.Row]:
+        """Take them off the queue, and return their rows."""
         batch: list[sqlite3.Row] = []
         waiting = (
-            "SELECT unjudged.*, bytes FROM unjudged LEFT JOIN events USING (seq)"
-            " WHERE turn >= :first ORDER BY turn LIMIT :most"
+            "SELECT *, (SELECT json FROM bodies WHERE seq = unjudged.seq) AS json"
+            " FROM unjudged LEFT JOIN events USING (seq) WHERE turn >= :first"
+            " ORDER BY turn LIMIT :most"
         )
-        for row in select(self._database, waiting, first=first_turn, most=most).fetchall():
-            batch.append(row)
-            if (room := room - (row["bytes"] or 0)) <= 0:
-                break
+        with closing(select(self._database, waiting, first=first_turn, most=most)) as rows:
+            while room > 0 and (row := next(rows, None)):
+                batch.append(row)
+                room -= row["bytes"] or 0
         if batch:
             turns = (first_turn, batch[-1]["turn"])
             self._execute("DELETE FROM unjudged WHERE turn BETWEEN ? AND ?", turns)
         return batch
 
-    def _hide_discussion(self, seqs: list[int]) -> set[int]:
-        """Most of a large takedown is plain discussion, which can be hidden in a few statements.
-
-        Return the rows that it has dealt with, as `judge` would have.
-        """
-        these = "seq IN (SELECT value FROM json_each(?))"
-        plain = f"{these} AND identifier IS NULL AND coordinate IS NULL"
-        rows = self._execute(f"SELECT seq, home, json FROM served WHERE {plain}", [str(seqs)])
-        leaving: dict[Hidden, dict[int, Event]] = {Hidden.BANNED: {}, Hidden.WITHDRAWN: {}}
-        for seq, home, json in rows.fetchall():
-            with suppress(Refused, TypeError):  # A damaged one is left to `judge`.
-                event = Event.from_json(json)
-                why = self.why_hidden(event, home, None)
-                if why in leaving and self.homes().of(event, home) == home:
-                    leaving[why][seq] = event
-        for why, found in leaving.items():
-            if found:
-                since = self._feed.wall if why is Hidden.WITHDRAWN else None
-                hide = f"UPDATE events SET hidden = ?, since = ? WHERE {these}"
-                self._execute(hide, (why, since, str(list(found))))
-                self._feed.all_dropped(list(found.values()), DropReason(why))
-        return {seq for found in leaving.values() for seq in found}
-
     def judge(self, seq: int, is_over: bool = False, purge: str | None = None) -> None:
         row = select(self._database, "SELECT * FROM stored WHERE seq = :seq", seq=seq).fetchone()
-        if row is None:
-            return
+        if row:
+            self._judge(row, is_over, purge)
+
+    def _judge(self, row: sqlite3.Row, is_over: bool, purge: str | None) -> None:
         event, homes = events.event_in(row), self.homes(purge)
         home = homes.of(event, row["home"])
         if home != row["home"]:
-            events.update(self._database, seq, home=home)
+            events.update(self._database, row["seq"], home=home)
             self.reconsider_naming(event.id, event.coordinate)
         if purge and homes.is_purged(event, home):
             self._execute("INSERT OR IGNORE INTO purged VALUES (?, ?)", (row["id"], purge))
@@ -226,9 +209,7 @@ class Takedowns:
         if why is not Hidden.WITHDRAWN:
             self.shut_objects(row, event, why)
         is_leaving_family = is_in_family(row)
-        events.update(
-            self._database, row["seq"], hidden=why, since=since, unsettled=is_leaving_family
-        )
+        events.set_hidden(self._database, row["seq"], why, since, is_leaving_family)
         if is_leaving_family:
             self.unsettled.add(row["identifier"])
             if row["hidden"] is None and why is not Hidden.DELETED:
@@ -247,7 +228,7 @@ class Takedowns:
                 events.update(self._database, seq, belongings=msgspec.json.encode(change.kept))
             self.shut_objects(row, event, Hidden.DELETED)  # A copy may be announced again.
             why = Hidden.DELETED if row["hidden"] == Hidden.DELETED else change.why
-            events.update(self._database, seq, hidden=why, since=self._feed.wall, unsettled=False)
+            events.set_hidden(self._database, seq, why, self._feed.wall)
             self._execute("DELETE FROM stays WHERE seq = ?", (seq,))
             versions = "coordinate = ? AND (seq = ? OR stage IN ('replaced', 'expired'))"
             self._execute(
@@ -306,7 +287,7 @@ class Takedowns:
     def _let_return(self, row: sqlite3.Row, event: Event) -> None:
         seq, wall = row["seq"], self._feed.wall
         if not is_live(row):
-            events.update(self._database, seq, hidden=None)
+            events.set_hidden(self._database, seq, None, row["since"])
         elif not event.sig:
             return  # Nobody could read it. `verify` lists it.
         elif event.expiration is not None and event.expiration <= wall:
@@ -315,11 +296,11 @@ class Takedowns:
             columns = {"hidden": None, "since": wall, "unsettled": False}
             events.update(self._database, seq, stage=Stage.REPLACED, **columns)
         elif row["identifier"] is not None:
-            events.update(self._database, seq, hidden=Hidden.RETURNING, since=None, unsettled=True)
+            events.set_hidden(self._database, seq, Hidden.RETURNING, unsettled=True)
             self.unsettled.add(row["identifier"])
         else:
             self.replace_older(event)
-            events.update(self._database, seq, hidden=None, since=None)
+            events.set_hidden(self._database, seq, None)
             self._feed.released(event, None)
 
     def tell_of_leaving(self, row: sqlite3.Row, event: Event, reason: DropReason) -> None:

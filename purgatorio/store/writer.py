@@ -17,6 +17,7 @@ from purgatorio.settings import DAY, Settings
 from purgatorio.store import changes, events, purging
 from purgatorio.store.bans import spared_identifiers
 from purgatorio.store.changes import Aftermath, Hidden
+from purgatorio.store.connection import WriteConnection
 from purgatorio.store.events import IN_FAMILY, Stage
 from purgatorio.store.feed import DropReason
 from purgatorio.store.feed_writer import FeedWriter
@@ -33,7 +34,7 @@ MAX_ATTEMPTS = 2048
 
 
 class Writer:
-    def __init__(self, database: sqlite3.Connection, settings: Settings) -> None:
+    def __init__(self, database: WriteConnection, settings: Settings) -> None:
         self.database = database
         self.feed = FeedWriter(database)
         self._takedowns = Takedowns(database, settings, self.feed)
@@ -50,23 +51,27 @@ class Writer:
         try:
             before = self.database.total_changes
             yield
+            self.database.flush()
             if self.database.total_changes != before:
                 self.save_clock(uptime)
             self.database.execute("COMMIT")
         except BaseException:
-            self._takedowns.forget(bans_too=True)
+            self.database.rollback()
+            self._takedowns.forget()
             self.erasures.forget()
             raise
         finally:
-            self._takedowns.forget()
-            if self.database.in_transaction:
-                self.database.execute("ROLLBACK")
+            self._takedowns.end_transaction()
 
     def save_clock(self, uptime: float) -> None:
         self.database.execute(
             "UPDATE server SET uptime = ?, domain = coalesce(?, domain)",
             (uptime, self._settings.domain),
         )
+
+    def expect(self, submitted: Iterable[Event]) -> None:
+        """These are about to be admitted, in this transaction."""
+        self._screening.expect(submitted)
 
     def admit(self, event: Event, origin: Origin, terms: ProfileTerms) -> tuple[Finding, Aftermath]:
         self._begin()

@@ -35,6 +35,7 @@ from purgatorio.messages.base import Done, Failure
 from purgatorio.messages.packer import DeleteWithdrawn
 from purgatorio.messages.requests import Realign
 from purgatorio.nostr.nip34.policy import ProfileTerms
+from purgatorio.store.database import open_for_writing
 from purgatorio.store.writer import Writer
 from purgatorio.testing import ScriptedFetcher
 from tests.actors.conftest import listing_us, unwritable
@@ -232,7 +233,7 @@ def test_a_stop_between_event_and_refs_is_mended_at_start_up(engine, alice):
 def test_a_stop_between_a_deletion_and_its_effect_is_mended_at_start_up(engine, alice):
     engine.host(alice, "repo")
     engine.system.stop()
-    with closing(sqlite3.connect(engine.data.database, isolation_level=None)) as database:
+    with closing(open_for_writing(engine.data.database)) as database:
         deletion = alice.event(5, ("a", alice.coordinate("repo")))
         Writer(database, Settings()).admit(deletion, Origin.CLIENT, ProfileTerms())
     engine.restart()

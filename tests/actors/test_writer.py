@@ -5,8 +5,9 @@ from contextlib import closing
 import pytest
 
 from purgatorio import Origin, Settings
+from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.settings import DAY
-from purgatorio.store.changes import Tidy
+from purgatorio.store.changes import InView, Tidy
 from purgatorio.store.database import open_for_writing
 from purgatorio.store.erasures import SERVED_DAYS, UNSEEN_DAYS
 from purgatorio.store.profiles import ProfileTerms
@@ -42,3 +43,28 @@ def test_a_deletion_counts_again_when_its_removal_is_rolled_back(writer, alice):
         raise OSError("the disk is full")
     with writer.transaction(0, 0):
         assert admit(writer, note) is Finding.DELETED
+
+
+def test_a_batch_takes_few_statements_and_keeps_out_its_own_duplicates(writer, alice):
+    issues = [alice.issue(alice, "repo", str(number)) for number in range(256)]
+    statements = set()
+    with writer.transaction(0, 0):
+        writer.write([InView(RepoAddress(alice.pubkey, "repo"), True)])
+        writer.database.set_trace_callback(statements.add)
+        writer.expect(issues)
+        found = [writer.admit(one, Origin.CLIENT, ProfileTerms())[0] for one in issues + issues[:1]]
+    assert found == [Finding.STORED] * 256 + [Finding.DUPLICATE]
+    assert len(statements) < 20
+    assert writer.database.execute("SELECT count(*) FROM served").fetchone() == (256,)
+
+
+def test_a_failed_transaction_leaves_no_row_for_the_next_and_no_gap_in_the_feed(writer, alice):
+    lost, kept = (alice.event(1, content=text) for text in "ab")
+    with pytest.raises(OSError, match="the disk failed"), writer.transaction(0, 0):
+        admit(writer, lost)
+        raise OSError("the disk failed")
+    with writer.transaction(0, 0):
+        admit(writer, kept)
+    rows = writer.database.execute("SELECT feed.seq, id FROM feed JOIN served USING (id)")
+    assert rows.fetchall() == [(1, bytes.fromhex(kept.id))]
+    assert writer.database.execute("SELECT count(*) FROM events").fetchone() == (1,)

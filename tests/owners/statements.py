@@ -37,7 +37,7 @@ def collecting():
 
 def _origin(frame):
     """Such as `feed.last_seq`. None if a test runs the statement."""
-    while frame.f_globals["__name__"] == "purgatorio.store.reads":
+    while frame.f_globals["__name__"] in ("purgatorio.store.reads", "purgatorio.store.connection"):
         frame = frame.f_back
     package, _, module = frame.f_globals["__name__"].rpartition(".")
     function = frame.f_code.co_qualname.split(".<locals>")[0].rpartition(".")[2]

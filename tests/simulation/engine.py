@@ -94,7 +94,7 @@ class Subscriber:
 
     def __init__(self):
         self.notices = []
-        self._offer = self.notices.append
+        self._offer = self.notices.extend
 
 
 class Aside:

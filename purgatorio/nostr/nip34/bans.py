@@ -34,7 +34,7 @@ class Bans:
         return bool(self.targets)
 
     def __contains__(self, subject: Event | RepoAddress) -> bool:
-        return bool(self) and not self.targets.isdisjoint(targets_covering(subject))
+        return bool(self.targets) and not self.targets.isdisjoint(targets_covering(subject))
 
 
 def key_target(key: Pubkey) -> str:
