@@ -8,7 +8,7 @@ from itertools import chain
 from typing import Any
 
 # Each length is a statement of its own for SQLite to prepare and keep, so there are only a few.
-_ROWS_PER_STATEMENT = (256, 64, 16, 4, 1)
+_ROWS_PER_STATEMENT = (256, 128, 64, 32, 16, 8, 4, 2, 1)
 
 
 class WriteConnection(sqlite3.Connection):
