@@ -16,7 +16,7 @@ from tests.support.events import Author
 from tests.support.git import Work, try_git
 from tests.support.receiver import Receiver
 from tests.support.server import UNHURRIED, Server, wait_for
-from tests.takedowns.conftest import can_fetch, join, main_of
+from tests.takedowns.conftest import MAIN, can_fetch, join, main_of
 
 PRIVATE = [("private", "true")]
 
@@ -128,6 +128,32 @@ def test_a_dropped_maintainers_copy_goes_with_the_teams(
     assert sql(engine.data.root, "SELECT kind FROM served") == []
     engine.publish(listing_us(alice, "repo", tags=lead))
     assert engine.refs(alice, "repo") == engine.refs(bob, "repo") == refs
+
+
+def test_a_copy_goes_too_if_it_follows_a_maintainer_who_has_no_announcement(
+    engine, alice, bob, carol
+):
+    tags = [("maintainers", bob.pubkey)]
+    tip = engine.host(alice, "repo", tags=tags)
+    engine.publish(bob.state("repo", tip))
+    engine.advance(1)
+    engine.publish(listing_us(carol, "repo", tags=tags))
+    assert engine.refs(carol, "repo") == {MAIN: tip}
+
+    engine.publish(alice.event(5, ("a", alice.coordinate("repo"))))
+    assert not engine.repository(carol, "repo").exists()
+    assert sql(engine.data.root, "SELECT kind FROM served") == [(5,)]
+
+
+def test_a_copy_that_is_deleted_does_not_take_the_older_repository_along(engine, alice, bob, carol):
+    tags = [("maintainers", bob.pubkey)]
+    for owner in (alice, carol):
+        engine.publish(listing_us(owner, "repo", tags=tags))
+        engine.advance(1)
+    engine.publish(bob.state("repo", tip := engine.fetcher.commit("first")))
+    engine.push(alice, "repo", {MAIN: tip})
+    engine.publish(carol.event(5, ("a", carol.coordinate("repo"))))
+    assert engine.refs(alice, "repo") == {MAIN: tip}
 
 
 def test_why_says_that_a_repository_is_withdrawn(hosted):

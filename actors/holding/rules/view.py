@@ -251,6 +251,10 @@ def _original_of(family: Family, host: Host, state: State, is_new: bool) -> Pubk
     if signer and not signer.resigned and author in family.announcements[owner].named:
         keys.add(author)
     followed = _with_repositories(family, keys - {owner})
+    if not (followed or host.original):
+        # The signer may have no repository, and only maintain those that have named that key.
+        named_by = _with_repositories(family, family.maintained_by(author))
+        followed = [one for one in named_by if one.since < host.since]
     if any(owner in family.maintainers(one.repo.owner) for one in followed):
         return None
     first = min(followed, key=lambda one: (one.since, one.repo), default=None)
