@@ -1,6 +1,7 @@
 """What programs and front ends send to the `PurgatoryActor`. Any of them can be told or asked."""
 
 import math
+import sqlite3
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
@@ -249,7 +250,9 @@ class WithRepositories(Request[None]):
 
 @dataclass(frozen=True, slots=True)
 class Compact(Request[bool]):
-    """Leave nothing that was erased in the database's files. False if a reader is in the way."""
+    """Give the database's free pages back, and answer what `finish` then returns."""
+
+    finish: Callable[[sqlite3.Connection], bool]
 
 
 @dataclass(frozen=True, slots=True)

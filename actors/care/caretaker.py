@@ -12,7 +12,6 @@ from purgatorio.actors.holding.round import Outcome
 from purgatorio.messages import requests as asked
 from purgatorio.messages.base import Failure
 from purgatorio.nostr.nip34.policy import Policy
-from purgatorio.store.purging import clear_all_traces
 
 
 class Caretaker:
@@ -46,8 +45,8 @@ class Caretaker:
                 await self.orders.change(change)
             case asked.WithRepositories(identifier, prepare):
                 await self.orders.run(identifier, prepare)
-            case asked.Compact():
-                return await self.upkeep.give_back_room(clear_all_traces)
+            case asked.Compact(finish):
+                return await self.upkeep.give_back_room(finish)
             case _:
                 assert_never(request)
         return None

@@ -32,7 +32,7 @@ from purgatorio.nostr.nip34.pull_request import NOSTR_REFS, PullRequest
 from purgatorio.store.bans import load_bans
 from purgatorio.store.changes import Destroy, ForgetStates, KeepOut
 from purgatorio.store.families import host_of, identifiers_with_ref
-from purgatorio.store.purging import events_of, patches_with, states_of_team
+from purgatorio.store.purging import Wipe, events_of, patches_with, states_of_team
 from purgatorio.store.records import former_objects
 
 PATIENCE_SECONDS = 15.0
@@ -107,14 +107,21 @@ def _carry_out(system: System, work: Purge) -> None:
         failure for name in work.identifiers for failure in _clean_siblings(system, work, name)
     ]
     _drop_damaged_rows(data, work)
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not system.ask(Compact(), None):
-        if time.monotonic() > deadline:
-            raise PurgatorioError("another program keeps reading the database, such as a backup")
-        time.sleep(0.1)
+    _wipe_database(system)
     if failures:
         raise PurgatorioError(failures[0])
     note.unlink(missing_ok=True)
+
+
+def _wipe_database(system: System) -> None:
+    wipe, last_step = Wipe(), time.monotonic()
+    while not wipe.is_done:
+        if system.ask(Compact(wipe.step), None):
+            last_step = time.monotonic()
+        elif time.monotonic() > last_step + PATIENCE_SECONDS:
+            raise PurgatorioError("another program keeps reading the database, such as a backup")
+        else:
+            time.sleep(0.1)
 
 
 def _clean_siblings(system: System, work: Purge, identifier: str) -> Iterator[str]:

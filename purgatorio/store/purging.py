@@ -3,6 +3,7 @@
 import json
 import re
 import sqlite3
+import sys
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 
@@ -17,9 +18,10 @@ from purgatorio.store.database import empty_log
 from purgatorio.store.events import SERVED, event_in
 from purgatorio.store.homes import Homes
 from purgatorio.store.reads import select
-from purgatorio.store.remnants import wipe_remnants
+from purgatorio.store.remnants import pages_in_log, wipe_pages
 from purgatorio.store.takedowns import Takedowns
 
+_FIRST_PAGE_WITH_ROWS = 2
 _NEW_BLOB = re.compile(r"(?m)^index [0-9a-f]+\.\.([0-9a-f]{7})")
 
 
@@ -127,8 +129,39 @@ def forget_states(database: sqlite3.Connection, takedowns: Takedowns, change: Fo
         takedowns.take_out("id = ?", key, is_over=True)
 
 
+class Wipe:
+    """Leaves nothing that was erased in the database's files.
+
+    It goes from the last page to the first in steps, and other writes go on between those.
+    """
+
+    def __init__(self, pages_per_step: int = 4096) -> None:
+        self._pages_per_step = pages_per_step
+        self._wiped_from = sys.maxsize
+
+    @property
+    def is_done(self) -> bool:
+        return self._wiped_from <= _FIRST_PAGE_WITH_ROWS
+
+    def step(self, database: sqlite3.Connection) -> bool:
+        """For the one connection that writes. False if a reader is in the way."""
+        _, _, path = database.execute("PRAGMA database_list").fetchone()
+        (page_size,) = database.execute("PRAGMA page_size").fetchone()
+        (last,) = database.execute("PRAGMA page_count").fetchone()
+        # A write may swap two pages, and so carry a remnant to where we have been already.
+        rewritten = {n for n in pages_in_log(path, page_size) if self._wiped_from <= n <= last}
+        if not empty_log(database):
+            return False
+        end = min(self._wiped_from, last + 1)
+        start = max(_FIRST_PAGE_WITH_ROWS, end - self._pages_per_step)
+        try:
+            wipe_pages(path, page_size, [*range(start, end), *rewritten])
+        finally:
+            database.execute("PRAGMA shrink_memory")  # It would write its cached copies back.
+        self._wiped_from = start
+        return True
+
+
 def clear_all_traces(database: sqlite3.Connection) -> bool:
-    """Leave nothing that was erased in the database's files. False if a reader is in the way."""
-    if is_empty := empty_log(database):
-        wipe_remnants(database)
-    return is_empty
+    """In one step, for when no other write waits."""
+    return Wipe(sys.maxsize).step(database)

@@ -1,5 +1,6 @@
 """What a takedown costs, in SQLite's steps, room and waiting, and what it leaves in the file."""
 
+import os
 import random
 import re
 import sqlite3
@@ -12,8 +13,8 @@ from purgatorio import Settings
 from purgatorio.nostr.event import Event
 from purgatorio.nostr.nip34.bans import Ban, key_target
 from purgatorio.store.changes import JudgeMore, SetBans
-from purgatorio.store.database import open_for_writing
-from purgatorio.store.purging import clear_all_traces
+from purgatorio.store.database import empty_log, open_for_writing
+from purgatorio.store.purging import Wipe, clear_all_traces
 from purgatorio.store.takedowns import PER_BATCH
 from purgatorio.store.writer import Writer
 from tests.admin.conftest import serving
@@ -81,7 +82,7 @@ def test_a_large_ban_goes_in_batches_so_that_other_writes_get_their_turn(writer)
     assert max(steps) < 0.4 * sum(steps)
 
 
-def test_erased_text_leaves_no_remnant_in_the_file(writer, tmp_path):
+def test_erased_text_leaves_no_remnant_although_writes_go_on_during_the_wipe(writer, tmp_path):
     """SQLite moves rows between pages as those empty, so sizes and order are mixed."""
     chance, alive, execute = random.Random(1), [], writer.database.execute
     for first in range(0, 20_000, 2000):
@@ -92,10 +93,30 @@ def test_erased_text_leaves_no_remnant_in_the_file(writer, tmp_path):
             chance.shuffle(alive)
             for _ in range(1400):
                 execute("DELETE FROM bodies WHERE seq = ?", [alive.pop()])
-    assert clear_all_traces(writer.database)
+    wipe, steps, gaps = Wipe(pages_per_step=250), 0, list(set(range(20_000)) - set(alive))
+    chance.shuffle(gaps)
+    while not wipe.is_done:
+        assert wipe.step(writer.database)
+        steps += 1
+        with writer.transaction(0, 0):
+            for _ in range(300):
+                execute("INSERT INTO bodies VALUES (?, ?)", (gaps.pop(), b"." * 900))
+    assert steps > 5 and empty_log(writer.database)
     assert execute("PRAGMA integrity_check").fetchall() == [("ok",)]
     found = set(re.findall(rb"<(\d{7})>", (tmp_path / "events.sqlite").read_bytes()))
     assert set(map(int, found)) == set(alive)
+
+
+def test_a_remnant_that_a_write_carries_behind_the_wipe_is_wiped_too(writer, tmp_path):
+    execute, wipe = writer.database.execute, Wipe(pages_per_step=1)
+    execute("INSERT INTO bodies VALUES (1, zeroblob(3000)), (2, zeroblob(3000))")
+    assert wipe.step(writer.database)
+    with (path := tmp_path / "events.sqlite").open("r+b") as file:
+        file.seek(-4000, os.SEEK_END)
+        file.write(b"erased text")
+    execute("UPDATE bodies SET json = randomblob(3000) WHERE seq = 2")
+    assert wipe.step(writer.database)
+    assert b"erased text" not in path.read_bytes()
 
 
 def test_a_wipe_that_has_outlived_its_writer_changes_nothing(writer, tmp_path, monkeypatch):
