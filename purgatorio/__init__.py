@@ -1,7 +1,7 @@
 """Holds Nostr git events until their commits arrive.
 
 The names listed in `public.py` and in `purgatorio.testing` are the whole public surface. They are
-imported on first use, so that the command is in charge before anything slow or unportable loads.
+imported on first use, so that the command is in charge before anything slow loads.
 """
 
 from importlib import import_module

@@ -1,9 +1,7 @@
 """Reads settings from flags, then `PURGATORIO_*` variables, then a TOML file."""
 
-import difflib
 import os
 import re
-import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import fields
 from pathlib import Path
@@ -41,7 +39,9 @@ def load_settings(
     problems, places = [], {}
     for where, name, raw in _given(flags, environment, config):
         if name not in FIELDS:
-            similar = difflib.get_close_matches(name, FIELDS, 1)
+            from difflib import get_close_matches
+
+            similar = get_close_matches(name, FIELDS, 1)
             hint = f"; did you mean {similar[0].replace('_', '-')}?" if similar else ""
             problems.append(f"{printable(where)}: no such setting{hint}")
             continue
@@ -85,6 +85,8 @@ def _given(
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
+    import tomllib  # Slow to import, and most short commands have no file.
+
     try:
         return tomllib.loads(path.read_text("utf-8-sig"))
     except OSError as error:

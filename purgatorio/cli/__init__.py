@@ -1,13 +1,9 @@
-"""The `purgatorio` command. Nothing slow or unportable may be imported before `main` runs."""
+"""The `purgatorio` command. Nothing slow may be imported before `main` can catch Ctrl-C."""
 
 import sys
-from importlib.util import find_spec
 
 
 def main() -> None:
-    if find_spec("fcntl") is None:
-        print("purgatorio: only Linux is supported; on Windows, run it in WSL", file=sys.stderr)
-        sys.exit(2)
     try:
         from purgatorio.cli.app import run
 

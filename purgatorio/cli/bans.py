@@ -12,7 +12,8 @@ from purgatorio.actors.system import System
 from purgatorio.admin.bans import PRIVATE, Banned, BanStanding, bans_in, read_saved_bans
 from purgatorio.admin.control import ask, opened
 from purgatorio.admin.purge import Purged
-from purgatorio.cli.options import command, json_switch, minute, show, show_json, switch
+from purgatorio.cli.options import command, json_switch, switch
+from purgatorio.cli.terminal import minute, show, show_json
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
 from purgatorio.nostr.nip34.bans import BY_SETTINGS, Ban

@@ -7,7 +7,8 @@ import click
 from purgatorio.admin.control import ask_server, opened
 from purgatorio.admin.reload import Reloaded
 from purgatorio.admin.tokens import Tokens
-from purgatorio.cli.options import command, json_switch, minute, show, show_json
+from purgatorio.cli.options import command, json_switch
+from purgatorio.cli.terminal import minute, show, show_json
 from purgatorio.settings import Settings
 
 

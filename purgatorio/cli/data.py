@@ -15,7 +15,8 @@ from purgatorio.admin.inventory import Listed, inventory
 from purgatorio.admin.snapshot import Check, Difference
 from purgatorio.admin.targets import Target
 from purgatorio.admin.verify import Audit, audit, repair
-from purgatorio.cli.options import command, json_switch, minute, show, show_json, switch
+from purgatorio.cli.options import command, json_switch, switch
+from purgatorio.cli.terminal import minute, show, show_json
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
 from purgatorio.mirror.export import export as events_of

@@ -13,7 +13,8 @@ from purgatorio.admin.held import HeldEvent
 from purgatorio.admin.retry import Retried
 from purgatorio.admin.targets import Target
 from purgatorio.cli.bans import describe_bans
-from purgatorio.cli.options import command, json_switch, minute, show, show_json
+from purgatorio.cli.options import command, json_switch
+from purgatorio.cli.terminal import minute, show, show_json
 from purgatorio.messages.reports import RepoStatus, Standing
 from purgatorio.nostr import kinds
 from purgatorio.nostr.bech32 import encode_npub

@@ -1,22 +1,19 @@
-"""What all commands share: a flag for each of their settings, and printing."""
+"""What all commands share: a flag for each of their settings."""
 
 import inspect
-import json
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from datetime import UTC, datetime
+from collections.abc import Callable
 from functools import partial, wraps
 from pathlib import Path
 from typing import Any
 
 import click
-import msgspec
 
 from purgatorio.config import FIELDS, is_list, is_size, is_switch, load_settings, settings_file
 from purgatorio.logs import configure_logging
 from purgatorio.settings import GENERAL
-from purgatorio.text import printable, size
+from purgatorio.text import size
 
 READ_AGAIN = "read_again"
 """A parameter of this name receives a function that loads the settings anew."""
@@ -101,18 +98,3 @@ def _flag(name: str) -> click.Option:
     metavars: dict[object, str] = {int: "N", float: "SECONDS", float | None: "N", Path: "DIR"}
     metavar = "SIZE" if is_size(name) else metavars.get(field.type, "TEXT")
     return click.Option([f"--{flag}"], metavar=metavar, help=text)
-
-
-def show(lines: Iterable[str]) -> None:
-    """Strangers may have had a hand in them."""
-    for line in lines:
-        print(printable(line, len(line)))
-
-
-def show_json(value: object) -> None:
-    # The standard encoder escapes all that is not ASCII, and so every terminal control.
-    print(json.dumps(msgspec.to_builtins(value)), flush=True)
-
-
-def minute(at: float) -> str:
-    return f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M}"

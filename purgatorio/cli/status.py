@@ -3,7 +3,7 @@
 import shutil
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,7 +11,8 @@ import click
 
 from purgatorio.admin.control import NoServer, ask, ask_server
 from purgatorio.admin.status import Status, WebhookStatus
-from purgatorio.cli.options import command, json_switch, show_json, switch
+from purgatorio.cli.options import command, json_switch, switch
+from purgatorio.cli.terminal import show_json, table
 from purgatorio.messages.gauges import ActorState, DomainState, HeldCount, QueueEntry
 from purgatorio.nostr import kinds
 from purgatorio.peers.status import PeerStatus
@@ -19,8 +20,6 @@ from purgatorio.settings import Settings
 from purgatorio.text import count_of, duration, printable, size
 
 _REFRESH_SECONDS = 1.0
-_WIDEST = 48
-"""A longer cell pushes the rest of its own row aside, and no other row."""
 
 
 @command()
@@ -76,10 +75,10 @@ def dashboard(status: Status) -> Iterator[str]:
     else:
         yield click.style("The engine does not answer, so what it holds is unknown.", "red")
     yield from _heading(f"Peers: {len(status.peers)}")
-    yield from _table(("Relay", "State", "Repos", "Events", "Problem"), map(_peer, status.peers))
+    yield from table(("Relay", "State", "Repos", "Events", "Problem"), map(_peer, status.peers))
     if status.webhooks:
         yield from _heading(f"Webhooks: {len(status.webhooks)}")
-        yield from _table(("URL", "State", "Behind", "Problem"), map(_webhook, status.webhooks))
+        yield from table(("URL", "State", "Behind", "Problem"), map(_webhook, status.webhooks))
     if status.actors:
         yield from _actors(status.actors)
 
@@ -91,7 +90,7 @@ def _engine(status: Status, held: HeldCount) -> Iterator[str]:
         f" {count_of(held.pull_requests, 'pull request')};"
         f" {count_of(held.placeholders, 'placeholder')}, {held.parked} parked"
     )
-    yield from _table(
+    yield from table(
         ("Identifier", "Event", "Held for", "Expires in"),
         (
             (one.identifier, kinds.noun(one.kind), duration(one.age), duration(one.expires_in))
@@ -100,14 +99,14 @@ def _engine(status: Status, held: HeldCount) -> Iterator[str]:
         held.events,
     )
     yield from _heading(f"Sync queue: {status.queue_size}")
-    yield from _table(
+    yield from table(
         ("Identifier", "Next try", "Failed hunts"),
         (_entry(entry, status.running) for entry in status.queue),
         status.queue_size,
     )
     yield from _heading(f"Domains: {len(status.domains)}")
     busiest = sorted(status.domains, key=lambda one: (-one.queued, -one.window_used, one.domain))
-    yield from _table(
+    yield from table(
         ("Domain", "In flight", "This minute", "Queued", "Paused for", "Health"),
         map(_domain, busiest),
     )
@@ -119,7 +118,7 @@ def _actors(actors: list[ActorState]) -> Iterator[str]:
 
     shown = [actor for actor in actors if not is_idle_helper(actor)]
     yield from _heading(f"Actors: {len(actors)}")
-    yield from _table(("Actor", "Inbox", "Handling"), map(_actor, shown))
+    yield from table(("Actor", "Inbox", "Handling"), map(_actor, shown))
     if len(shown) < len(actors):
         yield click.style(f"and {count_of(len(actors) - len(shown), 'idle worker')}", dim=True)
 
@@ -131,22 +130,6 @@ def _actor(actor: ActorState) -> tuple[object, ...]:
 
 def _heading(text: str) -> list[str]:
     return ["", click.style(text, bold=True)]
-
-
-def _table(
-    headers: tuple[str, ...], rows: Iterable[tuple[object, ...]], total: int = 0
-) -> Iterator[str]:
-    cells = [[printable(str(cell)) for cell in row] for row in rows]
-    widths = [min(max(map(len, column)), _WIDEST) for column in zip(headers, *cells, strict=True)]
-
-    def aligned(row: Iterable[str]) -> str:
-        return "  ".join(map(str.ljust, row, widths)).rstrip()
-
-    if cells:
-        yield click.style(aligned(headers), dim=True)
-        yield from map(aligned, cells)
-    if total > len(cells):
-        yield click.style(f"and {total - len(cells)} more", dim=True)
 
 
 def _entry(entry: QueueEntry, running: bool) -> tuple[object, ...]:

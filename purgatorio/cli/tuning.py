@@ -1,8 +1,6 @@
 """Tuning of the whole process. The commands own theirs; an embedder's is left alone."""
 
-import ctypes
 import os
-import platform
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,8 +19,10 @@ def map_large_blocks_apart() -> None:
     asyncio allocates 256 KiB for each read from a socket or pipe, and shrinks it to what came. On
     the heap, each remnant that lives on splits a free block, and the next read needs a new one.
     """
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
+    import ctypes  # Only a server needs it.
+
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "gnu_get_libc_version"):
         # Unless they are set, glibc raises both thresholds whenever a larger block is freed.
         libc.mallopt(_M_MMAP_THRESHOLD, _LARGE_BYTES)
         # Else such a block is still cut from the spare room at the top of the heap.

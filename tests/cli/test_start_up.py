@@ -26,7 +26,7 @@ def test_help_imports_no_command():
 def test_status_beside_a_server_imports_no_engine(tmp_path):
     with Server(tmp_path / "data") as server:
         own, libraries = imported("status", "--data", server.data)
-    assert len(own) <= 28, sorted(own)
+    assert len(own) <= 29, sorted(own)
     assert libraries == {"click", "msgspec", "wallycore"}
     assert "pykka" in imported("status", "--data", server.data)[1]
 
@@ -35,7 +35,7 @@ def test_a_mirror_that_fetches_and_draws_nothing_imports_only_the_engine(tmp_pat
     (tmp_path / "events").write_bytes(b"")
     own, libraries = imported("mirror", tmp_path / "events", "--json", "--data", tmp_path / "data")
     assert len(own) <= 170, sorted(own)
-    assert libraries <= {"click", "msgspec", "wallycore", "pykka", "dulwich", "cachetools"}
+    assert libraries <= {"click", "msgspec", "wallycore", "pykka", "cachetools"}
 
 
 def test_help_lists_a_commands_settings_by_group():

@@ -1,12 +1,15 @@
 """What announcements and states mean."""
 
+from itertools import product
+
 import pytest
+from dulwich.refs import check_ref_format
 from msgspec.structs import replace
 
 from purgatorio import RepoAddress
 from purgatorio.nostr.nip34.announcement import Announcement
 from purgatorio.nostr.nip34.authority import MAX_MAINTAINERS, maintainers_by_owner
-from purgatorio.nostr.nip34.state import State
+from purgatorio.nostr.nip34.state import State, is_legal_ref
 from tests.support.events import Author
 
 PEOPLE = {name: Author() for name in "abcd"}
@@ -112,3 +115,11 @@ def test_a_long_chain_of_roles_ends_at_the_limit_for_every_owner():
     assert found[keys[0]] == set(keys[:MAX_MAINTAINERS])
     assert found[keys[-1]] == set(keys[-MAX_MAINTAINERS:])
     assert {len(team) for team in found.values()} == {MAX_MAINTAINERS}
+
+
+def test_ref_names_are_judged_as_dulwich_judges_them():
+    parts = ("", "a", "/", ".", ".lock", "@", "{", "\n", "é")
+    names = ["".join(some) for some in product(parts, repeat=5)]
+    names += [f"a/b{chr(code)}c" for code in range(256)]
+    for name in names:
+        assert is_legal_ref(name) == check_ref_format(name.encode()), name

@@ -1,9 +1,8 @@
 """Kind 30618: the complete set of a repository's branches and tags."""
 
+import re
 from dataclasses import dataclass
 from typing import Self
-
-from dulwich.refs import Ref, check_ref_format
 
 from purgatorio.nostr.event import Event
 from purgatorio.nostr.nip34.address import Oid, require_identifier
@@ -12,14 +11,25 @@ Refs = tuple[tuple[str, Oid], ...]
 
 MAX_REF_NAME_BYTES = 1024
 
+# The rules of `git check-ref-format`. Dulwich has them too, but takes long to import and to run.
+_NOT_IN_REFS = re.compile(
+    r"""
+      [\x00-\x20\x7f~^:?*\[\\] | \.\. | @\{  # nowhere
+    | (^|/)[./]                             # at the start of a part
+    | \.lock(/|$)                           # at the end of a part
+    | [./]$                                 # at the very end
+    """,
+    re.VERBOSE,
+)
+
 
 def is_branch_or_tag(name: str) -> bool:
     return name.startswith(("refs/heads/", "refs/tags/"))
 
 
 def is_legal_ref(name: str) -> bool:
-    encoded = name.encode(errors="surrogateescape")
-    return len(encoded) <= MAX_REF_NAME_BYTES and check_ref_format(Ref(encoded))
+    is_short = len(name.encode(errors="surrogateescape")) <= MAX_REF_NAME_BYTES
+    return is_short and "/" in name and not _NOT_IN_REFS.search(name)
 
 
 @dataclass(frozen=True, slots=True)
