@@ -5,7 +5,6 @@ import os
 from importlib.metadata import version
 
 import msgspec
-from aiohttp import web
 
 from purgatorio.actors.system import System
 from purgatorio.errors import Reason
@@ -22,13 +21,9 @@ from purgatorio.urls import path_of, tls_suffix
 
 log = logging.getLogger("purgatorio.server")
 
-NIP05_PATH = "/.well-known/nostr.json"
-
 _LONG_AGO = 1_000_000
 """What the server signs is dated before this. The key may be a person's, or have come from
 another server, and whatever else it has signed must win, here and on any other relay."""
-
-MEDIA_TYPE = "application/nostr+json"
 
 _BYTES_PER_TAG = 128
 """This much holds a state's entry with a name of 70 bytes."""
@@ -46,11 +41,6 @@ def has_nip05(settings: Settings) -> bool:
     return not path_of(settings.domain)
 
 
-def nip05_names(operator: Pubkey) -> web.Response:
-    body = msgspec.json.encode({"names": {"_": operator}})
-    return web.Response(body=body, content_type="application/json")
-
-
 def introduce(system: System, operator: Signer) -> None:
     """Sign what is missing, and what the server itself signed under another domain."""
     system.policy.operator = operator.pubkey
@@ -62,12 +52,13 @@ def introduce(system: System, operator: Signer) -> None:
     for kind, tags, content in ((kinds.METADATA, (), profile), (kinds.RELAY_LIST, relays, "")):
         with system.reading() as database:
             old = served_at(database, coordinate_of(kind, operator.pubkey, ""))
-        is_outdated = (
-            old and old.created_at < _LONG_AGO and (old.tags, old.content) != (tags, content)
-        )
-        # A mere address is no move: a backup that is tried out on another port must stay as it is.
-        if old and not (is_outdated and domain != settings.listen):
-            continue
+        if old:
+            is_ours = old.created_at < _LONG_AGO
+            is_outdated = (old.tags, old.content) != (tags, content)
+            # Without a domain the server has not moved. It may be a backup that is tried out on
+            # another port, and that must stay as it is.
+            if not (is_ours and is_outdated and domain != settings.listen):
+                continue
         event = operator.sign(kind, tags, content, old.created_at + 1 if old else 1)
         receipt = system.ask(SubmitEvent(event, Origin.CLIENT), None)
         if not receipt.accepted and receipt.reason is not Reason.DELETED:

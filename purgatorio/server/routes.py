@@ -2,29 +2,23 @@
 
 import msgspec
 from aiohttp import web
-from aiohttp.typedefs import Handler, Middleware
+from aiohttp.typedefs import Handler
 
 from purgatorio.actors.system import System
 from purgatorio.admin.management import Management
 from purgatorio.admin.tokens import Tokens
 from purgatorio.nostr.event import Pubkey
 from purgatorio.nostr.nip34.address import RepoAddress
-from purgatorio.server.identity import (
-    MEDIA_TYPE,
-    NIP05_PATH,
-    has_nip05,
-    nip05_names,
-    relay_information,
-)
-from purgatorio.server.private.gate import TOKEN, members_only
-from purgatorio.server.private.members import Members
+from purgatorio.server.gate import TOKEN, Gate
+from purgatorio.server.identity import has_nip05, relay_information
+from purgatorio.server.members import Members
 from purgatorio.server.relay.relay import Relay
-from purgatorio.server.smart_http.endpoints import SERVICES, GitService, no_dumb_http, no_lfs
+from purgatorio.server.smart_http.endpoints import SERVICES, GitService
 from purgatorio.urls import below, path_of
-from purgatorio.web import Site
 from purgatorio.web.builder import Archive
-from purgatorio.web.clients import ROUTE, SETTINGS, Gate
+from purgatorio.web.clients import ROUTE, SETTINGS, OpenRequests
 from purgatorio.web.monitoring import Monitoring
+from purgatorio.web.site import Site
 
 CORS = {
     "Access-Control-Allow-Origin": "*",
@@ -34,31 +28,17 @@ CORS = {
     ),
 }
 
-_READING = ("GET", "HEAD")
+NIP05_PATH = "/.well-known/nostr.json"
+MEDIA_TYPE = "application/nostr+json"
+
+_NO_LFS = (
+    "Git LFS is not offered by this server. Keep large files on another LFS server,"
+    " and name it as lfs.url in the repository's .lfsconfig."
+)
+_NO_DUMB_HTTP = "Git's dumb HTTP protocol is not supported. Use a client that speaks smart HTTP.\n"
 
 
-def make_app(
-    system: System,
-    operator: Pubkey,
-    relay: Relay,
-    git: GitService,
-    site: Site,
-    monitoring: Monitoring,
-    members: Members,
-) -> web.Application:
-    app = web.Application(middlewares=[_preflight, _under_our_path(site)])
-    if system.settings.private:
-        tokens = Tokens(system.data)
-        app.middlewares.append(members_only(members, tokens, site.private_front))
-    app[SETTINGS] = system.settings
-    # One route, because aiohttp's router decodes a path before splitting it.
-    router = _Router(system, operator, relay, git, site, monitoring)
-    app.router.add_route("*", r"/{path:[\s\S]*}", router.route)
-    app.on_response_prepare.append(_allow_any_origin)
-    return app
-
-
-class _Router:
+class Router:
     def __init__(
         self,
         system: System,
@@ -67,16 +47,17 @@ class _Router:
         git: GitService,
         site: Site,
         monitoring: Monitoring,
+        members: Members,
     ) -> None:
-        self._settings = system.settings
+        self._system = system
+        self._settings = settings = system.settings
+        self._operator = operator
         self._relay = relay
         self._git = git
         self._site = site
-        self._data = system.data
-        self._policy = system.policy
-        self._operator = operator
+        self._gate = Gate(members, Tokens(system.data), site) if settings.private else None
         self._management = Management(system)
-        self._sockets = Gate()
+        self._sockets = OpenRequests()
         self._pages: dict[str, Handler] = {
             "/": self._root,
             "/healthz": monitoring.healthz,
@@ -84,48 +65,61 @@ class _Router:
             "/metrics": monitoring.metrics,
             "/robots.txt": site.robots,
         }
+        self.app = web.Application(middlewares=[self._let_in])
+        self.app[SETTINGS] = settings
+        # One route, because aiohttp's router decodes a path before splitting it.
+        self.app.router.add_route("*", r"/{path:[\s\S]*}", self._route)
+        self.app.on_response_prepare.append(_allow_any_origin)
+        self.app.on_shutdown.append(lambda _: relay.drain())
 
-    async def route(self, request: web.Request) -> web.StreamResponse:
-        path = request[ROUTE]
-        if request.method in _READING and path in self._pages:
+    @web.middleware
+    async def _let_in(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        if request.method == "OPTIONS":
+            return web.Response(status=204)
+        # An alias's path counts too, so that the URLs of a former domain keep working.
+        route = below(map(path_of, self._settings.domains), request.rel_url.raw_path)
+        if route is None:
+            return self._site.elsewhere()
+        request[ROUTE] = route or "/"
+        return await (self._gate.guard(request, handler) if self._gate else handler(request))
+
+    async def _route(self, request: web.Request) -> web.StreamResponse:
+        path, is_reading = request[ROUTE], request.method in ("GET", "HEAD")
+        if is_reading and path in self._pages:
             return await self._pages[path](request)
-        if request.method in _READING and path == NIP05_PATH and has_nip05(self._settings):
-            return nip05_names(self._operator)
+        if is_reading and path == NIP05_PATH and has_nip05(self._settings):
+            return _json({"names": {"_": self._operator}}, "application/json")
         if path == "/" and self._management.takes(request):
             return await self._management.answer(request)
         parts = path.split("/")
         depth = 4 if path.startswith("/prs/") else 3
-        # Some clients add `/info/refs` to a URL that ends in a slash.
-        repo, rest = self._hosted_at("/".join(parts[:depth])), "/".join(filter(None, parts[depth:]))
+        repo = self._hosted_at("/".join(parts[:depth]))
         if repo is None:
             return await self._site.not_found(request)
-        if request.method in _READING and not rest.startswith("info/") and not repo.contributor:
-            answer = await self._site.repository(request, repo, rest)
-            if not isinstance(answer, Archive):
-                return answer
-            with self._git.admitting(request, repo):
-                return await self._git.send_archive(request, repo, answer)
+        # Some clients add `/info/refs` to a URL that ends in a slash, so empty parts are skipped.
+        rest = "/".join(filter(None, parts[depth:]))
+        if is_reading and not rest.startswith("info/") and not repo.contributor:
+            page = await self._site.repository(request, repo, rest)
+            if isinstance(page, Archive):
+                return await self._git.send_archive(request, repo, page)
+            return page
         service = request.query.get("service")
-        if request.method in _READING and rest == "info/refs" and service in SERVICES:
-            with self._git.admitting(request, repo):
-                return await self._git.advertise(request, repo, service)
+        if is_reading and rest == "info/refs" and service in SERVICES:
+            return await self._git.advertise(request, repo, service)
         if request.method == "POST" and rest in SERVICES:
-            with self._git.admitting(request, repo):
-                return await self._git.exchange(request, repo, rest)
-        if rest.startswith("info/lfs/"):
-            return no_lfs()
+            return await self._git.exchange(request, repo, rest)
+        if rest.startswith("info/lfs/"):  # In the form that its client displays.
+            return _json({"message": _NO_LFS}, "application/vnd.git-lfs+json", status=404)
         if rest == "info/refs" and service is None:
-            return no_dumb_http()
+            return web.Response(status=404, text=_NO_DUMB_HTTP)
         return await self._site.not_found(request)
 
     async def _root(self, request: web.Request) -> web.StreamResponse:
         if request.method == "GET" and request.headers.get("Upgrade", "").lower() == "websocket":
             with self._sockets.admitting(request):
                 return await self._relay.connect(request)
-        response: web.StreamResponse
         if MEDIA_TYPE in ",".join(request.headers.getall("Accept", ())).lower():
-            information = msgspec.json.encode(relay_information(self._settings, self._operator))
-            response = web.Response(body=information, content_type=MEDIA_TYPE)
+            response = _json(relay_information(self._settings, self._operator), MEDIA_TYPE)
         elif self._settings.private and TOKEN not in request:
             response = self._site.private_front()
         else:
@@ -139,30 +133,15 @@ class _Router:
         return next(filter(self._is_hosted, readings), None)
 
     def _is_hosted(self, repo: RepoAddress) -> bool:
-        if self._policy.denies(repo):
+        if self._system.policy.denies(repo):
             return False
         if repo.contributor:
             return self._settings.contributor_repos
-        return self._data.repository(repo).exists()
+        return self._system.data.repository(repo).exists()
 
 
-def _under_our_path(site: Site) -> Middleware:
-    """An alias's path counts too, so that the URLs of a former domain keep working."""
-
-    @web.middleware
-    async def find_route(request: web.Request, handler: Handler) -> web.StreamResponse:
-        route = below(map(path_of, request.app[SETTINGS].domains), request.rel_url.raw_path)
-        if route is None:
-            return site.elsewhere()
-        request[ROUTE] = route or "/"
-        return await handler(request)
-
-    return find_route
-
-
-@web.middleware
-async def _preflight(request: web.Request, handler: Handler) -> web.StreamResponse:
-    return web.Response(status=204) if request.method == "OPTIONS" else await handler(request)
+def _json(value: object, media_type: str, status: int = 200) -> web.Response:
+    return web.Response(status=status, body=msgspec.json.encode(value), content_type=media_type)
 
 
 async def _allow_any_origin(_: web.Request, response: web.StreamResponse) -> None:

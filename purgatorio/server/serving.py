@@ -7,7 +7,7 @@ import resource
 import signal
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from functools import partial
@@ -27,19 +27,18 @@ from purgatorio.nostr.keys import Signer
 from purgatorio.peers.credentials import DiscreetFetcher
 from purgatorio.peers.sync import PeerSync
 from purgatorio.server.identity import introduce, operator_key
-from purgatorio.server.private.members import Members
-from purgatorio.server.private.roster import Roster
+from purgatorio.server.members import Members, Roster
 from purgatorio.server.relay.relay import Relay
-from purgatorio.server.routes import make_app
+from purgatorio.server.routes import Router
 from purgatorio.server.smart_http.endpoints import GitService
 from purgatorio.server.sockets import bind, listening
 from purgatorio.server.welcome import warn_of_open_entries, warn_of_unwritable, welcome
 from purgatorio.settings import Settings
 from purgatorio.store.remembered import check_servable, keep_settings_file, remember_privacy
 from purgatorio.urls import format_authority, parse_authority
-from purgatorio.web import Site
 from purgatorio.web.clients import Traffic
 from purgatorio.web.monitoring import Monitoring
+from purgatorio.web.site import Site
 
 log = logging.getLogger("purgatorio.server")
 
@@ -92,11 +91,15 @@ async def _serve(
     await asyncio.to_thread(finish_purges, system)
     await asyncio.to_thread(warn_of_other_domains, system)
     async with AsyncExitStack() as stack:
+
+        def start(work: Coroutine[None, None, None]) -> None:
+            stack.callback(asyncio.create_task(work).cancel)
+
         # A new webhook starts from here, so this comes before the server signs or takes anything.
         hooks = await stack.enter_async_context(Webhooks(system))
         await asyncio.to_thread(introduce, system, operator)
         if settings.private:
-            await stack.enter_async_context(Roster(system, members))
+            start(Roster(system, members).run())
         peers = await stack.enter_async_context(PeerSync(system, operator))
 
         async def prepare(new: Settings) -> None:
@@ -110,23 +113,19 @@ async def _serve(
         stack.enter_context(control_socket(system, parts))
         relay = Relay(system, traffic, members)
         stack.push_async_callback(relay.close)
-        git = await stack.enter_async_context(GitService(system, traffic))
+        git = GitService(system, traffic)
+        stack.push_async_callback(git.close)
         site = await stack.enter_async_context(Site(system, peers.statuses))
         monitoring = Monitoring(system, peers.statuses, hooks.statuses, traffic)
-        stack.push_async_callback(monitoring.close)
-        for passing_on in (
-            _pass_on_releases(system, relay, monitoring),
-            _pass_on_ends(system, monitoring),
-        ):
-            stack.callback(asyncio.create_task(passing_on).cancel)
+        start(_pass_on_releases(system, relay, monitoring))
+        start(_pass_on_ends(system, monitoring))
         await stack.enter_async_context(
             on_policy_change(
                 system, members.cut_off_outsiders, git.cut_off_banned, peers.reconsider
             )
         )
-        app = make_app(system, operator.pubkey, relay, git, site, monitoring, members)
-        app.on_shutdown.append(lambda _: relay.drain())
-        await stack.enter_async_context(listening(app, listener))
+        router = Router(system, operator.pubkey, relay, git, site, monitoring, members)
+        await stack.enter_async_context(listening(router.app, listener))
         print(welcome(settings), flush=True)
         await stopping.wait()
         log.info("stopping")

@@ -12,6 +12,7 @@ from typing import Any, cast
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
+from cachetools.func import ttl_cache
 
 from purgatorio.errors import PurgatorioError
 from purgatorio.server.routes import CORS
@@ -48,7 +49,7 @@ def bind(address: str) -> socket.socket:
         raise PurgatorioError(
             f"cannot listen on {address}: {reason}; choose another address with --listen"
         ) from None
-    # Made anew, it knows that it is TCP. Only then does asyncio turn off Nagle's delay.
+    # asyncio turns off Nagle's delay only if a socket's protocol is given as TCP.
     return socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP, bound.detach())
 
 
@@ -61,7 +62,7 @@ async def listening(app: web.Application, listener: socket.socket) -> AsyncItera
     sockets, buffer = Sockets(settings, descriptors), memoryview(bytearray(_READ_BYTES))
     if sockets.most < settings.max_connections:
         log.info("ulimit -n is %d, which leaves room for %d connections", descriptors, sockets.most)
-    loop.set_exception_handler(_Shortage().report)
+    loop.set_exception_handler(_report)
 
     def connection() -> _Http:
         assert runner.server is not None
@@ -70,7 +71,8 @@ async def listening(app: web.Application, listener: socket.socket) -> AsyncItera
         return handler
 
     server = await loop.create_server(connection, sock=listener, backlog=_ACCEPTS_AT_ONCE)
-    # asyncio accepts a whole backlog before any of it is counted, so only the kernel's is long.
+    # asyncio accepts as many as its backlog in one go, before we can count any. So it is given a
+    # short one, and the kernel a long one.
     listener.listen(_BACKLOG)
     try:
         yield
@@ -82,7 +84,7 @@ async def listening(app: web.Application, listener: socket.socket) -> AsyncItera
 class Sockets:
     """Counts TCP connections, so that idle ones cannot use up the descriptors.
 
-    The limits leave room for both gates to fill, and for their refusals to be sent.
+    WebSockets and git requests may each reach `max-connections`, and a refusal needs one more.
     """
 
     def __init__(self, settings: Settings, descriptors: int) -> None:
@@ -119,18 +121,17 @@ def _lacks_descriptors(error: object) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE)
 
 
-class _Shortage:
-    """asyncio tries to accept again by itself, but would log a traceback for each try."""
+def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """Without descriptors, asyncio keeps trying to accept, and would log a traceback each time."""
+    if _lacks_descriptors(context.get("exception")):
+        _warn_of_shortage()
+    else:
+        loop.default_exception_handler(context)
 
-    def __init__(self) -> None:
-        self._quiet_until = 0.0
 
-    def report(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-        if not _lacks_descriptors(context.get("exception")):
-            loop.default_exception_handler(context)
-        elif loop.time() >= self._quiet_until:
-            self._quiet_until = loop.time() + _WARNING_SECONDS
-            log.warning("out of file descriptors, so clients have to wait; raise ulimit -n")
+@ttl_cache(ttl=_WARNING_SECONDS)  # So it runs at most that often.
+def _warn_of_shortage() -> None:
+    log.warning("out of file descriptors, so clients have to wait; raise ulimit -n")
 
 
 class _Http(web.RequestHandler, asyncio.BufferedProtocol):
@@ -181,6 +182,6 @@ class _Http(web.RequestHandler, asyncio.BufferedProtocol):
         elif self._is_stopping and isinstance(error, asyncio.InvalidStateError):
             pass  # aiohttp trips over a request that ends just as its wait for it times out.
         elif _lacks_descriptors(error):
-            asyncio.get_running_loop().call_exception_handler({"exception": error})
+            _warn_of_shortage()
         else:
             super().log_exception(*arguments, **options)

@@ -21,9 +21,9 @@ from purgatorio.git.command import after_spawn, kill_group
 from purgatorio.messages.reports import Explanation
 from purgatorio.nostr.nip34.address import Oid
 from purgatorio.settings import MIB, Settings
-from purgatorio.web.clients import Turns, client_address
+from purgatorio.web.clients import Busy, Turns, client_address
 from purgatorio.web.links import PublicUrls
-from purgatorio.web.questions import Busy, Hosted
+from purgatorio.web.questions import Hosted
 from purgatorio.web.render import Answer
 
 PAGE_SECONDS = 10

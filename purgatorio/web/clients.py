@@ -13,6 +13,7 @@ from weakref import WeakValueDictionary
 
 from aiohttp import web
 
+from purgatorio.errors import PurgatorioError
 from purgatorio.settings import Settings
 
 ROUTE = web.RequestKey("route", str)
@@ -29,21 +30,19 @@ _LOCAL_V6 = ("::1", "fc00::/7", "fe80::/10")
 T = TypeVar("T")
 
 
-def public_urls(request: web.Request) -> tuple[str, str]:
-    """The server's HTTP and WebSocket URLs, without a trailing slash."""
-    scheme = request.headers.get("X-Forwarded-Proto", "").split(",")[0].strip().lower()
-    settings = request.app[SETTINGS]
-    secure = "s" if scheme == "https" and is_trusted_proxy(settings, request.remote) else ""
-    domain = settings.domain
-    return f"http{secure}://{domain}", f"ws{secure}://{domain}"
+class Busy(PurgatorioError):
+    """Too many others want the same thing just now."""
 
 
 def client_address(request: web.Request) -> str:
     """What limits per address count by. An IPv6 client has a whole /64 to pick from."""
     address = _parse(request.remote)
     hops = ",".join(request.headers.getall("X-Forwarded-For", ())).split(",")
-    # Each proxy appends its own client, so whatever stands further left is hearsay.
-    while hops and _is_proxy(request.app[SETTINGS], address) and (hop := _parse(hops.pop())):
+    # Each proxy appends the address of its own client. So read from the right, and believe an
+    # entry only if a trusted proxy wrote it.
+    for hop in map(_parse, reversed(hops)):
+        if hop is None or not _is_proxy(request.app[SETTINGS], address):
+            break
         address = hop
     if isinstance(address, IPv6Address):
         return str(IPv6Network((int(address), 64), strict=False))
@@ -126,7 +125,7 @@ class Shares(Generic[T]):
                 del self._held[address]
 
 
-class Gate(Shares[web.Request]):
+class OpenRequests(Shares[web.Request]):
     """Bounds the open WebSockets, or the git requests under way."""
 
     @contextmanager

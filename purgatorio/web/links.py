@@ -15,7 +15,7 @@ from purgatorio.errors import PurgatorioError
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.settings import Settings
 from purgatorio.urls import path_of, tls_suffix
-from purgatorio.web.clients import SETTINGS, public_urls
+from purgatorio.web.clients import SETTINGS, is_trusted_proxy
 
 T = TypeVar("T")
 
@@ -52,10 +52,13 @@ class PublicUrls:
 
     @classmethod
     def of(cls, request: web.Request) -> Self:
-        domain = request.app[SETTINGS].domain
-        if domain and tls_suffix(domain):  # Even if the proxy does not say so.
-            return cls(f"https://{domain}", f"wss://{domain}")
-        return cls(*public_urls(request))
+        """A public name stands behind TLS. Any other does if a trusted proxy says so."""
+        settings = request.app[SETTINGS]
+        scheme = request.headers.get("X-Forwarded-Proto", "").split(",")[0].strip().lower()
+        is_secure = scheme == "https" and is_trusted_proxy(settings, request.remote)
+        domain = settings.domain or settings.listen
+        suffix = "s" if is_secure else tls_suffix(domain)
+        return cls(f"http{suffix}://{domain}", f"ws{suffix}://{domain}")
 
     def clone_url(self, repo: RepoAddress) -> str:
         return self.http + repo.url_path

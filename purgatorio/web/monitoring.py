@@ -6,7 +6,7 @@ Labels have fixed values, but for a few repositories that are in trouble.
 import asyncio
 import logging
 from collections import Counter as Tally
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from aiohttp import web
@@ -27,10 +27,8 @@ from purgatorio.admin.status import WebhookStatus
 from purgatorio.git.fetch.contract import FetchResult
 from purgatorio.logs import label
 from purgatorio.messages.notices import Dropped, FetchEnded, HuntEnded, Released
-from purgatorio.messages.reports import Vitals
 from purgatorio.messages.requests import CountRepositories, ListDamaged
 from purgatorio.nostr import kinds
-from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.peers.status import PeerState, PeerStatus
 from purgatorio.store.feed import DropReason
 from purgatorio.web import questions
@@ -42,27 +40,6 @@ _MOST_NAMED = 100
 _NO_STORE = {"Cache-Control": "no-store"}
 
 _RELEASE_SECONDS = (0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800)
-
-
-@dataclass(frozen=True, slots=True)
-class Reading:
-    """What only the engine and the disk can tell."""
-
-    vitals: list[Vitals]
-    work: questions.Workload
-    repositories: Mapping[str, int]
-    free_bytes: int
-    damaged: list[RepoAddress]
-    may_name: bool
-
-
-async def take_reading(system: System) -> Reading:
-    vitals = await asyncio.to_thread(system.vitals)
-    repositories = await system.ask_async(CountRepositories())
-    free = await asyncio.to_thread(system.data.free_bytes)
-    damaged = await system.ask_async(ListDamaged(_MOST_NAMED))
-    work = await questions.workload(system)
-    return Reading(vitals, work, repositories, free, damaged, not system.settings.private)
 
 
 class Monitoring:
@@ -93,10 +70,6 @@ class Monitoring:
         self._fetches = self._counter("fetches", "Fetches that have ended.", *results)
         self._hunts = self._counter("hunts", "Hunts that have ended.", "complete", "incomplete")
 
-    async def close(self) -> None:
-        await self._for_metrics.close()
-        await self._for_health.close()
-
     async def healthz(self, request: web.Request) -> web.Response:
         try:
             await self._for_health.get(asyncio.to_thread, self._system.vitals)
@@ -106,11 +79,18 @@ class Monitoring:
 
     async def metrics(self, request: web.Request) -> web.Response:
         try:
-            reading = await self._for_metrics.get(take_reading, self._system)
+            of_engine = await self._for_metrics.get(_of_engine, self._system)
         except questions.NO_ANSWER as error:
             return self._failing(error)
+        families = [
+            *of_engine,
+            *_of_server(self._traffic),
+            *_of_peers(self._peers(), may_name=not self._system.settings.private),
+            *_of_webhooks(self._webhooks()),
+            *self._registry.collect(),
+        ]
         headers = {"Content-Type": CONTENT_TYPE_PLAIN_0_0_4, **_NO_STORE}
-        return web.Response(body=self._exposition(reading), headers=headers)
+        return web.Response(body=generate_latest(_Families(families)), headers=headers)
 
     def note_releases(self, releases: Sequence[Released]) -> None:
         self._served.inc(len(releases))
@@ -137,18 +117,6 @@ class Monitoring:
         text = f"{reason or 'the actors do not answer'}\n"
         return web.Response(status=503, text=text, headers=_NO_STORE)
 
-    def _exposition(self, reading: Reading) -> bytes:
-        peers = self._peers()
-        now = _Families(
-            [
-                *_of_engine(reading),
-                *_of_server(self._traffic),
-                *_of_peers(peers, reading.may_name),
-                *_of_webhooks(self._webhooks()),
-            ]
-        )
-        return generate_latest(now) + generate_latest(self._registry)
-
     def _counter(self, name: str, text: str, *outcomes: str) -> Counter:
         labels = ["outcome"] if outcomes else []
         counter = Counter(f"purgatorio_{name}", text, labels, registry=self._registry)
@@ -159,35 +127,43 @@ class Monitoring:
 
 @dataclass(frozen=True, slots=True)
 class _Families:
+    """`generate_latest` takes a collector, not a list."""
+
     families: list[Metric]
 
     def collect(self) -> list[Metric]:
         return self.families
 
 
-def _of_engine(reading: Reading) -> Iterator[Metric]:
-    work, held = reading.work, reading.work.held
-    yield _gauges("repositories", "Hosted repositories.", "status", reading.repositories.items())
-    yield _gauge("damaged_repositories", "Those that lack signed objects.", len(reading.damaged))
-    damaged = [(str(repo), 1) for repo in reading.damaged if reading.may_name]
-    yield _gauges("repository_damaged", "It lacks signed objects.", "repository", damaged)
-    counts = {
+async def _of_engine(system: System) -> list[Metric]:
+    inboxes = Tally({"throttle": 0, "timer": 0})  # There is no timer, but its series is public.
+    for actor in await asyncio.to_thread(system.vitals):
+        inboxes[actor.name.removesuffix("Actor").lower()] += actor.inbox
+    repositories = await system.ask_async(CountRepositories())
+    free_bytes = await asyncio.to_thread(system.data.free_bytes)
+    damaged = await system.ask_async(ListDamaged(_MOST_NAMED))
+    named = [] if system.settings.private else [(str(repo), 1) for repo in damaged]
+    work = await questions.workload(system)
+    held = work.held
+    by_kind = {
         "announcement": held.announcements,
         "state": held.states,
         "pull_request": held.pull_requests,
     }
-    yield _gauges("held_events", "Events in purgatory.", "kind", counts.items())
-    yield _gauge("held_bytes", "Size of the events in purgatory.", held.bytes)
-    yield _gauge("oldest_held_seconds", "Age of the oldest held event.", held.oldest_age)
-    yield _gauge("placeholders", "Pushes that wait for their pull request.", held.placeholders)
-    yield _gauge("parked_events", "Events that wait for one that they refer to.", held.parked)
-    yield _gauge("sync_queue", "Identifiers in the sync queue.", work.queued)
-    yield _gauge("domains", "Domains fetched from lately, or about to be.", len(work.domains))
-    yield _gauge("disk_free_bytes", "Free space under the data directory.", reading.free_bytes)
-    inboxes = Tally({"throttle": 0, "timer": 0})  # There is no timer, but its series is public.
-    for actor in reading.vitals:
-        inboxes[actor.name.removesuffix("Actor").lower()] += actor.inbox
-    yield _gauges("inbox_depth", "Messages that wait for an actor.", "actor", inboxes.items())
+    return [
+        _gauges("repositories", "Hosted repositories.", "status", repositories.items()),
+        _gauge("damaged_repositories", "Those that lack signed objects.", len(damaged)),
+        _gauges("repository_damaged", "It lacks signed objects.", "repository", named),
+        _gauges("held_events", "Events in purgatory.", "kind", by_kind.items()),
+        _gauge("held_bytes", "Size of the events in purgatory.", held.bytes),
+        _gauge("oldest_held_seconds", "Age of the oldest held event.", held.oldest_age),
+        _gauge("placeholders", "Pushes that wait for their pull request.", held.placeholders),
+        _gauge("parked_events", "Events that wait for one that they refer to.", held.parked),
+        _gauge("sync_queue", "Identifiers in the sync queue.", work.queued),
+        _gauge("domains", "Domains fetched from lately, or about to be.", len(work.domains)),
+        _gauge("disk_free_bytes", "Free space under the data directory.", free_bytes),
+        _gauges("inbox_depth", "Messages that wait for an actor.", "actor", inboxes.items()),
+    ]
 
 
 def _of_server(traffic: Traffic) -> Iterator[Metric]:

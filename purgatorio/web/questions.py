@@ -7,7 +7,7 @@ from itertools import chain, islice
 from typing import Any, TypeVar
 
 from purgatorio.actors.system import System
-from purgatorio.errors import PurgatorioError, Stopped
+from purgatorio.errors import Stopped
 from purgatorio.messages.gauges import DomainState, HeldCount
 from purgatorio.messages.reports import Explanation, RepositoryInfo, RepoStatus
 from purgatorio.messages.requests import (
@@ -23,6 +23,7 @@ from purgatorio.nostr.event import Event, EventId, Pubkey
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.announcement import MAX_NAMED_KEYS
 from purgatorio.store.lookups import held_by
+from purgatorio.web.clients import Busy
 
 T = TypeVar("T")
 
@@ -37,10 +38,6 @@ MAX_DOMAINS_ASKED = 256
 MAX_DOMAINS_SHOWN = 12
 MAX_OWN_SHOWN = 6
 MAX_HELD_SHOWN = 20
-
-
-class Busy(PurgatorioError):
-    """Too many others are waiting for the same thing."""
 
 
 NO_ANSWER = (Busy, Stopped, TimeoutError)
@@ -74,11 +71,6 @@ class Pacer:
     def forget(self) -> None:
         """Whoever asks from now on shares no earlier answer, not even one still on its way."""
         self._era += 1
-
-    async def close(self) -> None:
-        for task in self._answers.values():
-            task.cancel()
-        await asyncio.gather(*self._answers.values(), return_exceptions=True)
 
     async def _ask(
         self, key: Hashable, question: Callable[..., Awaitable[T]], arguments: tuple[Hashable, ...]

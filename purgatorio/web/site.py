@@ -33,22 +33,20 @@ class Site:
         self._peers = peers
         self._renderer = Renderer(system.settings)
         self._builder = Builder(system.settings)
+        self._running = AsyncExitStack()
         # One each, so that a crowd on one route does not starve the other.
         self._for_landing, self._for_repositories = Pacer(), Pacer()
 
     async def __aenter__(self) -> Self:
-        self._following = AsyncExitStack()
+        self._running.push_async_callback(self._builder.close)
         # What is banned must not be shown from an earlier answer.
-        await self._following.enter_async_context(
+        await self._running.enter_async_context(
             on_policy_change(self._system, self._for_landing.forget, self._for_repositories.forget)
         )
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._following.aclose()
-        await self._for_landing.close()
-        await self._for_repositories.close()
-        await self._builder.close()
+        await self._running.aclose()
 
     async def landing(self, request: web.Request) -> web.Response:
         try:

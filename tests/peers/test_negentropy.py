@@ -21,9 +21,6 @@ from purgatorio.nostr.negentropy import (
     respond,
     varint,
 )
-from purgatorio.server.relay import reconcile
-from purgatorio.server.relay.reconcile import Reconciliations
-from purgatorio.settings import Settings
 from tests.support.events import Author
 from tests.support.relay import RelayClient
 from tests.support.server import UNHURRIED, Server
@@ -78,37 +75,6 @@ def test_any_bytes_are_answered_or_refused(body):
 def test_a_broken_message_is_refused(text):
     with pytest.raises(BadMessage):
         respond(Items([]), bytes.fromhex(text))
-
-
-def test_the_responder_keeps_its_limits(monkeypatch):
-    async def load(wanted, limit):
-        return [(n, bytes([n]) * 32) for n in range(min(limit, wanted.limit or 0))]
-
-    async def talk():
-        settings = Settings(max_negentropy_exchanges=2, max_negentropy_items=10)
-        handle = Reconciliations(settings, load).handle
-
-        async def refusal(*frame):
-            verb, _, reason = await handle(list(frame))
-            return verb == "NEG-ERR" and reason
-
-        assert await handle(["NEG-OPEN", "a", {"limit": 6}, "62"]) == ["NEG-MSG", "a", "61"]
-        assert not await refusal("NEG-OPEN", "a", {"limit": 8}, OPENING)
-        assert "max-negentropy-items" in await refusal("NEG-OPEN", "b", {"limit": 3}, OPENING)
-        assert not await refusal("NEG-OPEN", "b", {"limit": 2}, OPENING)
-        assert "max-negentropy-exchanges" in await refusal("NEG-OPEN", "c", {}, OPENING)
-        assert await handle(["NEG-CLOSE", "a"]) is None
-        assert (await refusal("NEG-MSG", "a", "61")).startswith("closed:")
-        for bad in (["NEG-MSG", "b", "zz"], ["NEG-OPEN", "b", [], "61"], ["NEG-OPEN", "b"]):
-            assert (await refusal(*bad)).startswith("invalid:")
-        assert (await handle(["NEG-MSG", 7]))[0] == "NOTICE"
-
-        monkeypatch.setattr(reconcile, "IDLE_SECONDS", 0)
-        assert not await refusal("NEG-OPEN", "idle", {}, OPENING)
-        await asyncio.sleep(0.001)
-        assert (await refusal("NEG-MSG", "idle", "61")).startswith("closed:")
-
-    asyncio.run(talk())
 
 
 @pytest.fixture(scope="module")

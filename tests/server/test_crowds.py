@@ -9,16 +9,16 @@ from contextlib import AsyncExitStack, ExitStack
 
 import pytest
 
-from purgatorio.server.smart_http.slots import Busy, Slots
-from purgatorio.web.clients import Traffic
+from purgatorio.server.smart_http.slots import Slots
+from purgatorio.web.clients import Busy, Traffic
 from tests.server.wire import commands, pack, pkt
 from tests.support.cli import ROOT
 from tests.support.git import git
 from tests.support.server import Server, wait_for
 
 
-def patched(statement):
-    """The command, with one of its constants changed."""
+def after(statement):
+    """The command, in a process that has run this first."""
     program = f"import sys; sys.path[0] = {str(ROOT)!r}; {statement}"
     return [sys.executable, "-c", f"{program}; from purgatorio.cli import main; main()"]
 
@@ -56,10 +56,9 @@ def test_a_crowd_leaves_slots_for_newcomers_and_for_signed_pushes():
 
 
 def test_silent_clients_make_way_and_do_not_delay_a_stop(alice, work, tmp_path):
-    hurried = "from purgatorio.server.smart_http import transfer; transfer.DAWDLING = 0.5, 1 << 14"
     work.git("config", "core.compression", "0")
     tip = work.commit(os.urandom(8 << 20))
-    settings = {"max_git_processes": 4, "client_idle_seconds": 600, "command": patched(hurried)}
+    settings = {"max_git_processes": 4, "client_idle_seconds": 600}
     with Server(tmp_path / "data", "--no-sync", **settings) as server, ExitStack() as crowd:
         server.host_repository(alice, "demo", work)
         path, new = server.path(alice, "demo"), work.commit(os.urandom(4000))
@@ -87,7 +86,7 @@ def test_silent_clients_make_way_and_do_not_delay_a_stop(alice, work, tmp_path):
 def test_idle_connections_leave_descriptors_for_others(alice, work, tmp_path):
     scarce = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))"
     with (
-        Server(tmp_path / "data", "--no-sync", command=patched(scarce)) as server,
+        Server(tmp_path / "data", "--no-sync", command=after(scarce)) as server,
         ExitStack() as crowd,
     ):
         for number in range(400):
@@ -116,10 +115,7 @@ def test_idle_connections_leave_descriptors_for_others(alice, work, tmp_path):
 
 
 def test_a_stop_does_not_wait_for_work_that_never_ends(tmp_path):
-    stuck = (
-        "import threading; threading.Thread(target=threading.Event().wait).start();"
-        "from purgatorio.server import serving; serving.STOP_SECONDS = 0.5"
-    )
-    with Server(tmp_path / "data", "--no-sync", command=patched(stuck)) as server:
+    stuck = "import threading; threading.Thread(target=threading.Event().wait).start()"
+    with Server(tmp_path / "data", "--no-sync", command=after(stuck)) as server:
         assert server.stop() == 0
         assert "did not end" in server.log

@@ -9,12 +9,13 @@ from aiohttp.test_utils import make_mocked_request
 
 from purgatorio import start
 from purgatorio.errors import Refused
+from purgatorio.server.relay.querying import Readers
 from purgatorio.server.relay.rates import Bucket
-from purgatorio.server.relay.readers import Readers
-from purgatorio.server.smart_http.slots import Busy, Slots
+from purgatorio.server.smart_http.slots import Slots
 from purgatorio.server.smart_http.transfer import Patience
 from purgatorio.settings import Settings
-from purgatorio.web.clients import SETTINGS, Traffic, client_address, public_urls
+from purgatorio.web.clients import SETTINGS, Busy, Traffic, client_address
+from purgatorio.web.links import PublicUrls
 from tests.server.wire import commands, pack, pkt
 from tests.support.events import Author
 from tests.support.git import git, try_git
@@ -166,11 +167,11 @@ def test_connections_are_limited_per_forwarded_address_and_in_all(server):
 )
 def test_only_trusted_proxies_are_believed(remote, forwarded, address, scheme):
     app = web.Application()
-    app[SETTINGS] = Settings(domain="git.example", trusted_proxies=("10.0.0.0/8",))
+    app[SETTINGS] = Settings(domain="git.example:8443", trusted_proxies=("10.0.0.0/8",))
     headers = {"X-Forwarded-For": forwarded, "X-Forwarded-Proto": "https", "Host": "evil.invalid"}
     request = make_mocked_request("GET", "/", headers, app=app).clone(remote=remote)
     assert client_address(request) == address
-    assert public_urls(request)[0] == f"{scheme}://git.example"
+    assert PublicUrls.of(request).http == f"{scheme}://git.example:8443"
 
 
 def test_a_pack_over_the_limit_is_refused_by_name(work, url):

@@ -1,4 +1,6 @@
 import asyncio
+import time
+from types import SimpleNamespace
 
 from aiohttp import web
 from aiohttp.test_utils import make_mocked_request
@@ -6,15 +8,12 @@ from aiohttp.test_utils import make_mocked_request
 from purgatorio import Origin, Settings, SubmitEvent, start
 from purgatorio.admin.bans import ban
 from purgatorio.testing import FrozenSystem, ScriptedFetcher
-from purgatorio.web import Site, questions
 from purgatorio.web.clients import SETTINGS
+from purgatorio.web.site import Site
 from tests.support.events import Author
 
 
-def test_a_ban_clears_the_landing_pages_list_at_once(tmp_path, monkeypatch):
-    # As on a large server, an answer outlasts the test.
-    monkeypatch.setattr(questions, "_REUSE", 10**9)
-    monkeypatch.setattr(questions, "_LONGEST_REUSE", 10**9)
+def test_a_ban_clears_the_landing_pages_list_at_once(tmp_path):
     owner, fetcher, url = Author(), ScriptedFetcher(), "https://a.example/x.git"
     fetcher.offer(url, tip := fetcher.commit("Hello"))
     app = web.Application()
@@ -26,7 +25,20 @@ def test_a_ban_clears_the_landing_pages_list_at_once(tmp_path, monkeypatch):
 
     async def main(system):
         request = make_mocked_request("GET", "/", app=app)
-        async with Site(system, list) as site:
+        clock = SimpleNamespace(ahead=0)
+        asyncio.get_running_loop().time = lambda: time.monotonic() + clock.ahead
+
+        class Large:
+            """Its list of projects seems to take long, so that the answer is reused for long."""
+
+            def reading(self):
+                clock.ahead += 0.5
+                return system.reading()
+
+            def __getattr__(self, name):
+                return getattr(system, name)
+
+        async with Site(Large(), list) as site:
             assert b"astrolabe" in (await site.landing(request)).body
             await asyncio.to_thread(ban, system, f"{owner.npub}/astrolabe", "", "command", "me")
             response = await site.landing(request)

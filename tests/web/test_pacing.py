@@ -5,7 +5,8 @@ import selectors
 
 import pytest
 
-from purgatorio.web.questions import ANSWER_SECONDS, MAX_QUESTIONS, Busy, Pacer
+from purgatorio.web.clients import Busy
+from purgatorio.web.questions import ANSWER_SECONDS, MAX_QUESTIONS, Pacer
 
 
 class JumpingSelector(selectors.DefaultSelector):

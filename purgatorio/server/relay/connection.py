@@ -8,17 +8,17 @@ import msgspec
 
 from purgatorio.errors import Refused
 from purgatorio.nostr.filter import Filter, FilterIndex
-from purgatorio.server.private.door import AUTH_REQUIRED, Door
+from purgatorio.server.gate import AUTH_REQUIRED, Door
 from purgatorio.server.relay.outbox import Outbox
 from purgatorio.server.relay.publishing import Publishing, Submissions
-from purgatorio.server.relay.rates import Allowance, Bucket
-from purgatorio.server.relay.readers import RunQuery
-from purgatorio.server.relay.reconcile import Reconciliations
-from purgatorio.server.relay.subscriptions import (
+from purgatorio.server.relay.querying import (
     MAX_VALUES_PER_CONNECTION,
     LiveQuery,
+    Reconciliations,
+    RunQuery,
     Subscriptions,
 )
+from purgatorio.server.relay.rates import Allowance, Bucket
 from purgatorio.settings import Settings
 from purgatorio.store import queries
 from purgatorio.text import printable
@@ -60,7 +60,7 @@ class Connection:
         self.outbox = outbox
         self._settings = settings
         self._read = read
-        self._reconciliations = Reconciliations(settings, self._load_items)
+        self._reconciliations = Reconciliations(settings, read)
         self._messages = Bucket("messages", lambda: settings.messages_per_minute, time.monotonic())
         self._queries = Bucket("queries", lambda: settings.queries_per_minute, time.monotonic())
         self._door = door
@@ -68,14 +68,18 @@ class Connection:
             self.publishing.challenge()
 
     async def receive(self, message: bytes) -> None:
-        # Decoded, megabytes of tiny values would take fifty times the room.
+        # Megabytes of tiny values would take fifty times the room once decoded, so only the
+        # start of such a message is read.
         could_be_event = len(message) <= self._settings.max_event_bytes + _FRAME_BYTES
         is_bloated = not could_be_event and message.count(b",") > _MAX_COMMAS
         verb, arguments = _split(message, only_start=is_bloated)
         try:
             if self._door and not self._door.is_open:
                 return self._keep_out(self._door, verb, arguments)
-            if verb not in ("CLOSE", "NEG-CLOSE"):  # Letting go is always welcome.
+            if verb not in (
+                "CLOSE",
+                "NEG-CLOSE",
+            ):  # These are allowed at any rate.
                 self._messages.take(time.monotonic())
             if is_bloated:
                 limits = f"is larger than max-event-bytes and has over {_MAX_COMMAS} values"
@@ -86,7 +90,7 @@ class Connection:
 
     def close(self) -> None:
         self._subscriptions.close_all()
-        self._reconciliations.close()
+        self._reconciliations.close_all()
         if self._door:
             self._door.close()
 
@@ -94,7 +98,7 @@ class Connection:
         """All that an outsider's frames can reach."""
         if verb == "AUTH" and arguments:
             door.knock(partial(self.publishing.authenticate, arguments[0]))
-            self.outbox.send("OK", _subject(arguments[0], True), True, "")
+            self.outbox.send("OK", _subject(arguments[0], is_event=True), True, "")
         elif verb in ("EVENT", "REQ", "COUNT", "NEG-OPEN"):
             raise Refused(AUTH_REQUIRED)
         else:
@@ -106,17 +110,23 @@ class Connection:
                 await self.publishing.publish(event)
             case "AUTH", [event]:
                 self.publishing.authenticate(event)
-                self.outbox.send("OK", _subject(event, True), True, "")
+                self.outbox.send("OK", _subject(event, is_event=True), True, "")
             case "REQ", [name, *filters]:
                 await self._subscriptions.open(*await self._query(name, filters))
             case "COUNT", [name, *filters]:
                 await self._count(*await self._query(name, filters))
             case "CLOSE", [name]:
                 self._subscriptions.close(self._name(name))
-            case "NEG-OPEN" | "NEG-MSG" | "NEG-CLOSE", [_, *_]:
-                if reply := await self._reconciliations.handle([verb, *map(_decode, arguments)]):
-                    self.outbox.send(*reply)
-                    await self.outbox.drain()
+            case "NEG-OPEN", [name, filter, message]:
+                subject, (wanted,) = await self._query(name, [filter])
+                reply = await self._reconciliations.open(subject, wanted, _decode(message))
+                await self._send_difference(subject, reply)
+            case "NEG-MSG", [name, message]:
+                subject = self._name(name)
+                reply = await self._reconciliations.go_on(subject, _decode(message))
+                await self._send_difference(subject, reply)
+            case "NEG-CLOSE", [name, *_]:
+                self._reconciliations.close(self._name(name))
             case None, _:
                 raise Refused("invalid: a message must be a JSON array that starts with its type")
             case _:
@@ -136,6 +146,7 @@ class Connection:
             self._subscriptions.close(subject)
             self.outbox.send("CLOSED", subject, reason)
         elif verb in ("NEG-OPEN", "NEG-MSG"):
+            self._reconciliations.close(subject)
             self.outbox.send("NEG-ERR", subject, reason)
         else:
             self.outbox.send("NOTICE", reason)
@@ -164,11 +175,9 @@ class Connection:
         total = await self._read(partial(queries.count, filters=filters, wall=time.time()))
         self.outbox.send("COUNT", name, {"count": total})
 
-    async def _load_items(self, filter: Filter, limit: int) -> list[tuple[int, bytes]]:
-        self._queries.take(time.monotonic())
-        await self.publishing.settle()
-        query = partial(queries.items, filter=filter, wall=time.time(), limit=limit)
-        return await self._read(query)
+    async def _send_difference(self, name: str, reply: str) -> None:
+        self.outbox.send("NEG-MSG", name, reply)
+        await self.outbox.drain()
 
 
 def _split(message: bytes, only_start: bool) -> tuple[str | None, list[msgspec.Raw]]:

@@ -13,14 +13,13 @@ from aiohttp import WSCloseCode, WSMsgType, web
 from purgatorio.actors.system import System
 from purgatorio.nostr.event import Event
 from purgatorio.nostr.filter import FilterIndex
-from purgatorio.server.private.door import Door
-from purgatorio.server.private.members import Members
+from purgatorio.server.gate import Door
+from purgatorio.server.members import Members
 from purgatorio.server.relay.connection import Connection
 from purgatorio.server.relay.outbox import Outbox
 from purgatorio.server.relay.publishing import Submissions
+from purgatorio.server.relay.querying import LiveQuery, Readers
 from purgatorio.server.relay.rates import Allowance, EventRates
-from purgatorio.server.relay.readers import Readers
-from purgatorio.server.relay.subscriptions import LiveQuery
 from purgatorio.web.clients import Traffic, client_address
 
 log = logging.getLogger("purgatorio.relay")

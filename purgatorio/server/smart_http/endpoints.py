@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from contextlib import AbstractContextManager, aclosing, suppress
-from typing import Self
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from urllib.parse import quote
 
 from aiohttp import web
@@ -23,7 +23,7 @@ from purgatorio.settings import GIB
 from purgatorio.store.reach import Reach
 from purgatorio.text import printable
 from purgatorio.web.builder import Archive
-from purgatorio.web.clients import Gate, Traffic
+from purgatorio.web.clients import OpenRequests, Traffic
 from purgatorio.web.render import CAUTIOUS
 
 log = logging.getLogger("purgatorio.git")
@@ -34,36 +34,21 @@ SERVICES = (UPLOAD, "git-receive-pack")
 _REPO = web.RequestKey("repo", RepoAddress)
 _ARCHIVE_TYPES = {"tar.gz": "application/gzip", "zip": "application/zip"}
 
-_NO_LFS = (
-    "Git LFS is not offered by this server. Keep large files on another LFS server,"
-    " and name it as lfs.url in the repository's .lfsconfig."
-)
-_NO_DUMB_HTTP = "Git's dumb HTTP protocol is not supported. Use a client that speaks smart HTTP.\n"
-
 
 class GitService:
     """Every answer to git is a 200, since it shows the body of no other."""
 
     def __init__(self, system: System, traffic: Traffic) -> None:
-        self._running = Gate()
+        self._running = OpenRequests()
         self._system = system
         self._settings = system.settings
-        self._data = system.data
         self._traffic = traffic
         self._slots = Slots(system.settings.max_git_processes, "max-git-processes", traffic)
-        self._upload = UploadPack(self._slots, Reach(self._data))
+        self._upload = UploadPack(self._slots, Reach(system.data))
         self._receive = ReceivePack(system, self._slots)
 
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
+    async def close(self) -> None:
         await self._receive.close()
-
-    def admitting(self, request: web.Request, repo: RepoAddress) -> AbstractContextManager[None]:
-        """Every request to this service is answered inside such a block."""
-        request[_REPO] = repo
-        return self._running.admitting(request)
 
     def cut_off_banned(self) -> None:
         for request in self._running:
@@ -73,45 +58,61 @@ class GitService:
     async def advertise(
         self, request: web.Request, repo: RepoAddress, service: str
     ) -> web.StreamResponse:
-        transfer, repository = self._transfer(request, f"{service}-advertisement"), self._find(repo)
-        try:
-            if service == UPLOAD:
-                refs = await self._upload.advertisement(transfer, repository)
-            else:
-                refs = await self._receive.advertisement(repository)
-            answer = line(f"# service={service}") + FLUSH + refs
-        except (PurgatorioError, OSError) as error:
-            answer = line(f"# service={service}") + FLUSH + failure(cause_of(error))
-        with suppress(ConnectionError):
-            await transfer.finish(answer)
-        return transfer.response
+        repository = self._find(repo)
+        with self._transfer(request, repo, f"application/x-{service}-advertisement") as transfer:
+            try:
+                if service == UPLOAD:
+                    refs = await self._upload.advertisement(transfer, repository)
+                else:
+                    refs = await self._receive.advertisement(repository)
+            except (PurgatorioError, OSError) as error:
+                refs = failure(cause_of(error))
+            with suppress(ConnectionError):
+                await transfer.finish(line(f"# service={service}") + FLUSH + refs)
+            return transfer.response
 
     async def exchange(
         self, request: web.Request, repo: RepoAddress, service: str
     ) -> web.StreamResponse:
-        transfer, outcome = self._transfer(request, f"{service}-result"), "failed"
-        try:
-            serve = self._fetch if service == UPLOAD else self._push
-            outcome, answer = await serve(transfer, repo)
-            await transfer.skip(2 * max(self._settings.max_pack_bytes, GIB))
-            await transfer.finish(answer)
-        except ConnectionError as error:
-            log.debug("%s of %s broke off: %s", service, printable(str(repo)), error)
-        finally:
-            self._traffic.git_requests[service.removeprefix("git-"), outcome] += 1
-        if outcome == "failed":
-            await self._examine(repo)
-        return transfer.response
+        serve = self._fetch if service == UPLOAD else self._push
+        outcome = "failed"
+        with self._transfer(request, repo, f"application/x-{service}-result") as transfer:
+            try:
+                outcome, answer = await serve(transfer, repo)
+                await transfer.skip(2 * max(self._settings.max_pack_bytes, GIB))
+                await transfer.finish(answer)
+            except ConnectionError as error:
+                log.debug("%s of %s broke off: %s", service, printable(str(repo)), error)
+            finally:
+                self._traffic.git_requests[service.removeprefix("git-"), outcome] += 1
+            if outcome == "failed":
+                await self._repair_if_damaged(repo)
+            return transfer.response
 
     async def send_archive(
         self, request: web.Request, repo: RepoAddress, archive: Archive
     ) -> web.StreamResponse:
-        media_type = _ARCHIVE_TYPES[archive.format]
-        transfer = GitExchange(request, media_type, self._settings.client_idle_seconds)
         disposition = f"attachment; filename*=UTF-8''{quote(archive.name)}.{archive.format}"
-        transfer.response.headers.update(CAUTIOUS | {"Content-Disposition": disposition})
-        if request.method == "HEAD":
+        with self._transfer(request, repo, _ARCHIVE_TYPES[archive.format]) as transfer:
+            transfer.response.headers.update(CAUTIOUS | {"Content-Disposition": disposition})
+            if request.method == "HEAD":
+                return transfer.response
+            outcome = "failed"
+            try:
+                await self._stream_archive(transfer, repo, archive)
+                outcome = "ok"
+            except (PurgatorioError, OSError) as error:
+                log.debug("an archive of %s broke off: %s", printable(str(repo)), error)
+                if not transfer.response.prepared:
+                    return web.Response(status=503, text=f"{cause_of(error)}\n")
+                transfer.drop()  # Or half an archive would pass for a whole one.
+            finally:
+                self._traffic.git_requests["archive", outcome] += 1
             return transfer.response
+
+    async def _stream_archive(
+        self, transfer: GitExchange, repo: RepoAddress, archive: Archive
+    ) -> None:
         command = (
             *("-c", "core.bigFileThreshold=4m"),  # Larger files are streamed.
             *("-c", "tar.umask=022"),
@@ -119,24 +120,10 @@ class GitService:
         )
         # With export-subst, a small file can repeat a long commit message any number of times.
         env = {"GIT_ALLOC_LIMIT": str(2 * self._settings.max_object_bytes)}
-        output = self._slots.output_of_git(transfer, self._find(repo).path, command, env=env)
-        outcome = "failed"
-        try:
-            async with aclosing(output):
-                async for chunk in output:
-                    await transfer.write(chunk)
-            await transfer.finish()
-            outcome = "ok"
-        except (PurgatorioError, OSError) as error:
-            log.debug("an archive of %s broke off: %s", printable(str(repo)), error)
-            if not transfer.response.prepared:
-                return web.Response(status=503, text=f"{cause_of(error)}\n")
-            transfer.drop()  # Or half an archive would pass for a whole one.
-        finally:
-            self._traffic.git_requests["archive", outcome] += 1
-        return transfer.response
+        await self._slots.run_git(transfer, self._find(repo).path, command, transfer.write, env=env)
+        await transfer.finish()
 
-    async def _examine(self, repo: RepoAddress) -> None:
+    async def _repair_if_damaged(self, repo: RepoAddress) -> None:
         try:
             with suppress(OSError):
                 await asyncio.to_thread(self._find(repo).check_packs)
@@ -168,19 +155,15 @@ class GitService:
             return outcome, commands.refusal(f"{what} failed: {reason}")
         return "ok", commands.report()
 
-    def _transfer(self, request: web.Request, kind: str) -> GitExchange:
-        return GitExchange(request, f"application/x-{kind}", self._settings.client_idle_seconds)
+    @contextmanager
+    def _transfer(
+        self, request: web.Request, repo: RepoAddress, media_type: str
+    ) -> Iterator[GitExchange]:
+        """Within the block, the request counts against the limits, and a ban can cut it off."""
+        request[_REPO] = repo
+        with self._running.admitting(request):
+            yield GitExchange(request, media_type, self._settings.client_idle_seconds)
 
     def _find(self, repo: RepoAddress) -> Repository:
-        repository = self._data.repository(repo)
-        return repository if repository.exists() else self._data.empty_repository
-
-
-def no_lfs() -> web.Response:
-    """In the form that its client displays."""
-    media_type = "application/vnd.git-lfs+json"
-    return web.json_response({"message": _NO_LFS}, status=404, content_type=media_type)
-
-
-def no_dumb_http() -> web.Response:
-    return web.Response(status=404, text=_NO_DUMB_HTTP)
+        repository = self._system.data.repository(repo)
+        return repository if repository.exists() else self._system.data.empty_repository

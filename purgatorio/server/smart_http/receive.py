@@ -108,7 +108,7 @@ class Commands:
         if found := _COMMAND.fullmatch(command):
             old, new, name = found.groups()
             self._names.append(name)
-            if not old == new == ZERO_OID:  # That deletes nothing.
+            if old != ZERO_OID or new != ZERO_OID:  # Otherwise it deletes what is not there.
                 self.updates.append(RefUpdate(name, new))
         elif command == "push-cert":
             raise BadRequest("push certificates are not accepted; signed events authorise a push")
@@ -155,7 +155,8 @@ class ReceivePack:
         loop, cancel = asyncio.get_running_loop(), Cancel()
         # Waited for here, so that a client that sends no pack holds no slot.
         start = b"" if all(change.deletes for change in permit.changes) else await transfer.read()
-        signed = not all(change.event_id for change in permit.changes)
+        # Anybody may push under refs/nostr/. Any other ref is covered by a maintainer's signature.
+        signed = any(not change.event_id for change in permit.changes)
         guest = not (signed or repo.contributor)
 
         def pack() -> Iterator[bytes]:

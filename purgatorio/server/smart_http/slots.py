@@ -1,25 +1,20 @@
 """The bound on git processes, who gets the next one, and running it."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from subprocess import PIPE
 
-from purgatorio.errors import PurgatorioError
 from purgatorio.git.command import failure_of, git_environment, git_program, kill_group
 from purgatorio.server.smart_http.transfer import GitExchange
 from purgatorio.settings import KIB
-from purgatorio.web.clients import Shares, Traffic
+from purgatorio.web.clients import Busy, Shares, Traffic
 
 WAIT_SECONDS = 20.0
 
 _CHUNK_BYTES = 128 * KIB
-
-
-class Busy(PurgatorioError):
-    """No slot came free in time."""
 
 
 @dataclass(eq=False, slots=True)
@@ -71,15 +66,16 @@ class Slots:
             else:
                 self._waiting.remove(claim)
 
-    async def output_of_git(
+    async def run_git(
         self,
         transfer: GitExchange,
         repository: Path,
         arguments: Sequence[str],
+        take: Callable[[bytes], Awaitable[None]],
         stdin: bytes | bytearray = b"",
         env: Mapping[str, str] | None = None,
-    ) -> AsyncGenerator[bytes, None]:
-        """Run git in a slot. Closing the generator kills it."""
+    ) -> None:
+        """Run git in a slot, and hand its output to `take`. If that fails, git is killed."""
         async with self.taken(transfer.address, transfer):
             git = await asyncio.create_subprocess_exec(
                 git_program(),
@@ -98,7 +94,7 @@ class Slots:
                 git.stdin.write(stdin)
                 git.stdin.close()
                 while chunk := await git.stdout.read(_CHUNK_BYTES):
-                    yield chunk
+                    await take(chunk)
                 if status := await git.wait():
                     raise failure_of(status, await complaint)
             finally:
@@ -109,7 +105,8 @@ class Slots:
                 await git.wait()
 
     def _review(self) -> None:
-        while len(self._holding) < self._count and (ready := [*filter(self._fits, self._waiting)]):
+        """Grant what slots are free. If somebody must still wait, make room."""
+        while ready := [claim for claim in self._waiting if self._fits(claim)]:
             claim = min(ready, key=self._rank)
             self._waiting.remove(claim)
             self._holding.add(claim.address, claim)
@@ -117,21 +114,23 @@ class Slots:
             claim.granted.set()
         dawdling = [c.transfer for c in self._holding if c.transfer and c.transfer.is_dawdling]
         if dawdling and self._waiting:
-            # One at a time, since its end brings another review.
+            # Only one is dropped, since its end brings another review. It never has to make way
+            # for an address that holds more than its own.
             worst = max(dawdling, key=lambda transfer: self._holding.of(transfer.address))
-            if self._holding.of(worst.address) >= min(
-                self._holding.of(c.address) for c in self._waiting
-            ):
+            fewest = min(self._holding.of(claim.address) for claim in self._waiting)
+            if self._holding.of(worst.address) >= fewest:
                 worst.drop()
 
     def _fits(self, claim: _Claim) -> bool:
         if self._holding.of(claim.address):
             return len(self._holding) < self._count * 3 // 4
-        return claim.signed or len(self._holding) < self._count - self._count // 8
+        kept_for_signed = 0 if claim.signed else self._count // 8
+        return len(self._holding) < self._count - kept_for_signed
 
     def _rank(self, claim: _Claim) -> tuple[int, bool]:
-        """A request that has come whole cannot go silent. Equals go in order of arrival."""
-        return self._holding.of(claim.address), not (claim.transfer and claim.transfer.is_received)
+        """The address with the fewest goes first, then a request that cannot go silent."""
+        has_come_whole = claim.transfer is not None and claim.transfer.is_received
+        return self._holding.of(claim.address), not has_come_whole
 
 
 async def _last_words(stream: asyncio.StreamReader) -> bytes:

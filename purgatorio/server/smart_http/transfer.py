@@ -10,7 +10,7 @@ from aiohttp.http import HttpProcessingError
 from dulwich.protocol import pkt_line
 
 from purgatorio.errors import PurgatorioError
-from purgatorio.server.private.gate import is_revoked
+from purgatorio.server.gate import is_revoked
 from purgatorio.settings import KIB, MIB
 from purgatorio.text import printable
 from purgatorio.web.clients import client_address
@@ -126,7 +126,7 @@ class GitExchange:
                 return await step
         except OSError as error:
             self.drop()
-            # Always this class: the quarantine would take a broken pipe for git's.
+            # The quarantine would take a `BrokenPipeError` to be about its pipe to git.
             raise ConnectionResetError(str(error) or "stalled (client-idle-seconds)") from None
         finally:
             timer.cancel()
@@ -154,7 +154,7 @@ def banded(band: bytes, payload: bytes) -> bytes:
 
 
 def worded(reason: str) -> str:
-    # Those two words make ngit believe that the repository is missing.
+    """ngit takes "not found" in any error to mean that there is no such repository."""
     return re.sub("(?i)not found", "missing", printable(reason, 4000))
 
 

@@ -4,8 +4,8 @@ import asyncio
 import hashlib
 import os
 import re
-from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import AsyncExitStack, aclosing
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 
 from cachetools import LRUCache
 
@@ -52,7 +52,7 @@ class UploadPack:
         self._slots = slots
         self._large_requests = Slots(_LARGE_REQUESTS, "too many large requests", Traffic())
         self._capabilities = b""
-        self._listings = _Listings()
+        self._listings: LRUCache[bytes, bytes] = LRUCache(_LISTINGS_KEPT)
 
     async def advertisement(self, transfer: GitExchange, repository: Repository) -> bytes:
         version = _version(transfer)
@@ -83,9 +83,7 @@ class UploadPack:
             if _LS_REFS.fullmatch(request):
                 return await self._list(transfer, repository, bytes(request))
             await self._check_reach(transfer, repo, repository, request)
-            async with aclosing(self._run(transfer, repository, request)) as output:
-                async for chunk in output:
-                    await transfer.write(chunk)
+            await self._run(transfer, repository, request, transfer.write)
         return b""
 
     async def _check_reach(
@@ -101,51 +99,38 @@ class UploadPack:
     async def _list(
         self, transfer: GitExchange, repository: Repository, request: bytes, *options: str
     ) -> bytes:
-        async def ask() -> bytes:
-            return b"".join(
-                [part async for part in self._run(transfer, repository, request, *options)]
-            )
+        """Most requests ask only for a list of refs, and find nothing new, so lists are kept."""
+        question = b"%d%b" % (_version(transfer), request)
+        key = _listing_key(repository, question)
+        if key is not None and key in self._listings:
+            return self._listings[key]
+        listing = bytearray()
 
-        return await self._listings.get(repository, b"%d%b" % (_version(transfer), request), ask)
+        async def gather(chunk: bytes) -> None:
+            listing.extend(chunk)
 
-    def _run(
+        await self._run(transfer, repository, request, gather, *options)
+        # If the refs moved meanwhile, the answer may be about either version.
+        if key and len(listing) <= _LARGEST_LISTING and key == _listing_key(repository, question):
+            self._listings[key] = bytes(listing)
+        return bytes(listing)
+
+    async def _run(
         self,
         transfer: GitExchange,
         repository: Repository,
         request: bytes | bytearray,
+        take: Callable[[bytes], Awaitable[None]],
         *options: str,
-    ) -> AsyncGenerator[bytes, None]:
+    ) -> None:
         arguments = (*_COMMAND, *options, ".")
         env = {"GIT_PROTOCOL": f"version={_version(transfer)}"}
-        return self._slots.output_of_git(transfer, repository.path, arguments, request, env)
+        await self._slots.run_git(transfer, repository.path, arguments, take, request, env)
 
 
 def _version(transfer: GitExchange) -> int:
     asked = transfer.request.headers.get("Git-Protocol", "").split(":")
     return max((number for number in (1, 2) if f"version={number}" in asked), default=0)
-
-
-class _Listings:
-    """Remembers git's lists of refs. Most requests ask for nothing else, and find nothing new."""
-
-    def __init__(self) -> None:
-        self._answers: LRUCache[bytes, bytes] = LRUCache(_LISTINGS_KEPT)
-
-    async def get(
-        self, repository: Repository, question: bytes, ask: Callable[[], Awaitable[bytes]]
-    ) -> bytes:
-        key = _listing_key(repository, question)
-        if key is not None and key in self._answers:
-            return self._answers[key]
-        answer = await ask()
-        # If the refs moved meanwhile, the answer may be about either version.
-        if (
-            key is not None
-            and len(answer) <= _LARGEST_LISTING
-            and key == _listing_key(repository, question)
-        ):
-            self._answers[key] = answer
-        return answer
 
 
 def _listing_key(repository: Repository, question: bytes) -> bytes | None:

@@ -9,7 +9,7 @@ from purgatorio.actors.system import System
 from purgatorio.admin.backup import back_up
 from purgatorio.git.directory import DataDirectory
 from purgatorio.nostr.nip34.policy import Policy
-from purgatorio.server.private.members import Members
+from purgatorio.server.members import Members
 from purgatorio.settings import SettingsError
 from purgatorio.store.remembered import check_servable, remember_privacy
 from tests.actors.conftest import listing_us, start  # noqa: F401

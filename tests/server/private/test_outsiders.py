@@ -11,12 +11,11 @@ import msgspec
 import pytest
 
 from purgatorio.admin.tokens import Tokens
-from purgatorio.errors import Stopped
+from purgatorio.errors import Refused, Stopped
 from purgatorio.git.directory import DataDirectory
 from purgatorio.nostr.nip34.policy import Policy
-from purgatorio.server.private import door
-from purgatorio.server.private.gate import OPEN_PATHS
-from purgatorio.server.private.members import Members
+from purgatorio.server.gate import AUTH_REQUIRED, OPEN_PATHS, Door
+from purgatorio.server.members import Members
 from purgatorio.settings import Settings
 from purgatorio.web.clients import Traffic
 from purgatorio.web.monitoring import Monitoring
@@ -160,7 +159,7 @@ def test_membership_lets_one_clone_but_not_push(team, tmp_path):
 def test_every_verb_is_refused_until_a_member_has_authenticated(team):
     verbs = texts_in("server/relay", like=r"[A-Z][A-Z-]+")
     assert {"REQ", "COUNT", "NEG-OPEN", "NEG-MSG", "CLOSE"} <= set(verbs)
-    issue, why = Author().issue(team.member, "secret"), door.AUTH_REQUIRED
+    issue, why = Author().issue(team.member, "secret"), AUTH_REQUIRED
     answers = {"REQ": "CLOSED", "COUNT": "CLOSED", "NEG-OPEN": "NEG-ERR"}
     with team.knock() as client:
         verb, challenge = client.receive()
@@ -200,17 +199,16 @@ def test_an_outsiders_key_or_a_third_failure_ends_the_connection(team):
             client.receive()
 
 
-def test_a_connection_without_a_member_is_ended_in_time(monkeypatch):
-    monkeypatch.setattr(door, "PATIENCE_SECONDS", 0)
+def test_a_connection_without_a_member_is_ended_in_time():
     member = Author()
 
     async def wait():
         policy = Policy(Settings(private=True, members=(member.npub,)))
         members, ended = Members(policy), asyncio.Queue()
-        door.Door(members, lambda _: ended.put_nowait("member")).knock(lambda: member.pubkey)
-        late = door.Door(members, lambda _: ended.put_nowait("nobody"))
+        Door(members, lambda _: ended.put_nowait("member"), patience=0).knock(lambda: member.pubkey)
+        late = Door(members, lambda _: ended.put_nowait("nobody"), patience=0)
         assert await ended.get() == "nobody"
-        with pytest.raises(door.Refused):
+        with pytest.raises(Refused):
             late.knock(lambda: member.pubkey)
 
     asyncio.run(wait())

@@ -1,11 +1,11 @@
-"""Makes members of the private peers that served announcements name."""
+"""Who may use a private server (GRASP-08): its members, and the private peers that they name."""
 
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from contextlib import contextmanager
 from itertools import islice
-from typing import Self
 
 from purgatorio.actors.system import System
 from purgatorio.errors import Stopped
@@ -13,24 +13,60 @@ from purgatorio.messages.notices import AnnouncementsChanged, PolicyChanged
 from purgatorio.messages.reports import RepositoryInfo, RepoStatus
 from purgatorio.messages.requests import GetRepositories
 from purgatorio.nostr.event import Pubkey
+from purgatorio.nostr.nip34.bans import key_target
+from purgatorio.nostr.nip34.policy import Policy
 from purgatorio.peers.backoff import STANDBY_SECONDS, doubled
 from purgatorio.peers.catalogue import is_outsider
 from purgatorio.peers.dial import Guard, Unreachable, read_document
-from purgatorio.server.private.members import Members
 from purgatorio.urls import Url
 
 log = logging.getLogger("purgatorio.sync")
 
 _PRIVATE_SECONDS = 10.0
-"""A peer that is lost comes back with another key, and whoever has the old one must be out."""
+"""A peer whose key is lost gets a new one, and whoever has the old one must soon be out."""
 _PUBLIC_SECONDS = 3600.0
 _RETRY_SECONDS = 2.0
 _MAX_FAILURES = 3
 """One slow answer must not cut off a peer's transfers."""
 
 
+class Members:
+    """The policy's members, and the private peers that those name. For the event loop alone."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._peers: Mapping[Pubkey, Set[Pubkey]] = {}
+        self._visits: dict[object, tuple[Pubkey, Callable[[], None]]] = {}
+
+    def __contains__(self, key: Pubkey) -> bool:
+        if key_target(key) in self._policy.bans.targets:
+            return False
+        vouching = self._peers.get(key, ())
+        return self._policy.is_member(key) or any(map(self._policy.is_member, vouching))
+
+    def replace_peers(self, named_by: Mapping[Pubkey, Set[Pubkey]]) -> None:
+        """Each private peer's key, with the owners whose served announcements name it."""
+        self._peers = named_by
+        self.cut_off_outsiders()
+
+    @contextmanager
+    def visiting(self, key: Pubkey, cut_off: Callable[[], None]) -> Iterator[None]:
+        """`cut_off` is called if the key stops being a member within the block."""
+        visit = object()
+        self._visits[visit] = key, cut_off
+        try:
+            yield
+        finally:
+            del self._visits[visit]
+
+    def cut_off_outsiders(self) -> None:
+        for key, cut_off in list(self._visits.values()):
+            if key not in self:
+                cut_off()
+
+
 class Roster:
-    """Works for the length of an `async with` block, whether or not this server syncs."""
+    """Makes members of the private peers that served announcements name, even without sync."""
 
     def __init__(self, system: System, members: Members) -> None:
         self._system = system
@@ -41,16 +77,8 @@ class Roster:
         self._readers: dict[Url, asyncio.Task[None]] = {}
         self._keys: dict[Url, Pubkey | None] = {}
 
-    async def __aenter__(self) -> Self:
-        self._task = asyncio.create_task(self._run())
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        for task in (tasks := [self._task, *self._readers.values()]):
-            task.cancel()
-        await asyncio.wait(tasks)
-
-    async def _run(self) -> None:
+    async def run(self) -> None:
+        """Until it is cancelled, or the engine stops."""
         while True:
             try:
                 return await self._follow_engine()
@@ -58,8 +86,9 @@ class Roster:
                 return None
             except Exception:
                 log.exception("the list of private peers failed, and is read again")
-            self._named.clear()
-            self._learn([])
+            finally:
+                self._named.clear()
+                self._learn([])  # This also stops the readers.
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def _follow_engine(self) -> None:

@@ -1,1 +1,0 @@
-"""A server that only its members can read (GRASP-08)."""
