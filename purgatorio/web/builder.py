@@ -12,10 +12,10 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass
 from subprocess import PIPE
 
 from aiohttp import web
+from msgspec import Struct
 
 from purgatorio.git.command import after_spawn, kill_group
 from purgatorio.messages.reports import Explanation
@@ -37,8 +37,7 @@ LENGTH = struct.Struct("!Q")
 """Comes before each answer."""
 
 
-@dataclass(frozen=True, slots=True)
-class Order:
+class Order(Struct, frozen=True):
     """A request, and what the engine says about its repository."""
 
     hosted: Hosted
@@ -49,8 +48,7 @@ class Order:
     query: Mapping[str, str]
 
 
-@dataclass(frozen=True, slots=True)
-class Archive:
+class Archive(Struct, frozen=True):
     """An answer that is too large to be built here: a commit's files, to be streamed."""
 
     commit: Oid

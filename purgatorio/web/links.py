@@ -4,12 +4,11 @@ import math
 import re
 import shlex
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import reduce
 from typing import Generic, Self, TypeVar
 from urllib.parse import quote, urlencode
 
 from aiohttp import web
+from msgspec import Struct
 
 from purgatorio.errors import PurgatorioError
 from purgatorio.nostr.nip34.address import RepoAddress
@@ -20,8 +19,7 @@ from purgatorio.web.clients import SETTINGS, is_trusted_proxy
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, slots=True)
-class Links:
+class Links(Struct, frozen=True):
     """Addresses on this server."""
 
     root: str
@@ -34,7 +32,9 @@ class Links:
     def __call__(self, repo: RepoAddress | None = None, *path: str, **query: object) -> str:
         """The front page, or one of `repo`. Empty parts and parameters are left out."""
         parameters = urlencode({name: value for name, value in query.items() if value})
-        page = reduce(self.below, filter(None, path), repo.url_path) if repo else "/"
+        page = repo.url_path if repo else "/"
+        for part in filter(None, path):
+            page = self.below(page, part)
         return f"{self.root}{page}?{parameters}".removesuffix("?")
 
     @staticmethod
@@ -43,8 +43,7 @@ class Links:
         return f"{directory}/{quote(name, errors='surrogateescape')}"
 
 
-@dataclass(frozen=True, slots=True)
-class PublicUrls:
+class PublicUrls(Struct, frozen=True):
     """The server as git and Nostr clients must be told of it."""
 
     http: str
@@ -93,8 +92,7 @@ class NotFound(PurgatorioError):
         self.why, self.subject = why, subject
 
 
-@dataclass(frozen=True, slots=True)
-class Page(Generic[T]):
+class Page(Struct, Generic[T], frozen=True):
     items: Sequence[T]
     place: str
     """Such as `Page 2 of 7`."""

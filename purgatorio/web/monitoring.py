@@ -7,9 +7,9 @@ import asyncio
 import logging
 from collections import Counter as Tally
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
 from aiohttp import web
+from msgspec import Struct
 from prometheus_client import (
     CollectorRegistry,
     Counter,
@@ -125,8 +125,7 @@ class Monitoring:
         return counter
 
 
-@dataclass(frozen=True, slots=True)
-class _Families:
+class _Families(Struct, frozen=True):
     """`generate_latest` takes a collector, not a list."""
 
     families: list[Metric]

@@ -1,15 +1,15 @@
 """The list of served projects, and searching it."""
 
-import asyncio
 import re
 import unicodedata
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import chain
 from urllib.parse import unquote
+
+from msgspec import Struct
 
 from purgatorio.actors.system import System
 from purgatorio.nostr.bech32 import decode_naddr
@@ -29,8 +29,7 @@ _URL = re.compile(r"[a-z]+://[^\s'\"?#]+|git@\S+")
 _SAME_LETTERS = str.maketrans("\u064a\u0649\u0643", "\u06cc\u06cc\u06a9")
 
 
-@dataclass(frozen=True, slots=True)
-class Project:
+class Project(Struct, frozen=True):
     """One repository, standing for the copies of all its maintainers."""
 
     repo: RepoAddress
@@ -48,18 +47,13 @@ class Project:
     """Its place in the order by name."""
 
 
-@dataclass(frozen=True, slots=True)
-class ProjectList:
+class ProjectList(Struct, frozen=True):
     by_change: list[Project]
     by_name: list[Project]
 
 
-async def list_projects(system: System) -> ProjectList:
+def list_projects(system: System) -> ProjectList:
     """From the database alone, so that no visitor makes the engine load every family."""
-    return await asyncio.to_thread(_listed, system)
-
-
-def _listed(system: System) -> ProjectList:
     teams = defaultdict(list)
     with system.reading() as database:
         for copy in served_repositories(database):

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable
-from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any, TypeVar
+
+from msgspec import Struct
 
 from purgatorio.actors.system import System
 from purgatorio.errors import Stopped
@@ -91,15 +92,13 @@ class Pacer:
             loop.call_later(reuse, self._answers.pop, key)
 
 
-@dataclass(frozen=True, slots=True)
-class Workload:
+class Workload(Struct, frozen=True):
     held: HeldCount
     queued: int
     domains: tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Hosted:
+class Hosted(Struct, frozen=True):
     info: RepositoryInfo
     moderators: frozenset[Pubkey]
     published_urls: frozenset[str]
@@ -157,9 +156,14 @@ def _accepted(
 
 
 def _holding(letters: str, announcement: Event) -> set[Pubkey]:
-    """After a role's key come the times at which it started and ended, in turn."""
-    roles = (role for one in letters for role in islice(announcement.named(one), MAX_NAMED_KEYS))
-    return {role[0] for role in roles if len(role) == 1 or (role and len(role) % 2 == 0)}
+    """The keys that have one of these roles now."""
+    keys = set()
+    for letter in letters:
+        for key, *times in filter(None, islice(announcement.named(letter), MAX_NAMED_KEYS)):
+            # The times are starts and ends in turn, so an odd number means that it has not ended.
+            if not times or len(times) % 2 == 1:
+                keys.add(key)
+    return keys
 
 
 async def held_request(

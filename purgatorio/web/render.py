@@ -4,7 +4,6 @@ import base64
 import hashlib
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
 from importlib.resources import files
@@ -12,6 +11,7 @@ from importlib.resources import files
 from aiohttp import web
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
+from msgspec import Struct
 
 from purgatorio.admin import held
 from purgatorio.nostr import kinds
@@ -32,8 +32,7 @@ _FOREIGN_WORD = re.compile(r"[^\x00-\x7f]([0-9A-Za-z_.-]*[^\x00-\x7f])*")
 _ISOLATE, _END_ISOLATE = "\u2068", "\u2069"
 
 
-@dataclass(frozen=True, slots=True)
-class Answer:
+class Answer(Struct, frozen=True):
     """A response that can travel between processes."""
 
     status: int
@@ -106,9 +105,8 @@ class Renderer:
 
     def busy(self) -> Answer:
         text = "The server has too much to do just now. Try again in a few seconds."
-        return Answer(
-            503, self._headers | {"Retry-After": "5"}, self.notice(503, "Busy", text).body
-        )
+        body = self.notice(503, "Busy", text).body
+        return Answer(503, self._headers | {"Retry-After": "5"}, body)
 
 
 def _asset(name: str) -> str:

@@ -2,14 +2,16 @@
 
 import sqlite3
 import time
+from bisect import bisect_right
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from itertools import accumulate
 
 import msgspec
 
-from purgatorio.nostr.event import Event, EventId, Pubkey
+from purgatorio.nostr.event import Event, EventId, Pubkey, is_hex32
 from purgatorio.nostr.filter import Filter
+from purgatorio.nostr.kinds import METADATA
 from purgatorio.settings import KIB, MIB
 from purgatorio.store import queries
 from purgatorio.store.queries import Match
@@ -20,7 +22,6 @@ MAX_EVENTS = 10_000
 MAX_BYTES = 32 * MIB
 MAX_PROFILE_BYTES = 16 * KIB
 
-_PROFILE = 0
 _PROFILES_AT_ONCE = 1000
 
 
@@ -39,6 +40,16 @@ def where(
     )
 
 
+def number_in(event: Event, tag: str) -> int | None:
+    text = event.value(tag) or ""
+    return int(text) if text.isdecimal() and len(text) < 16 else None
+
+
+def link_in(event: Event, tag: str) -> str | None:
+    url = event.value(tag) or ""
+    return url if url.startswith(("https://", "http://")) else None
+
+
 class Events:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
@@ -48,14 +59,17 @@ class Events:
         return queries.find(self._database, filters, time.time(), MAX_EVENTS, MAX_EVENTS)
 
     def load(self, matches: Sequence[Match]) -> list[Event]:
-        fitting = sum(total <= MAX_BYTES for total in accumulate(size for *_, size in matches))
+        """As many as fit into `MAX_BYTES`."""
+        running_totals = list(accumulate(size for *_, size in matches))
+        fitting = bisect_right(running_totals, MAX_BYTES)
         return list(map(Event.from_json, queries.load(self._database, matches[:fitting])))
 
     def read(self, *filters: Filter) -> list[Event]:
         return self.load(self.find(*filters))
 
-    def with_ids(self, ids: Iterable[EventId], kinds: Iterable[int]) -> list[Event]:
-        return self.read(Filter(ids=frozenset(ids), kinds=frozenset(kinds)))
+    def with_ids(self, ids: Iterable[str], kinds: Iterable[int]) -> list[Event]:
+        """The ids may come from tags, so those that are malformed are left out."""
+        return self.read(Filter(ids=frozenset(filter(is_hex32, ids)), kinds=frozenset(kinds)))
 
     def descendants(
         self,
@@ -82,7 +96,7 @@ class Events:
         """What each calls itself in its profile, or nothing."""
         names, listed = dict.fromkeys(keys, ""), list(keys)
         for start in range(0, len(listed), _PROFILES_AT_ONCE):
-            found = self.find(where([_PROFILE], listed[start : start + _PROFILES_AT_ONCE]))
+            found = self.find(where([METADATA], listed[start : start + _PROFILES_AT_ONCE]))
             for event in self.load([match for match in found if match[3] <= MAX_PROFILE_BYTES]):
                 with suppress(msgspec.DecodeError, RecursionError):
                     profile = msgspec.json.decode(event.content, type=_Profile)

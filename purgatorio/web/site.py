@@ -1,5 +1,6 @@
 """The handlers for pages."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
@@ -50,7 +51,7 @@ class Site:
 
     async def landing(self, request: web.Request) -> web.Response:
         try:
-            listed = await self._for_landing.get(list_projects, self._system)
+            listed = await self._for_landing.get(asyncio.to_thread, list_projects, self._system)
             work, busiest = await self._for_landing.get(questions.throttles, self._system)
         except NO_ANSWER:
             return self._renderer.busy().response()
@@ -108,9 +109,8 @@ class Site:
             " announcement was accepted, and its commits came in time."
         )
         is_repository = owner.startswith("npub1") and bool(below)
-        return self._renderer.not_found(
-            NotFound(why, unquote(path)), name, is_repository
-        ).response()
+        error = NotFound(why, unquote(path))
+        return self._renderer.not_found(error, name, is_repository).response()
 
     def elsewhere(self) -> web.Response:
         """For any address outside the server's path."""

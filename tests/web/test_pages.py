@@ -18,7 +18,7 @@ from purgatorio.web.links import PublicUrls
 from purgatorio.web.projects import PAGE_SIZE
 from purgatorio.web.questions import MAX_HELD_SHOWN, MAX_OWN_SHOWN, Hosted
 from purgatorio.web.render import Renderer
-from purgatorio.web.repository.tree import overview
+from purgatorio.web.repository.browsing import overview
 from purgatorio.web.repository.visit import PageVisit
 from tests.peers.relay import OddRelay
 from tests.server.test_ngit import User

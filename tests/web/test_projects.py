@@ -1,7 +1,5 @@
 """The list of projects, which is read from the database without the engine."""
 
-import asyncio
-
 from purgatorio import Origin, Settings, SubmitEvent, start
 from purgatorio.testing import FrozenSystem, ScriptedFetcher
 from purgatorio.web.projects import list_projects
@@ -27,7 +25,7 @@ def test_each_team_is_listed_once_and_the_engine_is_asked_nothing(tmp_path):
         kit.advance(1)
 
     with start(settings, fetcher=fetcher) as system, system.trace() as messages:
-        listed = asyncio.run(list_projects(system)).by_change
+        listed = list_projects(system).by_change
         system.stop()
         assert "GetRepositories" not in [one.name for one in messages]
     assert [(project.owners, project.changed_at) for project in listed] == [

@@ -18,7 +18,7 @@ from purgatorio.text import printable
 from purgatorio.web.builder import LENGTH, PAGE_SECONDS, Archive, Order
 from purgatorio.web.links import NotFound
 from purgatorio.web.render import Answer, Renderer
-from purgatorio.web.repository import commits, discussion, releases, stuck, tree
+from purgatorio.web.repository import browsing, discussion, releases, stuck
 from purgatorio.web.repository.budget import TooSlow, within
 from purgatorio.web.repository.visit import PageVisit
 
@@ -28,14 +28,14 @@ MAX_MEMORY = 1024 * MIB
 NICENESS = 5
 
 _SECTIONS: dict[str, Callable[[PageVisit], Answer | Archive]] = {
-    "": tree.overview,
-    "tree": tree.tree,
-    "raw": tree.raw,
-    "archive": tree.archive,
-    "log": commits.log,
-    "commit": commits.commit,
-    "branches": commits.refs,
-    "tags": commits.refs,
+    "": browsing.overview,
+    "tree": browsing.tree,
+    "raw": browsing.raw,
+    "archive": browsing.archive,
+    "log": browsing.log,
+    "commit": browsing.commit,
+    "branches": browsing.refs,
+    "tags": browsing.refs,
     "releases": releases.releases,
     "issues": discussion.discussion,
     "pulls": discussion.discussion,
@@ -80,6 +80,8 @@ def _page(visit: PageVisit) -> Answer | Archive:
     try:
         if section not in _SECTIONS or (section and not visit.served):
             raise NotFound("This repository has no such page.", section)
+        if section in ("branches", "tags", "releases") and visit.order.path:
+            raise NotFound("This repository has no such page.", f"{section}/{visit.order.path}")
         return _SECTIONS[section](visit)
     except NotFound as error:
         return visit.page("missing", 404, heading="Not found", why=error.why, subject=error.subject)

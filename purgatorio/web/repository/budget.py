@@ -53,7 +53,7 @@ def within(seconds: float, *, of_processor: bool = False) -> Iterator[None]:
 
 
 def apart(work: Callable[[], str], seconds: float, limit: int) -> str:
-    """Have a copy of this process do `work`, since only death stops native code.
+    """Do `work` in a fork. A signal handler cannot interrupt native code, but a fork can be killed.
 
     Raises `TooCostly` if it fails, or needs more processor time or more bytes than these.
     """

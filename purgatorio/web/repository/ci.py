@@ -1,11 +1,11 @@
 """The CI results of a pull request's version, as ngit reads them. Anybody can publish one."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
-from purgatorio.nostr.event import Event, Pubkey, is_hex32, newest_first
+from purgatorio.nostr.event import Event, Pubkey, newest_first
 from purgatorio.web.repository.threads import Topic
 from purgatorio.web.repository.visit import PageVisit
-from purgatorio.web.served import where
+from purgatorio.web.served import link_in, number_in, where
 
 TRIGGER, JOB, RESULT, REQUEST, STOP, PROGRESS = 9840, 9841, 9842, 9843, 9844, 39842
 MAX_RUNS = 30
@@ -16,15 +16,13 @@ _CONCLUSIONS = frozenset(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Job:
+class Job(Struct, frozen=True):
     name: str
     state: str
     logs: str | None
 
 
-@dataclass(frozen=True, slots=True)
-class CiRun:
+class CiRun(Struct, frozen=True):
     workflow: str
     coordinator: Pubkey
     state: str
@@ -75,18 +73,13 @@ def _state(event: Event) -> str:
     return status if is_running and status in ("queued", "in_progress") else ""
 
 
-def _time(event: Event, name: str) -> int | None:
-    text = event.value(name) or ""
-    return int(text) if text.isdecimal() and len(text) < 20 else None
-
-
 def _latest_attempt_first(event: Event) -> tuple[int, str]:
-    return -(_time(event, "started_at") or event.created_at), event.id
+    return -(number_in(event, "started_at") or event.created_at), event.id
 
 
 def _was_requested(run: Event, orders: list[Event]) -> bool:
     """By a standing request that was in force when it began, or by a trigger that it quotes."""
-    began = _time(run, "started_at") or _time(run, "queued_at") or 0
+    began = number_in(run, "started_at") or number_in(run, "queued_at") or 0
     earlier = [one for one in orders if one.value("p") == run.pubkey and one.created_at <= began]
     standing = min((one for one in earlier if one.kind != TRIGGER), key=newest_first, default=None)
     if standing and standing.kind == REQUEST:
@@ -98,11 +91,8 @@ def _was_requested(run: Event, orders: list[Event]) -> bool:
 def _jobs(visit: PageVisit, run: Event) -> list[Job]:
     """Those whose results the coordinator vouches for, by quoting them."""
     jobs = []
-    for event in visit.events.with_ids(filter(is_hex32, run.values("q")[:MAX_JOBS]), [JOB]):
-        logs = event.value("logs") or ""
+    for event in visit.events.with_ids(run.values("q")[:MAX_JOBS], [JOB]):
         if state := _state(event):
             name = event.value("name") or event.value("job") or "Unnamed"
-            jobs.append(
-                Job(name, state, logs if logs.startswith(("https://", "http://")) else None)
-            )
+            jobs.append(Job(name, state, link_in(event, "logs")))
     return sorted(jobs, key=lambda job: job.name)

@@ -4,9 +4,9 @@ import codecs
 import hashlib
 import re
 from collections.abc import Collection
-from dataclasses import dataclass, field
 
 from markupsafe import Markup
+from msgspec import Struct, field
 from unidiff.errors import UnidiffParseError
 from unidiff.patch import Hunk, PatchSet
 
@@ -39,8 +39,7 @@ _NOTES = {
 _ROWS = {"+": "added", "-": "removed", " ": "same", "\\": "hunk"}
 
 
-@dataclass(slots=True)
-class FileDiff:
+class FileDiff(Struct):
     name: str
     renamed_from: str = ""
     added: int = 0
@@ -72,15 +71,15 @@ class Diffs:
         wanted = {file.name: file for file in files if self._may_fit(file)}
         if not wanted:
             return files
-        asked = [
-            name for file in wanted.values() for name in (file.name, file.renamed_from) if name
-        ]
-        output, whole = self._objects.diff(
-            base, tip, asked if len(asked) < _MAX_PATHS_ASKED else []
-        )
+        asked = [*wanted, *(file.renamed_from for file in wanted.values() if file.renamed_from)]
+        if len(asked) >= _MAX_PATHS_ASKED:
+            asked = []  # That means all.
+        output, whole = self._objects.diff(base, tip, asked)
         parts = _split(output)
+        if not whole:
+            parts = parts[:-1]
         found = {}
-        for part in parts if whole else parts[:-1]:
+        for part in parts:
             if part.name in wanted:
                 # A file that turns into a link has two parts.
                 found[part.name] = file = wanted[part.name]
@@ -145,9 +144,8 @@ def _unquoted(name: str) -> str:
     if not re.fullmatch(r'"([^\\]|\\[abtnvfr"\\]|\\[0-3][0-7]{2})*"', name):
         return name
     escaped = name[1:-1].encode(errors="surrogateescape")
-    return (
-        codecs.decode(escaped, "unicode_escape").encode("latin-1").decode(errors="surrogateescape")
-    )
+    unescaped = codecs.decode(escaped, "unicode_escape").encode("latin-1")
+    return unescaped.decode(errors="surrogateescape")
 
 
 def _parsed(hunks: str, count_only: bool = False) -> list[Hunk] | None:

@@ -1,33 +1,22 @@
 """The lists of issues and of proposals, and the page of each."""
 
-import shlex
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 from markupsafe import Markup
+from msgspec import Struct
 from msgspec.structs import replace
 
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, Pubkey, is_hex32
 from purgatorio.nostr.filter import Filter
-from purgatorio.nostr.nip34.pull_request import NOSTR_REFS
 from purgatorio.store.queries import Match
 from purgatorio.web.links import NotFound, Page, page_of
 from purgatorio.web.render import Answer
 from purgatorio.web.repository import stuck
-from purgatorio.web.repository.ci import CiRun, runs_of
-from purgatorio.web.repository.diffs import FileDiff
-from purgatorio.web.repository.highlight import MAX_STYLED_BYTES, plain
 from purgatorio.web.repository.mentions import Prose
-from purgatorio.web.repository.proposals import (
-    Changes,
-    Version,
-    changes_of,
-    target_of,
-    versions_of,
-)
+from purgatorio.web.repository.proposals import Patch, Version, patch_of, review_of, versions_of
 from purgatorio.web.repository.threads import (
     COMMENTS,
     COVER_NOTE,
@@ -43,7 +32,7 @@ from purgatorio.web.repository.threads import (
     title_of,
     topic_of,
 )
-from purgatorio.web.repository.visit import BRANCHES, PageVisit
+from purgatorio.web.repository.visit import PageVisit
 from purgatorio.web.served import where
 
 TOPICS_PER_PAGE = 30
@@ -51,16 +40,7 @@ POSTS_PER_PAGE = 50
 SHORTEST_ID = 8
 
 
-@dataclass(frozen=True, slots=True)
-class Patch:
-    event: Event
-    title: str
-    message: Markup
-    files: list[FileDiff] | None
-
-
-@dataclass(frozen=True, slots=True)
-class Post:
+class Post(Struct, frozen=True):
     event: Event
     deed: str
     """What its author did, such as `commented`."""
@@ -72,21 +52,6 @@ class Post:
     """One that is no part of a version."""
 
 
-@dataclass(frozen=True, slots=True)
-class Review:
-    """One version of a proposal, with what a reviewer needs."""
-
-    versions: list[Version]
-    version: Version
-    target: str
-    changes: Changes | None
-    files: list[FileDiff]
-    patches: list[Patch]
-    runs: list[CiRun]
-    more_runs: int
-    commands: dict[str, str]
-
-
 def discussion(visit: PageVisit) -> Answer:
     section, asked = visit.order.section, visit.order.path
     if not asked:
@@ -96,14 +61,16 @@ def discussion(visit: PageVisit) -> Answer:
         noun = "issue" if section == "issues" else "pull request or patch"
         raise NotFound(f"This repository has no such {noun}.", asked)
     versions = versions_of(visit, topic) if section == "pulls" else []
-    review = _review(visit, topic, versions) if versions else None
-    thread = _Thread(visit, topic, versions)
+    review = review_of(visit, topic, versions) if versions else None
+    thread = _Conversation(visit, topic, versions)
     notes = visit.events.find(where([COVER_NOTE], deciders(visit, [topic.root]), e=topic.ids))
-    cover_notes = [thread.post(event) for event in visit.events.load(notes[:1])]
+    cover_note = visit.events.load(notes[:1])
     page = thread.page()
     events = visit.events.load(page.items)
-    posts = [thread.post(event) for event in (events if page.previous else [topic.root, *events])]
-    return visit.page("thread", topic=topic, page=page, posts=cover_notes + posts, review=review)
+    if not page.previous:
+        events.insert(0, topic.root)
+    posts = [thread.post(event) for event in (*cover_note, *events)]
+    return visit.page("thread", topic=topic, page=page, posts=posts, review=review)
 
 
 def _topics(visit: PageVisit) -> list[Topic]:
@@ -128,8 +95,8 @@ def _list(visit: PageVisit) -> Answer:
     }
     status = visit.order.query.get("status", "")
     status = status if status in lists else "open"
-    link = partial(visit.link, section, status=None if status == "open" else status)
-    page = page_of(lists[status], TOPICS_PER_PAGE, visit.page_asked, link)
+    in_address = None if status == "open" else status
+    page = visit.paged(lists[status], TOPICS_PER_PAGE, section, status=in_address)
     comments = {
         topic.root.id: visit.events.count(
             where(COMMENTS, E=topic.ids), where(COMMENTS, e=topic.ids)
@@ -141,7 +108,7 @@ def _list(visit: PageVisit) -> Answer:
     return visit.page("topics", page=page, chosen=status, counts=counts, comments=comments)
 
 
-class _Thread:
+class _Conversation:
     """All that followed a topic's first event, the oldest first."""
 
     def __init__(self, visit: PageVisit, topic: Topic, versions: list[Version]) -> None:
@@ -160,7 +127,7 @@ class _Thread:
             deed = "opened this" if version.number == 1 else f"sent version {version.number}"
             return Post(event, deed, self._description(event), version=version)
         if event.kind == kinds.PATCH:
-            patch = _patch(self._visit, event)
+            patch = patch_of(self._visit, event)
             return Post(event, "suggested a patch", Markup(), self._answered(event), patch=patch)
         html = self._prose.of(event)
         if event.kind in STATUSES:
@@ -212,47 +179,8 @@ class _Thread:
                 event_id, steps = parents[event_id], steps + 1
             return steps
 
-        return sorted(matches, key=lambda match: (-match[0], depth(match[1]), match[2]))
+        def place(match: Match) -> tuple[int, int, int]:
+            negated_time, event_id, row, _ = match
+            return -negated_time, depth(event_id), row
 
-
-def _review(visit: PageVisit, topic: Topic, versions: list[Version]) -> Review:
-    asked = visit.order.query.get("version", str(len(versions)))
-    version = next((one for one in versions if str(one.number) == asked), None)
-    if version is None:
-        raise NotFound(f"The versions go from 1 to {len(versions)}.", asked)
-    changes, target = changes_of(visit, topic, version), target_of(visit, topic)
-    return Review(
-        versions,
-        version,
-        target,
-        changes,
-        visit.diffs.between(changes.base, changes.tip, changes.paths) if changes else [],
-        [_patch(visit, event) for event in version.patches],
-        *runs_of(visit, topic, version.event),
-        _commands(visit, topic, version, target, is_latest=version is versions[-1]),
-    )
-
-
-def _patch(visit: PageVisit, event: Event) -> Patch:
-    message = plain(message_of(event)[:MAX_STYLED_BYTES])
-    return Patch(event, title_of(event), message, visit.diffs.of_patch(event))
-
-
-def _commands(
-    visit: PageVisit, topic: Topic, version: Version, target: str, is_latest: bool
-) -> dict[str, str]:
-    """By their labels. ngit knows a proposal only by its first event, and in its latest version."""
-    commands, root = {}, topic.root.id
-    if is_latest and topic.is_open:
-        commands["Check it out with ngit"] = f"ngit pr checkout {root}"
-    if version.tip:
-        url, ref = visit.order.public.clone_url(visit.repo), NOSTR_REFS + version.event.id
-        fetch = shlex.join(["git", "fetch", url, ref])
-        commands["Check it out with git alone"] = f"{fetch} && git switch --detach FETCH_HEAD"
-    if is_latest and topic.is_open and target in visit.refs:
-        steps = [f"ngit pr reopen {root}"] if topic.is_closed_for_ngit else []
-        branch = target.removeprefix(BRANCHES)
-        # Git would take a leading - or + for an option or for force.
-        push = shlex.join(["git", "push", "origin", target if branch[0] in "-+" else branch])
-        commands["Merge it, as a maintainer"] = " && ".join([*steps, f"ngit pr merge {root}", push])
-    return commands
+        return sorted(matches, key=place)

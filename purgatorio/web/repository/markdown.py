@@ -6,7 +6,6 @@ import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -18,6 +17,7 @@ from markdown_it.token import Token
 from markupsafe import Markup, escape
 from mdit_py_plugins.footnote import footnote_plugin
 from mdit_py_plugins.front_matter import front_matter_plugin
+from msgspec import Struct
 from pygments.token import STANDARD_TYPES
 
 from purgatorio.nostr.nip34.address import RepoAddress
@@ -74,8 +74,7 @@ _IMAGE_OR_LINK = re.compile(rf"(?=<(?:img|a)\s){open_tag}|</a>", re.IGNORECASE)
 _LINE_LINK = re.compile(r"L([0-9]+)(?:C[0-9]+)?(?:-L?([0-9]+)(?:C[0-9]+)?)?")
 
 
-@dataclass(frozen=True, slots=True)
-class Base:
+class Base(Struct, frozen=True):
     """The directory that a document's relative links start from."""
 
     link: Links
@@ -155,7 +154,7 @@ def _html_inline(state: rules_inline.StateInline, silent: bool) -> bool:
 def _parser(breaks: bool) -> MarkdownIt:
     parser = MarkdownIt("gfm-like2", {"highlight": snippet, "breaks": breaks})
     assert parser.linkify
-    parser.linkify.set({"fuzzy_link": False})  # Or README.md would be a host in Moldova.
+    parser.linkify.set({"fuzzy_link": False})  # Or README.md would be taken for a host name.
     parser.use(footnote_plugin, inline=False).use(front_matter_plugin)
     ends = ["paragraph", "reference", "blockquote"]
     parser.block.ruler.at("html_block", _html_block, {"alt": ends})

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from subprocess import DEVNULL
+
+from msgspec import Struct
 
 from purgatorio.cancel import Cancel
 from purgatorio.git.command import GitError, lines, run_git, spawn_git
@@ -27,8 +28,7 @@ _EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 _MODES = {"040000": "directory", "120000": "link", "160000": "submodule"}
 
 
-@dataclass(frozen=True, slots=True)
-class Commit:
+class Commit(Struct, frozen=True):
     oid: Oid
     parents: list[Oid]
     author: str
@@ -36,9 +36,12 @@ class Commit:
     subject: str
     body: str
 
+    @property
+    def first_parent(self) -> Oid | None:
+        return self.parents[0] if self.parents else None
 
-@dataclass(frozen=True, slots=True)
-class TreeEntry:
+
+class TreeEntry(Struct, frozen=True):
     name: str
     kind: str
     """`file`, `directory`, `link` or `submodule`."""
@@ -46,8 +49,7 @@ class TreeEntry:
     size: int
 
 
-@dataclass(frozen=True, slots=True)
-class Objects:
+class Objects(Struct, frozen=True):
     path: Path
 
     def as_commit(self, text: str) -> Oid | None:
@@ -104,7 +106,8 @@ class Objects:
         """With their subjects only."""
         if not _is_path(path):
             return []
-        limits = (f"--max-count={count}", f"--skip={skip}", *revisions, "--", *filter(None, [path]))
+        paths = [path] if path else []
+        limits = (f"--max-count={count}", f"--skip={skip}", *revisions, "--", *paths)
         fields = self._read("log", "-z", f"{_COMMIT}%<(200,trunc)%s", *limits).split(b"\0")[:-1]
         return [_commit(fields[start : start + 5]) for start in range(0, len(fields) - 4, 5)]
 
@@ -146,12 +149,14 @@ class Objects:
         fields, found = iter(_names(output)), []
         for counts in fields:
             added, removed, name = counts.split("\t", 2)
-            former, name = ("", name) if name else (next(fields, ""), next(fields, ""))
+            former = ""
+            if not name:  # It was renamed, and its two names follow.
+                former, name = next(fields, ""), next(fields, "")
             found.append((name, former, _number(added), _number(removed)))
         return found
 
     def diff(self, base: Oid | None, commit: Oid, paths: list[str]) -> tuple[bytes, bool]:
-        """Of these paths, or without any of all. And whether that is all of it."""
+        """The diff of these paths, or of all if none is given; and whether it is whole."""
         asked = (base or _EMPTY_TREE, commit, "--", *paths)
         output = self._read("diff-tree", "-r", "-p", "-M", *asked, limit=MAX_DIFF_BYTES)
         return output, len(output) < MAX_DIFF_BYTES
@@ -159,7 +164,8 @@ class Objects:
     def described(self, refs: dict[str, Oid]) -> dict[str, tuple[Oid, int, str]]:
         """The commit that each ref leads to, if any, and the time and subject of what it names."""
         fields = "--format=%(refname)%00%(creatordate:unix)%00%(subject)"
-        # The ids are no use to git, but keep the answer from being remembered once a ref moves.
+        # Answers are remembered by their arguments. The ids match no ref, and are passed only so
+        # that git is asked again once a ref has moved.
         output = self._read("for-each-ref", fields, *refs, *refs.values()) if refs else b""
         rows = (_text(line).split("\0") for line in output.split(b"\n"))
         found = {row[0]: (_number(row[1]), row[2]) for row in rows if len(row) == 3}
@@ -197,8 +203,9 @@ def _is_path(path: str) -> bool:
 
 
 def _commit(fields: list[bytes]) -> Commit:
-    oid, parents, author, at, message, *_ = *map(_text, fields), "", "", "", ""
-    subject, _break, body = message.strip().partition("\n")
+    padded = [*fields, b"", b"", b"", b""]  # Git may have been stopped before the last field.
+    oid, parents, author, at, message = map(_text, padded[:5])
+    subject, _, body = message.strip().partition("\n")
     return Commit(oid, parents.split()[:16], author, _number(at), subject, body.strip("\n"))
 
 

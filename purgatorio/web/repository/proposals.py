@@ -1,22 +1,32 @@
-"""Works out a proposal: its versions, its target, and what each version would bring."""
+"""Works out a proposal for its reviewer: its versions, its target, and what each would bring."""
 
+import shlex
 from bisect import bisect_left
 from collections import defaultdict
-from dataclasses import dataclass
 from itertools import islice
 
+from markupsafe import Markup
+from msgspec import Struct
+
 from purgatorio.nostr import kinds
-from purgatorio.nostr.event import Event, EventId, newest_first
+from purgatorio.nostr.event import Event, EventId
 from purgatorio.nostr.nip34.address import Oid, is_oid
+from purgatorio.nostr.nip34.pull_request import NOSTR_REFS
 from purgatorio.store.records import history
+from purgatorio.web.links import NotFound
+from purgatorio.web.repository.ci import CiRun, runs_of
+from purgatorio.web.repository.diffs import FileDiff
+from purgatorio.web.repository.highlight import MAX_STYLED_BYTES, plain
 from purgatorio.web.repository.objects import Commit
 from purgatorio.web.repository.threads import (
     MAX_DEPTH,
     Topic,
     is_cover_letter,
     is_revision,
+    message_of,
     parent_of,
     revisers,
+    title_of,
     topic_of,
 )
 from purgatorio.web.repository.visit import BRANCHES, PageVisit
@@ -28,8 +38,7 @@ _MAX_FORMER_STATES = 1000
 _MAX_PARENTS_TRIED = 10
 
 
-@dataclass(frozen=True, slots=True)
-class Version:
+class Version(Struct, frozen=True):
     number: int
     event: Event
     """A pull request, an update to one, or what begins a series of patches."""
@@ -41,8 +50,7 @@ class Version:
         return None if self.event.kind == kinds.PATCH else self.event.value("c")
 
 
-@dataclass(frozen=True, slots=True)
-class Changes:
+class Changes(Struct, frozen=True):
     """What a version of a pull request brings, or brought."""
 
     tip: Oid
@@ -59,7 +67,28 @@ class Changes:
     is_guess: bool
 
 
-def target_of(visit: PageVisit, topic: Topic) -> str:
+class Patch(Struct, frozen=True):
+    event: Event
+    title: str
+    message: Markup
+    files: list[FileDiff] | None
+
+
+class Review(Struct, frozen=True):
+    """One version of a proposal, with what a reviewer needs."""
+
+    versions: list[Version]
+    version: Version
+    target: str
+    changes: Changes | None
+    files: list[FileDiff]
+    patches: list[Patch]
+    runs: list[CiRun]
+    more_runs: int
+    commands: dict[str, str]
+
+
+def _target_of(visit: PageVisit, topic: Topic) -> str:
     """The branch's full name. It may not exist."""
     named = next(filter(None, (one.value("b") for one in (topic.root, *topic.upgrades))), None)
     return BRANCHES + named.removeprefix(BRANCHES) if named else visit.head
@@ -86,7 +115,8 @@ def versions_of(visit: PageVisit, topic: Topic) -> list[Version]:
 
     updates = visit.events.read(where([kinds.PULL_REQUEST_UPDATE], authors, E=topic.ids))
     later = [*filter(is_revision, patches), *topic.upgrades, *updates]
-    later.sort(key=newest_first, reverse=True)
+    # Within a second, a pull request comes before its update, and then the lowest id is the newest.
+    later.sort(key=lambda event: event.id, reverse=True)
     later.sort(key=lambda event: (event.created_at, event.kind))
     return [
         Version(number, event, series_from(event) if event.kind == kinds.PATCH else [])
@@ -94,9 +124,9 @@ def versions_of(visit: PageVisit, topic: Topic) -> list[Version]:
     ]
 
 
-def changes_of(visit: PageVisit, topic: Topic, version: Version) -> Changes | None:
+def _changes_of(visit: PageVisit, topic: Topic, version: Version) -> Changes | None:
     """What `git diff TARGET...` shows while it is open. None if its commit is not here."""
-    objects, branch = visit.objects, target_of(visit, topic)
+    objects, branch = visit.objects, _target_of(visit, topic)
     revision = visit.commit_named(version.tip or "")
     if revision is None:
         return None
@@ -109,13 +139,16 @@ def changes_of(visit: PageVisit, topic: Topic, version: Version) -> Changes | No
 
     is_merged = is_guess = False
     if target and objects.is_under(tip, [target]):
-        is_merged, target = True, _before_merge(visit, branch, target, tip) or declared
+        is_merged = True
+        target = _before_merge(visit, branch, target, tip) or declared
         if target is None:
-            is_guess, target = True, next(iter(objects.commit(tip).parents), None)
+            is_guess = True
+            target = objects.commit(tip).first_parent
     base = objects.merge_base(tip, target) if target else None
     own = [tip, f"^{target}"] if target else [tip]
 
-    # The author says where it begins. That could hide commits, unless somebody answers for them.
+    # The author's `merge-base` could hide commits from the reviewer. So it counts only if the
+    # commits before it belong to another proposal, or to a signed branch.
     builds_on, parent, paths = None, None, set()
     if declared and not (target and objects.is_under(declared, [target])):
         parent = _proposal_at(visit, declared, topic)
@@ -135,6 +168,7 @@ def _before_merge(visit: PageVisit, branch: str, now: Oid, tip: Oid) -> Oid | No
     def lacks_tip(commit: Oid) -> bool:
         return not objects.is_under(tip, [commit])
 
+    # Going back along the branch, its commits have `tip` up to some point and lack it beyond.
     line = objects.first_parents(now, without=tip)
     if having := line[: bisect_left(line, True, key=lacks_tip)]:
         before = objects.commit(having[-1]).parents[0]
@@ -155,3 +189,46 @@ def _proposal_at(visit: PageVisit, commit: Oid, but: Topic) -> Topic | None:
         if topic and topic.root != but.root and event.pubkey in revisers(visit, topic.root):
             return topic
     return None
+
+
+def review_of(visit: PageVisit, topic: Topic, versions: list[Version]) -> Review:
+    asked = visit.order.query.get("version", str(len(versions)))
+    version = next((one for one in versions if str(one.number) == asked), None)
+    if version is None:
+        raise NotFound(f"The versions go from 1 to {len(versions)}.", asked)
+    changes, target = _changes_of(visit, topic, version), _target_of(visit, topic)
+    return Review(
+        versions,
+        version,
+        target,
+        changes,
+        visit.diffs.between(changes.base, changes.tip, changes.paths) if changes else [],
+        [patch_of(visit, event) for event in version.patches],
+        *runs_of(visit, topic, version.event),
+        _commands(visit, topic, version, target, is_latest=version is versions[-1]),
+    )
+
+
+def patch_of(visit: PageVisit, event: Event) -> Patch:
+    message = plain(message_of(event)[:MAX_STYLED_BYTES])
+    return Patch(event, title_of(event), message, visit.diffs.of_patch(event))
+
+
+def _commands(
+    visit: PageVisit, topic: Topic, version: Version, target: str, is_latest: bool
+) -> dict[str, str]:
+    """By their labels. ngit knows a proposal only by its first event, and in its latest version."""
+    commands, root = {}, topic.root.id
+    if is_latest and topic.is_open:
+        commands["Check it out with ngit"] = f"ngit pr checkout {root}"
+    if version.tip:
+        url, ref = visit.order.public.clone_url(visit.repo), NOSTR_REFS + version.event.id
+        fetch = shlex.join(["git", "fetch", url, ref])
+        commands["Check it out with git alone"] = f"{fetch} && git switch --detach FETCH_HEAD"
+    if is_latest and topic.is_open and target in visit.refs:
+        steps = [f"ngit pr reopen {root}"] if topic.is_closed_for_ngit else []
+        branch = target.removeprefix(BRANCHES)
+        # Git would take a leading - or + for an option or for force.
+        push = shlex.join(["git", "push", "origin", target if branch[0] in "-+" else branch])
+        commands["Merge it, as a maintainer"] = " && ".join([*steps, f"ngit pr merge {root}", push])
+    return commands

@@ -2,8 +2,10 @@
 
 import shlex
 import time
-from dataclasses import dataclass
 
+from msgspec import Struct
+
+from purgatorio.admin.held import missing_refs
 from purgatorio.messages.reports import Explanation
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import EventId, Pubkey, newest_first
@@ -28,8 +30,7 @@ SIGN_AGAIN = "ngit repo edit --defaults --force"
 _DEPARTURES_READ = 200
 
 
-@dataclass(frozen=True, slots=True)
-class HeldState:
+class HeldState(Struct, frozen=True):
     why: Explanation
     state: State
     overtaken: bool
@@ -44,15 +45,13 @@ class HeldState:
         return not self.overtaken or bool(self.lost)
 
 
-@dataclass(frozen=True, slots=True)
-class ExpiredState:
+class ExpiredState(Struct, frozen=True):
     gone: Departure
     refs: list[str]
     """Those that it would have moved."""
 
 
-@dataclass(frozen=True, slots=True)
-class OrphanedState:
+class OrphanedState(Struct, frozen=True):
     """The current refs were signed by somebody who has since left. ngit ignores that state."""
 
     signer: Pubkey
@@ -62,8 +61,7 @@ class OrphanedState:
     undo: str
 
 
-@dataclass(frozen=True, slots=True)
-class HeldRequest:
+class HeldRequest(Struct, frozen=True):
     """Nothing that it says is shown while it is held."""
 
     id: EventId
@@ -73,26 +71,26 @@ class HeldRequest:
 
 def held_states(visit: PageVisit) -> list[HeldState]:
     """The newest first."""
-    explained = {one.id: one for one in visit.order.held if one.kind == kinds.STATE}
-    states = [State.parse(event) for event in held_events(visit.database, explained)]
-    states.sort(key=lambda state: newest_first(state.event))
-    rivals = filter(None, (visit.info.state, *states))
+    held = [(why, State.parse(event)) for why, event in visit.held if why.kind == kinds.STATE]
+    held.sort(key=lambda pair: newest_first(pair[1].event))
+    rivals = filter(None, (visit.info.state, *(state for _, state in held)))
     newest = min(rivals, key=lambda state: newest_first(state.event), default=None)
     found = []
-    for state in states:
-        why = explained[state.event.id]
-        lacking = set(why.missing)
-        missing = [name for name, oid in state.refs if oid in lacking]
+    for why, state in held:
+        missing = list(missing_refs(why, state.event))
         if newest and newest.event != state.event:
             found.append(HeldState(why, state, True, missing, None, _lost(state, missing, newest)))
         else:
-            push = _push(visit, state) if missing and all(map(is_oid, lacking)) else None
+            push = _push(visit, state) if missing and all(map(is_oid, why.missing)) else None
             found.append(HeldState(why, state, False, missing, push, []))
     return found
 
 
 def _lost(state: State, missing: list[str], newest: State) -> list[str]:
-    """Whoever moves a ref twice means the second. Another maintainer never saw the first."""
+    """The refs that `newest` lacks, or sets otherwise without its signer having seen ours.
+
+    A maintainer who moves their own ref twice means the second, so that loses nothing.
+    """
     kept = dict(newest.refs)
     unseen = set(missing) if newest.event.pubkey != state.event.pubkey else set()
     return [
@@ -161,8 +159,7 @@ def held_requests(visit: PageVisit) -> list[HeldRequest]:
 
 
 def held_request(visit: PageVisit) -> Answer:
-    # The engine's answer may be seconds old, and a push or a ban may have come since.
-    for why in visit.order.held:
-        if held_events(visit.database, [why.id]):
-            return visit.page("request", why=why, now=time.time())
-    raise NotFound("No such pull request is held. It may be served by now.", visit.order.path)
+    if not visit.held:
+        raise NotFound("No such pull request is held. It may be served by now.", visit.order.path)
+    why, _ = visit.held[0]
+    return visit.page("request", why=why, now=time.time())

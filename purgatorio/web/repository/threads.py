@@ -4,13 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from email.errors import MessageError
 from email.header import decode_header, make_header
 from email.parser import HeaderParser
 
+from msgspec import Struct
+
 from purgatorio.nostr import kinds
-from purgatorio.nostr.event import Event, EventId, Pubkey, is_hex32, newest_first
+from purgatorio.nostr.event import Event, EventId, Pubkey, newest_first
 from purgatorio.web.render import clip
 from purgatorio.web.repository.visit import PageVisit
 from purgatorio.web.served import where
@@ -27,8 +28,7 @@ _MAX_HEADER_LENGTH = 4096
 _HANDING_OVER = "Git patch closed as forthcoming update is too large"
 
 
-@dataclass(frozen=True, slots=True)
-class Topic:
+class Topic(Struct, frozen=True):
     root: Event
     upgrades: list[Event]
     """The pull requests that a patch has grown into."""
@@ -113,7 +113,7 @@ def proposals(visit: PageVisit) -> list[Topic]:
 def topic_of(visit: PageVisit, event_id: str) -> Topic | None:
     """The one in this repository that the event begins, continues or comments on."""
     wanted = {*kinds.ROOTS, kinds.PULL_REQUEST_UPDATE, *COMMENTS}
-    found = visit.events.with_ids(filter(is_hex32, [event_id]), wanted)
+    found = visit.events.with_ids([event_id], wanted)
     root = None
     for _ in range(MAX_DEPTH):
         if not found:
@@ -123,7 +123,7 @@ def topic_of(visit: PageVisit, event_id: str) -> Topic | None:
         if event.kind in kinds.ROOTS and not set(visit.coordinates).isdisjoint(event.values("a")):
             root = event
         named = (event.values("E") or event.values("e"))[:8]
-        earlier = visit.events.with_ids(filter(is_hex32, named), wanted)
+        earlier = visit.events.with_ids(named, wanted)
         found = [one for one in earlier if _continues(visit, event, one)]
     return _topics(visit, [root])[0] if root else None
 

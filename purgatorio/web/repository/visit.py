@@ -2,16 +2,23 @@
 
 import re
 import sqlite3
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, cached_property, partial
+from itertools import product
+from typing import TypeVar
+
+from msgspec import Struct
 
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.packs import Damaged
-from purgatorio.messages.reports import RepoStatus
+from purgatorio.messages.reports import Explanation, RepoStatus
 from purgatorio.nostr import kinds
+from purgatorio.nostr.event import Event
 from purgatorio.nostr.nip34.address import Oid, RepoAddress, is_oid
+from purgatorio.store.lookups import held_events
 from purgatorio.web.builder import Order
-from purgatorio.web.links import NotFound
+from purgatorio.web.links import NotFound, Page, page_of
 from purgatorio.web.projects import about
 from purgatorio.web.render import Answer, Renderer
 from purgatorio.web.repository.diffs import Diffs
@@ -19,16 +26,15 @@ from purgatorio.web.repository.markdown import Base
 from purgatorio.web.repository.objects import Objects
 from purgatorio.web.served import Events
 
+T = TypeVar("T")
+
 BRANCHES, TAGS = "refs/heads/", "refs/tags/"
 
 COMMIT_ID = re.compile(r"[0-9a-f]{7,40}")
 """Whole, or shortened."""
 
-_PREFIXES = (BRANCHES, TAGS, "")
 
-
-@dataclass(frozen=True, slots=True)
-class Revision:
+class Revision(Struct, frozen=True):
     name: str
     """As in addresses: a branch, a tag or a commit's id."""
     commit: Oid
@@ -76,6 +82,17 @@ class PageVisit:
     def page(self, template: str, status: int = 200, **values: object) -> Answer:
         return self._renderer.answer(f"repository/{template}.html", status, visit=self, **values)
 
+    def paged(self, items: Sequence[T], size: int, *path: str, **query: object) -> Page[T]:
+        """The page of a list that was asked for. `path` and `query` give the list's address."""
+        return page_of(items, size, self.page_asked, partial(self.link, *path, **query))
+
+    @cached_property
+    def held(self) -> list[tuple[Explanation, Event]]:
+        """The engine's answer may be seconds old, so what is no longer held is left out."""
+        events = held_events(self.database, [why.id for why in self.order.held])
+        by_id = {event.id: event for event in events}
+        return [(why, by_id[why.id]) for why in self.order.held if why.id in by_id]
+
     def again(self, **query: object) -> str:
         """The address of this page, with these parameters changed."""
         kept = {name: self.order.query.get(name) for name in ("page", "version")}
@@ -97,12 +114,17 @@ class PageVisit:
 
     @cached_property
     def _branch_folders(self) -> set[str]:
+        """Such as `refs/heads/v1` for the branch `v1/fix`, whose address starts like a tag's."""
         branches = self.refs_under(BRANCHES)
         return {name[:end] for name in branches for end, c in enumerate(name) if c == "/"}
 
+    def revision_at(self, ref: str) -> Revision | None:
+        """None if there is no such ref, or it names no commit."""
+        commit = self.objects.as_commit(self.refs.get(ref, ""))
+        return Revision(self.short(ref), commit) if commit else None
+
     def default(self) -> Revision | None:
-        commit = self.objects.as_commit(self.refs.get(self.head, ""))
-        return Revision(self.short(self.head), commit) if commit else None
+        return self.revision_at(self.head)
 
     def locate(self, asked: str) -> tuple[Revision, str]:
         """Split an address into a revision, and a path in it."""
@@ -149,5 +171,7 @@ class PageVisit:
         if is_oid(parts[0]):  # As for git, no ref can stand in for a commit.
             return "", parts[0]
         starts = ["/".join(parts[:end]) for end in range(1, len(parts) + 1)]
-        named = ((prefix + start, start) for prefix in _PREFIXES for start in starts)
-        return next((pair for pair in named if pair[0] in self.refs), ("", parts[0]))
+        for prefix, start in product((BRANCHES, TAGS, ""), starts):
+            if prefix + start in self.refs:
+                return prefix + start, start
+        return "", parts[0]

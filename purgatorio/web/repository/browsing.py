@@ -1,32 +1,34 @@
-"""A repository's front page, its directories and files, and what its archives stand for."""
+"""The pages of a repository's code: its front page, files, archives, history and refs."""
 
 import posixpath
 import re
 import shlex
 import time
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from urllib.parse import quote
 
 from markupsafe import Markup
+from msgspec import Struct
 
 from purgatorio.git.command import GitError
 from purgatorio.nostr import kinds
 from purgatorio.settings import GIB, MIB
-from purgatorio.store.lookups import held_events
 from purgatorio.text import size, spelled_out
 from purgatorio.web.builder import Archive
-from purgatorio.web.links import NotFound, Page, page_of
+from purgatorio.web.links import NotFound, Page, page_number
 from purgatorio.web.questions import MAX_HELD_SHOWN
 from purgatorio.web.render import CAUTIOUS, Answer
 from purgatorio.web.repository import stuck
-from purgatorio.web.repository.highlight import decoded, numbered, plain
+from purgatorio.web.repository.highlight import MAX_STYLED_BYTES, decoded, numbered, plain
 from purgatorio.web.repository.markdown import markdown
 from purgatorio.web.repository.objects import TreeEntry
-from purgatorio.web.repository.visit import PageVisit, Revision
+from purgatorio.web.repository.visit import BRANCHES, TAGS, PageVisit, Revision
 
 ENTRIES_PER_PAGE = 500
+COMMITS_PER_PAGE = 50
+REFS_PER_PAGE = 100
 MAX_SHOWN_BYTES = MIB
 MAX_SHOWN_LINES = 20_000
 MAX_RAW_BYTES = 16 * MIB
@@ -54,8 +56,7 @@ MAX_ARCHIVE_BYTES = 4 * GIB
 _LONGEST_DIRECTORY = 60
 
 
-@dataclass(frozen=True, slots=True)
-class Folder:
+class Folder(Struct, frozen=True):
     page: Page[TreeEntry]
     whole: bool
     readme: tuple[str, Markup] | None
@@ -64,30 +65,19 @@ class Folder:
 
 def directory(visit: PageVisit, revision: Revision, path: str, tree: str) -> Folder:
     entries, whole = visit.objects.entries(tree)
-    link = partial(visit.link, "tree", revision.name, path)
-    page = page_of(entries, ENTRIES_PER_PAGE, visit.page_asked, link)
+    page = visit.paged(entries, ENTRIES_PER_PAGE, "tree", revision.name, path)
     return Folder(page, whole, _readme(visit, revision, path, entries))
 
 
 def _readme(
     visit: PageVisit, revision: Revision, path: str, entries: list[TreeEntry]
 ) -> tuple[str, Markup] | None:
-    """At the top, as on GitHub, it is looked for in `.github`, then there, then in `docs`."""
-    folders = {one.name.lower(): one for one in entries if one.kind == "directory"}
-    for place in ("",) if path else (".github", "", "docs"):
-        if not place:
-            folder, found = path, entries
-        elif place in folders:
-            folder, found = folders[place].name, visit.objects.entries(folders[place].oid)[0]
-        else:
-            continue
+    for folder, found in _readme_folders(visit, path, entries):
         named = (one for one in found if _README.fullmatch(one.name) and not _image_type(one))
         # A translation, such as README.de.md, is the last choice.
         ranked = sorted(named, key=lambda one: (one.name.count(".") > 1, not _is_markdown(one)))
         for candidate in ranked[:_MAX_READMES_TRIED]:
-            at, entry = _followed(
-                visit, revision, posixpath.join(folder, candidate.name), candidate
-            )
+            at, entry = _followed(visit, revision, folder, candidate)
             if entry is None or entry.kind != "file" or (text := _text(visit, entry)) is None:
                 continue
             if _is_markdown(entry) or _is_markdown(candidate):
@@ -96,10 +86,23 @@ def _readme(
     return None
 
 
+def _readme_folders(
+    visit: PageVisit, path: str, entries: list[TreeEntry]
+) -> Iterator[tuple[str, list[TreeEntry]]]:
+    """At the top, as on GitHub, a README is looked for in `.github`, then there, then in `docs`."""
+    folders = {one.name.lower(): one for one in entries if one.kind == "directory" and not path}
+    if github := folders.get(".github"):
+        yield github.name, visit.objects.entries(github.oid)[0]
+    yield path, entries
+    if docs := folders.get("docs"):
+        yield docs.name, visit.objects.entries(docs.oid)[0]
+
+
 def _followed(
-    visit: PageVisit, revision: Revision, path: str, entry: TreeEntry
+    visit: PageVisit, revision: Revision, folder: str, entry: TreeEntry
 ) -> tuple[str, TreeEntry | None]:
     """What a symbolic link leads to, if that is in the repository."""
+    path = posixpath.join(folder, entry.name)
     found: TreeEntry | None = entry
     for _ in range(_MAX_LINKS_FOLLOWED):
         if found is None or found.kind != "link" or found.size > _MAX_LINK_BYTES:
@@ -116,13 +119,15 @@ def tree(visit: PageVisit) -> Answer:
     if entry.kind == "directory":
         return page("tree", directory=directory(visit, revision, path, entry.oid))
     text = None if entry.kind == "submodule" else _text(visit, entry)
-    lines = text.count("\n") + (not text.endswith("\n")) if text else 0
+    lines = text.removesuffix("\n").count("\n") + 1 if text else 0
     is_image = _image_type(entry) and entry.size <= MAX_RAW_BYTES
     has_two_forms = bool(text and entry.kind == "file" and (is_image or _is_markdown(entry)))
-    as_source = has_two_forms and not {"plain", "lines"}.isdisjoint(visit.order.query)
+    as_source = has_two_forms and ("plain" in visit.order.query or "lines" in visit.order.query)
     html = None
-    if entry.kind != "file" or not entry.size:
-        form = entry.kind if entry.kind != "file" else "empty"
+    if entry.kind != "file":
+        form = entry.kind
+    elif not entry.size:
+        form = "empty"
     elif is_image and not as_source:
         form = "image"
     elif entry.size > MAX_SHOWN_BYTES or lines > MAX_SHOWN_LINES:
@@ -217,9 +222,7 @@ def archive(visit: PageVisit) -> Archive:
 
 def overview(visit: PageVisit) -> Answer:
     public, repo = visit.order.public, visit.repo
-    # The engine's answer may be seconds old, and a push or a ban may have come since.
-    still = {one.id for one in held_events(visit.database, [one.id for one in visit.order.held])}
-    held = [one for one in visit.order.held if one.id in still]
+    held = [why for why, _ in visit.held]
     target = _directory_for(repo.identifier)
     states = stuck.held_states(visit)
     requests = [one for one in held if one.kind in kinds.PULL_REQUESTS]
@@ -243,8 +246,54 @@ def overview(visit: PageVisit) -> Answer:
 
 
 def _directory_for(identifier: str) -> list[str]:
-    """Git would name it after the URL, where escapes make it unreadable, and soon too long."""
+    """A clone is named after its URL, where escapes make an unusual identifier unreadable."""
     if quote(identifier) == identifier and not identifier.startswith((".", "-")):
         return []
     name = re.sub(r"[^\w.\x80-\U0010ffff]+", "-", spelled_out(identifier))
     return [name[:_LONGEST_DIRECTORY].strip("-.") or "repository"]
+
+
+def log(visit: PageVisit) -> Answer:
+    revision, path = visit.locate(visit.order.path)
+    number = page_number(visit.page_asked)
+    skip = (number - 1) * COMMITS_PER_PAGE
+    commits = visit.objects.log([revision.commit], COMMITS_PER_PAGE + 1, skip, path)
+    if not commits:
+        raise NotFound("The log has no such page.", visit.order.path)
+    link = partial(visit.link, "log", revision.name, path)
+    page = Page(
+        commits[:COMMITS_PER_PAGE],
+        f"Page {number}",
+        link(page=number - 1) if number > 1 else None,
+        link(page=number + 1) if len(commits) > COMMITS_PER_PAGE else None,
+    )
+    exists = bool(visit.objects.entry(revision.commit, path))
+    return visit.page("log", revision=revision, path=path, page=page, exists=exists)
+
+
+def commit(visit: PageVisit) -> Answer:
+    revision, _ = visit.locate(visit.order.path)
+    shown = visit.objects.commit(revision.commit)
+    files = visit.diffs.between(shown.first_parent, shown.oid)
+    body = plain(shown.body[:MAX_STYLED_BYTES])
+    return visit.page("commit", revision=revision, commit=shown, body=body, files=files)
+
+
+def refs(visit: PageVisit) -> Answer:
+    section = visit.order.section
+    if section == "tags":
+        names = sorted(visit.refs_under(TAGS), key=_version_order, reverse=True)
+    else:
+        names = sorted(visit.refs_under(BRANCHES), key=lambda name: name != visit.head)
+    page = visit.paged(names, REFS_PER_PAGE, section)
+    described = visit.objects.described({name: visit.refs[name] for name in page.items})
+    return visit.page("refs", page=page, described=described)
+
+
+def _version_order(ref: str) -> tuple[bool, str]:
+    """Such as nightly, 1.9, v1.10-rc1, v1.10, v1.10.1."""
+    name = re.sub(r"^v(?=[0-9])", "", ref.removeprefix(TAGS))
+    # A suffix such as `rc1` is marked with a lower character than the name's end, so that it
+    # sorts before the release. Numbers are padded, so that 9 sorts before 10.
+    marked = re.sub(r"(?<=[0-9])-?(?=[A-Za-z])", "\0", name) + "\1"
+    return name[0].isdigit(), re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), marked)
