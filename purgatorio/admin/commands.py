@@ -31,7 +31,7 @@ from purgatorio.messages.requests import AwaitIdle, Explain, HuntNow, Realign
 from purgatorio.nostr.event import is_hex32
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.bans import BY_COMMAND, Ban
-from purgatorio.peers.status import PeerStatus
+from purgatorio.peers.peer_status import PeerStatus
 from purgatorio.settings import Settings
 from purgatorio.store.database import reading
 from purgatorio.store.inspection import find_event

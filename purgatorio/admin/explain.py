@@ -39,7 +39,7 @@ from purgatorio.nostr.event import EventId, Pubkey, is_hex32
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.nostr.nip34.bans import Ban, repositories_target
 from purgatorio.nostr.nip34.state import Refs, State
-from purgatorio.peers.status import PeerStatus
+from purgatorio.peers.peer_status import PeerStatus
 from purgatorio.settings import DAY
 from purgatorio.store.changes import Departure, Superseded
 from purgatorio.store.inspection import announcements_not_listing, find_event

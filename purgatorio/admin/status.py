@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from purgatorio.messages.gauges import ActorState, DomainState, HeldCount, QueueEntry
 from purgatorio.nostr.event import EventId
-from purgatorio.peers.status import PeerStatus
+from purgatorio.peers.peer_status import PeerStatus
 from purgatorio.text import printable
 
 

@@ -15,7 +15,7 @@ from purgatorio.cli.options import command, json_switch, switch
 from purgatorio.cli.terminal import show_json, table
 from purgatorio.messages.gauges import ActorState, DomainState, HeldCount, QueueEntry
 from purgatorio.nostr import kinds
-from purgatorio.peers.status import PeerStatus
+from purgatorio.peers.peer_status import PeerStatus
 from purgatorio.settings import Settings
 from purgatorio.text import count_of, duration, printable, size
 

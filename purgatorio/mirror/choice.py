@@ -1,6 +1,7 @@
 """Which of a mirror's events the allow and deny lists leave out."""
 
 import sqlite3
+from collections.abc import Iterable
 from contextlib import suppress
 
 from purgatorio.errors import Refused
@@ -68,13 +69,8 @@ class Choice:
     def _team(self, database: sqlite3.Connection, identifier: str) -> set[Pubkey]:
         if identifier not in self._members:
             siblings = self._load(database, identifier)
-            teams = maintainers_by_owner(siblings)
-            self._members[identifier] = {
-                key
-                for owner, announcement in siblings.items()
-                if self.lists(announcement.address)
-                for key in (*leads_from(owner, siblings), *teams[owner])
-            }
+            owners = (owner for owner, one in siblings.items() if self.lists(one.address))
+            self._members[identifier] = set().union(*teams_of(owners, siblings).values())
         return self._members[identifier]
 
     def _load(self, database: sqlite3.Connection, identifier: str) -> Siblings:
@@ -95,8 +91,13 @@ class Choice:
                 self._members.pop(repo.identifier, None)
 
 
-def leads_from(owner: Pubkey, siblings: Siblings) -> list[Pubkey]:
-    """The owner and the chain of leads, without which the engine cannot tell who maintains."""
+def teams_of(owners: Iterable[Pubkey], siblings: Siblings) -> dict[Pubkey, set[Pubkey]]:
+    """Each owner with the maintainers, and the leads without which the engine cannot tell those."""
+    maintainers = maintainers_by_owner(siblings)
+    return {owner: {*_leads_from(owner, siblings), *maintainers[owner]} for owner in owners}
+
+
+def _leads_from(owner: Pubkey, siblings: Siblings) -> list[Pubkey]:
     chain = [owner]
     for author in chain:
         if author in siblings and len(siblings[author].leads) == 1:

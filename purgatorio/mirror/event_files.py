@@ -5,12 +5,14 @@ import logging
 import re
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+from msgspec import Struct
 
 from purgatorio.errors import PurgatorioError, Refused
 from purgatorio.nostr.event import Event, EventId, is_hex32
+from purgatorio.nostr.nip34.policy import Policy
 
 STANDARD_INPUT = "standard input"
 
@@ -26,8 +28,7 @@ _DECODER = json.JSONDecoder()
 log = logging.getLogger("purgatorio.files")
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
+class Entry(Struct, frozen=True):
     """One item of a source: an event, or why it is none."""
 
     source: str
@@ -35,6 +36,22 @@ class Entry:
     event: Event | None
     id: EventId | None = None
     problem: str = ""
+    is_checked: bool = False
+    """Its event is known to be genuine."""
+
+    @classmethod
+    def of(cls, source: str, line: int | None, event: Event, is_checked: bool = False) -> Self:
+        return cls(source, line, event, event.id if is_hex32(event.id) else None, "", is_checked)
+
+    def checked(self, policy: Policy) -> "Entry":
+        """A forgery comes back without its event, so that it cannot stand in for the real one."""
+        if self.is_checked or self.event is None:
+            return self
+        try:
+            policy.check_genuine(self.event)
+        except Refused as refusal:
+            return Entry(self.source, self.line, None, self.id, str(refusal))
+        return Entry(self.source, self.line, self.event, self.id, is_checked=True)
 
 
 def read_file(name: str) -> Iterator[Entry]:
@@ -60,7 +77,7 @@ def parse_events(source: str, text: str) -> Iterator[Entry]:
         start = counted = position
         if event := _event_filling_line(text, start):
             position = text.find("\n", start) % (len(text) + 1)
-            yield Entry(source, line, event, event.id if is_hex32(event.id) else None)
+            yield Entry.of(source, line, event)
             continue
         try:
             value, position = _item_at(text, start)

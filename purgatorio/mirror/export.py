@@ -8,21 +8,21 @@ from collections.abc import Iterator, Sequence
 from purgatorio.admin.targets import Target
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
-from purgatorio.mirror.selection import Selection
+from purgatorio.mirror.choice import teams_of
 from purgatorio.nostr import kinds
-from purgatorio.nostr.event import Event, is_hex32
+from purgatorio.nostr.event import Event, EventId, is_hex32
 from purgatorio.nostr.filter import Filter
+from purgatorio.nostr.nip34.announcement import Announcement
+from purgatorio.nostr.nip34.authority import Siblings
 from purgatorio.nostr.nip34.git_event import admission_stage
-from purgatorio.peers.topics import RawFilter, Topic, filters_for_storage
+from purgatorio.peers.agenda import Agenda
+from purgatorio.peers.topics import RawFilter, filters_for_storage
 from purgatorio.store import queries
 from purgatorio.store.database import reading
 from purgatorio.store.inspection import ids_starting_with
 from purgatorio.store.lookups import served_at
 from purgatorio.store.reads import one_moment
-from purgatorio.urls import Url
 
-_HERE = Url("ws", "this-directory.invalid", None, "")
-"""Stands for our own database, which is asked what `mirror` would ask a relay."""
 _BYTES_PER_TURN = 1 << 20
 
 
@@ -47,19 +47,29 @@ def export(data: DataDirectory, target: Target | None) -> Iterator[bytes]:
 
 
 def _belonging_to(database: sqlite3.Connection, target: Target) -> list[Event]:
-    selection = Selection(is_private=False, is_listed=lambda _: True)
-    for event in _roots(database, target):
-        if event.kind == kinds.ANNOUNCEMENT:
-            selection.want(event.pubkey, event.value("d"), [_HERE])
+    """Our own database is asked what `mirror` would ask a relay."""
+    agenda, found = Agenda(), dict[EventId, Event]()
+    for root in _roots(database, target):
+        if root.kind == kinds.ANNOUNCEMENT:
+            siblings = _siblings(database, root.value("d") or "")
+            for team in teams_of(siblings.keys() & {root.pubkey}, siblings).values():
+                for announcement in (siblings[key] for key in team & siblings.keys()):
+                    agenda.follow_repository(announcement, team)
+                    found[announcement.event.id] = announcement.event
         else:
-            selection.want_thread(event.id, _HERE)
-    asked: set[Topic] = set()
-    while topics := set(selection.questions.pop(_HERE, ())) - asked:
-        asked |= topics
+            agenda.follow_cut_off([root.id])
+    while topics := agenda.take_unread():
         for wanted in filters_for_storage(topics):
-            selection.offer(_HERE, _events(database, wanted))
-        selection.settle()  # The announcements are asked for first, and come all at once.
-    return [event for _, event in selection.chosen]
+            for event in _events(database, wanted):
+                # A request to vanish refers to nothing, but only known authors' are asked for.
+                if agenda.add(event) or event.kind == kinds.VANISH:
+                    found[event.id] = event
+    return list(found.values())
+
+
+def _siblings(database: sqlite3.Connection, identifier: str) -> Siblings:
+    events = _events(database, Filter.parse({"kinds": [kinds.ANNOUNCEMENT], "#d": [identifier]}))
+    return {one.pubkey: Announcement.parse(one) for one in events if one.value("d") == identifier}
 
 
 def _roots(database: sqlite3.Connection, target: Target) -> list[Event]:

@@ -10,38 +10,32 @@ from queue import Empty, SimpleQueue
 from typing import Self, assert_never
 
 from purgatorio.actors.system import System
-from purgatorio.errors import PurgatorioError, Refused
-from purgatorio.git.directory import DataDirectory
+from purgatorio.errors import PurgatorioError
 from purgatorio.logs import label
 from purgatorio.messages.notices import Released
 from purgatorio.messages.requests import GetRepositories
 from purgatorio.mirror.choice import Choice
 from purgatorio.mirror.event_files import Entry
+from purgatorio.mirror.harvest import MAX_BYTES, Harvest
 from purgatorio.mirror.ledger import Listing
 from purgatorio.mirror.nip05 import look_up
 from purgatorio.mirror.run import CaughtUp, MirrorRun
 from purgatorio.mirror.selection import Selection
 from purgatorio.mirror.sources import Sources
-from purgatorio.nostr.event import Event, EventId, Pubkey, is_hex32
-from purgatorio.nostr.filter import Filter
+from purgatorio.nostr.event import Event, Pubkey
 from purgatorio.nostr.keys import Signer
-from purgatorio.nostr.negentropy import Items
+from purgatorio.peers.agenda import UNLIMITED
 from purgatorio.peers.dial import Guard
-from purgatorio.peers.discussions import UNLIMITED
 from purgatorio.peers.follower import Follower
 from purgatorio.peers.peer import Means
-from purgatorio.peers.reader import Reader
-from purgatorio.settings import GIB
+from purgatorio.peers.reader import reader_of
+from purgatorio.store.lookups import cut_off
 from purgatorio.text import size
 from purgatorio.urls import Url
 
 log = logging.getLogger("purgatorio.mirror")
 
-MAX_BYTES = 2 * GIB
-MAX_FORGERIES = 1000
-
 _STOP_SECONDS = 3.0
-_LOADED_PER_TURN = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +56,13 @@ class Network:
     """Runs for the length of a `with` block, and carries what the relays yield into the run."""
 
     def __init__(
-        self, system: System, run: MirrorRun, sources: Sources, follow: bool, key: Signer | None
+        self,
+        system: System,
+        run: MirrorRun,
+        sources: Sources,
+        follow: bool,
+        key: Signer | None,
+        max_bytes: int = MAX_BYTES,
     ) -> None:
         self._mirror = run
         self._is_complete = False
@@ -70,7 +70,7 @@ class Network:
         self._news: SimpleQueue[_News] = SimpleQueue()
         self._loop = asyncio.new_event_loop()
         self._task = self._loop.create_task(
-            _Gatherer(system, sources, follow, key, self._news).run()
+            _Gatherer(system, sources, follow, key, self._news).run(max_bytes)
         )
         self._thread = threading.Thread(target=self._run, name="relays", daemon=True)
 
@@ -150,15 +150,31 @@ class _Gatherer:
         self._settings = settings = system.settings
         self._selection = Selection(bool(settings.private), Choice(settings).lists)
         self._owners: list[Pubkey] = []
-        self._genuine: dict[EventId, Event] = {}
-        self._forgeries: set[Entry] = set()
-        self._skipped: set[Url] = set()
-        self._bytes = 0
+        self._member_key = member_key
         self._has_news = True
-        guard = Guard(settings, sources.named_relays)
-        self._means = Means(settings, guard, Signer(), self, member_key=member_key)
 
-    async def run(self) -> None:
+    async def run(self, max_bytes: int) -> None:
+        await self._look_up_sources()
+        system, settings, agenda = self._system, self._settings, self._selection.agenda
+        async with reader_of(system) as reader:
+            self._selection.recall(await system.ask_async(GetRepositories(), None))
+            if not settings.private:  # Every relay is asked about those.
+                agenda.follow_cut_off(await reader.read(cut_off, UNLIMITED))
+            await reader.fill(agenda)
+            self._harvest = Harvest(system.policy, reader, self._offer, max_bytes)
+            guard = Guard(settings, self._sources.named_relays)
+            means = Means(settings, guard, Signer(), self._harvest, member_key=self._member_key)
+            async with asyncio.TaskGroup() as tasks:
+                if self._follow:
+                    tasks.create_task(self._pass_on_releases())
+                    await asyncio.sleep(0)  # It subscribes before anyone hears that we caught up.
+                self._follower = Follower(agenda, self._choose, means, tasks, self._follow)
+                await self._steer()
+                raise PurgatorioError(
+                    f"the relays sent over {size(max_bytes)} of events; mirror less"
+                )
+
+    async def _look_up_sources(self) -> None:
         for url in self._sources.whole_relays:
             self._selection.want_relay(url)
         for target in self._sources.targets:
@@ -167,77 +183,30 @@ class _Gatherer:
                 raise PurgatorioError(f"{target.owner} suggests no relay; add --relay URL")
             self._owners.append(owner)
             self._selection.want(owner, identifier, relays)
-        self._reader = Reader(DataDirectory(self._settings.data).database)
-        try:
-            stored = await self._system.ask_async(GetRepositories(), None)
-            topics = self._selection.recall(stored, await self._reader.cut_off(UNLIMITED))
-            await self._reader.walk(topics, self._selection.ask_about)
-            async with asyncio.TaskGroup() as tasks:
-                if self._follow:
-                    tasks.create_task(self._pass_on_releases())
-                    await asyncio.sleep(0)  # It subscribes before anyone hears that we caught up.
-                self._follower = Follower(self._means, tasks, goes_on=self._follow)
-                await self._steer()
-        finally:
-            await self._reader.close()
 
-    async def items(self, wanted: Filter) -> Items:
-        """None, so that the relay lists all it has: the report covers earlier runs' events too."""
-        return Items(())
+    def _choose(self, _: Collection[Url]) -> set[Url]:
+        """The first to come, and all that the user has named."""
+        relays = list(self._selection.agenda.topics)
+        named = self._sources.named_relays.intersection(relays)
+        return named.union(relays[: self._settings.max_peers])
 
-    async def lacking(self, peer: Url, ids: Collection[EventId]) -> list[EventId]:
-        await self.deliver(peer, [self._genuine[one] for one in ids if one in self._genuine])
-        others = [one for one in ids if one not in self._genuine]
-        lacking = set(others)
-        # A few at a time, so that the run's limit on bytes is heeded in between.
-        for start in range(0, len(others), _LOADED_PER_TURN):
-            if stored := await self._reader.served(others[start : start + _LOADED_PER_TURN]):
-                for event in stored:
-                    self._keep(event)
-                await self.deliver(peer, stored)
-                lacking.difference_update(event.id for event in stored)
-        return list(lacking)
-
-    async def deliver(self, peer: Url, events: list[Event]) -> list[EventId]:
-        forgeries, genuine = [], []
-        new = [event.id for event in events if event.id not in self._genuine]
-        stored = set(await self._reader.served(new)) if new else set()
-        for event in events:
-            try:
-                if event.id not in self._genuine:
-                    if event not in stored:
-                        self._system.policy.check_genuine(event)
-                    self._keep(event)
-                genuine.append(self._genuine[event.id])
-            except Refused as refusal:
-                claimed = event.id if is_hex32(event.id) else None
-                forgery = Entry(str(peer), None, None, claimed, str(refusal))
-                if forgery not in self._forgeries and len(self._forgeries) < MAX_FORGERIES:
-                    self._forgeries.add(forgery)
-                    forgeries.append(forgery)
+    def _offer(self, peer: Url, genuine: list[Event], forgeries: list[Entry]) -> None:
         self._selection.offer(peer, genuine)
         self._pass_on(forgeries)
-        return []
 
     def _pass_on(self, forgeries: list[Entry]) -> None:
         chosen, self._selection.chosen = self._selection.chosen, []
-        entries = (*forgeries, *(Entry(str(url), None, event, event.id) for url, event in chosen))
-        if entries:
+        if entries := (*forgeries, *(self._harvest.genuine[one] for one in chosen)):
             self._news.put(_Found(entries))
             self._has_news = True
         self._follower.changed.set()
 
-    def _keep(self, event: Event) -> None:
-        if event.id not in self._genuine:
-            self._genuine[event.id] = event
-            self._bytes += len(event.to_json())
-
     async def _steer(self) -> None:
+        """Until the harvest is full."""
         reading: tuple[str, ...] = ()
         told: CaughtUp | None = None
-        while self._bytes <= MAX_BYTES:
-            self._follower.changed.clear()
-            self._put_questions()
+        while not self._harvest.is_full:
+            self._follower.steer()
             busy = self._follower.busy()
             if not busy:
                 self._selection.settle()
@@ -251,23 +220,13 @@ class _Gatherer:
                 self._has_news, told = False, verdict
                 self._news.put(verdict)
             await self._follower.changed.wait()
-        raise PurgatorioError(f"the relays sent over {size(MAX_BYTES)} of events; mirror less")
-
-    def _put_questions(self) -> None:
-        peers, questions = self._follower.peers, self._selection.questions
-        for url, topics in questions.items():
-            has_room = len(peers) < self._settings.max_peers
-            if url in peers or has_room or url in self._sources.named_relays:
-                self._follower.ask(url, topics)
-            else:
-                self._skipped.add(url)
-        questions.clear()
 
     def _verdict(self) -> CaughtUp:
         peers = self._follower.peers
         statuses = {url: peer.status() for url, peer in peers.items()}
         failed = {url: status.problem for url, status in statuses.items() if status.problem}
-        failed |= dict.fromkeys(self._skipped, "it was not dialled (max-peers)")
+        skipped = self._selection.agenda.topics.keys() - peers.keys()
+        failed |= dict.fromkeys(skipped, "it was not dialled (max-peers)")
         vital = failed.keys() & self._sources.named_relays
         for announcement in self._selection.stateless():
             # Its state may well be on its own relays, so it must not pass for empty.

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from purgatorio.actors.system import System
-from purgatorio.errors import PurgatorioError, Reason, Refused, cause_of
+from purgatorio.errors import PurgatorioError, Reason, cause_of
 from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.reports import Receipt, Standing
 from purgatorio.messages.requests import (
@@ -152,27 +152,20 @@ class MirrorRun:
         with self._system.reading() as database:
             stored = _stored(database, [entry.event.id for entry in entries if entry.event])
         for entry in entries:
-            if entry.event is None:
-                self.malformed.append(entry)
-            elif (first := self.entries.get(entry.event.id)) and first.event == entry.event:
+            event = entry.event
+            if event and (first := self.entries.get(event.id)) and first.event == event:
                 continue
-            elif stored.get(entry.event.id) == entry.event:
+            if event and stored.get(event.id) == event:
                 # Its signature has been checked, and submitting it would change nothing.
-                self.entries.setdefault(entry.event.id, entry)
-                self.receipts[entry.event.id] = Receipt(entry.event.id, Standing.SERVED)
-            else:
-                self._add_new(entry, entry.event)
-
-    def _add_new(self, entry: Entry, event: Event) -> None:
-        try:
-            # Checked here too, so that a forgery cannot stand in for the real event.
-            self._system.policy.check_genuine(event)
-        except Refused as refusal:
-            self.malformed.append(Entry(entry.source, entry.line, None, entry.id, str(refusal)))
-            return
-        if event.id not in self.entries:
-            self.entries[event.id] = entry
-            self._fresh.append(event)
+                self.entries.setdefault(event.id, entry)
+                self.receipts[event.id] = Receipt(event.id, Standing.SERVED)
+                continue
+            checked = entry.checked(self._system.policy)
+            if checked.event is None:
+                self.malformed.append(checked)
+            elif checked.event.id not in self.entries:
+                self.entries[checked.event.id] = entry
+                self._fresh.append(checked.event)
 
     def submit(self) -> None:
         """Submit what was added since the last time. Raises `OutOfTime`, as all that waits does."""

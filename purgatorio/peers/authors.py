@@ -5,8 +5,9 @@ and the inboxes and outboxes of whoever has written in a thread are asked about 
 """
 
 import sqlite3
+from collections import defaultdict
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 from typing import Self
 
@@ -16,9 +17,8 @@ from purgatorio.nostr.event import Event, EventId, Pubkey, coordinate_of, is_hex
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.policy import Policy
 from purgatorio.peers.catalogue import Catalogue
-from purgatorio.peers.discussions import Discussions
 from purgatorio.peers.reader import Reader
-from purgatorio.peers.topics import Layer, Topic, address_topic
+from purgatorio.peers.topics import Layer, address_topic
 from purgatorio.store import lookups
 from purgatorio.urls import WEBSOCKET, Url, parse_url
 
@@ -55,43 +55,35 @@ _NO_RELAYS = Relays()
 
 
 @dataclass(slots=True)
-class _Thread:
+class _FollowedThread:
     """An issue, a patch or a pull request, in which somebody with relays has written."""
 
-    repositories: list[RepoAddress]
+    repositories: list[str]
     writers: dict[Pubkey, None]
-    """Its author first."""
-    asked: set[Url] = field(default_factory=set)
+    """Those who have relays, its author first."""
 
 
 class Authors:
-    """Tells the catalogue what to ask of whom. Only keys with relays have their threads read."""
+    """Tells the agenda what to ask of whom. Only keys with relays have their threads read."""
 
     def __init__(self, catalogue: Catalogue, reader: Reader, policy: Policy) -> None:
-        self._catalogue = catalogue
+        self._catalogue, self._agenda = catalogue, catalogue.agenda
         self._reader = reader
         self._policy = policy
         self._known: dict[Pubkey, Relays] = {}
-        self._discussions = Discussions(policy.settings.max_branch_events)
-        """Filed under their root."""
-        self._threads: dict[EventId, _Thread] = {}
-        self._threads_of: dict[Pubkey, set[EventId]] = {}
-        self._threads_under: dict[str, set[EventId]] = {}
-        """By identifier."""
-        self._asked_for_maintainers: dict[str, set[tuple[Url, Topic]]] = {}
-        """By identifier."""
-        self._maintained: dict[Pubkey, set[str]] = {}
-        """The identifiers under which a key has been a maintainer since the start."""
+        self._threads: dict[EventId, _FollowedThread] = {}
+        self._threads_under: defaultdict[str, set[EventId]] = defaultdict(set)
+        """By coordinate."""
+        self._maintained: defaultdict[Pubkey, set[str]] = defaultdict(set)
+        """The coordinates of all that a key has maintained since the start."""
         self._terms = self._terms_now()
         self._bans = policy.bans
 
     async def load(self) -> None:
         """Read everything anew: at the start, and when the settings have changed."""
-        for root in list(self._threads):
-            self._forget_thread(root)
         authors = await self._reader.read(lookups.authors)
         await self._refresh(authors.union(self._known, self._policy.listed_keys))
-        self._follow_maintainers(self._catalogue.identifiers())
+        self._follow_maintainers(self._catalogue.coordinates())
 
     async def follow_policy(self) -> None:
         """Notices tell of each event that a ban hides or gives back, so few need reading again."""
@@ -100,17 +92,15 @@ class Authors:
             self._terms = terms
             await self.load()
         elif before.targets - self._bans.targets:  # Others may have written under what is back.
-            await self._refresh([key for key, one in self._known.items() if one != _NO_RELAYS])
+            await self._refresh(list(filter(self._has_relays, self._known)))
 
     def _terms_now(self) -> tuple[frozenset[Pubkey], tuple[str, ...]]:
         return frozenset(self._policy.listed_keys), self._policy.settings.domains
 
     async def hear(self, notices: list[Notice], changed: Collection[str]) -> None:
-        """`changed` are the identifiers whose announcements the catalogue has just learnt."""
+        """`changed` are the coordinates of the repositories that the catalogue has just learnt."""
         released = [notice.event for notice in notices if isinstance(notice, Released)]
         dropped = [notice.event for notice in notices if isinstance(notice, Dropped)]
-        for event in dropped:
-            self._forget_thread(event.id)
         doubtful = {event.pubkey for event in dropped} | {
             event.pubkey
             for event in released
@@ -118,60 +108,47 @@ class Authors:
         }
         found = await self._reader.read(self._read_relays, doubtful) if doubtful else {}
         await self._refresh([key for key in doubtful if found.get(key) != self._known.get(key)])
-        await self._leave({(root, one.pubkey) for one in dropped for root in _roots_named(one)})
-        writings = [event for event in released if self._relays(event.pubkey) != _NO_RELAYS]
-        await self._join([(root, one.pubkey) for one in writings for root in _roots_named(one)])
-        fresh = [topic for event in released for topic in self._add(event)]
-        await self._reader.walk(fresh, self._add)
+
+        roots = self._threads.keys() & (event.id for event in dropped)
+        for event in dropped:  # It may have been the last that its author wrote in a thread.
+            if self._has_relays(event.pubkey):
+                roots.update(one for one in _roots_named(event) if self._is_writer(event, one))
+        for event in released:
+            if self._has_relays(event.pubkey):
+                roots.update(one for one in _roots_named(event) if not self._is_writer(event, one))
+        await self._review(roots)
+
         self._follow_maintainers(changed)
-        for identifier in changed:
-            for root in self._threads_under.get(identifier, ()):
+        for coordinate in changed:
+            for root in self._threads_under.get(coordinate, ()):
                 self._choose_relays(root)
 
     def _relays(self, key: Pubkey) -> Relays:
         return self._known.get(key, _NO_RELAYS)
 
+    def _has_relays(self, key: Pubkey) -> bool:
+        relays = self._relays(key)
+        return bool(relays.inboxes or relays.outboxes)
+
+    def _is_writer(self, event: Event, root: EventId) -> bool:
+        return root in self._threads and event.pubkey in self._threads[root].writers
+
     async def _refresh(self, keys: Collection[Pubkey]) -> None:
-        """Read their relay lists again, and where they have written."""
-        named: list[tuple[EventId, Pubkey]] = []
-
-        def note(event: Event) -> list[Topic]:
-            named.extend((root, event.pubkey) for root in _roots_named(event))
-            return []
-
+        """Read their relay lists again, and the threads in which they have written."""
+        roots: set[EventId] = set()
+        if had_relays := set(filter(self._has_relays, keys)):
+            threads = self._threads.items()
+            roots = {root for root, one in threads if not had_relays.isdisjoint(one.writers)}
         waiting = iter(keys)
         while some := list(islice(waiting, _KEYS_PER_TURN)):
             found = await self._reader.read(self._read_relays, some)
             for key in some:
-                self._ask_for_profile(key, -1)
-                self._known.pop(key, None)
-                if key in found:
-                    self._known[key] = found[key]
-                self._ask_for_profile(key, +1)
+                self._note_relays(key, found.get(key))
             self._follow_maintainers({one for key in some for one in self._maintained.get(key, ())})
-            left = [root for key in some for root in self._leave_threads(key)]
-            writers = [key for key, relays in found.items() if relays != _NO_RELAYS]
-            await self._reader.walk([(Layer.WRITINGS, key) for key in writers], note)
-            await self._join(named)
-            named.clear()
-            self._reconsider(left)
-
-    async def _leave(self, named: Iterable[tuple[EventId, Pubkey]]) -> None:
-        """Something that each key wrote under that event has gone, and perhaps all of it."""
-        for root, key in named:
-            if root not in self._threads_of.get(key, ()):
-                continue
-            if not await self._reader.read(lookups.has_written_under, key, root):
-                self._threads_of[key].discard(root)
-                self._strike_writer(root, key)
-                self._reconsider([root])
-
-    def _reconsider(self, roots: Iterable[EventId]) -> None:
-        """These threads may have lost a writer."""
-        for root in self._threads.keys() & roots:
-            self._choose_relays(root)
-            if all(self._relays(key) == _NO_RELAYS for key in self._threads[root].writers):
-                self._forget_thread(root)
+            if writings := [(Layer.WRITINGS, key) for key in filter(self._has_relays, some)]:
+                async for event in self._reader.events(writings):
+                    roots.update(_roots_named(event))
+        await self._review(roots)
 
     def _read_relays(
         self, database: sqlite3.Connection, keys: Iterable[Pubkey]
@@ -184,86 +161,60 @@ class Authors:
                 found[key] = Relays.listed_in(event, ours) if event else _NO_RELAYS
         return found
 
-    def _ask_for_profile(self, key: Pubkey, step: int) -> None:
-        if relays := self._known.get(key):
-            for url in (*self._catalogue.named, *relays.outboxes):
-                self._catalogue.ask(url, [(Layer.PROFILES, key)], step)
+    def _note_relays(self, key: Pubkey, relays: Relays | None) -> None:
+        """None if the key is not known."""
+        if relays:
+            self._known[key] = relays
+        else:
+            self._known.pop(key, None)
+        urls = (*self._catalogue.named, *relays.outboxes) if relays else ()
+        self._agenda.ask(key, urls, [(Layer.PROFILES, key)])
 
-    def _follow_maintainers(self, identifiers: Iterable[str]) -> None:
-        for identifier in identifiers:
-            before, now = self._asked_for_maintainers.pop(identifier, set()), set()
-            for coordinate, maintainers in self._catalogue.served_under(identifier).items():
-                for key in maintainers:
-                    self._maintained.setdefault(key, set()).add(identifier)
-                    now |= {(url, address_topic(coordinate)) for url in self._relays(key).inboxes}
-            for url, topic in before ^ now:
-                self._catalogue.ask(url, [topic], +1 if (url, topic) in now else -1)
-            if now:
-                self._asked_for_maintainers[identifier] = now
+    def _follow_maintainers(self, coordinates: Iterable[str]) -> None:
+        for coordinate in coordinates:
+            inboxes: set[Url] = set()
+            for key in self._catalogue.maintainers_of_served(coordinate):
+                self._maintained[key].add(coordinate)
+                inboxes.update(self._relays(key).inboxes)
+            self._agenda.ask(("inboxes", coordinate), inboxes, [address_topic(coordinate)])
 
-    async def _join(self, named: list[tuple[EventId, Pubkey]]) -> None:
-        """Each key has written under that event, if it is a root."""
-        unknown, fresh = iter({root for root, _ in named}.difference(self._threads)), []
-        while some := list(islice(unknown, _ROOTS_PER_TURN)):
-            for event in await self._reader.served(some):
-                if event.kind in kinds.ROOTS:
-                    fresh += self._open_thread(event)
-        for root, key in named:
-            if thread := self._threads.get(root):
-                thread.writers[key] = None
-                self._threads_of.setdefault(key, set()).add(root)
-        for root in self._threads.keys() & (root for root, _ in named):
-            self._choose_relays(root)
-        await self._reader.walk(fresh, self._add)
+    async def _review(self, roots: Iterable[EventId]) -> None:
+        """Read who has written under each of these events, if it is a root and is served."""
+        waiting = iter(roots)
+        while some := list(islice(waiting, _ROOTS_PER_TURN)):
+            unwanted = set(some)
+            for root, writers in await self._reader.read(_read_threads, some):
+                if with_relays := dict.fromkeys(filter(self._has_relays, writers)):
+                    self._follow_thread(root, with_relays)
+                    unwanted.remove(root.id)
+            for gone in self._threads.keys() & unwanted:
+                self._agenda.forget(gone)
+                for coordinate in self._threads.pop(gone).repositories:
+                    self._threads_under[coordinate].discard(gone)
 
-    def _open_thread(self, root: Event) -> list[Topic]:
-        named = filter(None, map(RepoAddress.from_coordinate, root.values("a")))
-        thread = _Thread(list(islice(named, MAX_REFERENCES)), {root.pubkey: None})
-        self._threads[root.id] = thread
-        for repo in thread.repositories:
-            self._threads_under.setdefault(repo.identifier, set()).add(root.id)
-        self._discussions.follow_root(root)
-        return self._add(root)
-
-    def _leave_threads(self, key: Pubkey) -> set[EventId]:
-        """Return their roots."""
-        roots = self._threads.keys() & self._threads_of.pop(key, ())
-        for root in roots:
-            self._strike_writer(root, key)
-        return roots
-
-    def _strike_writer(self, root: EventId, key: Pubkey) -> None:
-        """An author keeps the first place."""
-        if (thread := self._threads.get(root)) and key != next(iter(thread.writers)):
-            thread.writers.pop(key, None)
-
-    def _forget_thread(self, root: EventId) -> None:
-        if thread := self._threads.pop(root, None):
-            for url in thread.asked:
-                self._catalogue.ask(url, self._discussions.topics(root), -1)
-            self._discussions.forget(root)
-            for repo in thread.repositories:
-                self._threads_under[repo.identifier].discard(root)
+    def _follow_thread(self, root: Event, writers: dict[Pubkey, None]) -> None:
+        named = filter(RepoAddress.from_coordinate, root.values("a"))
+        coordinates = list(islice(named, MAX_REFERENCES))
+        self._threads[root.id] = _FollowedThread(coordinates, writers)
+        for coordinate in coordinates:
+            self._threads_under[coordinate].add(root.id)
+        self._agenda.follow_thread(root)
+        self._choose_relays(root.id)
 
     def _choose_relays(self, root: EventId) -> None:
-        thread, chosen = self._threads[root], set()
-        if any(self._catalogue.serves(repo.coordinate) for repo in thread.repositories):
+        thread, urls = self._threads[root], {}
+        if any(map(self._catalogue.serves, thread.repositories)):
             lists = map(self._relays, thread.writers)
             urls = dict.fromkeys(url for one in lists for url in (*one.inboxes, *one.outboxes))
-            chosen = set(islice(urls, MAX_THREAD_RELAYS))
-        for url in thread.asked ^ chosen:
-            self._catalogue.ask(url, self._discussions.topics(root), +1 if url in chosen else -1)
-        thread.asked = chosen
+        self._agenda.set_relays(root, islice(urls, MAX_THREAD_RELAYS))
 
-    def _add(self, served: Event) -> list[Topic]:
-        """Return the topics that are new."""
-        fresh = []
-        for change in self._discussions.add(served):
-            fresh += change.gained
-            for url in self._threads[change.repository].asked:
-                self._catalogue.ask(url, change.gained, +1)
-                self._catalogue.ask(url, change.lost, -1)
-        return fresh
+
+def _read_threads(
+    database: sqlite3.Connection, ids: list[EventId]
+) -> list[tuple[Event, list[Pubkey]]]:
+    """Each root among them, with its author and then the others who have written under it."""
+    roots = [event for event in lookups.served_events(database, ids) if event.kind in kinds.ROOTS]
+    return [(root, [root.pubkey, *lookups.writers_under(database, root.id)]) for root in roots]
 
 
 def _roots_named(event: Event) -> list[EventId]:

@@ -1,17 +1,16 @@
-"""Which relays a server follows, and what it asks each about."""
+"""A server's roots: the repositories that it knows, and which of their relays it follows."""
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import lru_cache
 
-from purgatorio.counting import adjust
 from purgatorio.messages.reports import RepositoryInfo, RepoStatus
 from purgatorio.nostr.bech32 import decode_npub
-from purgatorio.nostr.event import Event, EventId, Pubkey
+from purgatorio.nostr.event import EventId, Pubkey
 from purgatorio.nostr.nip34.announcement import Announcement
-from purgatorio.peers.discussions import CUT_OFF, Discussions
-from purgatorio.peers.topics import ALL_ANNOUNCEMENTS, Layer, Topic
+from purgatorio.peers.agenda import CUT_OFF, Agenda
+from purgatorio.peers.topics import ALL_ANNOUNCEMENTS, Layer
 from purgatorio.settings import Settings
 from purgatorio.urls import WEBSOCKET, Url, parse_url
 
@@ -38,9 +37,8 @@ def _keys_of(npubs: tuple[str, ...]) -> frozenset[Pubkey]:
 
 @dataclass(slots=True)
 class Interest:
-    """In one relay. Each topic counts the repositories and authors that want it."""
+    """How many repositories name one relay."""
 
-    topics: Counter[Topic] = field(default_factory=Counter)
     repositories: int = 0
     served: int = 0
     hosted_there: int = 0
@@ -57,11 +55,6 @@ class _Repository:
     is_outsiders: bool
     since: float
 
-    @property
-    def is_discussed(self) -> bool:
-        """Whether there is anybody to ask about its discussion."""
-        return self.is_served and bool(self.relays)
-
 
 class Catalogue:
     def __init__(self, settings: Settings) -> None:
@@ -73,40 +66,36 @@ class Catalogue:
         self.bootstrap = first[0] if first else None
         self.named = {*first, *elsewhere(*settings.index_relays if settings.syncs_inboxes else ())}
         """By the operator."""
-        self.interests: defaultdict[Url, Interest] = defaultdict(Interest)
-        if self.bootstrap:
-            self.interests[self.bootstrap].topics[ALL_ANNOUNCEMENTS] = 1
-        self.needs_choosing = True
-        """Whether `choose` might answer otherwise than it last did."""
-        self.knows_cut_off = False
-        self._touched: defaultdict[Url, set[Topic]] = defaultdict(set)
+        self.agenda = Agenda(settings.max_branch_events, settings.syncs_inboxes)
+        self.agenda.ask("the operator", first, [ALL_ANNOUNCEMENTS])
+        self.has_discussions = False
         self._settings = settings
+        self._interests: dict[Url, Interest] = {}
         self._families: dict[str, set[str]] = {}
         self._repositories: dict[str, _Repository] = {}
-        self._discussions = Discussions(settings.max_branch_events)
 
-    def update(self, identifier: str, known: Iterable[RepositoryInfo]) -> list[Topic]:
-        """Replace an identifier's announcements. Return the topics to look up in storage."""
-        infos = {info.address.coordinate: info for info in known}
-        fresh: list[Topic] = []
-        for coordinate in self._families.pop(identifier, set()) | infos.keys():
-            old, info = self._repositories.pop(coordinate, None), infos.get(coordinate)
-            new = self._summary(info) if info else None
-            if new:
-                self._repositories[coordinate] = new
-            if old != new:
-                if old:
-                    self._count(identifier, coordinate, old, -1)
-                if not (new and new.is_discussed):
-                    self._discussions.forget(coordinate)
-                if new:
-                    self._count(identifier, coordinate, new, +1)
-                if info and new and new.is_discussed:
-                    self._discussions.follow(info.announcement, info.maintainers)
-                    fresh += [(Layer.STATES, identifier), *self.add(info.announcement.event)]
-        if infos:
-            self._families[identifier] = set(infos)
-        return fresh
+    def update(self, families: Mapping[str, Iterable[RepositoryInfo]]) -> list[str]:
+        """Replace these identifiers' announcements. Return the coordinates that have changed."""
+        changed = []
+        for identifier, known in families.items():
+            infos = {info.address.coordinate: info for info in known}
+            for coordinate in self._families.pop(identifier, set()) | infos.keys():
+                if self._replace(identifier, coordinate, infos.get(coordinate)):
+                    changed.append(coordinate)
+            if infos:
+                self._families[identifier] = set(infos)
+        if changed:
+            # Nothing tells whose these events are, so all relays of served repositories are asked.
+            serving = (url for url, interest in self._interests.items() if interest.served)
+            self.agenda.set_relays(CUT_OFF, serving)
+            self.agenda.needs_choosing = True
+        return changed
+
+    def interest_in(self, url: Url) -> Interest:
+        return self._interests.get(url) or Interest()
+
+    def coordinates(self) -> list[str]:
+        return list(self._repositories)
 
     def identifiers(self) -> set[str]:
         return set(self._families)
@@ -120,53 +109,13 @@ class Catalogue:
 
     def is_server(self, url: Url) -> bool:
         """Whether it hosts repositories of ours, or is where the operator takes them from."""
-        interest = self.interests.get(url)
-        return url == self.bootstrap or bool(interest and interest.hosted_there)
-
-    def served_under(self, identifier: str) -> dict[str, frozenset[Pubkey]]:
-        """The coordinates of its served repositories, each with its maintainers."""
-        served = filter(self.serves, self._families.get(identifier, ()))
-        return {coordinate: self._repositories[coordinate].maintainers for coordinate in served}
+        return url == self.bootstrap or bool(self.interest_in(url).hosted_there)
 
     def serves(self, coordinate: str) -> bool:
         return coordinate in self._repositories and self._repositories[coordinate].is_served
 
-    def ask(self, url: Url, topics: Collection[Topic], step: int) -> None:
-        """One more, or one fewer, wants these topics. A relay is known while it has any."""
-        if topics:
-            self.needs_choosing |= url not in self.interests
-            counts = self.interests[url].topics
-            for topic in topics:
-                adjust(counts, topic, step)
-            self._touched[url].update(topics)
-
-    def follow_cut_off(self, ids: list[EventId]) -> list[Topic]:
-        """Nothing tells whose these are, so all relays of served repositories are asked."""
-        self.knows_cut_off = True
-        self._discussions.follow_cut_off(ids)
-        return [(Layer.IDS, event_id) for event_id in ids]
-
-    def add(self, served: Event) -> list[Topic]:
-        """Return the topics that are new."""
-        fresh = []
-        for change in self._discussions.add(served):
-            fresh += change.gained
-            for url in self._relays_of(change.repository):
-                self._adjust(url, change.gained, +1)
-                self._adjust(url, change.lost, -1)
-        return fresh
-
-    def take_changes(self) -> Iterator[tuple[Url, list[Topic], list[Topic]]]:
-        """Yield each relay with the topics that it has gained and lost."""
-        while self._touched:
-            url, touched = self._touched.popitem()
-            interest = self.interests[url]
-            if not interest.topics:
-                del self.interests[url]
-                self.needs_choosing = True
-            else:
-                lost = [topic for topic in touched if topic not in interest.topics]
-                yield url, sorted(touched.difference(lost)), lost
+    def maintainers_of_served(self, coordinate: str) -> Collection[Pubkey]:
+        return self._repositories[coordinate].maintainers if self.serves(coordinate) else ()
 
     def choose(self, followed: Collection[Url]) -> set[Url]:
         """If there are too many, half the places go to the relays of the oldest repositories.
@@ -176,16 +125,15 @@ class Catalogue:
         """
 
         def rank(url: Url) -> tuple[int, ...]:
-            interest = self.interests[url]
+            interest, topics = self.interest_in(url), self.agenda.topics[url]
             if interest.repositories:
                 return True, interest.served, url in followed, interest.repositories
-            has_discussion = any(layer is not Layer.PROFILES for layer, _ in interest.topics)
-            return False, url in self.named, has_discussion, url in followed, len(interest.topics)
+            has_discussion = any(layer is not Layer.PROFILES for layer, _ in topics)
+            return False, url in self.named, has_discussion, url in followed, len(topics)
 
-        self.needs_choosing = False
         chosen: set[Url] = set()
         hosts: Counter[str] = Counter()
-        ranked = sorted(filter(self._may_follow, self.interests), key=rank, reverse=True)
+        ranked = sorted(filter(self._may_follow, self.agenda.topics), key=rank, reverse=True)
         first = [self.bootstrap] if self.bootstrap else []
         if len(ranked) > self._settings.max_peers:
             first += self._senior_relays(ranked)[: (self._settings.max_peers + 1) // 2]
@@ -198,7 +146,7 @@ class Catalogue:
         return chosen
 
     def _may_follow(self, url: Url) -> bool:
-        interest = self.interests[url]
+        interest = self.interest_in(url)
         return not interest.of_outsiders or interest.of_outsiders < interest.repositories
 
     def _family(self, identifier: str) -> Iterator[_Repository]:
@@ -224,29 +172,32 @@ class Catalogue:
             since=info.since,
         )
 
-    def _relays_of(self, repository: str) -> Iterable[Url]:
-        if repository == CUT_OFF:
-            return [url for url, interest in self.interests.items() if interest.served]
-        return self._repositories[repository].relays
+    def _replace(self, identifier: str, coordinate: str, info: RepositoryInfo | None) -> bool:
+        """Return whether anything has changed."""
+        old, new = self._repositories.get(coordinate), self._summary(info) if info else None
+        if old == new:
+            return False
+        if old:
+            self._count(self._repositories.pop(coordinate), -1)
+        if new:
+            self._repositories[coordinate] = new
+            self._count(new, +1)
+        relays = new.relays if new else ()
+        self.agenda.ask(coordinate, relays, [ALL_ANNOUNCEMENTS, (Layer.STATES, identifier)])
+        if info and relays and self.serves(coordinate):
+            self.agenda.set_relays(coordinate, relays)
+            self.agenda.follow_repository(info.announcement, info.maintainers)
+            self.has_discussions = True
+        else:
+            self.agenda.forget(coordinate)
+        return True
 
-    def _count(self, identifier: str, coordinate: str, repo: _Repository, step: int) -> None:
-        topics = [ALL_ANNOUNCEMENTS, (Layer.STATES, identifier)]
-        topics += self._discussions.topics(coordinate)
+    def _count(self, repo: _Repository, step: int) -> None:
         for url in repo.relays:
-            interest = self.interests[url]
-            was_serving = bool(interest.served)
+            interest = self._interests.setdefault(url, Interest())
             interest.repositories += step
             interest.served += step if repo.is_served else 0
             interest.hosted_there += step if url in repo.servers else 0
             interest.of_outsiders += step if repo.is_outsiders else 0
-            self._adjust(url, topics, step)
-            if was_serving != bool(interest.served):
-                self._adjust(url, self._discussions.topics(CUT_OFF), step)
-            self.needs_choosing = True
-
-    def _adjust(self, url: Url, topics: Collection[Topic], step: int) -> None:
-        """A repository's relays are also asked for the profiles of its authors."""
-        self.ask(url, topics, step)
-        if self._settings.syncs_inboxes:
-            keys = (value for layer, value in topics if layer is Layer.VANISHINGS)
-            self.ask(url, [(Layer.PROFILES, key) for key in keys], step)
+            if not interest.repositories:
+                del self._interests[url]

@@ -1,6 +1,7 @@
 """Hands peers' events to the engine, all but those that it has judged already."""
 
 import asyncio
+import sqlite3
 import time
 from collections import Counter, OrderedDict
 from collections.abc import Collection
@@ -22,6 +23,7 @@ from purgatorio.nostr.nip34.policy import Origin
 from purgatorio.peers.catalogue import Catalogue
 from purgatorio.peers.lag import Lag, hold_again
 from purgatorio.peers.reader import Reader
+from purgatorio.store import lookups
 from purgatorio.urls import Url
 
 _IN_FLIGHT = 256
@@ -42,16 +44,16 @@ _MAX_HOLDERS = 4
 
 
 class Inbox:
-    """`lookups` answers quick questions, which must not wait behind those for `scans`."""
+    """`quick` answers small questions, which must not wait behind those for `scans`."""
 
     def __init__(
-        self, system: System, catalogue: Catalogue, lag: Lag, lookups: Reader, scans: Reader
+        self, system: System, catalogue: Catalogue, lag: Lag, quick: Reader, scans: Reader
     ) -> None:
         self.refusals = Refusals()
         self._system = system
         self._catalogue = catalogue
         self._lag = lag
-        self._lookups = lookups
+        self._quick = quick
         self._scans = scans
         self._room = asyncio.Semaphore(_IN_FLIGHT)
         # By the whole event, since a forgery may share an id with the real one.
@@ -72,7 +74,7 @@ class Inbox:
     async def lacking(self, peer: Url, ids: Collection[EventId]) -> list[EventId]:
         if not ids:
             return []
-        served, held = await self._lookups.known(ids)
+        served, held = await self._quick.read(_known, ids)
         await self._hurry(peer, held.values())
         unknown = (event_id for event_id in ids if event_id not in served and event_id not in held)
         return [event_id for event_id in unknown if not self._was_refused(peer, event_id)]
@@ -177,6 +179,15 @@ class Inbox:
 
     def _sighting(self, peer: Url, event_id: EventId) -> _Sighting:
         return peer, self._connections[peer], event_id
+
+
+def _known(
+    database: sqlite3.Connection, ids: Collection[EventId]
+) -> tuple[set[EventId], dict[EventId, Event]]:
+    """Which of these are served, and the events among them that are held."""
+    # Held first: an event that is released in between then shows up in both, not neither.
+    held = lookups.held_events(database, ids)
+    return lookups.served_among(database, ids), {one.id: one for one in held}
 
 
 @dataclass(slots=True)

@@ -10,14 +10,14 @@ from typing import assert_never
 
 from purgatorio.nostr.event import MAX_LARGE_IN_FLIGHT, Event
 from purgatorio.nostr.keys import Signer
+from purgatorio.peers.backfill import History, Sink
 from purgatorio.peers.backoff import USUAL_WAITS, Backoff, Waits, keeping_cancellation, wait_for
-from purgatorio.peers.client import Client, dial
 from purgatorio.peers.dial import Document, Guard, Unreachable, read_document
-from purgatorio.peers.history import History, Sink
 from purgatorio.peers.limits import Declined
 from purgatorio.peers.link import Backlog, Channel, Link, MessageTooLong, NotLetIn
+from purgatorio.peers.peer_status import PeerState, PeerStatus
 from purgatorio.peers.plan import Backfill, Batch, Job, Plan, Refetch, Unwatch, Watch
-from purgatorio.peers.status import PeerState, PeerStatus
+from purgatorio.peers.requester import Requester, dial
 from purgatorio.peers.topics import PORTABLE_BYTES, filters_for
 from purgatorio.settings import Settings
 from purgatorio.text import count_of
@@ -149,9 +149,9 @@ class Peer:
             link = Link(socket, name, key, backlog, self._means.room_for_large)
             # Negentropy shows the relay which events we have.
             may_reconcile = document.is_private or not self._means.settings.private
-            client = Client(link, document.limits, plan.pace, self.wake, may_reconcile)
-            history = History(client, self.url, self._means.sink, plan.missing, self._note_gap)
-            tasks.create_task(link.read(client.on_notice))
+            requester = Requester(link, document.limits, plan.pace, self.wake, may_reconcile)
+            history = History(requester, self.url, self._means.sink, plan.missing, self._note_gap)
+            tasks.create_task(link.read(requester.on_notice))
             tasks.create_task(backlog.run())
             if document.is_private:
                 await link.be_let_in()
@@ -165,7 +165,7 @@ class Peer:
                 self._changed.clear()
                 now = time.monotonic()
                 for job in plan.take(now):
-                    tasks.create_task(self._do(job, client, history))
+                    tasks.create_task(self._do(job, requester, history))
                 if plan.problem() and not refusing:
                     log.warning("relay %s refuses a request: %s", self.url, plan.problem())
                 refusing = bool(plan.problem())
@@ -187,14 +187,14 @@ class Peer:
             means.on_change()
             await asyncio.sleep(_PRIVATE_SECONDS)
 
-    async def _do(self, job: Job, client: Client, history: History) -> None:
+    async def _do(self, job: Job, requester: Requester, history: History) -> None:
         match job:
             case Watch(batch):
-                declined = await self._watch(batch, client)
+                declined = await self._watch(batch, requester)
                 self.plan.watched(batch, time.monotonic(), declined)
             case Unwatch(batch):
                 for channel in self._watches.pop(batch, ()):
-                    await client.link.close(channel)
+                    await requester.link.close(channel)
             case Backfill():
                 declined = await history.backfill(job)
                 self.plan.backfilled(job, time.monotonic(), declined)
@@ -205,19 +205,19 @@ class Peer:
                 assert_never(job)
         self.wake()
 
-    async def _watch(self, batch: Batch, client: Client) -> Declined | None:
+    async def _watch(self, batch: Batch, requester: Requester) -> Declined | None:
         def on_closed(declined: Declined) -> None:
             self.plan.closed(batch, declined, time.monotonic())
             self.wake()
 
         filters, most = (
-            filters_for(batch.layer, batch.values, client.limits.values),
-            client.limits.filters,
+            filters_for(batch.layer, batch.values, requester.limits.values),
+            requester.limits.filters,
         )
         channels = self._watches[batch] = []
         try:
             for start in range(0, len(filters), most):
-                channels.append(await client.watch(filters[start : start + most], on_closed))
+                channels.append(await requester.watch(filters[start : start + most], on_closed))
         except Declined as declined:
             return declined
         return None

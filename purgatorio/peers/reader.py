@@ -1,23 +1,22 @@
-"""What sync reads from the database, off the event loop."""
+"""Asks our own database as we would a relay, off the event loop."""
 
 import asyncio
+import sqlite3
 import time
-from collections import deque
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from functools import partial
-from pathlib import Path
+from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
 
+from purgatorio.actors.system import System
 from purgatorio.errors import Refused
-from purgatorio.nostr.event import Event, EventId
+from purgatorio.nostr.event import Event
 from purgatorio.nostr.filter import Filter
 from purgatorio.nostr.negentropy import Items
+from purgatorio.peers.agenda import Agenda
 from purgatorio.peers.topics import Topic, filters_for_storage
 from purgatorio.settings import KIB
-from purgatorio.store import lookups, queries
-from purgatorio.store.database import open_for_reading
+from purgatorio.store import queries
 
 R = TypeVar("R")
 
@@ -26,64 +25,49 @@ _BYTES_PER_TURN = 256 * KIB
 
 
 class Reader:
-    """One thread with one connection."""
+    """One question at a time, so that many peers cannot take many threads."""
 
-    def __init__(self, path: Path) -> None:
-        self._database = open_for_reading(path)
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="sync-reader")
-
-    async def close(self) -> None:
-        self._database.interrupt()
-        await self._run(self._database.close)
-        self._thread.shutdown()
+    def __init__(self, database: sqlite3.Connection, thread: ThreadPoolExecutor) -> None:
+        self._database, self._thread = database, thread
 
     async def read(self, query: Callable[..., R], *arguments: object) -> R:
-        return await self._run(lambda: query(self._database, *arguments))
+        return await asyncio.wrap_future(self._thread.submit(query, self._database, *arguments))
 
     async def items(self, wanted: Filter) -> Items:
-        def read() -> Items:
-            return Items(queries.items(self._database, wanted, int(time.time()), _MAX_ITEMS))
+        now = int(time.time())
+        return await self.read(lambda base: Items(queries.items(base, wanted, now, _MAX_ITEMS)))
 
-        return await self._run(read)
+    async def events(self, topics: Iterable[Topic]) -> AsyncIterator[Event]:
+        """The oldest first. Only a few are in memory at a time."""
+        batches = _batches_about(self._database, topics)
+        while (batch := await self.read(lambda _: next(batches, None))) is not None:
+            for event in batch:
+                yield event
 
-    async def known(self, ids: Collection[EventId]) -> tuple[set[EventId], dict[EventId, Event]]:
-        """Which of these are served, and the events among them that are held."""
+    async def fill(self, agenda: Agenda) -> None:
+        """Add what is stored about its new topics, and so on, breadth first."""
+        while topics := agenda.take_unread():
+            async for event in self.events(topics):
+                agenda.add(event)
 
-        def read() -> tuple[set[EventId], dict[EventId, Event]]:
-            # Held first: an event that is released in between then shows up in both, not neither.
-            held = lookups.held_events(self._database, ids)
-            served = lookups.served_among(self._database, ids)
-            return served, {one.id: one for one in held}
 
-        return await self._run(read)
+@asynccontextmanager
+async def reader_of(system: System) -> AsyncIterator[Reader]:
+    with system.reading() as database:
+        thread = ThreadPoolExecutor(1, thread_name_prefix="sync-reader")
+        try:
+            yield Reader(database, thread)
+        finally:
+            thread.shutdown(wait=False, cancel_futures=True)
+            database.interrupt()
+            thread.shutdown()
 
-    async def served(self, ids: Collection[EventId]) -> list[Event]:
-        return await self._run(lambda: lookups.served_events(self._database, ids))
 
-    async def cut_off(self, limit: int) -> list[EventId]:
-        return await self._run(lambda: lookups.cut_off(self._database, limit))
-
-    async def walk(self, topics: list[Topic], add: Callable[[Event], list[Topic]]) -> None:
-        """Ask our own database as we would a relay, and again about the topics that `add` returns.
-
-        Events come breadth first, then oldest first. Only a few are in memory at a time.
-        """
-        while topics:
-            batches, topics = await self._run(partial(self._answers, topics)), []
-            while batches:
-                for event in await self._run(partial(self._load, batches.popleft())):
-                    topics += add(event)
-
-    def _answers(self, topics: list[Topic]) -> deque[Sequence[queries.Match]]:
-        matches = queries.find(self._database, filters_for_storage(topics), time.time(), _MAX_ITEMS)
-        return deque(queries.batches(matches[::-1], _BYTES_PER_TURN))
-
-    def _load(self, matches: Sequence[queries.Match]) -> list[Event]:
+def _batches_about(database: sqlite3.Connection, topics: Iterable[Topic]) -> Iterator[list[Event]]:
+    matches = queries.find(database, filters_for_storage(topics), time.time(), _MAX_ITEMS)
+    for some in queries.batches(matches[::-1], _BYTES_PER_TURN):
         events = []
-        for json in queries.load(self._database, matches):
+        for json in queries.load(database, some):
             with suppress(Refused):  # A damaged row is for `verify`.
                 events.append(Event.from_json(json))
-        return events
-
-    async def _run(self, read: Callable[[], R]) -> R:
-        return await asyncio.get_running_loop().run_in_executor(self._thread, read)
+        yield events

@@ -4,12 +4,11 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
-from contextlib import AsyncExitStack
+from itertools import islice
 from typing import Self
 
 from purgatorio.actors.system import System
 from purgatorio.errors import Stopped
-from purgatorio.git.directory import DataDirectory
 from purgatorio.guard import Resolver, resolve
 from purgatorio.messages.notices import (
     AnnouncementsChanged,
@@ -31,8 +30,9 @@ from purgatorio.peers.follower import Follower
 from purgatorio.peers.inbox import Inbox
 from purgatorio.peers.lag import Lag
 from purgatorio.peers.peer import Means
-from purgatorio.peers.reader import Reader
-from purgatorio.peers.status import PeerStatus
+from purgatorio.peers.peer_status import PeerStatus
+from purgatorio.peers.reader import Reader, reader_of
+from purgatorio.store import lookups
 from purgatorio.urls import Url
 
 log = logging.getLogger("purgatorio.sync")
@@ -55,21 +55,17 @@ class PeerSync:
         self._system = system
         self._operator, self._waits, self._resolver = operator, waits, resolver
         self._session: _Session | None = None
-        self._resources = AsyncExitStack()
+        self._task: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Self:
-        settings = self._system.settings
-        if settings.sync:
-            path = DataDirectory(settings.data).database
-            lookups, scans = Reader(path), Reader(path)
-            self._resources.push_async_callback(lookups.close)
-            self._resources.push_async_callback(scans.close)
-            task = asyncio.create_task(self._run(lookups, scans))
-            self._resources.push_async_callback(_end, task)
+        if self._system.settings.sync:
+            self._task = asyncio.create_task(self._run())
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._resources.aclose()
+        if self._task:
+            self._task.cancel()
+            await asyncio.wait([self._task])
 
     def statuses(self) -> list[PeerStatus]:
         return self._session.statuses() if self._session else []
@@ -79,10 +75,10 @@ class PeerSync:
         if self._session:
             self._session.reconsider(None)
 
-    async def _run(self, lookups: Reader, scans: Reader) -> None:
+    async def _run(self) -> None:
         while True:
             try:
-                await keeping_cancellation(self._follow(lookups, scans))
+                await keeping_cancellation(self._follow())
             except* Stopped:
                 pass
             except* Exception:
@@ -90,10 +86,15 @@ class PeerSync:
             self._session = None
             await asyncio.sleep(_RESTART_SECONDS)
 
-    async def _follow(self, lookups: Reader, scans: Reader) -> None:
-        async with asyncio.TaskGroup() as tasks:
+    async def _follow(self) -> None:
+        system = self._system
+        async with (
+            reader_of(system) as quick,
+            reader_of(system) as scans,
+            asyncio.TaskGroup() as tasks,
+        ):
             self._session = _Session(
-                self._system, self._operator, lookups, scans, tasks, self._waits, self._resolver
+                system, self._operator, quick, scans, tasks, self._waits, self._resolver
             )
             await self._session.run()
 
@@ -105,7 +106,7 @@ class _Session:
         self,
         system: System,
         operator: Signer,
-        lookups: Reader,
+        quick: Reader,
         scans: Reader,
         tasks: asyncio.TaskGroup,
         waits: Waits,
@@ -118,8 +119,9 @@ class _Session:
         self._terms = settings.domains, settings.members
         """The settings that decide which of an announcement's relays are followed."""
         self._catalogue = catalogue = Catalogue(settings)
+        self._knows_cut_off = False
         self._lag = Lag(system, catalogue, scans, self._is_away)
-        self._inbox = Inbox(system, catalogue, self._lag, lookups, scans)
+        self._inbox = Inbox(system, catalogue, self._lag, quick, scans)
         means = Means(
             settings,
             Guard(settings, catalogue.named, resolver),
@@ -130,17 +132,15 @@ class _Session:
             on_return=self._inbox.welcome_back,
             waits=waits,
         )
-        self._follower = Follower(means, tasks)
+        self._follower = Follower(catalogue.agenda, catalogue.choose, means, tasks, goes_on=True)
         self._peers = self._follower.peers
 
     def statuses(self) -> list[PeerStatus]:
-        interests, behind = self._catalogue.interests, self._lag.behind()
-        found = (
-            peer.status(interests[url].repositories, tuple(sorted(map(str, behind.get(url, ())))))
-            for url, peer in self._peers.items()
-            if url in interests
-        )
-        return sorted(found, key=lambda status: status.url)
+        statuses, behind = [], self._lag.behind()
+        for url, peer in self._peers.items():
+            late = tuple(sorted(map(str, behind.get(url, ()))))
+            statuses.append(peer.status(self._catalogue.interest_in(url).repositories, late))
+        return sorted(statuses, key=lambda status: status.url)
 
     def reconsider(self, cause: str | None) -> None:
         """Ask again for what was refused: all of it, or what awaited `cause`."""
@@ -160,7 +160,7 @@ class _Session:
                 families[info.address.identifier].append(info)
             await self._learn(families)
             families.clear()
-            self._instruct_peers()
+            self._follower.steer()
             # Before any notice is heard, so that none is overtaken by what storage said earlier.
             await self._lag.recall()
             self._tasks.create_task(self._lag.run())
@@ -168,11 +168,12 @@ class _Session:
             if self._system.settings.syncs_inboxes:
                 authors = Authors(self._catalogue, self._scans, self._system.policy)
                 await authors.load()
-                self._instruct_peers()
+                await self._scans.fill(self._catalogue.agenda)
+                self._follower.steer()
             async for first in notices:
                 await self._hear([first, *notices.drain()], authors)
                 began = time.monotonic()
-                self._instruct_peers()
+                self._follower.steer()
                 # Strangers can name thousands of relays; ranking those must leave clients time.
                 await asyncio.sleep(_REST_PER_WORK * (time.monotonic() - began))
         raise Stopped("the system has stopped")
@@ -187,46 +188,37 @@ class _Session:
         answers = await asyncio.gather(
             *(asyncio.wrap_future(ask(GetRepositories(name))) for name in changed)
         )
-        await self._learn(dict(zip(changed, map(list, answers), strict=True)))
+        coordinates = await self._learn(dict(zip(changed, map(list, answers), strict=True)))
         self._lag.hear(notices)
-        released = [notice.event for notice in notices if isinstance(notice, Released)]
-        erasers = {event.pubkey for event in released if event.kind in kinds.ERASERS}
+        agenda, erasers = self._catalogue.agenda, set()
+        for notice in notices:
+            if isinstance(notice, Released):
+                agenda.add(notice.event)
+                if notice.event.kind in kinds.ERASERS:
+                    erasers.add(notice.event.pubkey)
+            elif isinstance(notice, Dropped):
+                agenda.remove(notice.event)
         for cause in changed | erasers:
             self.reconsider(cause)
-        # What refers to an event may have been served before it.
-        add = self._catalogue.add
-        await self._scans.walk([topic for event in released for topic in add(event)], add)
         if authors:
-            await authors.hear(notices, changed)
+            await authors.hear(notices, coordinates)
             if any(isinstance(notice, PolicyChanged) for notice in notices):
                 await authors.follow_policy()
+        # What refers to an event may have been served before it.
+        await self._scans.fill(agenda)
 
-    async def _learn(self, families: dict[str, list[RepositoryInfo]]) -> None:
-        catalogue, topics = self._catalogue, []
-        for count, (identifier, infos) in enumerate(families.items(), 1):
-            topics += catalogue.update(identifier, infos)
-            if count % _IDENTIFIERS_PER_TURN == 0:
-                await asyncio.sleep(0)
+    async def _learn(self, families: dict[str, list[RepositoryInfo]]) -> list[str]:
+        """Return the coordinates of the repositories that have changed."""
+        catalogue, settings, changed = self._catalogue, self._system.settings, []
+        waiting = iter(families.items())
+        while some := dict(islice(waiting, _IDENTIFIERS_PER_TURN)):
+            changed += catalogue.update(some)
+            await asyncio.sleep(0)
         # Every relay would be asked about those, so a private server does without them.
-        if topics and not (catalogue.knows_cut_off or self._system.settings.private):
+        if catalogue.has_discussions and not (self._knows_cut_off or settings.private):
+            self._knows_cut_off = True
             # Half of the branch that they share is left for their replies.
-            most = self._system.settings.max_branch_events // 2
-            topics += catalogue.follow_cut_off(await self._scans.cut_off(most))
-        await self._scans.walk(topics, catalogue.add)
-
-    def _instruct_peers(self) -> None:
-        catalogue = self._catalogue
-        for url, gained, lost in catalogue.take_changes():
-            if url in self._peers:
-                self._follower.ask(url, gained, lost)
-        if catalogue.needs_choosing:
-            chosen = catalogue.choose(self._peers)
-            for url in self._peers.keys() - chosen:
-                self._follower.leave(url)
-            for url in chosen - self._peers.keys():
-                self._follower.ask(url, catalogue.interests[url].topics)
-
-
-async def _end(task: asyncio.Task[None]) -> None:
-    task.cancel()
-    await asyncio.wait([task])
+            most = settings.max_branch_events // 2
+            catalogue.agenda.follow_cut_off(await self._scans.read(lookups.cut_off, most))
+        await self._scans.fill(catalogue.agenda)
+        return changed

@@ -52,14 +52,15 @@ def is_author(database: sqlite3.Connection, key: Pubkey) -> bool:
     return database.execute(own, [bytes.fromhex(key)]).fetchone() is not None
 
 
-def has_written_under(database: sqlite3.Connection, key: Pubkey, root: EventId) -> bool:
-    found = database.execute(
-        "SELECT 1 FROM tags CROSS JOIN served USING (seq)"
-        " WHERE name IN ('e', 'E', 'q') AND value = ? AND +pubkey = ?"
-        f" AND {TAKING_PART} LIMIT 1",
-        (root, bytes.fromhex(key)),
+def writers_under(database: sqlite3.Connection, root: EventId) -> list[Pubkey]:
+    """In the order in which they joined."""
+    rows = database.execute(
+        "SELECT lower(hex(pubkey)) FROM tags CROSS JOIN served USING (seq)"
+        f" WHERE name IN ('e', 'E', 'q') AND value = ? AND {TAKING_PART}"
+        " GROUP BY +pubkey ORDER BY min(seq)",
+        [root],
     )
-    return found.fetchone() is not None
+    return [key for (key,) in rows]
 
 
 def _readable(rows: Iterable[tuple[bytes]]) -> list[Event]:

@@ -29,7 +29,7 @@ from purgatorio.logs import label
 from purgatorio.messages.notices import Dropped, FetchEnded, HuntEnded, Released
 from purgatorio.messages.requests import CountRepositories, ListDamaged
 from purgatorio.nostr import kinds
-from purgatorio.peers.status import PeerState, PeerStatus
+from purgatorio.peers.peer_status import PeerState, PeerStatus
 from purgatorio.store.feed import DropReason
 from purgatorio.web import questions
 from purgatorio.web.clients import Traffic

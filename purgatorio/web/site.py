@@ -14,7 +14,7 @@ from purgatorio.admin.reload import on_policy_change
 from purgatorio.messages.reports import Explanation
 from purgatorio.nostr.event import is_hex32
 from purgatorio.nostr.nip34.address import RepoAddress
-from purgatorio.peers.status import PeerStatus
+from purgatorio.peers.peer_status import PeerStatus
 from purgatorio.web import questions
 from purgatorio.web.builder import Archive, Builder, Order
 from purgatorio.web.clients import ROUTE

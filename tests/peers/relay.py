@@ -66,6 +66,16 @@ class OddRelay:
         filters = [one for frame in list(self.frames) if frame[0] == "REQ" for one in frame[2:]]
         return [one for one in filters if (one.get("limit") == 0) == live]
 
+    def watched(self, tag):
+        """The values that open subscriptions ask for."""
+
+        async def read():
+            requests = (one for each in self._subscriptions.values() for one in each.values())
+            tags = (dict(wanted.tags) for filters in requests for wanted in filters)
+            return {value for one in tags for value in one.get(tag, ())}
+
+        return self._call(read())
+
     def _call(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(30)
 

@@ -12,12 +12,13 @@ from purgatorio.messages.requests import ServeStateless, SubmitEvent
 from purgatorio.nostr.filter import Filter
 from purgatorio.nostr.nip34.announcement import Announcement
 from purgatorio.nostr.nip34.policy import Origin
-from purgatorio.peers.discussions import MAX_VERSIONS, Discussions
-from purgatorio.peers.reader import Reader
-from purgatorio.peers.status import PeerState
+from purgatorio.peers.agenda import MAX_VERSIONS, Agenda
+from purgatorio.peers.peer_status import PeerState
+from purgatorio.peers.reader import reader_of
 from purgatorio.peers.topics import MAX_ASSETS, Layer, filters_for, topics_about
 from purgatorio.store import queries
 from purgatorio.store.database import reading
+from purgatorio.urls import WEBSOCKET, parse_url
 from tests.peers.discussion import Discussion
 from tests.peers.relay import OddRelay
 from tests.peers.test_mirror import mirror, naddr
@@ -27,6 +28,7 @@ from tests.support.git import Work
 from tests.support.server import wait_for
 
 LONG = "x" * 200
+RELAY = parse_url("wss://relay.example", WEBSOCKET)
 
 
 def served(data):
@@ -117,35 +119,47 @@ def test_a_branch_is_counted_from_storage_so_a_restart_adds_nothing(us):
     assert [reply.id in asked for reply in replies] == [True] * 3 + [False] * 3
 
 
-def test_reading_a_stored_discussion_never_holds_all_of_it(us, tmp_path):
+def test_a_deleted_issue_is_no_longer_watched_but_its_replies_are(us):
+    deleted, kept = us.issues(2)
+    reply = us.owner.reply(deleted)
+    us.start(relay := us.relay([deleted, kept, reply]))
+    wait_for(lambda: {deleted.id, kept.id, reply.id} <= relay.watched("e"))
+    relay.publish(us.owner.delete(deleted))
+    wait_for(lambda: relay.watched("e") & {deleted.id, kept.id, reply.id} == {kept.id, reply.id})
+
+
+def test_reading_a_stored_discussion_never_holds_all_of_it(us):
     us.start()
     about = ("a", us.announcement.coordinate)
     issues = [us.owner.event(1621, about, ("t", "x" * 100_000)) for _ in range(60)]
     for issue in issues:
         us.system.ask(SubmitEvent(issue, Origin.FILE))
-    reader, seen = Reader(DataDirectory(tmp_path / "data").database), []
+
+    async def read():
+        async with reader_of(us.system) as reader:
+            return [event.id async for event in reader.events(topics_about(us.announcement))]
+
     tracemalloc.start()
-    asyncio.run(reader.walk(topics_about(us.announcement), lambda e: seen.append(e.id) or []))
+    seen = asyncio.run(read())
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    asyncio.run(reader.close())
     assert seen == [issue.id for issue in issues]
     assert peak < 3_000_000
 
 
-class Followed(Discussions):
+class Followed(Agenda):
     def __init__(self, limit):
         super().__init__(limit)
         self.owner = Author()
         self.announcement = self.owner.announce("repo")
-        self.follow(Announcement.parse(self.announcement), [self.owner.pubkey])
-        self.add(self.announcement)
+        self.follow_repository(Announcement.parse(self.announcement), [self.owner.pubkey])
+        self.set_relays(self.announcement.coordinate, [RELAY])
 
     def asked(self, events):
         """Add them, and return how many have their ids asked about afterwards."""
         for event in events:
             self.add(event)
-        values = {value for _, value in self.topics(self.announcement.coordinate)}
+        values = {value for _, value in self.topics[RELAY]}
         return sum(event.id in values for event in events)
 
 
@@ -172,7 +186,7 @@ def test_new_versions_of_a_release_cannot_name_assets_without_end():
     for version in range(20):
         assets = [("e", f"{version:032x}{n:032x}") for n in range(300)]
         followed.add(followed.owner.event(30063, ("d", "v1"), ("a", repository), *assets))
-    assert sum(layer is Layer.IDS for layer, _ in followed.topics(repository)) == 5 * MAX_ASSETS
+    assert sum(layer is Layer.IDS for layer, _ in followed.topics[RELAY]) == 5 * MAX_ASSETS
 
 
 def test_no_event_makes_a_filter_that_we_would_refuse_ourselves():

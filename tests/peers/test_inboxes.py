@@ -185,7 +185,7 @@ def test_one_host_gets_four_connections_however_many_lists_name_it():
     catalogue = Catalogue(Settings())
     for number in range(9):
         url = parse_url(f"wss://one.example/{number}", WEBSOCKET)
-        catalogue.ask(url, [(Layer.THREADS, "id")], +1)
+        catalogue.agenda.ask(number, [url], [(Layer.THREADS, "id")])
     assert len(catalogue.choose(())) == 4
 
 

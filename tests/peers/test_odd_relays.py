@@ -11,7 +11,7 @@ from purgatorio.actors.holding import intake
 from purgatorio.messages.notices import Released
 from purgatorio.nostr.event import Event
 from purgatorio.peers.backoff import keeping_cancellation
-from purgatorio.peers.status import PeerState
+from purgatorio.peers.peer_status import PeerState
 from tests.support.events import Author
 from tests.support.server import wait_for
 

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from purgatorio.guard import PrivateAddress
 from purgatorio.messages.reports import RepositoryInfo, RepoStatus
 from purgatorio.nostr.nip34.announcement import Announcement
+from purgatorio.peers.backfill import Pager
 from purgatorio.peers.backoff import Backoff
 from purgatorio.peers.catalogue import Catalogue
 from purgatorio.peers.dial import Guard
-from purgatorio.peers.history import Pager
 from purgatorio.peers.inbox import MAX_REFUSALS, Refusals
 from purgatorio.peers.limits import Complaint, Declined, Limits, Pace, classify
 from purgatorio.peers.link import Backlog
@@ -253,44 +253,51 @@ def known(owner, name, *relays, status=RepoStatus.SERVED):
 
 
 def changes(catalogue):
-    return {str(u): (set(gained), set(lost)) for u, gained, lost in catalogue.take_changes()}
+    return {str(u): (set(gained), set(lost)) for u, gained, lost in catalogue.agenda.take_changes()}
 
 
 def test_a_relay_is_asked_about_the_repositories_that_name_it():
     owner, catalogue = Author(), Catalogue(Settings(domain="us.example"))
     state, (early, root, later) = (Layer.STATES, "a"), (owner.issue(owner, "a") for _ in range(3))
     relays = ("wss://One.example:443/", "wss://one.example", "wss://us.example/")
-    catalogue.update("a", known(owner, "a", *relays, status=RepoStatus.HELD))
-    catalogue.add(early)
+    catalogue.update({"a": known(owner, "a", *relays, status=RepoStatus.HELD)})
+    catalogue.agenda.add(early)
     assert changes(catalogue) == {"wss://one.example": ({ALL_ANNOUNCEMENTS, state}, set())}
 
-    everything = {*catalogue.update("a", known(owner, "a", *relays)), *catalogue.add(root)}
+    catalogue.update({"a": known(owner, "a", *relays)})
+    catalogue.agenda.add(root)
+    everything = catalogue.agenda.take_unread()
     assert everything > {state, (Layer.REPOSITORIES, owner.coordinate("a")), *threads(root.id)}
     everything.add((Layer.PROFILES, owner.pubkey))
-    catalogue.update("b", known(Author(), "b", "wss://one.example"))
+    catalogue.update({"b": known(Author(), "b", "wss://one.example")})
     assert changes(catalogue)["wss://one.example"][0] > everything
+    catalogue.agenda.take_unread()
 
-    moved = catalogue.update("a", known(owner, "a", "wss://two.example"))
+    catalogue.update({"a": known(owner, "a", "wss://two.example")})
+    moved = catalogue.agenda.take_unread()
     assert changes(catalogue) == {
         "wss://one.example": ({ALL_ANNOUNCEMENTS}, everything),
         "wss://two.example": ({ALL_ANNOUNCEMENTS, *everything, *moved}, set()),
     }
-    catalogue.update("b", [])
-    assert catalogue.needs_choosing
+    catalogue.update({"b": []})
+    assert catalogue.agenda.needs_choosing
     assert changes(catalogue) == {} and catalogue.choose(()) == {url("wss://two.example")}
-    catalogue.add(later)
+    catalogue.agenda.needs_choosing = False
+    catalogue.agenda.add(later)
     assert changes(catalogue) == {"wss://two.example": (set(threads(later.id)), set())}
-    assert not catalogue.needs_choosing
+    assert not catalogue.agenda.needs_choosing
 
 
 def test_what_is_cut_off_is_asked_of_relays_while_a_served_repository_names_them():
     owner, catalogue, stray = Author(), Catalogue(Settings()), Author().event(1111)
-    catalogue.update("a", known(owner, "a", "wss://one.example"))
-    catalogue.follow_cut_off([stray.id])
-    topics = set(catalogue.add(stray))
-    catalogue.update("b", known(owner, "b", "wss://two.example"))
+    catalogue.update({"a": known(owner, "a", "wss://one.example")})
+    catalogue.agenda.follow_cut_off([stray.id])
+    catalogue.agenda.take_unread()
+    catalogue.agenda.add(stray)
+    topics = catalogue.agenda.take_unread()
+    catalogue.update({"b": known(owner, "b", "wss://two.example")})
     assert [gained > topics for gained, _ in changes(catalogue).values()] == [True, True]
-    catalogue.update("a", known(owner, "a", "wss://one.example", status=RepoStatus.HELD))
+    catalogue.update({"a": known(owner, "a", "wss://one.example", status=RepoStatus.HELD)})
     assert changes(catalogue)["wss://one.example"][1] > topics > set()
 
 
@@ -306,21 +313,21 @@ def test_a_crowd_of_served_newcomers_cannot_crowd_out_an_older_repositorys_peer(
     catalogue, theirs = Catalogue(Settings(max_peers=4)), [f"wss://{n}.example" for n in range(9)]
     for number in range(3):
         (info,) = known(Author(), f"new{number}", *theirs)
-        catalogue.update(f"new{number}", [replace(info, since=2)])
+        catalogue.update({f"new{number}": [replace(info, since=2)]})
     (info,) = known(Author(), "old", "wss://real.example")
-    catalogue.update("old", [replace(info, since=1)])
+    catalogue.update({"old": [replace(info, since=1)]})
     assert url("wss://real.example") in catalogue.choose(())
 
 
 def test_held_announcements_cannot_crowd_out_real_peers():
     catalogue = Catalogue(Settings(max_peers=7, bootstrap_relay="wss://start.example"))
     paths = [f"wss://victim.example/{n}" for n in range(10)]
-    catalogue.update("paths", known(Author(), "paths", *paths, status=RepoStatus.HELD))
+    catalogue.update({"paths": known(Author(), "paths", *paths, status=RepoStatus.HELD)})
     assert len(catalogue.choose(())) == 5
     hosts = [f"wss://{n}.example" for n in range(10)]
-    catalogue.update("hosts", known(Author(), "hosts", *hosts, status=RepoStatus.HELD))
+    catalogue.update({"hosts": known(Author(), "hosts", *hosts, status=RepoStatus.HELD)})
     followed = catalogue.choose(())
-    catalogue.update("real", known(Author(), "real", "wss://real.example"))
+    catalogue.update({"real": known(Author(), "real", "wss://real.example")})
     chosen = catalogue.choose(followed)
     assert len(chosen) == 7 and {url("wss://real.example"), url("wss://start.example")} < chosen
 

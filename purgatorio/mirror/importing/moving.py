@@ -1,5 +1,6 @@
 """One import. Objects go before their events, so the old server is spared hunts."""
 
+import asyncio
 import json
 import os
 import signal
@@ -19,9 +20,9 @@ from purgatorio.key_files import read_key, write_key
 from purgatorio.messages.reports import RepositoryInfo, Standing
 from purgatorio.messages.requests import GetRepositories, HoldPlaceholder
 from purgatorio.mirror.event_files import Entry, read_file
+from purgatorio.mirror.harvest import read_everything
 from purgatorio.mirror.importing.comparison import compare, lines_of
 from purgatorio.mirror.importing.disk import GitDirectory
-from purgatorio.mirror.importing.harvest import Harvest, read_relay
 from purgatorio.mirror.progress import Progress
 from purgatorio.mirror.run import MirrorRun, start_engine
 from purgatorio.mirror.sources import parse_sources
@@ -67,9 +68,7 @@ def run_import(
             if key:
                 adopt_key(data, key)
             remember_privacy(system.settings)
-            harvest = Harvest(entries)
-            for url in sources.whole_relays:
-                read_relay(url, system.settings, member_key, harvest)
+            found, gaps = asyncio.run(read_everything(system, sources.whole_relays, member_key))
             # After the events, so that it has whatever they name.
             old = GitDirectory(git_dir, data)
             progress = Progress(system)
@@ -77,10 +76,10 @@ def run_import(
             run = MirrorRun(system, None, refresh, Supply(system, [old]), Origin.IMPORT)
             with progress, run.supply:
                 run.mend()
-                transfer(system, run, harvest.entries, old)
+                transfer(system, run, [*entries, *found], old)
                 run.finish()
                 run.check()
-            comparison = compare(system, run, old, harvest.gaps)
+            comparison = compare(system, run, old, gaps)
     except KeyboardInterrupt:
         print("Interrupted; run the same command again to carry on.", file=sys.stderr)
         return 1

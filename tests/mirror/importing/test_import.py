@@ -1,13 +1,17 @@
+import asyncio
 import json
 import signal
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 
 import pytest
 
+from purgatorio.actors.system import System
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
+from purgatorio.mirror.harvest import read_everything
 from purgatorio.mirror.importing.disk import GitDirectory
-from purgatorio.mirror.importing.harvest import Harvest, read_relay
 from purgatorio.mirror.importing.moving import adopt_key
 from purgatorio.nostr.bech32 import encode
 from purgatorio.nostr.event import newest_first
@@ -200,9 +204,10 @@ def test_a_private_server_needs_a_members_key_and_stays_private(tmp_path, disk, 
     assert DataDirectory(data).is_private
 
 
-def harvest_of(relay):
-    read_relay(parse_relay(relay.ws), Settings(), None, harvest := Harvest([]))
-    return harvest
+def harvest_of(relay, key=None, **settings):
+    with TemporaryDirectory() as data, System(Settings(data=data, **settings)) as system:
+        entries, gaps = asyncio.run(read_everything(system, [parse_relay(relay.ws)], key))
+    return SimpleNamespace(entries=entries, gaps=gaps)
 
 
 @pytest.mark.parametrize("negentropy", [True, "error"])
@@ -239,10 +244,9 @@ def test_a_run_of_expired_events_hides_no_older_ones(negentropy, kind, newest):
 
 def test_a_private_server_is_read_over_loopback_under_its_own_name(tmp_path):
     with PrivateServer(tmp_path / "theirs", alice, domain="git.example") as old:
-        url = parse_relay(old.ws)
         with pytest.raises(PurgatorioError, match="give the old --domain"):
-            read_relay(url, Settings(), alice, Harvest([]))
-        read_relay(url, Settings(domain="git.example"), alice, harvest := Harvest([]))
+            harvest_of(old, alice)
+        harvest = harvest_of(old, alice, domain="git.example")
     assert {entry.event.kind for entry in harvest.entries} == {0, 10002}
 
 

@@ -53,7 +53,7 @@ async def dial(
                     await socket.close()
 
 
-class Client:
+class Requester:
     def __init__(
         self,
         link: Link,

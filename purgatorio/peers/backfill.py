@@ -10,9 +10,9 @@ from purgatorio.nostr import kinds
 from purgatorio.nostr.event import MAX_TIME, Event, EventId
 from purgatorio.nostr.filter import Filter
 from purgatorio.nostr.negentropy import Items
-from purgatorio.peers.client import Client
 from purgatorio.peers.limits import MAX_PAGE, Complaint, Declined
 from purgatorio.peers.plan import Backfill, Missing
+from purgatorio.peers.requester import Requester
 from purgatorio.peers.topics import Layer, RawFilter, filters_for, has_long_value
 from purgatorio.urls import Url
 
@@ -40,9 +40,14 @@ class Sink(Protocol):
 
 class History:
     def __init__(
-        self, client: Client, url: Url, sink: Sink, missing: Missing, on_gap: Callable[[str], None]
+        self,
+        requester: Requester,
+        url: Url,
+        sink: Sink,
+        missing: Missing,
+        on_gap: Callable[[str], None],
     ) -> None:
-        self._client = client
+        self._requester = requester
         self._url = url
         self._sink = sink
         self._missing = missing
@@ -59,7 +64,7 @@ class History:
         refusal = None
         since = max(0, int(time.time() - (time.monotonic() - job.since)))
         for values, start in ((job.whole, None), (job.recent, since)):
-            per_filter = self._client.limits.values
+            per_filter = self._requester.limits.values
             if values:
                 for wanted in filters_for(job.batch.layer, values, per_filter):
                     try:
@@ -84,7 +89,7 @@ class History:
             if oldest == 0 or await self._fetch_listed({"until": oldest - 1}):
                 return
             until = await self._find_older(oldest)
-            if until is None and not self._client.may_reconcile:
+            if until is None and not self._requester.may_reconcile:
                 return
             self._on_gap(f"it may hide events from before {_moment(oldest)} behind expired ones")
             if until is None:
@@ -95,12 +100,12 @@ class History:
         wanted = await self._sink.lacking(self._url, ids)
         undelivered: list[EventId] = []
         while wanted:
-            count = self._client.limits.ids
+            count = self._requester.limits.ids
             asked, wanted = wanted[:count], wanted[count:]
             try:
-                page = (await self._client.query({"ids": asked, "limit": len(asked)})).page or {}
+                page = (await self._requester.query({"ids": asked, "limit": len(asked)})).page or {}
             except Declined:
-                if self._client.limits.ids >= count:
+                if self._requester.limits.ids >= count:
                     return undelivered + asked + wanted
                 wanted += asked
                 continue
@@ -110,11 +115,8 @@ class History:
         return undelivered
 
     async def _fetch(self, wanted: RawFilter, since: int | None) -> None:
-        needed = None
-        if self._client.may_reconcile and not has_long_value(wanted):
-            # Without `since`: it is cheap, and finds events that were served long after signing.
-            items = await self._sink.items(Filter.parse(wanted))
-            needed = await self._client.reconcile(wanted, items)
+        # Without `since`: it is cheap, and finds events that were served long after signing.
+        needed = await self._reconcile(wanted)
         if needed is None:
             await self._page_through(wanted if since is None else {**wanted, "since": since})
         else:
@@ -122,12 +124,12 @@ class History:
 
     async def _page_through(self, wanted: RawFilter) -> int:
         """Return the oldest date that came."""
-        limit = self._client.limits.page
+        limit = self._requester.limits.page
         pager, more, oldest = Pager(limit), True, MAX_TIME
         doubtful: dict[int, str] = {}
         while more:
             until = {} if pager.until is None else {"until": pager.until}
-            answer = await self._client.query({**wanted, **until, "limit": limit})
+            answer = await self._requester.query({**wanted, **until, "limit": limit})
             page = answer.page or {}
             # Where all was asked for, an event that does not match cannot be read.
             if answer.strays and not (page and wanted):
@@ -145,10 +147,14 @@ class History:
 
     async def _fetch_listed(self, wanted: RawFilter) -> bool:
         """By negentropy. Return whether that gave all that matches."""
-        if not self._client.may_reconcile or has_long_value(wanted):
-            return False
-        needed = await self._client.reconcile(wanted, await self._sink.items(Filter.parse(wanted)))
+        needed = await self._reconcile(wanted)
         return needed is not None and not await self.by_id(needed)
+
+    async def _reconcile(self, wanted: RawFilter) -> list[EventId] | None:
+        """The ids that the relay has and we lack; None if negentropy cannot tell."""
+        if not self._requester.may_reconcile or has_long_value(wanted):
+            return None
+        return await self._requester.reconcile(wanted, await self._sink.items(Filter.parse(wanted)))
 
     async def _find_older(self, oldest: int) -> int | None:
         """Ask by kind, and then ever further back. Return the date of an event that turns up."""
@@ -158,7 +164,7 @@ class History:
             probes.append({"until": oldest - step})
             step += step // 4 + 1
         for probe in probes:
-            answer = await self._client.query({**probe, "limit": self._client.limits.page})
+            answer = await self._requester.query({**probe, "limit": self._requester.limits.page})
             if answer.page:
                 return max(answer.page.values())
         return None
