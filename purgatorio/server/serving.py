@@ -11,6 +11,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from functools import partial
+from ipaddress import ip_address
 from pathlib import Path
 
 from purgatorio.actors.subscriptions.live import FellBehind
@@ -22,8 +23,10 @@ from purgatorio.admin.explain import warn_of_other_domains
 from purgatorio.admin.purge import finish_purges
 from purgatorio.admin.reload import Reloader, on_policy_change
 from purgatorio.admin.webhooks import Webhooks
+from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.notices import Dropped, FetchEnded, HuntEnded, Released
 from purgatorio.nostr.keys import Signer
+from purgatorio.nostr.nip34.address import parse_entry
 from purgatorio.peers.credentials import DiscreetFetcher
 from purgatorio.peers.sync import PeerSync
 from purgatorio.server.identity import introduce, operator_key
@@ -32,11 +35,12 @@ from purgatorio.server.relay.relay import Relay
 from purgatorio.server.routes import Router
 from purgatorio.server.smart_http.endpoints import GitService
 from purgatorio.server.sockets import bind, listening
-from purgatorio.server.welcome import warn_of_open_entries, warn_of_unwritable, welcome
 from purgatorio.settings import Settings
 from purgatorio.store.remembered import check_servable, keep_settings_file, remember_privacy
-from purgatorio.urls import format_authority, parse_authority
+from purgatorio.text import count_of, printable
+from purgatorio.urls import authority_of, format_authority, is_address, parse_authority, tls_suffix
 from purgatorio.web.clients import Traffic
+from purgatorio.web.links import PublicUrls
 from purgatorio.web.monitoring import Monitoring
 from purgatorio.web.site import Site
 
@@ -85,8 +89,8 @@ async def _serve(
     system.stopped.add_done_callback(engine_stopped)
     data = system.data
     members = Members(system.policy)
-    warn_of_unwritable(data)
-    warn_of_open_entries(settings)
+    _warn_of_unwritable(data)
+    _warn_of_open_entries(settings)
     await asyncio.to_thread(follow_settings, system)
     await asyncio.to_thread(finish_purges, system)
     await asyncio.to_thread(warn_of_other_domains, system)
@@ -156,6 +160,45 @@ async def _pass_on_ends(system: System, monitoring: Monitoring) -> None:
             return
         except FellBehind as error:
             log.warning("the metrics missed some counts: %s", error)
+
+
+def welcome(settings: Settings) -> str:
+    domain = settings.domain or settings.listen
+    host, secure = authority_of(domain)[0], tls_suffix(domain)
+    relay, web = f"ws{secure}://{domain}", f"http{secure}://{domain}"
+    lines = [
+        f"Listening on {settings.listen}",
+        f"  relay  {relay}",
+        f"  git    {web}/<npub>/<identifier>.git",
+        f"  data   {printable(str(settings.data))}",
+    ]
+    if is_address(host) and ip_address(host).is_unspecified:
+        lines.append(f"No announcement can list {domain}: give the public name with --domain.")
+    elif settings.private:
+        lines.append(f"This server is private, with {count_of(len(settings.members), 'member')}.")
+        lines.append("Next, as a member, in a git repository:")
+        lines.append(f"  {PublicUrls(web, relay).only_relay_command}")
+        lines.append(f"  ngit init --private --defaults --grasp-server {relay}")
+    elif settings.read_only:
+        lines.append(f"This is a read-only archive. See what it holds at {web}/")
+    else:
+        lines += ["Next, in a git repository:", f"  ngit init --defaults --grasp-server {relay}"]
+        lines.append("ngit also publishes to public relays, unless it is told otherwise.")
+    return "\n".join(lines)
+
+
+def _warn_of_unwritable(data: DataDirectory) -> None:
+    """A command that ran as another user leaves such files, and only a later write would fail."""
+    homes = (data.root / name for name in ("git", "withdrawn", "tmp"))
+    for path in (data.database, data.journal, *homes):
+        if path.exists() and not os.access(path, os.W_OK):
+            log.warning("cannot write to %s; give all of %s to this user", path, data.root)
+
+
+def _warn_of_open_entries(settings: Settings) -> None:
+    for entry in settings.allow_repos:
+        if parse_entry(entry)[0] is None:
+            log.warning("allow-repos: %r names no npub, so any key may host it here", entry)
 
 
 def _exit_by_the_deadline(status: int) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
@@ -82,11 +82,11 @@ def is_local(address: str) -> bool:
 
 @dataclass(slots=True)
 class Traffic:
-    """Plain counters. Only the event loop reads or writes them."""
+    """What the relay and the git host show to the metrics. For the event loop alone."""
 
-    connections: int = 0
-    subscriptions: int = 0
-    git_processes: int = 0
+    connections: Sized = ()
+    subscriptions: Sized = ()
+    git_processes: Sized = ()
     events: Counter[str] = field(default_factory=Counter)
     """By outcome: `served`, or the prefix of the OK message, such as `purgatory` or `invalid`."""
     git_requests: Counter[tuple[str, str]] = field(default_factory=Counter)

@@ -1,11 +1,12 @@
 """Every address that a page gives, among them those of a long list's other pages."""
 
 import math
+import posixpath
 import re
 import shlex
 from collections.abc import Callable, Sequence
 from typing import Generic, Self, TypeVar
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, unquote, urlencode
 
 from aiohttp import web
 from msgspec import Struct
@@ -41,6 +42,21 @@ class Links(Struct, frozen=True):
     def below(directory: str, name: str) -> str:
         """From the address of a directory, that of a name in it."""
         return f"{directory}/{quote(name, errors='surrogateescape')}"
+
+
+class Base(Struct, frozen=True):
+    """The directory that a document's relative links start from."""
+
+    link: Links
+    repo: RepoAddress
+    revision: str
+    directory: str
+
+    def resolve(self, section: str, path: str, **query: object) -> str:
+        """No path leads out of the repository."""
+        joined = posixpath.join("/", self.directory, unquote(path, errors="surrogateescape"))
+        inside = posixpath.normpath(joined).strip("/")
+        return self.link(self.repo, section, self.revision, inside, **query)
 
 
 class PublicUrls(Struct, frozen=True):

@@ -166,9 +166,9 @@ async def _of_engine(system: System) -> list[Metric]:
 
 
 def _of_server(traffic: Traffic) -> Iterator[Metric]:
-    yield _gauge("connections", "Open WebSocket connections.", traffic.connections)
-    yield _gauge("subscriptions", "Open subscriptions.", traffic.subscriptions)
-    yield _gauge("git_processes", "Clones and pushes under way.", traffic.git_processes)
+    yield _gauge("connections", "Open WebSocket connections.", len(traffic.connections))
+    yield _gauge("subscriptions", "Open subscriptions.", len(traffic.subscriptions))
+    yield _gauge("git_processes", "Clones and pushes under way.", len(traffic.git_processes))
 
     events = CounterMetricFamily(
         "purgatorio_client_events", "Events that clients sent.", labels=["outcome"]

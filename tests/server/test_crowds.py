@@ -10,7 +10,7 @@ from contextlib import AsyncExitStack, ExitStack
 import pytest
 
 from purgatorio.server.smart_http.slots import Slots
-from purgatorio.web.clients import Busy, Traffic
+from purgatorio.web.clients import Busy
 from tests.server.wire import commands, pack, pkt
 from tests.support.cli import ROOT
 from tests.support.git import git
@@ -41,7 +41,7 @@ def post(server, address, path, body, more=0):
 
 def test_a_crowd_leaves_slots_for_newcomers_and_for_signed_pushes():
     async def scenario():
-        slots = Slots(8, "max-git-processes", Traffic(), wait=0)
+        slots = Slots(8, "max-git-processes", wait=0)
         async with AsyncExitStack() as held:
             for address in "aaabbb":
                 await held.enter_async_context(slots.taken(address))

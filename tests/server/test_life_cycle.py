@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from purgatorio.server.welcome import welcome
+from purgatorio.server.serving import welcome
 from purgatorio.settings import Settings
 from tests.server.wire import commands, pack
 from tests.support.cli import ROOT, purgatorio, write_events

@@ -14,7 +14,7 @@ from purgatorio.server.relay.rates import Bucket
 from purgatorio.server.smart_http.slots import Slots
 from purgatorio.server.smart_http.transfer import Patience
 from purgatorio.settings import Settings
-from purgatorio.web.clients import SETTINGS, Busy, Traffic, client_address
+from purgatorio.web.clients import SETTINGS, Busy, client_address
 from purgatorio.web.links import PublicUrls
 from tests.server.wire import commands, pack, pkt
 from tests.support.events import Author
@@ -216,16 +216,15 @@ def test_a_trickle_uses_up_patience_and_a_steady_flow_does_not():
 
 def test_one_address_cannot_take_every_slot():
     async def scenario():
-        traffic = Traffic()
-        slots = Slots(4, "max-git-processes", traffic, wait=0)
+        slots = Slots(4, "max-git-processes", wait=0)
         async with slots.taken("a"), slots.taken("a"), slots.taken("a"):
             with pytest.raises(Busy, match="max-git-processes"):
                 await slots.taken("a").__aenter__()
             async with slots.taken("b"):
-                assert traffic.git_processes == 4
+                assert len(slots.holding) == 4
                 with pytest.raises(Busy):
                     await slots.taken("c").__aenter__()
-        assert traffic.git_processes == 0
+        assert len(slots.holding) == 0
 
     asyncio.run(scenario())
 

@@ -1,6 +1,6 @@
 """What a server says as it starts."""
 
-from purgatorio.server.welcome import welcome
+from purgatorio.server.serving import welcome
 from purgatorio.settings import Settings
 
 

@@ -7,9 +7,8 @@ import pytest
 from bs4 import BeautifulSoup
 
 from purgatorio import RepoAddress
-from purgatorio.web.links import Links
-from purgatorio.web.repository.markdown import Base, markdown
-from purgatorio.web.repository.mentions import Prose
+from purgatorio.web.links import Base, Links
+from purgatorio.web.repository.markdown import Prose, markdown
 from tests.support.events import Author
 from tests.web.reader import texts
 

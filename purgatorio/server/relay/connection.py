@@ -26,6 +26,7 @@ from purgatorio.web.clients import Traffic
 
 _FRAME_BYTES = 100
 _MAX_COMMAS = 200_000
+_ALLOWED_AT_ANY_RATE = ("CLOSE", "NEG-CLOSE")
 _decode_frame = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _MALFORMED = (ValueError, msgspec.DecodeError, RecursionError)
 
@@ -56,7 +57,7 @@ class Connection:
         door: Door | None = None,
     ) -> None:
         self.publishing = Publishing(settings, submissions, outbox, traffic, allowance)
-        self._subscriptions = Subscriptions(settings, live, read, outbox, traffic)
+        self._subscriptions = Subscriptions(settings, live, read, outbox)
         self.outbox = outbox
         self._settings = settings
         self._read = read
@@ -76,10 +77,7 @@ class Connection:
         try:
             if self._door and not self._door.is_open:
                 return self._keep_out(self._door, verb, arguments)
-            if verb not in (
-                "CLOSE",
-                "NEG-CLOSE",
-            ):  # These are allowed at any rate.
+            if verb not in _ALLOWED_AT_ANY_RATE:
                 self._messages.take(time.monotonic())
             if is_bloated:
                 limits = f"is larger than max-event-bytes and has over {_MAX_COMMAS} values"

@@ -20,7 +20,7 @@ from purgatorio.server.relay.outbox import MAX_UNREAD_BYTES, Outbox
 from purgatorio.settings import MIB, Settings
 from purgatorio.store import queries
 from purgatorio.store.database import StoreError
-from purgatorio.web.clients import Traffic, Turns
+from purgatorio.web.clients import Turns
 
 R = TypeVar("R")
 
@@ -115,33 +115,25 @@ class Subscriptions:
     """Those of one connection."""
 
     def __init__(
-        self,
-        settings: Settings,
-        live: FilterIndex[LiveQuery],
-        read: RunQuery,
-        outbox: Outbox,
-        traffic: Traffic,
+        self, settings: Settings, live: FilterIndex[LiveQuery], read: RunQuery, outbox: Outbox
     ) -> None:
         self._settings = settings
         self._live = live
         self._read = read
         self._outbox = outbox
-        self._traffic = traffic
         self._open: dict[str, LiveQuery] = {}
-        self._values = 0
 
     async def open(self, name: str, filters: Sequence[Filter]) -> None:
         self.close(name)
         subscription = LiveQuery(name, sum(one.weight for one in filters), self._outbox)
         if len(self._open) >= (limit := self._settings.max_subscriptions):
             raise Refused(f"blocked: {limit} subscriptions are open already (max-subscriptions)")
-        if self._values + subscription.size > (limit := MAX_VALUES_PER_CONNECTION):
+        values = sum(one.size for one in (subscription, *self._open.values()))
+        if values > (limit := MAX_VALUES_PER_CONNECTION):
             raise Refused(f"blocked: too many values in your subscriptions; {limit} at most")
         # Listening starts before the query, so that no event falls between the two.
         self._open[name] = subscription
-        self._values += subscription.size
         self._live.add(subscription, filters)
-        self._traffic.subscriptions += 1
         sent = await self._send_stored(subscription, [one for one in filters if one.limit != 0])
         self._outbox.send("EOSE", name)
         subscription.go_live(sent)
@@ -149,9 +141,7 @@ class Subscriptions:
 
     def close(self, name: str) -> None:
         if subscription := self._open.pop(name, None):
-            self._values -= subscription.size
             self._live.remove(subscription)
-            self._traffic.subscriptions -= 1
 
     def close_all(self) -> None:
         for name in list(self._open):

@@ -43,6 +43,7 @@ class Relay:
         self._submissions = Submissions(system)
         self._is_draining = False
         self._readers = Readers(system)
+        traffic.connections, traffic.subscriptions = self._connections, self._live
 
     async def close(self) -> None:
         await asyncio.to_thread(self._readers.close)
@@ -67,12 +68,10 @@ class Relay:
             settings, self._submissions, self._live, read, outbox, self._traffic, allowance, door
         )
         self._connections[connection] = socket
-        self._traffic.connections += 1
         try:
             with suppress(ConnectionError):
                 await self._converse(connection, socket)
         finally:
-            self._traffic.connections -= 1
             del self._connections[connection]
             connection.close()
             # Closing alone would wait for ever for a client that reads nothing.

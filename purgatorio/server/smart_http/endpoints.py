@@ -43,7 +43,8 @@ class GitService:
         self._system = system
         self._settings = system.settings
         self._traffic = traffic
-        self._slots = Slots(system.settings.max_git_processes, "max-git-processes", traffic)
+        self._slots = Slots(system.settings.max_git_processes, "max-git-processes")
+        traffic.git_processes = self._slots.holding
         self._upload = UploadPack(self._slots, Reach(system.data))
         self._receive = ReceivePack(system, self._slots)
 

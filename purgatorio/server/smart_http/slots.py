@@ -10,7 +10,7 @@ from subprocess import PIPE
 from purgatorio.git.command import failure_of, git_environment, git_program, kill_group
 from purgatorio.server.smart_http.transfer import GitExchange
 from purgatorio.settings import KIB
-from purgatorio.web.clients import Busy, Shares, Traffic
+from purgatorio.web.clients import Busy, Shares
 
 WAIT_SECONDS = 20.0
 
@@ -31,16 +31,13 @@ class Slots:
     While anybody waits, a client that dawdles loses its slot.
     """
 
-    def __init__(
-        self, count: int, limit: str, traffic: Traffic, wait: float = WAIT_SECONDS
-    ) -> None:
+    def __init__(self, count: int, limit: str, wait: float = WAIT_SECONDS) -> None:
         """`limit` is what a client that is turned away is told to blame."""
         self._count = count
         self._limit = limit
-        self._traffic = traffic
         self._wait = wait
         self._waiting: list[_Claim] = []
-        self._holding = Shares[_Claim]()
+        self.holding = Shares[_Claim]()
 
     @asynccontextmanager
     async def taken(
@@ -60,8 +57,7 @@ class Slots:
             yield
         finally:
             if claim.granted.is_set():
-                self._holding.discard(claim)
-                self._traffic.git_processes -= 1
+                self.holding.discard(claim)
                 self._review()
             else:
                 self._waiting.remove(claim)
@@ -109,28 +105,27 @@ class Slots:
         while ready := [claim for claim in self._waiting if self._fits(claim)]:
             claim = min(ready, key=self._rank)
             self._waiting.remove(claim)
-            self._holding.add(claim.address, claim)
-            self._traffic.git_processes += 1
+            self.holding.add(claim.address, claim)
             claim.granted.set()
-        dawdling = [c.transfer for c in self._holding if c.transfer and c.transfer.is_dawdling]
+        dawdling = [c.transfer for c in self.holding if c.transfer and c.transfer.is_dawdling]
         if dawdling and self._waiting:
             # Only one is dropped, since its end brings another review. It never has to make way
             # for an address that holds more than its own.
-            worst = max(dawdling, key=lambda transfer: self._holding.of(transfer.address))
-            fewest = min(self._holding.of(claim.address) for claim in self._waiting)
-            if self._holding.of(worst.address) >= fewest:
+            worst = max(dawdling, key=lambda transfer: self.holding.of(transfer.address))
+            fewest = min(self.holding.of(claim.address) for claim in self._waiting)
+            if self.holding.of(worst.address) >= fewest:
                 worst.drop()
 
     def _fits(self, claim: _Claim) -> bool:
-        if self._holding.of(claim.address):
-            return len(self._holding) < self._count * 3 // 4
+        if self.holding.of(claim.address):
+            return len(self.holding) < self._count * 3 // 4
         kept_for_signed = 0 if claim.signed else self._count // 8
-        return len(self._holding) < self._count - kept_for_signed
+        return len(self.holding) < self._count - kept_for_signed
 
     def _rank(self, claim: _Claim) -> tuple[int, bool]:
         """The address with the fewest goes first, then a request that cannot go silent."""
         has_come_whole = claim.transfer is not None and claim.transfer.is_received
-        return self._holding.of(claim.address), not has_come_whole
+        return self.holding.of(claim.address), not has_come_whole
 
 
 async def _last_words(stream: asyncio.StreamReader) -> bytes:

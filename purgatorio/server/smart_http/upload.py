@@ -16,7 +16,6 @@ from purgatorio.server.smart_http.transfer import FLUSH, BadRequest, GitExchange
 from purgatorio.settings import KIB, MIB
 from purgatorio.store.reach import Reach
 from purgatorio.text import size
-from purgatorio.web.clients import Traffic
 
 MAX_REQUEST_BYTES = 10 * MIB
 
@@ -50,7 +49,7 @@ class UploadPack:
     def __init__(self, slots: Slots, reach: Reach) -> None:
         self._reach = reach
         self._slots = slots
-        self._large_requests = Slots(_LARGE_REQUESTS, "too many large requests", Traffic())
+        self._large_requests = Slots(_LARGE_REQUESTS, "too many large requests")
         self._capabilities = b""
         self._listings: LRUCache[bytes, bytes] = LRUCache(_LISTINGS_KEPT)
 

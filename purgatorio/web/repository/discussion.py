@@ -15,7 +15,7 @@ from purgatorio.store.queries import Match
 from purgatorio.web.links import NotFound, Page, page_of
 from purgatorio.web.render import Answer
 from purgatorio.web.repository import stuck
-from purgatorio.web.repository.mentions import Prose
+from purgatorio.web.repository.markdown import Prose
 from purgatorio.web.repository.proposals import Patch, Version, patch_of, review_of, versions_of
 from purgatorio.web.repository.threads import (
     COMMENTS,

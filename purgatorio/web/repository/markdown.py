@@ -1,6 +1,6 @@
 """Strangers' Markdown as HTML that runs nothing, styles nothing and asks nothing of other hosts."""
 
-import posixpath
+import os
 import re
 import unicodedata
 from collections import Counter
@@ -17,18 +17,26 @@ from markdown_it.token import Token
 from markupsafe import Markup, escape
 from mdit_py_plugins.footnote import footnote_plugin
 from mdit_py_plugins.front_matter import front_matter_plugin
-from msgspec import Struct
 from pygments.token import STANDARD_TYPES
 
-from purgatorio.nostr.nip34.address import RepoAddress
+from purgatorio.nostr import kinds
+from purgatorio.nostr.bech32 import decode_npub, decode_pointer, encode_npub
+from purgatorio.nostr.event import Event
 from purgatorio.settings import MIB
-from purgatorio.web.links import Links
+from purgatorio.web.links import Base
 from purgatorio.web.repository.budget import TooCostly, apart, remembered, within
 from purgatorio.web.repository.highlight import MAX_STYLED_BYTES, STYLING_SECONDS, plain, snippet
+from purgatorio.web.repository.threads import topic_of
+from purgatorio.web.repository.visit import PageVisit
 
 MAX_HTML_BYTES = MIB
+MAX_MENTIONS_PER_POST = 25
+MAX_MENTIONS_PER_PAGE = 100
+"""Each may take a few runs of git."""
+PAGE_STYLING_SECONDS = 3.0
+"""Of processor time. A few costly posts would otherwise make the whole page too slow to show."""
 
-MENTION = re.compile(r"\b(nostr:n[a-z]+1[a-z0-9]{58,1000}|(?<![#/.-])[0-9a-f]{7,40})\b")
+_MENTION = re.compile(r"\b(nostr:n[a-z]+1[a-z0-9]{58,1000}|(?<![#/.-])[0-9a-f]{7,40})\b")
 """What may name a person, an event or a commit."""
 
 Mentions = Mapping[str, tuple[str, str]]
@@ -74,19 +82,50 @@ _IMAGE_OR_LINK = re.compile(rf"(?=<(?:img|a)\s){open_tag}|</a>", re.IGNORECASE)
 _LINE_LINK = re.compile(r"L([0-9]+)(?:C[0-9]+)?(?:-L?([0-9]+)(?:C[0-9]+)?)?")
 
 
-class Base(Struct, frozen=True):
-    """The directory that a document's relative links start from."""
+class Prose:
+    """Renders the posts or release notes of one page, with links to what they mention."""
 
-    link: Links
-    repo: RepoAddress
-    revision: str
-    directory: str
+    def __init__(self, visit: PageVisit, seconds: float = PAGE_STYLING_SECONDS) -> None:
+        self._visit = visit
+        self._deadline = _processor_time() + seconds
+        self._known: dict[str, tuple[str, str] | None] = {}
 
-    def resolve(self, section: str, path: str, **query: object) -> str:
-        """No path leads out of the repository."""
-        joined = posixpath.join("/", self.directory, unquote(path, errors="surrogateescape"))
-        inside = posixpath.normpath(joined).strip("/")
-        return self.link(self.repo, section, self.revision, inside, **query)
+    def of(self, event: Event, revision: str | None = None, *, breaks: bool = True) -> Markup:
+        if _processor_time() > self._deadline:
+            return _as_written(event.content)
+        written = list(dict.fromkeys(_MENTION.findall(event.content[:MAX_STYLED_BYTES])))
+        for text in written[:MAX_MENTIONS_PER_POST]:
+            if text not in self._known and len(self._known) < MAX_MENTIONS_PER_PAGE:
+                self._known[text] = self._look_up(text)
+        mentions = {text: link for text in written if (link := self._known.get(text))}
+        base = self._visit.base(revision)
+        return markdown(event.content, base, breaks=breaks, mentions=mentions, name=event.id[:8])
+
+    def _look_up(self, text: str) -> tuple[str, str] | None:
+        visit = self._visit
+        if not text.startswith("nostr:"):
+            found = visit.commit_named(text)
+            return (visit.link("commit", found.commit), text[:10]) if found else None
+        name = text.removeprefix("nostr:")
+        prefix, short = name.partition("1")[0], f"{name[:14]}…"
+        with suppress(ValueError):
+            if prefix in ("npub", "nprofile"):
+                key = decode_npub(name) if prefix == "npub" else decode_pointer(prefix, name)
+                return visit.site_link(q=encode_npub(key)), f"@{visit.name_of(key) or short}"
+            if prefix == "naddr":
+                return visit.site_link(q=name), short
+            if prefix in ("note", "nevent"):
+                if (topic := topic_of(visit, decode_pointer(prefix, name))) is None:
+                    return text, short  # For the visitor's own Nostr client.
+                section = "issues" if topic.root.kind == kinds.ISSUE else "pulls"
+                return visit.link(section, topic.root.id), topic.title
+        return None
+
+
+def _processor_time() -> float:
+    """With that of the processes that this one has waited for."""
+    used = os.times()
+    return used.user + used.system + used.children_user + used.children_system
 
 
 @remembered
@@ -114,10 +153,10 @@ def markdown(
             clean = partial(_cleaned, html, base, {address for address, _ in mentions.values()})
             # A tag that is left open is repeated in every paragraph, and deep nesting is slow.
             return Markup(apart(clean, seconds, MAX_HTML_BYTES))
-    return as_written(text)
+    return _as_written(text)
 
 
-def as_written(text: str) -> Markup:
+def _as_written(text: str) -> Markup:
     return Markup("<pre>{}</pre>").format(plain(text))
 
 
@@ -202,7 +241,7 @@ def _link_mentions(tokens: list[Token], mentions: Mentions) -> None:
             depth += token.nesting
         elif token.type == "text" and not depth:
             token.type = "html_inline"
-            token.content = MENTION.sub(link, str(escape(token.content)))
+            token.content = _MENTION.sub(link, str(escape(token.content)))
 
 
 def _without_outside_images(html: str) -> str:

@@ -6,7 +6,7 @@ from msgspec import Struct
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event
 from purgatorio.web.render import Answer
-from purgatorio.web.repository.mentions import Prose
+from purgatorio.web.repository.markdown import Prose
 from purgatorio.web.repository.visit import TAGS, PageVisit, Revision
 from purgatorio.web.served import link_in, number_in, where
 

@@ -18,11 +18,10 @@ from purgatorio.nostr.event import Event
 from purgatorio.nostr.nip34.address import Oid, RepoAddress, is_oid
 from purgatorio.store.lookups import held_events
 from purgatorio.web.builder import Order
-from purgatorio.web.links import NotFound, Page, page_of
+from purgatorio.web.links import Base, NotFound, Page, page_of
 from purgatorio.web.projects import about
 from purgatorio.web.render import Answer, Renderer
 from purgatorio.web.repository.diffs import Diffs
-from purgatorio.web.repository.markdown import Base
 from purgatorio.web.repository.objects import Objects
 from purgatorio.web.served import Events
 
