@@ -3,6 +3,7 @@
 import os
 import subprocess
 
+from purgatorio.store.database import FORMAT_VERSION
 from tests.support.cli import COMMAND
 from tests.support.server import Server
 
@@ -42,3 +43,9 @@ def test_help_lists_a_commands_settings_by_group():
     shown = subprocess.run([*COMMAND, "mirror", "--help"], capture_output=True, text=True).stdout
     places = [shown.index(one) for one in ("--follow", "\nFetching:", "--max-concurrent N")]
     assert places == sorted(places)
+
+
+def test_releases_with_different_data_formats_have_different_versions():
+    shown = subprocess.check_output([*COMMAND, "--version"], text=True)
+    major, minor, _ = map(int, shown.removeprefix("purgatorio ").split("."))
+    assert (major, minor) >= (0, FORMAT_VERSION)
