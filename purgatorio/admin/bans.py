@@ -21,7 +21,7 @@ from purgatorio.admin.targets import (
 from purgatorio.errors import PurgatorioError
 from purgatorio.messages.requests import Administer
 from purgatorio.nostr.bech32 import decode_npub
-from purgatorio.nostr.nip34.address import RepoAddress, parse_entry
+from purgatorio.nostr.nip34.address import RepoAddress, RepoList
 from purgatorio.nostr.nip34.bans import (
     BY_SETTINGS,
     Ban,
@@ -140,7 +140,8 @@ def bans_in(database: sqlite3.Connection) -> list[tuple[str, Ban]]:
 def follow_settings(system: System) -> None:
     """Deny lists are bans while they list a target, and so is a private announcement in public."""
     settings = system.settings
-    wanted = {repositories_target(*parse_entry(one)): "deny-repos" for one in settings.deny_repos}
+    denied = RepoList(settings.deny_repos).entries
+    wanted = {repositories_target(*entry): "deny-repos" for entry in denied}
     wanted |= {key_target(decode_npub(one)): "deny-authors" for one in settings.deny_authors}
     with system.reading() as database:
         standing = {one.target: one for one in list_bans(database) if one.source == BY_SETTINGS}

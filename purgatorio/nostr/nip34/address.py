@@ -97,18 +97,22 @@ class RepoList:
     """An allow or deny list. Entries are `<npub>`, `<npub>/<identifier>` or `<identifier>`."""
 
     def __init__(self, entries: Iterable[str]) -> None:
-        self._entries = frozenset(map(parse_entry, entries))
+        self.entries = set(map(parse_entry, entries))
+        # NPUB/x.git is usually cut from a clone URL, but an identifier may also end in .git.
+        for owner, identifier in self.entries.copy():
+            if owner and identifier and is_identifier(bare := identifier.removesuffix(".git")):
+                self.entries.add((owner, bare))
 
     @property
     def owners(self) -> frozenset[Pubkey]:
-        return frozenset(owner for owner, _ in self._entries if owner)
+        return frozenset(owner for owner, _ in self.entries if owner)
 
     def __bool__(self) -> bool:
-        return bool(self._entries)
+        return bool(self.entries)
 
     def __contains__(self, repo: RepoAddress) -> bool:
         forms = ((repo.owner, None), (repo.owner, repo.identifier), (None, repo.identifier))
-        return not self._entries.isdisjoint(forms)
+        return not self.entries.isdisjoint(forms)
 
 
 def parse_entry(entry: str) -> tuple[Pubkey | None, str | None]:

@@ -57,6 +57,14 @@ def server(running):
     running.reload()
 
 
+def test_a_deny_list_takes_the_name_from_a_clone_url(hosted, server):
+    server.reload(deny_repos=[f"{hosted.target}.git"])
+    assert hosted.answers() == {404}
+    assert "blocked" in refusal(server, server.announcement(hosted.owner, f"{hosted.name}.git"))
+    server.reload()
+    assert hosted.answers() == {200}
+
+
 def test_a_reload_applies_lists_and_limits_to_open_connections(hosted, server):
     with server.connect() as client:
         ran = server.reload(deny_authors=[hosted.guest.npub], queries_per_minute=1, name="New")
