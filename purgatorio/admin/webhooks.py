@@ -9,11 +9,10 @@ import base64
 import hmac
 import logging
 import os
-import sqlite3
 import ssl
 import string
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, closing, suppress
 from http import HTTPStatus
 from pathlib import Path
@@ -60,16 +59,23 @@ _TRIES_IF_LARGE, _TRIES_IF_SMALL = 3, 12
 
 
 class Webhooks:
-    """Use it in an `async with` block."""
+    """Use it in an `async with` block. `pause` is how a failing receiver is waited for."""
 
-    def __init__(self, system: System) -> None:
-        self._system = system
+    def __init__(
+        self,
+        system: System,
+        answer_seconds: float = ANSWER_SECONDS,
+        pause: Callable[[float], Awaitable[None]] = asyncio.sleep,
+    ) -> None:
+        self.system = system
+        self.answer_seconds = answer_seconds
+        self.pause = pause
         self._resources = AsyncExitStack()
-        self._receivers: list[Receiver] = []
+        self._deliveries: list[Delivery] = []
         self._tasks: list[asyncio.Task[None]] = []
 
     async def __aenter__(self) -> Self:
-        await self.use(self._system.settings)
+        await self.use(self.system.settings)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -89,20 +95,20 @@ class Webhooks:
             auto_decompress=False,
         )
         await self._resources.enter_async_context(session)
-        data, urls = self._system.data, list(dict.fromkeys(settings.webhooks))
-        database = self._resources.enter_context(closing(open_for_following(data.database)))
-        self._database = database
-        for url, position in zip(urls, positions_of(urls, data, last_seq(database)), strict=True):
-            receiver = Receiver(self._system, database, session, url, secret, position)
-            self._receivers.append(receiver)
-            self._tasks += map(asyncio.create_task, (receiver.run(), position.keep_saving()))
+        data, urls = self.system.data, list(dict.fromkeys(settings.webhooks))
+        self.database = self._resources.enter_context(closing(open_for_following(data.database)))
+        positions = positions_of(urls, data, last_seq(self.database))
+        for url, position in zip(urls, positions, strict=True):
+            delivery = Delivery(self, session, url, secret, position)
+            self._deliveries.append(delivery)
+            self._tasks += map(asyncio.create_task, (delivery.run(), position.keep_saving()))
 
     def statuses(self) -> list[WebhookStatus]:
-        newest = last_seq(self._database) if self._receivers else 0
-        return [receiver.status(newest) for receiver in self._receivers]
+        newest = last_seq(self.database) if self._deliveries else 0
+        return [delivery.status(newest) for delivery in self._deliveries]
 
     async def _stop(self) -> None:
-        tasks, self._tasks, self._receivers = self._tasks, [], []
+        tasks, self._tasks, self._deliveries = self._tasks, [], []
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
@@ -136,18 +142,18 @@ class NotTaken(PurgatorioError):
         """The seconds that it has asked to be left alone."""
 
 
-class Receiver:
+class Delivery:
+    """To one receiver."""
+
     def __init__(
         self,
-        system: System,
-        database: sqlite3.Connection,
+        hooks: Webhooks,
         session: aiohttp.ClientSession,
         url: str,
         secret: bytes | None,
         position: Position,
     ) -> None:
-        self._system = system
-        self._database = database
+        self._hooks = hooks
         self._session = session
         self._secret = secret
         self._position = position
@@ -179,7 +185,7 @@ class Receiver:
             except FeedGap as gap:
                 self._note_gap(str(gap).partition(";")[0])
                 # A position beyond the end is from before a restore, and all that is kept is old.
-                newest = last_seq(self._database)
+                newest = last_seq(self._hooks.database)
                 self._position.move_to(newest if self._position.seq > newest else 0)
             except NotTaken as failure:
                 await self._back_off(str(failure), failure.pause)
@@ -188,7 +194,7 @@ class Receiver:
 
     async def _follow_feed(self) -> None:
         kinds: tuple[Any, ...] = EVERY_ENTRY
-        entries: Subscription[Any] = self._system.subscribe(*kinds, after=self._position.seq)
+        entries: Subscription[Any] = self._hooks.system.subscribe(*kinds, after=self._position.seq)
         with entries:
             async for entry in entries:
                 if not self._position.seq:  # From here on, what the feed forgets is a gap.
@@ -204,7 +210,7 @@ class Receiver:
         """Entries are read a page ahead, and an event may have been taken down since."""
         if not isinstance(entry, Released):
             return entry
-        current = entries_after(self._database, entry.seq - 1, limit=1)
+        current = entries_after(self._hooks.database, entry.seq - 1, limit=1)
         return entry if current == [entry] else Gone(entry.event.id, entry.seq)
 
     async def _deliver(self, entry: Entry | Gone) -> None:
@@ -245,14 +251,14 @@ class Receiver:
             headers["X-Hub-Signature-256"] = f"sha256={digest.hex()}"
         try:
             async with (
-                asyncio.timeout(ANSWER_SECONDS),
+                asyncio.timeout(self._hooks.answer_seconds),
                 self._session.post(
                     self._url, data=once_connected(), headers=headers, allow_redirects=False
                 ) as response,
             ):
                 status, pause = response.status, _pause_in(response)
         except TimeoutError:
-            raise NotTaken(f"no answer in {ANSWER_SECONDS:g} seconds") from None
+            raise NotTaken(f"no answer in {self._hooks.answer_seconds:g} seconds") from None
         except aiohttp.ClientConnectorError as error:
             words = _words_for(error.os_error)
             raise NotTaken(f"cannot connect: {words}", HTTPStatus.SERVICE_UNAVAILABLE) from None
@@ -267,7 +273,7 @@ class Receiver:
         wait = max(pause, doubled(FIRST_WAIT_SECONDS, self._failures, LONGEST_WAIT_SECONDS))
         self._failures, self._problem = self._failures + 1, problem
         self._retry_at = time.monotonic() + wait
-        await asyncio.sleep(wait)
+        await self._hooks.pause(wait)
         self._retry_at = None
 
     def _note_gap(self, gap: str) -> None:

@@ -1,5 +1,6 @@
 import io
 import json
+import logging
 import sqlite3
 import sys
 import threading
@@ -29,12 +30,25 @@ class Ran:
         return json.loads(self.out)
 
 
+@contextmanager
+def logging_restored():
+    root, ours = logging.getLogger(), logging.getLogger("purgatorio")
+    handlers, levels = root.handlers, (root.level, ours.level)
+    root.handlers = []
+    try:
+        yield
+    finally:
+        root.handlers = handlers
+        root.setLevel(levels[0])
+        ours.setLevel(levels[1])
+
+
 def run(data, *arguments, status=0):
     """The command line in this process, which saves an interpreter's start for each command."""
     argv = ["purgatorio", *map(str, arguments), "--data", str(data)]
     with (
         patch.object(sys, "argv", argv),
-        patch("purgatorio.cli.options.configure_logging"),
+        logging_restored(),
         redirect_stdout(io.StringIO()) as out,
         redirect_stderr(io.StringIO()) as err,
         pytest.raises(SystemExit) as ended,

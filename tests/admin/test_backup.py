@@ -1,9 +1,14 @@
+import os
+import resource
 import shutil
 import stat
+import subprocess
 
-from purgatorio.admin import backup
+from purgatorio.admin.backup import back_up
+from purgatorio.git.directory import DataDirectory
 from purgatorio.nostr.bech32 import encode
 from tests.admin.conftest import clone, flip_byte, meanwhile, packs, problems, run, serving, sql
+from tests.support.cli import COMMAND
 from tests.support.events import Author
 from tests.support.git import git, refs_of
 from tests.support.server import wait_for
@@ -77,24 +82,24 @@ def test_a_repeat_copies_only_what_is_new(server, alice, work, tmp_path):
     assert problems(copy) == set()
 
 
-def test_what_changes_after_the_database_is_copied_does_no_harm(
-    shared, alice, work, tmp_path, monkeypatch
-):
+def test_what_changes_after_the_database_is_copied_does_no_harm(shared, alice, work, tmp_path):
     going, _ = shared.host_repository(alice, "going", work)
     returning, _ = shared.host_repository(alice, "returning", work)
     shared.host_repository(alice, "tool", work)
     shared.publish(alice.delete(returning))
-    copy_database, signed, copy = backup._copy_database, work.refs(), tmp_path / "copy"
+    signed, copy = work.refs(), tmp_path / "copy"
 
-    def then_change(*arguments):
-        wanted = copy_database(*arguments)
-        shared.publish(alice.delete(going), shared.announcement(alice, "returning"))
-        work.commit("two")
-        shared.push(alice, "tool", work)
-        return wanted
+    class Overtaken(DataDirectory):
+        def scratch(self):
+            """A backup asks for room for its first repository once it has the database."""
+            if any(self.root.glob("tmp/*/events.sqlite")) and work.refs() == signed:
+                shared.publish(alice.delete(going), shared.announcement(alice, "returning"))
+                work.commit("two")
+                shared.push(alice, "tool", work)
+            return super().scratch()
 
-    monkeypatch.setattr(backup, "_copy_database", then_change)
-    run(shared.data, "backup", copy)
+    back_up(DataDirectory(shared.data), Overtaken(copy))
+    assert work.refs() != signed
     for home, name in (("git", "tool"), ("git", "going"), ("withdrawn", "returning")):
         assert refs_of(copy / home / alice.npub / f"{name}.git") == signed
     assert problems(copy) == set()
@@ -118,20 +123,24 @@ def test_damage_to_the_original_does_not_spread_to_the_backup(server, alice, wor
         assert "0 new packs" in run(server.data, "backup", tmp_path / "fresh", status=1).out
 
 
-def test_a_failed_repeat_leaves_the_older_backup_whole(shared, alice, work, tmp_path, monkeypatch):
+def test_a_failed_repeat_leaves_the_older_backup_whole(shared, alice, work, tmp_path):
     shared.host_repository(alice, "tool", work)
     copy = tmp_path / "copy"
     run(shared.data, "backup", copy)
     before = files(copy), sql(copy, "SELECT id FROM served")
+    room = 4 << 20
+    (work.path / "large").write_bytes(os.urandom(2 * room))
+    work.git("add", "large")
     work.commit("two")
     shared.push(alice, "tool", work)
 
-    def disk_full(*_):
-        raise OSError(28, "No space left on device")
-
-    with monkeypatch.context() as patched:
-        patched.setattr("purgatorio.admin.backup._copy_checked", disk_full)
-        assert "No space left" in run(shared.data, "backup", copy, status=2).err
+    failed = subprocess.run(
+        [*COMMAND, "backup", copy, "--data", shared.data],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
+        capture_output=True,
+        text=True,
+    )
+    assert failed.returncode == 2 and "File too large" in failed.stderr
     assert (files(copy), sql(copy, "SELECT id FROM served")) == before
     run(shared.data, "backup", copy)
     assert refs_of(copy / "git" / alice.npub / "tool.git") == work.refs()

@@ -16,12 +16,11 @@ import pytest
 from aiohttp import web
 
 from purgatorio import Origin, PurgatorioError, Settings, SubmitEvent, start
-from purgatorio.admin import webhooks as delivery
 from purgatorio.admin.bans import ban
 from purgatorio.admin.control import ask
 from purgatorio.admin.positions import Position, positions_of
 from purgatorio.admin.status import Status
-from purgatorio.admin.webhooks import Webhooks
+from purgatorio.admin.webhooks import Delivery, Webhooks
 from purgatorio.cli.status import dashboard
 from purgatorio.git.directory import DataDirectory
 from purgatorio.messages.requests import ServeStateless
@@ -49,12 +48,17 @@ def system(tmp_path, alice):
         yield system
 
 
-@pytest.fixture
-def waits(monkeypatch):
+class Waits(list):
     """The back-offs that were due. None of them takes time."""
-    due, doubled = [], delivery.doubled
-    monkeypatch.setattr(delivery, "doubled", lambda *given: due.append(doubled(*given)) or 0)
-    return due
+
+    async def __call__(self, seconds):
+        self.append(seconds)
+        await asyncio.sleep(0)
+
+
+@pytest.fixture
+def waits():
+    return Waits()
 
 
 def start_at_the_beginning(system, url):
@@ -65,9 +69,17 @@ def start_at_the_beginning(system, url):
         (home / hashlib.sha256(url.encode()).hexdigest()).write_text("0\n")
 
 
-def deliver(system, url, *others, until=lambda status: not status.behind, **settings):
+def deliver(
+    system,
+    url,
+    *others,
+    until=lambda status: not status.behind,
+    waits=asyncio.sleep,
+    answer_seconds=30,
+    **settings,
+):
     async def run():
-        async with Webhooks(system) as hooks, asyncio.timeout(30):
+        async with Webhooks(system, answer_seconds, waits) as hooks, asyncio.timeout(30):
             await hooks.use(replace(system.settings, webhooks=(url, *others), **settings))
             while not until(status := hooks.statuses()[0]):
                 await asyncio.sleep(0.005)
@@ -119,7 +131,7 @@ def metrics(server):
 def test_an_entry_is_repeated_with_back_off_before_the_next_is_sent(system, waits):
     answers = iter([204, *[500] * 10, 302, 200, 404, 204, 204])
     with Receiver(lambda _: next(answers)) as receiver:
-        status = deliver(system, receiver.url)
+        status = deliver(system, receiver.url, waits=waits)
     sent = [json.loads(body)["seq"] for _, _, body in receiver.requests]
     assert sent == [1, *[2] * 12, 3, 3, 4]
     assert waits == [1, 2, 4, 8, 16, 32, 64, 128, 256, 300, 300, 1]
@@ -193,7 +205,7 @@ def test_an_entry_that_is_not_taken_goes_without_its_body(
 ):
     issue, later = discuss(system, alice, text), discuss(system, alice, "later")
     with Receiver(lambda entry: status if entry["event"] == issue.to_dict() else 204) as receiver:
-        deliver(system, receiver.url)
+        deliver(system, receiver.url, waits=waits)
     bare = {"seq": 5, "type": "released", "id": issue.id, "event": None, "omitted": True}
     assert receiver.taken[4] == bare and receiver.taken[5]["event"] == later.to_dict()
     assert len(receiver.requests) == 6 + tries
@@ -202,7 +214,7 @@ def test_an_entry_that_is_not_taken_goes_without_its_body(
 def test_a_receiver_that_is_down_loses_no_body(system, waits):
     answers = iter([*[503] * 21, 500])
     with Receiver(lambda _: next(answers, 204)) as receiver:
-        deliver(system, receiver.url)
+        deliver(system, receiver.url, waits=waits)
     assert all(entry["event"] for entry in receiver.taken)
 
 
@@ -249,7 +261,9 @@ def test_an_event_that_is_hidden_during_a_slow_connect_is_not_sent(system, alice
         connecting.on_connection_create_end.append(hide)
         async with aiohttp.ClientSession(trace_configs=[connecting]) as session:
             position = Position(tmp_path / "position", None, 4)
-            hook = delivery.Receiver(system, database, session, receiver.url, None, position)
+            hooks = Webhooks(system)
+            hooks.database = database
+            hook = Delivery(hooks, session, receiver.url, None, position)
             task = asyncio.create_task(hook.run())
             await asyncio.to_thread(wait_for, lambda: receiver.taken)
             task.cancel()
@@ -261,11 +275,11 @@ def test_an_event_that_is_hidden_during_a_slow_connect_is_not_sent(system, alice
 
 def test_a_receiver_that_the_feed_has_left_behind_goes_on_and_the_gap_is_told(system, waits):
     with Receiver(lambda entry: 204 if entry["seq"] == 1 else 503) as receiver:
-        deliver(system, receiver.url, until=lambda status: status.failures)
+        deliver(system, receiver.url, waits=waits, until=lambda status: status.failures)
         with closing(sqlite3.connect(system.settings.data / "events.sqlite")) as database, database:
             database.execute("DELETE FROM feed WHERE seq < 4")
         receiver.answer = lambda _: 204
-        status = deliver(system, receiver.url)
+        status = deliver(system, receiver.url, waits=waits)
     assert receiver.seqs == [1, 4]
     assert status.gap == "entries 2 to 3 are no longer kept (feed-days)"
 
@@ -280,19 +294,20 @@ def test_an_event_that_is_deleted_while_its_receiver_fails_is_not_sent(system, a
         return 503
 
     with Receiver(answer) as receiver:
-        deliver(system, receiver.url)
+        deliver(system, receiver.url, waits=waits)
     assert receiver.taken[4] == {"seq": 5, "type": "released", "id": issue.id, "event": None}
 
 
 @pytest.mark.parametrize(("listens", "problem"), [(False, "refused"), (True, "no answer in")])
-def test_the_status_names_the_cause(system, monkeypatch, listens, problem):
-    monkeypatch.setattr(delivery, "ANSWER_SECONDS", 0.05 if listens else 30)
+def test_the_status_names_the_cause(system, listens, problem):
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         if listens:
             silent.listen()
         url = f"http://127.0.0.1:{silent.getsockname()[1]}"
-        assert problem in deliver(system, url, until=lambda status: status.failures).problem
+        patience = 0.05 if listens else 30
+        status = deliver(system, url, until=lambda status: status.failures, answer_seconds=patience)
+        assert problem in status.problem
 
 
 def test_an_empty_secret_and_a_wrong_url_are_refused(system, tmp_path):
