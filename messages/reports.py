@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from msgspec import Struct
+
 from purgatorio.errors import Reason
 from purgatorio.nostr.event import EventId, Pubkey
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
@@ -117,8 +119,7 @@ class RepositoryInfo:
         return self.hosting is not None and self.status is not RepoStatus.DORMANT
 
 
-@dataclass(frozen=True, slots=True)
-class PushPermit:
+class PushPermit(Struct, frozen=True):
     """Leave to upload. End it with `FinishPush` or `AbortPush`."""
 
     id: int
@@ -128,8 +129,7 @@ class PushPermit:
     """For `Quarantine.open`."""
 
 
-@dataclass(frozen=True, slots=True)
-class Vitals:
+class Vitals(Struct, frozen=True):
     """One actor's sign of life."""
 
     name: str

@@ -1,7 +1,7 @@
 """One rule for all that is shared: the disk, purgatory, the repacker and a guests' allowance.
 
 The last part of each is a reserve, and how deep somebody may dig into it depends on their claim.
-Keys are free, so a limit for each key would protect nobody, but seniority cannot be made up.
+An attacker can make any number of keys, so claims go by seniority, which cannot be made up.
 """
 
 from dataclasses import dataclass

@@ -27,7 +27,8 @@ def size(count: int) -> str:
 
 
 def count_of(number: int, noun: str) -> str:
-    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+    plural = "repositories" if noun == "repository" else f"{noun}s"
+    return f"{number} {noun if number == 1 else plural}"
 
 
 def duration(seconds: float) -> str:

@@ -4,9 +4,10 @@ import ipaddress
 import re
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import lru_cache
 from urllib.parse import urlsplit
+
+from msgspec import Struct
 
 MAX_URL_LENGTH = 2048
 HTTP = ("http", "https")
@@ -29,8 +30,7 @@ _UNFETCHABLE = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Url:
+class Url(Struct, frozen=True):
     """A normalised URL: lowercase host, no default port, no trailing slash."""
 
     scheme: str

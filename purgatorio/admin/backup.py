@@ -86,7 +86,7 @@ class _Label(msgspec.Struct):
 
     source: str
     events: set[EventId] = set()
-    """Which event may be the last one served there, if it has taken none of its own."""
+    """The backup's last served event is one of these, unless it has taken events of its own."""
     uptime: float = 0.0
     """How long the source had run when it was copied."""
 
@@ -226,8 +226,11 @@ def _check_label(target: DataDirectory, source: DataDirectory) -> None:
     except ValueError:
         raise PurgatorioError(f"{target.root} is no backup; name a new directory") from None
     key = _key_of(target)
-    by_key = key and (os.access(source.operator_key, os.R_OK) or not source.operator_key.exists())
-    if not (key == _key_of(source) if by_key else found.source == _name(source)):
+    if key and (os.access(source.operator_key, os.R_OK) or not source.operator_key.exists()):
+        is_same_server = key == _key_of(source)
+    else:  # Without two keys to compare, it goes by the directory's path.
+        is_same_server = found.source == _name(source)
+    if not is_same_server:
         raise PurgatorioError(
             f"{target.root} is the backup of another server; name a new directory"
         )
@@ -278,14 +281,17 @@ class Copier:
         draft.path.chmod(self._target.root.stat().st_mode & 0o777)
         refs = readable_refs(wanted.source)
         is_whole = self._copy_packs(wanted, draft)
-        # Where no event says what must be there, the refs do.
-        tips = draft.present(refs.values()) | wanted.promised if wanted.promised else refs.values()
-        kept = frozenset() if unreadable(old) else old.present(wanted.former)
+        if wanted.promised:
+            tips = draft.present(refs.values()) | wanted.promised
+        else:  # No event says what must be there, so the refs do.
+            tips = frozenset(refs.values())
+        has_old = not unreadable(old)
+        kept = old.present(wanted.former) if has_old else frozenset()
         is_whole = is_whole and _has_history(draft, kept.union(tips))
         if not is_whole:
             (draft.path / _SUSPECT).touch()
-            # Damage to the source must not cost the backup its good copy.
-            for name in () if unreadable(old) else old.packs():
+        if has_old and not is_whole:  # Damage to the source must not cost the backup its good copy.
+            for name in old.packs():
                 link_pack(old.pack_directory, name, draft.pack_directory)
         sync_directory(draft.pack_directory)
         here = draft.present(refs.values())

@@ -270,7 +270,7 @@ def _url_here(info: RepositoryInfo, domain: str | None) -> str | None:
     for url in info.announcement.clone_urls:
         if RepoAddress.from_url_path(url.route(domain) or "") == info.address:
             return str(url)
-    return domain and f"http{tls_suffix(domain)}://{domain}{info.address.url_path}"
+    return f"http{tls_suffix(domain)}://{domain}{info.address.url_path}" if domain else None
 
 
 def _describe(

@@ -92,7 +92,8 @@ class Management:
             return self._list(of_keys=call.method == _LISTS[0])
         if call.method not in _CHANGES:
             raise PurgatorioError(f"there is no method {printable(call.method, 60)}")
-        digits, reason, *_ = (*(one or "" for one in call.params or ()), "", "")
+        params = iter(call.params or ())
+        digits, reason = next(params, None), next(params, None) or ""
         if not (isinstance(digits, str) and is_hex32(digits.lower()) and isinstance(reason, str)):
             raise PurgatorioError(f"{call.method} takes 64 hex digits, and optionally a reason")
         bans, prefix = _CHANGES[call.method]

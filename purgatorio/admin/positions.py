@@ -41,7 +41,7 @@ def positions_of(urls: Sequence[str], data: DataDirectory, last_seq: int) -> lis
                 former = left_over.pop(0)
             path = home / f"{_digest(place)}-{rank:03}-{_digest(url)}"
             found[url] = Position(path, former, last_seq)
-        # Those of receivers that were removed. One whose token changes later must not inherit them.
+        # The rest belong to removed receivers. They lose their PLACE, so that no other takes them.
         for file in left_over:
             with suppress(OSError):
                 file.replace(home / file.name.rpartition("-")[2])
@@ -72,7 +72,8 @@ class Position:
         loop = asyncio.get_running_loop()
         with ThreadPoolExecutor(1) as disk:  # One thread, so that saves never overlap.
             try:
-                while await self._moved.wait():
+                while True:
+                    await self._moved.wait()
                     await asyncio.sleep(_SAVE_SECONDS)
                     self._moved.clear()
                     await loop.run_in_executor(disk, self._save, self.seq)

@@ -31,7 +31,7 @@ from purgatorio.text import printable
 
 HOSTED, WITHDRAWN = "git", "withdrawn"
 LOOKS = 3
-"""What a push or a repack makes look wrong is not wrong in the same way this often in a row."""
+"""A push or a repack can look like a fault for a moment, so one must show this often in a row."""
 
 
 class Snapshot(Struct, frozen=True):
@@ -143,7 +143,7 @@ def pack_faults(repository: Repository) -> set[Finding]:
     """Read every object. If each pack is sound, every history is whole."""
     faults: dict[str, str | None] = {}
     for _ in range(LOOKS):
-        unsure = (name for name in repository.packs() if faults.get(name, "unread"))
+        unsure = (name for name in repository.packs() if name not in faults or faults[name])
         faults.update({name: fault_in(repository, name) for name in unsure})
     return {
         (Check.OBJECTS, f"{name} is corrupt or lacks history: {fault}")

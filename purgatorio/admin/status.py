@@ -8,7 +8,7 @@ from msgspec import Struct
 from purgatorio.messages.gauges import ActorState, DomainState, HeldCount, QueueEntry
 from purgatorio.nostr.event import EventId
 from purgatorio.peers.peer_status import PeerStatus
-from purgatorio.text import printable
+from purgatorio.text import count_of, printable
 
 
 class WebhookStatus(Struct, frozen=True):
@@ -35,13 +35,10 @@ class OtherDomain(Struct, frozen=True):
 
     def __str__(self) -> str:
         host = printable(self.host)
-        some = (
-            "1 repository here lists"
-            if self.repositories == 1
-            else f"{self.repositories} repositories here list"
-        )
+        some = count_of(self.repositories, "repository")
+        verb = "lists" if self.repositories == 1 else "list"
         return (
-            f"{some} another domain than this server's, such as {host};"
+            f"{some} here {verb} another domain than this server's, such as {host};"
             f" correct --domain, or add --aliases {host}"
         )
 

@@ -2,9 +2,10 @@
 
 import re
 import sqlite3
-from dataclasses import dataclass
 from typing import Self
 from urllib.parse import unquote
+
+from msgspec import Struct
 
 from purgatorio.actors.system import System
 from purgatorio.errors import PurgatorioError
@@ -141,8 +142,7 @@ def _parse(text: str) -> str:
     raise ValueError(_FORMS)
 
 
-@dataclass(frozen=True, slots=True)
-class Target:
+class Target(Struct, frozen=True):
     """It also takes a bare identifier, and the start of an id, which a ban does not."""
 
     name: str

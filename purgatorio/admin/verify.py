@@ -172,7 +172,8 @@ def _mend_events(data: DataDirectory) -> bool:
     with suppress(DirectoryInUse), data.locked():
         with reading(data.database) as database:
             found, _ = _audit_events(data, database)  # Row numbers hold only while nobody writes.
-        # Without a state, its commits would be pruned, and it may only have had a bit flipped.
+        # A forged state may only have a flipped bit. Once it is gone its commits would be pruned,
+        # so its repositories' packs are put aside first.
         shaken = {event.value("d") for event in found.forged if event.kind in kinds.GIT}
         for repo in filter(None, _hosted_on_disk(data).values()):
             if repo.identifier in shaken or any(row.event is None for row in found.rows):
@@ -184,7 +185,7 @@ def _mend_events(data: DataDirectory) -> bool:
 
 def _to_realign(data: DataDirectory, found: Audit) -> dict[str, list[RepoAddress]]:
     faults = {(repo, check) for repo, (check, _) in found.findings if isinstance(repo, RepoAddress)}
-    # The engine may believe a forged event. And refs that have lost their state would all go.
+    # Realigning would obey a forged event, and delete all refs of a repository without a state.
     unsafe = {event.value("d") for event in found.forged if event.kind in kinds.GIT}
     for repo, _ in faults:
         if found.layouts[repo].served and found.layouts[repo].state is None:

@@ -101,11 +101,13 @@ def purge(settings: Settings, text: str, yes: bool, unreachable: bool) -> None:
 
 def _list_bans(bans: list[Ban]) -> Iterator[str]:
     for ban in bans:
-        yield f"{minute(ban.at)}  {ban.target}  by {ban.source}" + (
-            ban.reason and f": {ban.reason}"
-        )
+        yield f"{minute(ban.at)}  {ban.target}  by {ban.source}{_reason(ban)}"
     if not bans:
         yield "Nothing is banned."
+
+
+def _reason(ban: Ban) -> str:
+    return f": {ban.reason}" if ban.reason else ""
 
 
 def _describe_ban(banned: Banned) -> Iterator[str]:
@@ -121,8 +123,7 @@ def _describe_ban(banned: Banned) -> Iterator[str]:
 def describe_bans(bans: list[Ban], hidden: bool) -> Iterator[str]:
     for ban in bans:
         if ban.source != BY_SETTINGS:
-            reason = ban.reason and f": {ban.reason}"
-            yield f"{ban.target} is banned, by {ban.source} at {minute(ban.at)} UTC{reason}"
+            yield f"{ban.target} is banned, by {ban.source} at {minute(ban.at)} UTC{_reason(ban)}"
         elif ban.reason == PRIVATE:
             yield f"{ban.target} is hidden: it announces a private repository on a public server."
         else:

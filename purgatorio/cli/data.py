@@ -80,7 +80,7 @@ def repos(settings: Settings, as_json: bool) -> None:
     if as_json:
         show_json({"repos": found})
     else:
-        show(_list_repositories(found))
+        show(_list_repositories(found) if found else ["There are no repositories."])
 
 
 def _describe_audit(audit: Audit, repaired: list[Difference] | None) -> Iterator[str]:
@@ -89,7 +89,8 @@ def _describe_audit(audit: Audit, repaired: list[Difference] | None) -> Iterator
     yield from (f"Repaired {one.subject}: {one.problem}" for one in repaired or ())
     yield from (f"{one.subject}: {one.problem}" for one in left)
     verdict = count_of(len(left), "difference") if left else "no differences"
-    yield f"Checked {count_of(audit.events, 'event')} and {_repos(len(audit.layouts))}: {verdict}."
+    repos = count_of(len(audit.layouts), "repository")
+    yield f"Checked {count_of(audit.events, 'event')} and {repos}: {verdict}."
     if repaired is not None or audit.damage:
         # Refs cannot be set while their objects are missing, which is then the cause to name.
         lacking = {one.subject for one in left if one.check is Check.OBJECTS}
@@ -103,22 +104,14 @@ def _describe_backup(done: BackedUp, target: Path) -> Iterator[str]:
     for path in done.damaged:
         yield f"{path} is damaged; only its sound packs were added. Run {_REPAIR}."
     yield (
-        f"Backed up the database and {_repos(done.repositories)} to {target}:"
+        f"Backed up the database and {count_of(done.repositories, 'repository')} to {target}:"
         f" {done.changed} changed, {count_of(done.packs, 'new pack')}, {size(done.bytes)}."
     )
 
 
-def _repos(number: int) -> str:
-    return "1 repository" if number == 1 else f"{number} repositories"
-
-
 def _list_repositories(repos: list[Listed]) -> Iterator[str]:
     row = "{:>10}  {:>7}  {:9}  {:16}  {}".format
-    yield (
-        row("Size", "Events", "Status", "Last push (UTC)", "Repository")
-        if repos
-        else "There are no repositories."
-    )
+    yield row("Size", "Events", "Status", "Last push (UTC)", "Repository")
     for one in repos:
         pushed = minute(one.last_push) if one.last_push else "never"
         yield row(size(one.bytes), one.events, one.status, pushed, f"{one.owner}/{one.identifier}")

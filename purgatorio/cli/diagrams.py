@@ -5,9 +5,10 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+
+from msgspec import Struct
 
 from purgatorio.errors import PurgatorioError
 from purgatorio.messages.reports import CALLER, SUBSCRIBERS, Traced
@@ -91,8 +92,7 @@ def _escaped(text: str) -> str:
 # The timeline.
 
 
-@dataclass(slots=True)
-class _Span:
+class _Span(Struct):
     track: str
     name: str
     start: float

@@ -2,7 +2,8 @@
 
 import base64
 import secrets
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from purgatorio.errors import Refused
 from purgatorio.nostr import kinds
@@ -47,8 +48,7 @@ def _names(relay: Url, domain: str) -> bool:
     return relay.host == authority_of(domain)[0] and path_of(domain) in ("", relay.path)
 
 
-@dataclass(frozen=True, slots=True)
-class Credential:
+class Credential(Struct, frozen=True):
     """Genuine and fresh. Whether its author may do anything at `url` is for the caller."""
 
     event: Event

@@ -1,9 +1,10 @@
 """NIP-19 names: bech32 without the 90-character cap."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import lru_cache, reduce
 from operator import xor
+
+from msgspec import Struct
 
 MAX_LENGTH = 5000
 
@@ -17,8 +18,7 @@ _TERMS = [
 _IDENTIFIER, _RELAY, _AUTHOR, _KIND = range(4)
 
 
-@dataclass(frozen=True, slots=True)
-class Naddr:
+class Naddr(Struct, frozen=True):
     kind: int
     author: str
     identifier: str

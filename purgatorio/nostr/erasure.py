@@ -1,14 +1,13 @@
 """What a deletion (NIP-09) or a request to vanish (NIP-62) takes away."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, Pubkey, is_hex32
 from purgatorio.urls import WEBSOCKET, parse_url
 
 
-@dataclass(frozen=True, slots=True)
-class Erasure:
+class Erasure(Struct, frozen=True):
     """Only `author`'s events are affected; `until` binds all but those named by id."""
 
     author: Pubkey

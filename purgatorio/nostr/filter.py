@@ -1,8 +1,9 @@
 """The filter of NIP-01."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar
+
+from msgspec import Struct
 
 from purgatorio.errors import Refused
 from purgatorio.nostr.event import MAX_TIME, Event, EventId, Pubkey, is_hex32
@@ -22,8 +23,7 @@ _MOST_KEYS = 1000
 """Filing a filter under more values costs more than trying it on every event."""
 
 
-@dataclass(frozen=True, slots=True)
-class Filter:
+class Filter(Struct, frozen=True):
     """An event must meet every condition. None is no condition; an empty set is never met."""
 
     ids: frozenset[EventId] | None = None

@@ -4,9 +4,10 @@ import hashlib
 from array import array
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from enum import IntEnum
 from itertools import accumulate
+
+from msgspec import Struct
 
 from purgatorio.errors import PurgatorioError
 
@@ -44,8 +45,7 @@ class Mode(IntEnum):
     IDS = 2
 
 
-@dataclass(frozen=True, slots=True)
-class Range:
+class Range(Struct, frozen=True):
     """From the bound before it up to, but without, its own."""
 
     bound: Bound
@@ -168,7 +168,7 @@ class Items:
         size, larger = divmod(stop - start, _BUCKETS)
         ranges = []
         for bucket in range(_BUCKETS):
-            end = start + size + (bucket < larger)
+            end = start + size + (1 if bucket < larger else 0)
             upper = bound if end == stop else self._bound_before(end)
             ranges.append(Range(upper, Mode.FINGERPRINT, self.fingerprint(start, end)))
             start = end

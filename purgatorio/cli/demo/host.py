@@ -40,7 +40,7 @@ class Exchange(BaseHTTPRequestHandler):
         return True
 
     def serve_git(self) -> None:
-        _, name, action = [*self.path.split("/", 2), ""][:3]
+        name, _, action = self.path.removeprefix("/").partition("/")
         repository = self.server.repositories.get(name)
         if repository is None:
             self.reply(404)
@@ -54,7 +54,8 @@ class Exchange(BaseHTTPRequestHandler):
         self.end_headers()
         if listing and not version:
             self._chunk(pkt_line(b"# service=git-upload-pack\n") + b"0000")
-        arguments = ["upload-pack", "--stateless-rpc", *(["--advertise-refs"] * listing), "."]
+        flags = ["--advertise-refs"] if listing else []
+        arguments = ["upload-pack", "--stateless-rpc", *flags, "."]
         with spawn_git(repository, arguments, Cancel(), {"GIT_PROTOCOL": version}) as git:
             assert git.stdin is not None and git.stdout is not None
             git.stdin.write(self.body)

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from enum import StrEnum
 from itertools import chain, islice
 from typing import Self
+
+from msgspec import Struct
 
 from purgatorio.nostr import kinds
 from purgatorio.nostr.bech32 import decode_npub
@@ -34,8 +35,7 @@ class Hosting(StrEnum):
     ARCHIVED = "archived"
 
 
-@dataclass(frozen=True, slots=True)
-class Announcement:
+class Announcement(Struct, frozen=True):
     event: Event
     address: RepoAddress
     clone_urls: tuple[Url, ...]

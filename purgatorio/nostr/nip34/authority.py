@@ -33,7 +33,9 @@ class _Teams:
         self._top_leads: dict[Pubkey, Pubkey | None] = {}
         self._by_root: dict[Pubkey, frozenset[Pubkey]] = {}
         for author, one in siblings.items():
-            for key in () if one.resigned else one.named - {author}:
+            if one.resigned:
+                continue
+            for key in one.named - {author}:
                 self._accepting[key].add(author)
                 other = siblings.get(key)
                 # Plain NIP-34 has no way to answer, so it takes silence for acceptance.
@@ -48,7 +50,9 @@ class _Teams:
 
     def of(self, owner: Pubkey) -> frozenset[Pubkey]:
         leads = self._siblings[owner].leads
-        root = self._top_lead(*leads) if len(leads) == 1 else None if leads else owner
+        if len(leads) > 1:
+            return frozenset()
+        root = self._top_lead(*leads) if leads else owner
         if root is None or self._siblings[root].resigned:
             return frozenset()
         if root not in self._by_root:

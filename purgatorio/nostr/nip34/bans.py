@@ -46,13 +46,14 @@ def repositories_target(owner: Pubkey | None, identifier: str | None) -> str:
 
 
 def targets_covering(subject: Event | RepoAddress) -> list[str]:
-    if isinstance(subject, Event):
-        if subject.kind != kinds.ANNOUNCEMENT:
-            return [key_target(subject.pubkey), *subject.names]
-        owner, identifier, own = subject.pubkey, subject.value("d"), list(subject.names)
-        is_repository = True
-    else:
-        owner, identifier, own = subject.owner, subject.identifier, []
-        is_repository = not subject.contributor
-    forms = ((owner, identifier), (owner, None), (None, identifier)) if is_repository else ()
-    return [key_target(owner), *own, *(repositories_target(*form) for form in forms)]
+    if isinstance(subject, RepoAddress):
+        wider = [] if subject.contributor else _covering(subject.owner, subject.identifier)
+        return [key_target(subject.owner), *wider]
+    is_announcement = subject.kind == kinds.ANNOUNCEMENT
+    wider = _covering(subject.pubkey, subject.value("d")) if is_announcement else []
+    return [key_target(subject.pubkey), *subject.names, *wider]
+
+
+def _covering(owner: Pubkey, identifier: str | None) -> list[str]:
+    forms = ((owner, identifier), (owner, None), (None, identifier))
+    return [repositories_target(*form) for form in forms]

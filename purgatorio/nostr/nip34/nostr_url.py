@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from urllib.parse import parse_qsl, unquote
 
+from msgspec import Struct
+
 from purgatorio.nostr import kinds
 from purgatorio.nostr.bech32 import decode_naddr, decode_npub
 from purgatorio.nostr.event import Pubkey, is_hex32
@@ -17,8 +19,7 @@ _TRANSPORT = re.compile(r"^([^/@]*@)?((ssh|https?|git)/|(?=npub1[a-z0-9]+/))")
 _NEXT_RELAY = re.compile(r"(?<!:)(?<!:/)/(?=[^/]*(?:[.:]|%3[aA]))")
 
 
-@dataclass(frozen=True, slots=True)
-class Nip05:
+class Nip05(Struct, frozen=True):
     name: str
     site: Url
 

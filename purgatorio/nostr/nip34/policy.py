@@ -1,6 +1,5 @@
 """The one admission policy: what events from files, clients and peers must pass."""
 
-from dataclasses import dataclass
 from enum import StrEnum
 
 import msgspec
@@ -46,8 +45,7 @@ class Origin(StrEnum):
 _THE_OPERATORS = (Origin.FILE, Origin.IMPORT)
 
 
-@dataclass(frozen=True, slots=True)
-class ProfileTerms:
+class ProfileTerms(msgspec.Struct, frozen=True):
     """The settings' part in judging a profile. The rest depends on what is served."""
 
     listed: frozenset[Pubkey] = frozenset()

@@ -1,8 +1,9 @@
 """Kinds 1618 and 1619: a proposed commit, kept under `refs/nostr/<event id>`."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Self
+
+from msgspec import Struct
 
 from purgatorio.errors import Refused
 from purgatorio.nostr.event import Event
@@ -13,8 +14,7 @@ from purgatorio.urls import HTTP, Url
 NOSTR_REFS = "refs/nostr/"
 
 
-@dataclass(frozen=True, slots=True)
-class PullRequest:
+class PullRequest(Struct, frozen=True):
     """A pull request, or an update to one."""
 
     event: Event

@@ -1,7 +1,8 @@
 """Whether signed states allow a push to branches and tags."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from purgatorio.errors import PurgatorioError
 from purgatorio.nostr.event import EventId, is_hex32
@@ -17,8 +18,7 @@ class PushRefused(PurgatorioError):
     """The text is shown in the pusher's terminal."""
 
 
-@dataclass(frozen=True, slots=True)
-class RefUpdate:
+class RefUpdate(Struct, frozen=True):
     """One command of a push. `new` is all zeros to delete the ref."""
 
     name: str
@@ -66,7 +66,8 @@ def check_signed(
         )
     ordered = tuple(sorted(after.items()))
     for state in states:
-        if _signed(before, state) == after if state.symbolic else state.refs == ordered:
+        is_reached = _signed(before, state) == after if state.symbolic else state.refs == ordered
+        if is_reached:
             return state
     signed = _signed(before, states[0])
     differing = sorted({name for name, _ in after.items() ^ signed.items()})

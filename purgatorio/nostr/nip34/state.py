@@ -1,8 +1,9 @@
 """Kind 30618: the complete set of a repository's branches and tags."""
 
 import re
-from dataclasses import dataclass
 from typing import Self
+
+from msgspec import Struct
 
 from purgatorio.nostr.event import Event
 from purgatorio.nostr.nip34.address import Oid, require_identifier
@@ -32,8 +33,7 @@ def is_legal_ref(name: str) -> bool:
     return is_short and "/" in name and not _NOT_IN_REFS.search(name)
 
 
-@dataclass(frozen=True, slots=True)
-class State:
+class State(Struct, frozen=True):
     event: Event
     identifier: str
     refs: Refs
