@@ -1,6 +1,6 @@
 """What subscribers are told. Three of the notices are the entries of the change feed."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from purgatorio.git.fetch.contract import FetchOutcome
 from purgatorio.nostr.event import Event
@@ -9,28 +9,24 @@ from purgatorio.store.feed import RefsChanged as RefsChanged
 from purgatorio.store.feed import Released as Released
 
 
-@dataclass(frozen=True, slots=True)
-class Held:
+class Held(Struct, frozen=True):
     """An event is in purgatory."""
 
     event: Event
 
 
-@dataclass(frozen=True, slots=True)
-class HuntEnded:
+class HuntEnded(Struct, frozen=True):
     identifier: str
     complete: bool
 
 
-@dataclass(frozen=True, slots=True)
-class FetchBegan:
+class FetchBegan(Struct, frozen=True):
     identifier: str
     url: str
     wanted: int
 
 
-@dataclass(frozen=True, slots=True)
-class FetchEnded:
+class FetchEnded(Struct, frozen=True):
     identifier: str
     url: str
     outcome: FetchOutcome
@@ -38,23 +34,20 @@ class FetchEnded:
     """Bytes."""
 
 
-@dataclass(frozen=True, slots=True)
-class FetchQueued:
+class FetchQueued(Struct, frozen=True):
     """A domain had no capacity, so the identifier waits for its turn there."""
 
     identifier: str
     domain: str
 
 
-@dataclass(frozen=True, slots=True)
-class AnnouncementsChanged:
+class AnnouncementsChanged(Struct, frozen=True):
     """An announcement with this identifier came, went, was replaced or was released."""
 
     identifier: str
 
 
-@dataclass(frozen=True, slots=True)
-class PolicyChanged:
+class PolicyChanged(Struct, frozen=True):
     """The operator has changed the bans or the settings."""
 
 

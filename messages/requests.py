@@ -3,8 +3,9 @@
 import math
 import sqlite3
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import ClassVar
+
+from msgspec import Struct
 
 from purgatorio.git.quarantine import Quarantine
 from purgatorio.messages.base import Request
@@ -26,8 +27,7 @@ MAX_PARKED_BYTES = 32 << 20
 """Beyond either, the event that was parked first is forgotten."""
 
 
-@dataclass(frozen=True, slots=True)
-class SubmitEvent(Request[Receipt]):
+class SubmitEvent(Struct, Request[Receipt], frozen=True):
     """Put an event through the admission policy. Answered once the outcome is on disk."""
 
     event: Event
@@ -39,36 +39,32 @@ class SubmitEvent(Request[Receipt]):
     """
 
 
-@dataclass(frozen=True, slots=True)
-class SubmitEvents(Request[list[Receipt]]):
+class SubmitEvents(Struct, Request[list[Receipt]], frozen=True):
     """Many at the cost of one message. Answered when the last of them is."""
 
     submissions: Sequence[SubmitEvent]
 
 
-@dataclass(frozen=True, slots=True)
-class HoldEvent(Request[Receipt]):
+class HoldEvent(Struct, Request[Receipt], frozen=True):
     """Hold a genuine git event that the caller has admitted itself."""
 
     event: Event
     delay: float | None = None
     """Seconds until its hunt; by default the sync delay."""
-    sources: Sequence[str] | None = field(default=None, compare=False)
+    sources: Sequence[str] | None = None
     """URLs that may have its objects. Given these, even none, it needs no announcement."""
 
     origin: ClassVar[Origin] = Origin.EMBEDDER
     authenticated: ClassVar[bool] = False
 
 
-@dataclass(frozen=True, slots=True)
-class DropEvent(Request[bool]):
+class DropEvent(Struct, Request[bool], frozen=True):
     """Take an event out of purgatory. Answers whether it was held."""
 
     event_id: EventId
 
 
-@dataclass(frozen=True, slots=True)
-class HoldPlaceholder(Request[None]):
+class HoldPlaceholder(Struct, Request[None], frozen=True):
     """Note git data that came before its pull request."""
 
     repo: RepoAddress
@@ -76,52 +72,44 @@ class HoldPlaceholder(Request[None]):
     oid: Oid
 
 
-@dataclass(frozen=True, slots=True)
-class EnqueueSync(Request[None]):
+class EnqueueSync(Struct, Request[None], frozen=True):
     """Hunt after `delay` seconds, by default the sync delay, or sooner if already due sooner."""
 
     identifier: str
     delay: float | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class RemoveFromQueue(Request[bool]):
+class RemoveFromQueue(Struct, Request[bool], frozen=True):
     """Stop hunting; the events stay held. Answers whether there was an entry."""
 
     identifier: str
 
 
-@dataclass(frozen=True, slots=True)
-class HasPendingEvents(Request[bool]):
+class HasPendingEvents(Struct, Request[bool], frozen=True):
     """Whether a held state or pull request names this identifier."""
 
     identifier: str
 
 
-@dataclass(frozen=True, slots=True)
-class GetQueueSize(Request[int]):
+class GetQueueSize(Struct, Request[int], frozen=True):
     """How many identifiers the sync queue holds."""
 
 
-@dataclass(frozen=True, slots=True)
-class GetQueue(Request[tuple[QueueEntry, ...]]):
+class GetQueue(Struct, Request[tuple[QueueEntry, ...]], frozen=True):
     """The sync queue's entries, the next due first."""
 
     limit: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class CountHeld(Request[HeldCount]):
+class CountHeld(Struct, Request[HeldCount], frozen=True):
     """How much is in purgatory."""
 
 
-@dataclass(frozen=True, slots=True)
-class ClearAll(Request[None]):
+class ClearAll(Struct, Request[None], frozen=True):
     """Drop every held or parked event, placeholder and queue entry. Served events stay."""
 
 
-@dataclass(frozen=True, slots=True)
-class Explain(Request[tuple[Explanation, ...]]):
+class Explain(Struct, Request[tuple[Explanation, ...]], frozen=True):
     """Explain the held, and then the parked, events with this id or identifier, or all."""
 
     target: str | None = None
@@ -130,79 +118,67 @@ class Explain(Request[tuple[Explanation, ...]]):
     """Only those that concern this repository."""
 
 
-@dataclass(frozen=True, slots=True)
-class ListDomains(Request[tuple[str, ...]]):
+class ListDomains(Struct, Request[tuple[str, ...]], frozen=True):
     """The domains that have been fetched from lately, or wait to be."""
 
 
-@dataclass(frozen=True, slots=True)
-class GetDomain(Request[DomainState]):
+class GetDomain(Struct, Request[DomainState], frozen=True):
     """The state of one domain's throttle."""
 
     domain: str
 
 
-@dataclass(frozen=True, slots=True)
-class GetRepositories(Request[tuple[RepositoryInfo, ...]]):
+class GetRepositories(Struct, Request[tuple[RepositoryInfo, ...]], frozen=True):
     """The known announcements with this identifier, or all of them."""
 
     identifier: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class CountRepositories(Request[Mapping[str, int]]):
+class CountRepositories(Struct, Request[Mapping[str, int]], frozen=True):
     """How many repositories are `served` here, and how many `held`."""
 
 
-@dataclass(frozen=True, slots=True)
-class ListDamaged(Request[list[RepoAddress]]):
+class ListDamaged(Struct, Request[list[RepoAddress]], frozen=True):
     """The first repositories that lack objects of what is served."""
 
     limit: int
 
 
-@dataclass(frozen=True, slots=True)
-class AwaitIdle(Request[None]):
+class AwaitIdle(Struct, Request[None], frozen=True):
     """Answered when every source of what is held has had its turn.
 
     It waits out delays, throttles and pauses of up to two minutes, but not back-off.
     """
 
 
-@dataclass(frozen=True, slots=True)
-class AwaitIdleOrStuck(Request[dict[str, str]]):
+class AwaitIdleOrStuck(Struct, Request[dict[str, str]], frozen=True):
     """Like `AwaitIdle`, but it does not wait for a disk that fails.
 
     Answered with the identifiers that do, each with the cause.
     """
 
 
-@dataclass(frozen=True, slots=True)
-class AwaitOutcome(Request[Released | Dropped]):
+class AwaitOutcome(Struct, Request[Released | Dropped], frozen=True):
     """Answered with the notice that ends, or has ended, this event's holding."""
 
     event_id: EventId
 
 
-@dataclass(frozen=True, slots=True)
-class SkipDelays(Request[None]):
+class SkipDelays(Struct, Request[None], frozen=True):
     """Begin the hunts that only wait for more events to arrive. Back-off still holds."""
 
 
-@dataclass(frozen=True, slots=True)
-class ServeStateless(Request[None]):
+class ServeStateless(Struct, Request[None], frozen=True):
     """Serve the mirrored announcements that have no state to wait for."""
 
 
-@dataclass(frozen=True, slots=True)
-class HuntNow(Request[None]):
+class HuntNow(Struct, Request[None], frozen=True):
     """Hunt at once, even on hosts that are backed off. Throttles and pauses still hold."""
 
     identifier: str
 
 
-@dataclass(frozen=True, slots=True)
-class Realign(Request[None]):
+class Realign(Struct, Request[None], frozen=True):
     """Set the refs of this identifier's repositories afresh, and hunt for what they lack."""
 
     identifier: str
@@ -210,8 +186,7 @@ class Realign(Request[None]):
     """Those whose packs cannot be trusted. What is whole in them is salvaged first."""
 
 
-@dataclass(frozen=True, slots=True)
-class RunUpkeep(Request[None]):
+class RunUpkeep(Struct, Request[None], frozen=True):
     """Do the daily upkeep now. Answered when every repository has been looked at."""
 
     crowded: tuple[RepoAddress, ...] = ()
@@ -222,22 +197,19 @@ class RunUpkeep(Request[None]):
     """A Unix time. If the clock is beyond it, it says what is old instead."""
 
 
-@dataclass(frozen=True, slots=True)
-class Administer(Request[None]):
+class Administer(Struct, Request[None], frozen=True):
     """Answered once repositories and refs have followed."""
 
     change: SetBans | Destroy | ForgetStates | KeepOut
 
 
-@dataclass(frozen=True, slots=True)
-class Reconfigure(Request[None]):
+class Reconfigure(Struct, Request[None], frozen=True):
     """Take over those of the settings that can change while the system runs."""
 
     settings: Settings
 
 
-@dataclass(frozen=True, slots=True)
-class WithRepositories(Request[None]):
+class WithRepositories(Struct, Request[None], frozen=True):
     """Work on an identifier's repositories, while its events stand still.
 
     `prepare` is given the objects that those events name, and may take long. What it returns is
@@ -248,15 +220,13 @@ class WithRepositories(Request[None]):
     prepare: Callable[[frozenset[Oid]], Callable[[], None]]
 
 
-@dataclass(frozen=True, slots=True)
-class Compact(Request[bool]):
+class Compact(Struct, Request[bool], frozen=True):
     """Give the database's free pages back, and answer what `finish` then returns."""
 
     finish: Callable[[sqlite3.Connection], bool]
 
 
-@dataclass(frozen=True, slots=True)
-class BeginPush(Request[PushPermit]):
+class BeginPush(Struct, Request[PushPermit], frozen=True):
     """Ask before reading the pack. Raises `PushRefused`."""
 
     repo: RepoAddress
@@ -265,16 +235,14 @@ class BeginPush(Request[PushPermit]):
     """As they are on disk: the branches and tags, and the other refs that the push names."""
 
 
-@dataclass(frozen=True, slots=True)
-class FinishPush(Request[None]):
+class FinishPush(Struct, Request[None], frozen=True):
     """Hand over the quarantine. Answered once refs are set and events released."""
 
     permit: int
     quarantine: Quarantine
 
 
-@dataclass(frozen=True, slots=True)
-class AbortPush(Request[None]):
+class AbortPush(Struct, Request[None], frozen=True):
     """Give a permit back. Harmless after `FinishPush`."""
 
     permit: int

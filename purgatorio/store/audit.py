@@ -4,11 +4,12 @@ import heapq
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from purgatorio.errors import Refused
 from purgatorio.nostr.event import Event
@@ -20,8 +21,7 @@ _TAG_COLUMNS = ("name", "value", "created_at", "seq")
 """In the order of `tag_rows`."""
 
 
-@dataclass(frozen=True, slots=True)
-class BadRow:
+class BadRow(Struct, frozen=True):
     seq: int
     id: str
     problem: str

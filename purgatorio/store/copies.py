@@ -3,8 +3,9 @@
 import sqlite3
 from collections.abc import Iterable
 from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from purgatorio.nostr.event import EventId
 from purgatorio.nostr.nip34.address import RepoAddress
@@ -13,8 +14,7 @@ from purgatorio.store.database import open_as_it_is
 from purgatorio.store.reads import select
 
 
-@dataclass(frozen=True, slots=True)
-class Milestone:
+class Milestone(Struct, frozen=True):
     """Which database this is, and how far it has got."""
 
     identity: str

@@ -1,7 +1,8 @@
 """What falls due, and when. A stay ends in running time, an `expiration` in Unix time."""
 
 import sqlite3
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from purgatorio.nostr.event import EventId
 from purgatorio.store.changes import Hidden
@@ -25,8 +26,7 @@ _DEADLINES = f"""(
 )"""
 
 
-@dataclass(frozen=True, slots=True)
-class Deadline:
+class Deadline(Struct, frozen=True):
     """The earliest of each sort under one identifier."""
 
     identifier: str
@@ -39,8 +39,7 @@ class Deadline:
         return 0 in (self.expires, self.expiration)
 
 
-@dataclass(frozen=True, slots=True)
-class Due:
+class Due(Struct, frozen=True):
     ids: tuple[EventId, ...]
     taken: dict[EventId, DropReason]
     """Those of `ids` that have been taken out of view, or whose expiration has come."""

@@ -4,9 +4,9 @@ import json
 import logging
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
 
 import msgspec
+from msgspec import Struct
 
 from purgatorio.errors import Refused
 from purgatorio.nostr import kinds
@@ -54,8 +54,7 @@ _WHAT_THERE_IS = f"""
 """
 
 
-@dataclass(frozen=True, slots=True)
-class Absent:
+class Absent(Struct, frozen=True):
     """A git event that is out of view, and that its family may take back."""
 
     subject: GitEvent

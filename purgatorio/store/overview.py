@@ -5,8 +5,9 @@ import sqlite3
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from itertools import groupby
+
+from msgspec import Struct
 
 from purgatorio.errors import Refused
 from purgatorio.git.fetch.contract import FetchResult
@@ -25,8 +26,7 @@ Attempts = dict[tuple[str, str], Attempt]
 _WANTS_OBJECTS = f"kind != {kinds.ANNOUNCEMENT}"
 
 
-@dataclass(frozen=True, slots=True)
-class HeldGroup:
+class HeldGroup(Struct, frozen=True):
     """Held events that are alike."""
 
     author: Pubkey
@@ -36,8 +36,7 @@ class HeldGroup:
     bytes: int
 
 
-@dataclass(frozen=True, slots=True)
-class Saved:
+class Saved(Struct, frozen=True):
     """What a start needs. It grows with what is held or unfinished, not with what is served."""
 
     uptime: float
@@ -51,8 +50,7 @@ class Saved:
     throttles: list[SavedThrottle]
 
 
-@dataclass(frozen=True, slots=True)
-class ServedRepository:
+class ServedRepository(Struct, frozen=True):
     announcement: Announcement
     maintainers: frozenset[Pubkey]
     hosting: str
@@ -126,7 +124,7 @@ def held_ids(
 def attempts(database: sqlite3.Connection, identifiers: Collection[str]) -> Attempts:
     own = "SELECT * FROM attempts WHERE identifier = :identifier"
     rows = (row for one in identifiers for row in select(database, own, identifier=one))
-    found = (replace(Attempt(**row), result=FetchResult(row["result"])) for row in rows)
+    found = (Attempt(**{**row, "result": FetchResult(row["result"])}) for row in rows)
     return {(attempt.identifier, attempt.url): attempt for attempt in found}
 
 

@@ -8,11 +8,12 @@ again over more rows. A query thus costs a small multiple of its best index.
 
 import sqlite3
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
 from purgatorio.nostr.filter import Filter
 from purgatorio.store.events import SERVED
@@ -22,8 +23,7 @@ _GROWTH = 4
 _INDEXES = {"pubkey": "events_by_author", "kind": "events_by_kind"}
 
 
-@dataclass(frozen=True, slots=True)
-class _Condition:
+class _Condition(Struct, frozen=True):
     """`column` has one of `size` values. The column `value` belongs to a tag."""
 
     column: str
@@ -59,8 +59,7 @@ class _Reach(NamedTuple):
     oldest: int
 
 
-@dataclass(frozen=True, slots=True)
-class QueryPlan:
+class QueryPlan(Struct, frozen=True):
     """A way to find every match from `since` to `until`."""
 
     since: int

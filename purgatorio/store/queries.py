@@ -8,10 +8,10 @@ import math
 import sqlite3
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from purgatorio.nostr.event import EventId
 from purgatorio.nostr.filter import Filter

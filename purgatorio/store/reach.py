@@ -6,7 +6,8 @@ Git is only asked where something has been taken away.
 """
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
@@ -17,16 +18,14 @@ from purgatorio.store.database import reading
 from purgatorio.store.records import former_objects
 
 
-@dataclass(frozen=True, slots=True)
-class _Taken:
+class _Taken(Struct, frozen=True):
     tips: frozenset[Oid] = frozenset()
     purged: frozenset[Oid] = frozenset()
     shown: frozenset[Oid] = frozenset()
     """The objects of the repository's refs and former states."""
 
 
-@dataclass(frozen=True, slots=True)
-class Reach:
+class Reach(Struct, frozen=True):
     """It may be asked from any thread or process."""
 
     data: DataDirectory

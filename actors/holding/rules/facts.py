@@ -1,7 +1,6 @@
 """What a rule may look at, and the decisions that several rules make."""
 
-from dataclasses import dataclass
-
+from msgspec import Struct
 from msgspec.structs import replace
 
 from purgatorio.actors.clock import later
@@ -14,8 +13,7 @@ from purgatorio.store.changes import Departure, Hold
 LONGEST_STAY = 24 * 3600.0
 
 
-@dataclass(frozen=True, slots=True)
-class Facts:
+class Facts(Struct, frozen=True):
     """A change that a rule has yielded shows in `family` when the rule goes on."""
 
     family: Family

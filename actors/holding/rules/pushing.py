@@ -1,7 +1,8 @@
 """Whether a push is allowed, and what it changes. These raise `PushRefused`."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from purgatorio.actors.holding.family import Family
 from purgatorio.actors.holding.rules import pull_refs
