@@ -102,7 +102,7 @@ def receive_pack(system: System, repo: RepoAddress, pack: bytes | Iterable[bytes
     permit = system.ask(BeginPush(repo, updates=(), refs=()))
     quarantine = None
     try:
-        quarantine = Quarantine.open(system.settings, repo)
+        quarantine = Quarantine(system.settings, repo)
         quarantine.receive([pack] if isinstance(pack, bytes) else pack, Cancel())
         system.ask(FinishPush(permit.id, quarantine), timeout=None)
     except BaseException:

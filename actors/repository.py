@@ -49,6 +49,8 @@ class RepositoryActor(Actor[asked.RepositoryMessage]):
         super().__init__()
         self._data = data
         self._reach = reach or Reach(data)
+        self._unmade: set[RepoAddress] = set()
+        """Hosted, but not on disk. A pack may make these, and none that has been removed."""
 
     def handle(self, message: asked.RepositoryMessage) -> None:
         if isinstance(message, asked.PublishFetch):
@@ -91,14 +93,18 @@ class RepositoryActor(Actor[asked.RepositoryMessage]):
         try:
             if proposed or quarantine.guest:
                 self._reach.check_guest(quarantine, proposed)
-            quarantine.publish()
+            quarantine.publish(may_create=quarantine.repo in self._unmade)
         finally:
             quarantine.discard()
 
     def _survey(self, survey: asked.Survey) -> asked.Surveyed:
         present, barred, not_commits, damaged = {}, {}, set[Oid](), set[RepoAddress]()
+        absent = set[RepoAddress]()
         for repo, wanted in survey.wanted.items():
-            repository = self._data.wherever(repo)  # One that is announced again is not back yet.
+            repository = self._data.find(repo)  # One that is announced again is not back yet.
+            if repository is None:
+                absent.add(repo)
+                continue
             try:
                 found, odd = repository.survey(chain.from_iterable(wanted))
                 present[repo] = found
@@ -107,11 +113,15 @@ class RepositoryActor(Actor[asked.RepositoryMessage]):
                     barred[repo] = frozenset(self._reach.barred(repo, proposed))
             except Damaged:
                 damaged.add(repo)
-        return asked.Surveyed(present, frozenset(not_commits), frozenset(damaged), barred)
+        self._unmade.update(repo for repo in absent if not repo.contributor)
+        return asked.Surveyed(
+            present, frozenset(not_commits), frozenset(damaged), barred, frozenset(absent)
+        )
 
     def _align(self, align: asked.Align) -> asked.Aligned | tuple[Copy, ...]:
         """If objects must be copied first, return those copies, and be asked again with them."""
         layouts = {plan.repo: plan.layout for plan in align.plans if plan.layout}
+        self._unmade.difference_update(plan.repo for plan in align.plans)
         repositories = {repo: self._data.ensure(repo) for repo in layouts}
         if align.recovering:
             for repository in repositories.values():
@@ -228,7 +238,7 @@ class PackWorker(Actor[Call[PackRequest]]):
             try:
                 settings, wall = self.wiring.settings, self.wiring.clock.wall()
                 usage = usage_for_transfer(settings, copy.target, copy.guest, wall)
-                quarantine = Quarantine.open(settings, copy.target, guest=copy.guest, usage=usage)
+                quarantine = Quarantine(settings, copy.target, guest=copy.guest, usage=usage)
                 copy_objects(copy, quarantine, self._stopping)
             except Exception as error:
                 log.warning("could not copy objects into %s: %s", copy.target, cause_of(error))

@@ -70,7 +70,7 @@ class _Transfer:
         self._job = job = fetch.job
         settings, repo = wiring.settings, job.request.repo
         usage = usage_for_transfer(settings, repo, not job.trusted, wiring.clock.wall())
-        self.quarantine = Quarantine.open(settings, repo, guest=not job.trusted, usage=usage)
+        self.quarantine = Quarantine(settings, repo, guest=not job.trusted, usage=usage)
         self.cancel = job.cancel
         self.received = 0
         self.worth_keeping = False

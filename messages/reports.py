@@ -126,7 +126,7 @@ class PushPermit(Struct, frozen=True):
     changes: tuple[RefUpdate, ...]
     """The commands that are not satisfied already. With none, the pack must be thrown away."""
     limit_setting: str
-    """For `Quarantine.open`."""
+    """For its `Quarantine`."""
 
 
 class Vitals(Struct, frozen=True):

@@ -22,6 +22,8 @@ class Surveyed(Struct, frozen=True):
     damaged: frozenset[RepoAddress] = frozenset()
     barred: Objects = {}
     """Present, but taken down: no pull request may bring them back by naming them."""
+    absent: frozenset[RepoAddress] = frozenset()
+    """Not on disk, in whatever place."""
 
 
 class Survey(Struct, Request[Surveyed], frozen=True):

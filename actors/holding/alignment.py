@@ -35,7 +35,7 @@ class Alignment:
         self._family = family
         self._before = before
         self._insist = insist
-        self._included: set[RepoAddress] = set()
+        self._included: set[RepoAddress] = set(family.unmade)
         self._refs: defaultdict[RepoAddress, dict[EventId, PullRef | None]] = defaultdict(dict)
         """The pull refs to be set. None stands for one that is to go."""
 
@@ -58,14 +58,17 @@ class Alignment:
         with_refs = (repo for repo in self._refs if repo.contributor or repo in after)
         return sorted({*self._included, *changed, *with_refs})
 
-    async def carry_out(self, dirty: list[RepoAddress], recovering: bool) -> list[Change]:
+    async def carry_out(
+        self, dirty: list[RepoAddress], left_unmade: set[RepoAddress], recovering: bool
+    ) -> list[Change]:
         """Return what is to be recorded of it."""
+        family = self._family
+        behind, family.unmade = family.incomplete | family.unmade, left_unmade
         if not dirty:
             return []
-        family = self._family
         # A repository that was in order only needs what was just decided. Any other has all its
         # refs set afresh, so its pull refs are read from the store.
-        in_order = () if recovering else self._before.keys() - family.incomplete
+        in_order = () if recovering else self._before.keys() - behind
         afresh = {repo for repo in dirty if repo not in in_order}
         lenders = self._lenders(await self._read_refs(afresh))
         plans = tuple(self._plan(repo, repo in afresh, lenders) for repo in dirty)

@@ -73,6 +73,8 @@ class Family:
         self.incomplete: set[RepoAddress] = set()
         self.lacking: dict[RepoAddress, frozenset[Oid]] = {}
         """What incomplete repositories lack, for as long as it is hunted. This is not stored."""
+        self.unmade: set[RepoAddress] = set()
+        """The last round has left these for their first pack to make. They are marked as dirty."""
         self.version = 0
         """Grows when an announcement comes, goes or changes its status."""
         self._passing: set[EventId] = set()

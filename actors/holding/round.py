@@ -78,6 +78,7 @@ class Round:
         self._intents = _Intents()
         self._decided = _Decided()
         self._judged: set[EventId] = set()
+        self._absent = frozenset[RepoAddress]()
         self._aftermath = Aftermath()
 
     # What visitors may ask for.
@@ -142,8 +143,12 @@ class Round:
         marks = [Mark(repo, dirty=True) for repo in dirty]
         await self._write([*decided.changes, *self._superseded(), *marks])
 
-        # 3. Move their refs.
-        results = await alignment.carry_out(dirty, self._intents.recovers)
+        # 3. Move their refs. A new one whose fetch is about to begin is made with its first pack,
+        # or else by the next round, and keeps its mark until then.
+        new = self._absent.difference(self._before.layouts)
+        unmade = {repo for repo in new if release.awaits_first_pack(self.facts(), repo)}
+        dirty = [repo for repo in dirty if repo not in unmade]
+        results = await alignment.carry_out(dirty, unmade, self._intents.recovers)
 
         # 4. Write the releases, announcements before their states, and clear the marks.
         served = sorted(
@@ -210,6 +215,7 @@ class Round:
             subjects = [holds[i].subject for i in ids if i in holds]
             survey = release.survey_for(family, subjects)
             here = await self._insist(survey) if survey.wanted else Surveyed({})
+            self._absent |= here.absent
             self.realign(here.damaged & family.layouts().keys())
             self.apply(release.release_states(self.facts(), subjects, here))
             self.apply(release.hold_emptied_repositories(self.facts(), had_states))

@@ -205,9 +205,9 @@ class Rounds:
             self._drop(next(iter(self._by_last_use)))
 
     def _drop(self, identifier: str) -> None:
-        """A family that is busy or lacks objects stays. Its next round lists it here again."""
+        """A family that is busy, or knows more than is stored, stays until after its next round."""
         del self._by_last_use[identifier]
         self._flows.cancel_alarm(self._drop, identifier)
         family = self.families.get(identifier)
-        if family and not (family.lacking or identifier in self.busy):
+        if family and not (family.lacking or family.unmade or identifier in self.busy):
             del self.families[identifier]

@@ -246,8 +246,8 @@ def history(system: System, running: bool, target: Target) -> list[FormerStates]
     found = []
     with system.reading() as database:
         for info in target.repositories(system) or _of_event(system, database, target.name):
-            if info.hosted:
-                repository = data.repository(info.address)
+            repository = data.repository(info.address)
+            if info.hosted and (info.state or repository.exists()):  # Its first pack may make it.
                 if reason := unreadable(repository):
                     raise PurgatorioError(f"{info.address}: {reason}; run `purgatorio verify`")
                 url = _url_here(info, system.settings.domain) if running else None

@@ -72,12 +72,14 @@ class DataDirectory:
     def withdrawn(self, repo: RepoAddress) -> Repository:
         return Repository(self.root / f"withdrawn/{_place_of(repo)}")
 
-    def wherever(self, repo: RepoAddress) -> Repository:
+    def find(self, repo: RepoAddress) -> Repository | None:
         """Where it is right now: it can be withdrawn or brought back at any moment."""
-        hosted = self.repository(repo)
-        if not hosted.exists() and (withdrawn := self.withdrawn(repo)).exists():
-            return withdrawn
-        return hosted
+        if (hosted := self.repository(repo)).exists():
+            return hosted
+        return withdrawn if (withdrawn := self.withdrawn(repo)).exists() else None
+
+    def wherever(self, repo: RepoAddress) -> Repository:
+        return self.find(repo) or self.repository(repo)
 
     def aside(self, repo: RepoAddress) -> Path:
         """Where its packs are kept when they are found damaged."""
@@ -141,7 +143,7 @@ class DataDirectory:
             shutil.rmtree(leftover, ignore_errors=True)
         if not (empty := self.empty_repository).exists():
             empty.path.parent.mkdir(exist_ok=True)
-            self._create(empty)
+            self.create(empty)
 
     def ensure(self, repo: RepoAddress) -> Repository:
         """Make the repository exist, bringing it back if it was withdrawn."""
@@ -151,7 +153,7 @@ class DataDirectory:
         if self.withdrawn(repo).exists():
             move(self.withdrawn(repo).path, repository.path)
         else:
-            self._create(repository)
+            self.create(repository)
         return repository
 
     def remove(self, repo: RepoAddress) -> None:
@@ -175,10 +177,11 @@ class DataDirectory:
                 if path.stat().st_mtime < before:
                     self.delete(path)
 
-    def _create(self, repository: Repository) -> None:
+    def create(self, repository: Repository, packs: Path | None = None) -> None:
+        """It appears whole or not at all. The directory `packs` is moved into it."""
         draft = self.scratch()
         try:
-            Repository(draft).create()
+            Repository(draft).create(packs)
             draft.chmod(self.root.stat().st_mode & 0o777)
             move(draft, repository.path)
         except OSError:

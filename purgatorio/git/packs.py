@@ -61,12 +61,14 @@ def packs_in(directory: Path) -> frozenset[str]:
     return frozenset(stem for stem in indexed if f"{stem}.pack" in names)
 
 
-def objects_present(directory: Path, oids: Iterable[str]) -> frozenset[Oid]:
+def objects_present(
+    directory: Path, oids: Iterable[str], packs: Iterable[str] | None = None
+) -> frozenset[Oid]:
     """Packs alone count: a loose object has passed no check of its history."""
     if not (wanted := set(oids)):
         return frozenset()
     with naming_damage("a pack index"):
-        results = _search(directory, packs_in(directory), wanted)
+        results = _search(directory, packs_in(directory) if packs is None else packs, wanted)
         return frozenset(oid for _, _, found in results for oid in found)
 
 

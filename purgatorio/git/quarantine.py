@@ -4,14 +4,13 @@ A pack is indexed beside the repository, never in it, and git refuses it unless 
 it refers to is in the pack or already here. Hence a present object has its whole history.
 """
 
+import os
 import re
 import shutil
 import signal
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError
@@ -20,7 +19,7 @@ from purgatorio.git.command import failure_of, spawn_git
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.files import sync_directory
 from purgatorio.git.journal import change_packs, link_pack
-from purgatorio.git.packs import objects_in, objects_present, packs_in
+from purgatorio.git.packs import objects_in, objects_present
 from purgatorio.git.quotas import Usage, room_left
 from purgatorio.git.repository import GUEST_MARK, NO_EPOCH, Repository
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
@@ -41,56 +40,48 @@ class BadPack(PurgatorioError):
     """A pack is corrupt, malformed or lacks history."""
 
 
-@dataclass(frozen=True, slots=True)
 class Quarantine:
     """A scratch object directory for one transfer. Whoever holds it publishes or discards it."""
 
-    settings: Settings
-    repo: RepoAddress
-    path: Path
-    epoch: tuple[int, int]
-    limit_setting: str
-    guest: bool
-    """No maintainer has signed for the data, so it counts against the guests' allowance."""
-    usage: Usage
-
-    @classmethod
-    def open(
-        cls,
+    def __init__(
+        self,
         settings: Settings,
         repo: RepoAddress,
         limit_setting: str = "max_pack_bytes",
         guest: bool = False,
         usage: Usage | None = None,
-    ) -> Self:
-        data, guest = DataDirectory(settings.data), guest or repo.contributor
-        epoch, usage = data.repository(repo).epoch(), usage or Usage()
-        quarantine = cls(settings, repo, data.scratch(), epoch, limit_setting, guest, usage)
-        (quarantine.path / "pack").mkdir()
-        return quarantine
+    ) -> None:
+        self.settings, self.repo = settings, repo
+        self.guest = guest or repo.contributor
+        """No maintainer has signed for the data, so it counts against the guests' allowance."""
+        self._limit_setting, self._usage = limit_setting, usage or Usage()
+        self._data = data = DataDirectory(settings.data)
+        self._repository = data.repository(repo)
+        self._epoch = self._repository.epoch()
+        self._path = data.scratch()
+        self._directory = self._path / "pack"
+        self._directory.mkdir()
+        self._packs: dict[str, int] = {}
+        """Those that have passed, with their sizes."""
 
     def receive(self, pack: Iterable[bytes], cancel: Cancel) -> None:
         """Stream one pack through git. Raises `NoRoom`, `BadPack`, `GitError` or `Cancelled`."""
-        settings = self.settings
-        with bounds.incoming(self._metered(pack), settings.max_object_bytes, self.path) as incoming:
-            file = self._index(incoming, cancel)
-        depth = settings.max_delta_depth
-        is_too_deep = incoming.objects > depth and bounds.is_deeper_than(depth, file)
-        if is_too_deep or not incoming.objects:
-            file.with_suffix(".idx").unlink()
-        if is_too_deep:
-            raise BadPack(f"the pack has a chain of more than {depth} deltas (max-delta-depth)")
-        if incoming.objects:  # Its index, and the bases of a thin pack, can far outweigh what came.
-            self._check_disk()
+        try:
+            self._take(pack, cancel)
+        except BaseException:
+            self._drop_leftovers()
+            raise
 
     def present(self, oids: Iterable[str]) -> frozenset[Oid]:
         """Which of `oids` the repository would have after publishing."""
         wanted = frozenset(oids)
-        received = objects_present(self.path / "pack", wanted)
-        return received | self._base().present(wanted - received)
+        received = objects_present(self._directory, wanted, self._packs)
+        if rest := wanted - received:
+            return received | self._base().present(rest)
+        return received
 
     def objects(self) -> frozenset[Oid]:
-        return objects_in(self.path / "pack", packs_in(self.path / "pack"))
+        return objects_in(self._directory, self._packs)
 
     def beyond(self, tips: Iterable[Oid], known: Iterable[Oid]) -> frozenset[Oid]:
         """What `tips` would lead to after publishing, but for the history of `known`."""
@@ -98,47 +89,66 @@ class Quarantine:
         return base.reached(self.present(tips), base.present(known), self._with_repository())
 
     def is_empty(self) -> bool:
-        return not packs_in(self.path / "pack")
+        return not self._packs
 
-    def publish(self) -> None:
+    def publish(self, may_create: bool = False) -> None:
         """Move the packs into the repository. Only the repository's owner may call this."""
-        data = DataDirectory(self.settings.data)
-        packs = packs_in(self.path / "pack")
-        if not packs:
+        if not self._packs:
             return
-        repository = data.ensure(self.repo) if self.repo.contributor else data.repository(self.repo)
-        if not repository.exists():
+        data, repository = self._data, self._repository
+        if self.repo.contributor:
+            data.ensure(self.repo)
+        if not (exists := repository.exists()) and not may_create:
             raise PurgatorioError("the repository was removed during the transfer")
         # Transfers that ran side by side were each promised the same room.
         for room, reason in self._quotas():
             if room < 0:
                 raise NoRoom(reason)
-        if self.epoch not in (repository.epoch(), NO_EPOCH):
+        if self._epoch != NO_EPOCH and self._epoch != repository.epoch():
             # Objects that git's check relied on may be gone.
             raise PurgatorioError("the repository changed during the transfer; try again")
         if self.guest:
-            for name in packs - repository.packs():
-                (self.path / "pack" / f"{name}{GUEST_MARK}").touch()
-        if len(packs) > 1:
-            change_packs(data, self.repo, [self.path / "pack" / name for name in packs])
+            for name in self._packs.keys() - repository.packs():
+                (self._directory / f"{name}{GUEST_MARK}").touch()
+        if not exists:
+            data.create(repository, self._directory)
+        elif len(self._packs) > 1:
+            change_packs(data, self.repo, [self._directory / name for name in self._packs])
         else:
-            (name,) = packs
-            link_pack(self.path / "pack", name, repository.pack_directory)
+            (name,) = self._packs
+            link_pack(self._directory, name, repository.pack_directory)
             sync_directory(repository.pack_directory)
 
     def discard(self) -> None:
-        shutil.rmtree(self.path, ignore_errors=True)
+        shutil.rmtree(self._path, ignore_errors=True)
+
+    def _take(self, pack: Iterable[bytes], cancel: Cancel) -> None:
+        largest, depth = self.settings.max_object_bytes, self.settings.max_delta_depth
+        with bounds.incoming(self._metered(pack), largest, self._path) as incoming:
+            name = self._index(incoming, cancel)
+        file = f"{self._directory}/{name}.pack"
+        if incoming.objects > depth and bounds.is_deeper_than(depth, Path(file)):
+            raise BadPack(f"the pack has a chain of more than {depth} deltas (max-delta-depth)")
+        if incoming.objects:
+            self._packs[name] = os.stat(file).st_size
+            self._check_disk()  # Its index, and the bases of a thin pack, can far outweigh it.
+        else:
+            self._drop_leftovers()
+
+    def _drop_leftovers(self) -> None:
+        """Git would let the next pack build on one that was refused, or cut off at its very end."""
+        for file in self._directory.glob("*"):
+            if file.stem not in self._packs:
+                file.unlink()
 
     def _base(self) -> Repository:
-        data = DataDirectory(self.settings.data)
-        repository = data.repository(self.repo)
-        existed = self.epoch != NO_EPOCH and repository.exists()
-        return repository if existed else data.empty_repository
+        existed = self._epoch != NO_EPOCH and self._repository.exists()
+        return self._repository if existed else self._data.empty_repository
 
     def _with_repository(self) -> dict[str, str]:
         """For a git that is to see both. A colon in an identifier would split an absolute path."""
         return {
-            "GIT_OBJECT_DIRECTORY": str(self.path),
+            "GIT_OBJECT_DIRECTORY": str(self._path),
             "GIT_ALTERNATE_OBJECT_DIRECTORIES": "objects",
         }
 
@@ -153,8 +163,8 @@ class Quarantine:
                 self._check_disk()
             yield chunk
 
-    def _index(self, incoming: bounds.Incoming, cancel: Cancel) -> Path:
-        """Return the pack's file."""
+    def _index(self, incoming: bounds.Incoming, cancel: Cancel) -> str:
+        """Return the pack's name."""
         arguments = [
             # A larger file that comes whole is streamed, and takes no memory.
             *("-c", f"core.bigFileThreshold={self.settings.max_object_bytes}"),
@@ -165,11 +175,11 @@ class Quarantine:
         env = self._with_repository() | {"GIT_ALLOC_LIMIT": str(incoming.largest_block)}
         received = 0
         with (
-            (self.path / "log").open("w+b") as log,
+            open(f"{self._path}/log", "w+b", buffering=0) as log,
             spawn_git(self._base().path, arguments, cancel, env, log) as git,
         ):
             assert git.stdin is not None and git.stdout is not None
-            bounds.limit_time(git.pid, getattr(self.settings, self.limit_setting))
+            bounds.limit_time(git.pid, getattr(self.settings, self._limit_setting))
             with suppress(BrokenPipeError):  # Git has given up, and its log says why.
                 for chunk in incoming.chunks:
                     received += git.stdin.write(chunk)
@@ -180,7 +190,7 @@ class Quarantine:
                 self._check_disk()
                 log.seek(max(0, log.seek(0, 2) - 4096))
                 raise self._refusal(git.returncode, log.read())
-            return self.path / f"pack/pack-{git.stdout.read().split()[1].decode()}.pack"
+            return f"pack-{git.stdout.read().split()[1].decode()}"
 
     def _refusal(self, status: int, complaint: bytes) -> PurgatorioError:
         if status == -signal.SIGXCPU:
@@ -194,20 +204,20 @@ class Quarantine:
 
     def _room(self) -> tuple[int, str]:
         """The bytes that may still come, and what to say when more do."""
-        limit = getattr(self.settings, self.limit_setting)
-        name = self.limit_setting.replace("_", "-")
+        limit = getattr(self.settings, self._limit_setting)
+        name = self._limit_setting.replace("_", "-")
         per_pack = (limit - self._size(), f"the pack is larger than {size(limit)} ({name})")
         return min(per_pack, self._disk_room(), *self._quotas())
 
     def _quotas(self) -> list[tuple[int, str]]:
-        quotas = room_left(self.settings, self.repo, self.guest, self.usage)
+        quotas = room_left(self.settings, self.repo, self.guest, self._usage)
         return [(left - self._size(), reason) for left, reason in quotas]
 
     def _disk_room(self) -> tuple[int, str]:
-        free = DataDirectory(self.settings.data).free_bytes()
+        free = self._data.free_bytes()
         room = free - self.settings.min_free_bytes
-        if self.usage.reserved and room > 0:
-            return room - self.usage.reserved, DISK_IS_LOW
+        if self._usage.reserved and room > 0:
+            return room - self._usage.reserved, DISK_IS_LOW
         return room, disk_is_full(self.settings)
 
     def _check_disk(self) -> None:
@@ -216,8 +226,7 @@ class Quarantine:
             raise NoRoom(reason)
 
     def _size(self) -> int:
-        packs = self.path / "pack"
-        return sum((packs / f"{name}.pack").stat().st_size for name in packs_in(packs))
+        return sum(self._packs.values())
 
 
 def disk_is_full(settings: Settings) -> str:

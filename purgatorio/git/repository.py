@@ -48,11 +48,16 @@ class Repository:
     def exists(self) -> bool:
         return os.path.isdir(self.path)
 
-    def create(self) -> None:
+    def create(self, packs: Path | None = None) -> None:
         """Written directly: `git init` takes ten times as long and reads the host's templates."""
-        for name in ("", "objects", "objects/pack", "refs"):
+        for name in ("", "objects", "refs"):
             with suppress(FileExistsError):
                 os.mkdir(self._at(name))
+        if packs:
+            os.rename(packs, self._at("objects/pack"))
+            sync_directory(self._at("objects/pack"))
+        else:
+            os.makedirs(self._at("objects/pack"), exist_ok=True)
         write_file(self._at("config"), _CONFIG)
         write_file(self._at("HEAD"), _UNBORN_HEAD)
         sync_directory(self._at("objects"))

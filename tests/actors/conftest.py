@@ -66,7 +66,7 @@ class Engine(FrozenSystem):
         )
 
     def finish_push(self, repo, permit):
-        quarantine = Quarantine.open(self.system.settings, repo, permit.limit_setting)
+        quarantine = Quarantine(self.system.settings, repo, permit.limit_setting)
         commits = [change.new for change in permit.changes if not change.deletes]
         quarantine.receive([self.fetcher.pack(*commits)], Cancel())
         self.ask(FinishPush(permit.id, quarantine))

@@ -90,7 +90,7 @@ def test_a_hunt_looks_at_what_was_held_before_the_round_that_precedes_it(engine,
     state = alice.state("repo", commit)
     engine.publish(state)
     # As after a kill between moving a pack in and looking at it.
-    quarantine = Quarantine.open(engine.system.settings, RepoAddress(alice.pubkey, "repo"))
+    quarantine = Quarantine(engine.system.settings, RepoAddress(alice.pubkey, "repo"))
     quarantine.receive([engine.fetcher.pack(commit)], Cancel())
     quarantine.publish()
     engine.restart()

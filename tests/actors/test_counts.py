@@ -70,7 +70,7 @@ def test_mirroring_one_small_repository(counting, alice):
         engine.ask(SubmitEvents([SubmitEvent(event, Origin.FILE) for event in events]))
         engine.advance(1)
     assert all(map(engine.is_served, events))
-    assert counts == {"messages": 23, "statements": 42, "commits": 4, "syncs": 10, "processes": 1}
+    assert counts == {"messages": 21, "statements": 39, "commits": 3, "syncs": 10, "processes": 1}
 
 
 def test_one_issue(counting, alice, bob):

@@ -27,7 +27,7 @@ def push(engine, owner, commit, identifier="repo"):
 
 def push_as_guest(engine, repo, commit):
     permit = engine.begin_push(repo, {f"refs/nostr/{commit}{'0' * 24}": commit})
-    quarantine = Quarantine.open(engine.system.settings, repo, guest=not repo.contributor)
+    quarantine = Quarantine(engine.system.settings, repo, guest=not repo.contributor)
     quarantine.receive([engine.fetcher.pack(commit)], Cancel())
     engine.ask(FinishPush(permit.id, quarantine))
 

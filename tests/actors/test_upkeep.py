@@ -71,7 +71,7 @@ def test_a_pack_that_built_on_pruned_objects_is_refused(engine, alice):
     engine.push(alice, "repo", {PLACEHOLDER: junk})
     engine.advance(1800)
     engine.fetcher._histories[child][3:] = []
-    quarantine = Quarantine.open(engine.system.settings, repo)
+    quarantine = Quarantine(engine.system.settings, repo)
     quarantine.receive([engine.fetcher.pack(child)], Cancel())
 
     engine.ask(RunUpkeep())

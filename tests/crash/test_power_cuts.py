@@ -7,11 +7,13 @@ from random import Random
 import pytest
 
 from purgatorio import Settings
+from purgatorio.cli.demo.host import GitHost
 from tests.actors.conftest import HERE, Engine
 from tests.admin.conftest import problems
 from tests.crash.disk import Disk, Recorder
 from tests.crash.power_cuts import Recording, some_loss
-from tests.support.cli import ROOT
+from tests.support.cli import COMMAND, ROOT
+from tests.support.git import Work
 from tests.takedowns.test_upgrade import ARCHIVE, COMMITS, SERVED, commits_on_disk, served
 
 pytestmark = [
@@ -76,3 +78,26 @@ def test_an_upgrade_that_loses_power_is_made_good_by_the_next_start(tmp_path):
         with Engine(Settings(data=after / "data", domain=HERE)) as engine:
             assert served(engine) == SERVED, f"the cut at {position} lost {loss}"
         assert commits_on_disk(after / "data") == COMMITS.keys() and not problems(after / "data")
+
+
+def test_a_repository_that_its_first_pack_makes_is_whole_or_not_there(tmp_path, alice):
+    recorder, random, work = Recorder(tmp_path), Random(0), Work(tmp_path / "work")
+    commit, file = work.commit("one"), tmp_path / "events.jsonl"
+    with GitHost("127.0.0.2") as host:
+        state = alice.state("repo", commit)
+        events = alice.announce("repo", host.add("repo.git", work.path / ".git")), state
+        file.write_bytes(b"\n".join(event.to_json() for event in events))
+        mirror = ["mirror", file, "--data", recorder.root / "data", "--allow-private-hosts"]
+        subprocess.run([*COMMAND, *mirror], env=os.environ | recorder.environment, check=True)
+    disk = Disk(recorder)
+    named = {name: change.position for change in disk.changes for _, name, _ in change.names}
+    later = [change.position for change in disk.changes if change.position > named["repo.git"]]
+    for position in (named["repo.git"], *random.sample(later, 6), later[-1]):
+        loss, survives = some_loss(random, disk, position)
+        if position == later[-1]:
+            loss, survives = "all that was unsynced", lambda _: False
+        disk.rebuild(after := tmp_path / str(position), position, survives)
+        with Engine(Settings(data=after / "data")) as engine:
+            if position == later[-1] or engine.is_served(state):
+                assert engine.refs(alice, "repo") == {"refs/heads/main": commit}, loss
+        assert not problems(after / "data"), f"the cut at {position} lost {loss}"

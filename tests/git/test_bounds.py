@@ -49,7 +49,7 @@ def chain_of(depth, kind):
 
 
 def receive(client, *chunks):
-    client.quarantine = Quarantine.open(client.settings, REPO)
+    client.quarantine = Quarantine(client.settings, REPO)
     client.quarantine.receive(chunks, Cancel())
 
 
@@ -89,6 +89,15 @@ def test_a_chain_of_deltas_is_bounded(connect, kind):
         assert client.quarantine.is_empty()
 
 
+def test_no_pack_builds_on_one_that_was_refused(connect):
+    client = connect(max_delta_depth=50)
+    with pytest.raises(BadPack, match="max-delta-depth"):
+        receive(client, chain_of(51, OFS_DELTA))
+    tree = entry(TREE, b"100644 file\0" + Blob.from_string(b"00000").sha().digest())
+    with pytest.raises(BadPack, match="incomplete"):
+        client.quarantine.receive([pack_of(tree)], Cancel())
+
+
 @pytest.mark.parametrize(
     ("number", "error", "words"),
     [(signal.SIGKILL, GitError, "killed by signal 9"), (signal.SIGXCPU, BadPack, "more work")],
@@ -102,4 +111,4 @@ def test_a_killed_git_is_explained(client, monkeypatch, number, error, words):
         os.kill(pids[-1], number)
 
     with pytest.raises(error, match=words):
-        Quarantine.open(client.settings, REPO).receive(pack(), Cancel())
+        Quarantine(client.settings, REPO).receive(pack(), Cancel())

@@ -37,7 +37,7 @@ def test_packs_that_would_swell_are_joined_as_they_are(tmp_path, wanted, prune):
     repository = data.ensure(REPO)
 
     def add(pack, guest):
-        quarantine = Quarantine.open(settings, REPO, guest=guest)
+        quarantine = Quarantine(settings, REPO, guest=guest)
         quarantine.receive([pack], Cancel())
         quarantine.publish()
 

@@ -50,7 +50,7 @@ def pushes(engine, owner, size):
         return False
     permit, settings = engine.begin_push(repo, {MAIN: commit}), engine.system.settings
     usage = usage_for_transfer(settings, repo, False, time.time())
-    quarantine = Quarantine.open(settings, repo, usage=usage)
+    quarantine = Quarantine(settings, repo, usage=usage)
     try:
         quarantine.receive([engine.fetcher.pack(commit)], Cancel())
     except NoRoom as refusal:

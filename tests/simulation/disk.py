@@ -120,6 +120,9 @@ class Disk:
     def withdrawn(self, repo):
         return Repository(self, self.aside, repo)
 
+    def find(self, repo):
+        return self.wherever(repo) if repo in self.live or repo in self.aside else None
+
     def wherever(self, repo):
         return self.repository(repo) if repo in self.live else self.withdrawn(repo)
 
@@ -194,16 +197,21 @@ class Quarantine:
     def is_empty(self):
         return not self._pack
 
-    def publish(self):
+    def publish(self, may_create):
         disk, repo = self._disk, self.repo
         if self.is_empty():
             return
         repository = disk.ensure(repo) if repo.contributor else disk.repository(repo)
-        if not repository.exists():
+        if not (repository.exists() or may_create):
             raise PurgatorioError("the repository was removed during the transfer")
         if self.present(self._history) != self._history:
             raise BadPack("the repository changed during the transfer")
-        disk.change_packs(repo, [(next(disk.serials), self._pack)])
+        pack = (next(disk.serials), self._pack)
+        if repository.exists():
+            disk.change_packs(repo, [pack])
+        else:
+            disk.before_write()
+            disk.live[repo] = Files(dict([pack]))
 
     def discard(self):
         self._disk.quarantines.discard(self)

@@ -9,6 +9,7 @@ from purgatorio.nostr.nip34.git_event import identifier_of
 from purgatorio.nostr.nip34.pull_request import NOSTR_REFS
 from purgatorio.nostr.nip34.state import State
 from purgatorio.store.families import load_family
+from purgatorio.store.inspection import dirty_repositories
 from purgatorio.store.overview import load
 from tests.simulation.scheduler import Violation
 from tests.simulation.stored import Stored
@@ -91,7 +92,8 @@ class Records:
         database = self._world.database
         core, disk, stored = self._world.engine.core, self._world.disk, Stored(database)
         saved, held = load(database), stored.held
-        dirty = database.execute("SELECT * FROM dirty").fetchall()
+        unmade = {repo for one in core.holding.rounds.families.values() for repo in one.unmade}
+        dirty = dirty_repositories(database) ^ unmade
         unfinished = [deadline for deadline in saved.deadlines if deadline.is_unfinished_work]
         soon = later(self._world.engine.clock.now(), RETRY_SECONDS)
         will_retry = unfinished and core.flows.next_alarm() <= soon
@@ -103,6 +105,7 @@ class Records:
         self._check_memory(core.holding.rounds, saved)
 
         expected = {*stored.hosted, *(repo for repo, *_ in stored.pull_refs if repo.contributor)}
+        expected -= unmade - disk.live.keys()
         if expected != disk.live.keys():
             raise Violation("repositories", f"wrong on disk: {expected ^ disk.live.keys()}")
         whole = [event for repo in stored.hosted for event in self._check_repository(repo, stored)]
@@ -126,7 +129,7 @@ class Records:
 
     def _check_repository(self, repo, stored):
         """Check its refs. Return its states and its announcement, where they lack nothing."""
-        files, states = self._world.disk.live[repo], stored.states(repo)
+        files, states = self._world.disk.repository(repo).files, stored.states(repo)
         objects = files.objects
         current = next((state for state in states if state.id not in stored.held), None)
         inherited = stored.inherited.get(repo)

@@ -119,6 +119,17 @@ def release_stateless(facts: Facts) -> Iterator[Change]:
             yield Serve(announcement)
 
 
+def awaits_first_pack(facts: Facts, repo: RepoAddress) -> bool:
+    """Whether a repository has nothing to show yet, and no client will look for it to push."""
+    family = facts.family
+    layout = family.layouts().get(repo)
+    if layout is None or layout.served or layout.state or not family.is_missing_objects():
+        return False
+    announcement = family.announcements[repo.owner]
+    is_impersonal = family.holds[announcement.event.id].origin in (Origin.FILE, Origin.PEER)
+    return is_impersonal and not announcement.lists(*facts.policy.settings.domains)
+
+
 def _states_of_held(family: Family) -> dict[RepoAddress, State]:
     states = family.current_states().items()
     return {repo: one for repo, one in states if family.status(repo.owner) is RepoStatus.HELD}

@@ -171,7 +171,7 @@ class ReceivePack:
         def fill() -> Quarantine:
             settings = self._system.settings
             usage = usage_for_transfer(settings, repo, guest, time.time())
-            quarantine = Quarantine.open(settings, repo, permit.limit_setting, guest, usage)
+            quarantine = Quarantine(settings, repo, permit.limit_setting, guest, usage)
             try:
                 if start:
                     quarantine.receive(pack(), cancel)

@@ -43,7 +43,7 @@ class Client:
         self.fetcher.close()
 
     def turn(self, url, *wants, memo=None, haves=()):
-        self.transfer = Transfer(Quarantine.open(self.settings, REPO), haves)
+        self.transfer = Transfer(Quarantine(self.settings, REPO), haves)
         outcome = self.fetcher.fetch(FetchRequest(url, REPO, wants, memo), self.transfer)
         self.transfer.quarantine.publish()
         return outcome

@@ -1,0 +1,79 @@
+"""A repository from a file or a peer is made once, with its first pack."""
+
+import pytest
+
+from purgatorio import Cancel, FetchOutcome, Origin, RepoAddress, SubmitEvent
+from purgatorio.actors.holding.rounds import IDLE_SECONDS
+from purgatorio.git.quarantine import Quarantine
+from purgatorio.messages.base import JobId
+from purgatorio.messages.repository import PublishFetch
+from purgatorio.messages.requests import SubmitEvents
+from purgatorio.store.inspection import dirty_repositories
+from tests.actors.conftest import listing_us
+
+URL = "https://a.example/repo.git"
+
+
+def send(engine, alice, announcement=None, origin=Origin.FILE):
+    commit = engine.fetcher.commit("repo")
+    events = announcement or alice.announce("repo", URL), alice.state("repo", commit)
+    engine.ask(SubmitEvents([SubmitEvent(event, origin) for event in events]))
+    return commit
+
+
+def is_marked(engine):
+    with engine.system.reading() as database:
+        return bool(dirty_repositories(database))
+
+
+@pytest.mark.parametrize("origin", [Origin.FILE, Origin.PEER])
+def test_it_appears_with_its_pack(start, alice, origin):
+    engine = start(archive_all=True)
+    commit = send(engine, alice, origin=origin)
+    assert not engine.repository(alice, "repo").exists()
+    engine.fetcher.offer(URL, commit)
+    engine.advance(1)
+    assert engine.refs(alice, "repo") == {"refs/heads/main": commit}
+    assert not is_marked(engine)
+
+
+def test_one_that_a_client_may_push_to_is_made_at_once(start, alice, bob):
+    engine = start(archive_all=True)
+    send(engine, alice, origin=Origin.CLIENT)
+    send(engine, bob, listing_us(bob, "repo"), Origin.PEER)
+    assert engine.repository(alice, "repo").exists() and engine.repository(bob, "repo").exists()
+
+
+@pytest.mark.parametrize("then", ["a retry", "a restart", "a push"])
+def test_it_is_made_empty_if_no_pack_comes(engine, alice, then):
+    commit = send(engine, alice)
+    if then == "a retry":
+        engine.advance(30)
+    elif then == "a restart":
+        engine.restart()
+    else:
+        engine.begin_push(RepoAddress(alice.pubkey, "repo"), {"refs/heads/main": commit})
+    assert engine.repository(alice, "repo").exists() and not is_marked(engine)
+
+
+def test_a_long_wait_for_its_host_does_not_leave_it_marked(start, alice):
+    engine = start(fetch_idle_seconds=2 * IDLE_SECONDS)
+    engine.fetcher.block(URL)
+    send(engine, alice)
+    engine.advance(IDLE_SECONDS + 10)
+    engine.fetcher.unblock(URL)
+    engine.advance(30)
+    assert engine.repository(alice, "repo").exists() and not is_marked(engine)
+
+
+def test_a_late_pack_does_not_bring_back_one_that_was_deleted(engine, alice):
+    announcement = alice.announce("repo", URL)
+    commit = send(engine, alice, announcement)
+    repo = RepoAddress(alice.pubkey, "repo")
+    quarantine = Quarantine(engine.system.settings, repo)
+    quarantine.receive([engine.fetcher.pack(commit)], Cancel())
+    engine.submit(alice.delete(announcement))
+    late = PublishFetch(JobId(0, "repo", "a.example"), FetchOutcome(), 0, quarantine)
+    engine.core.wiring.repository("repo").tell(late)
+    engine.advance(1)
+    assert not engine.repository(alice, "repo").exists()
