@@ -1,9 +1,8 @@
 """The connection that writes. It gathers rows, so that a batch takes few statements a table."""
 
 import sqlite3
-from collections import defaultdict
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cache
 from itertools import chain
 from typing import Any
 
@@ -19,16 +18,25 @@ class WriteConnection(sqlite3.Connection):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self._deferred: defaultdict[str, list[tuple[object, ...]]] = defaultdict(list)
+        self.absent: set[str] = set()
+        """Ids that were looked up in a batch, and of which no event has been added since."""
+        self._deferred: dict[str, tuple[str, list[tuple[object, ...]]]] = {}
+        """A statement and its rows, by table."""
         self._last_seqs: dict[str, int] = {}
 
-    def defer(self, statement: str, *rows: tuple[object, ...]) -> None:
-        """`statement` has `VALUES {}`. Rows of different statements must not depend on each other.
+    def defer(self, table: str, statement: str, *rows: tuple[object, ...]) -> None:
+        """`statement` has `VALUES {}`, and touches no other table.
 
         It should say `OR FAIL`: a failure ends the whole transaction anyway, and SQLite then need
         not copy every page that it touches in order to undo the one statement.
         """
-        self._deferred[statement] += rows
+        earlier = self._deferred.get(table)
+        if earlier and earlier[0] == statement:
+            earlier[1].extend(rows)
+            return
+        self._deferred[table] = (statement, list(rows))
+        if earlier:
+            self._write(*earlier)
         if not self.in_transaction:
             self.flush()
 
@@ -41,13 +49,16 @@ class WriteConnection(sqlite3.Connection):
         return self._last_seqs[table]
 
     def flush(self) -> None:
-        deferred, self._deferred = self._deferred, defaultdict(list)
-        for statement, rows in deferred.items():
-            for length in _ROWS_PER_STATEMENT:
-                while len(rows) >= length:
-                    values = list(chain.from_iterable(rows[:length]))
-                    super().execute(_with_rows(statement, len(rows[0]), length), values)
-                    del rows[:length]
+        while self._deferred:
+            self._write(*self._deferred.popitem()[1])
+
+    def _write(self, statement: str, rows: list[tuple[object, ...]]) -> None:
+        start = 0
+        for length in _ROWS_PER_STATEMENT:
+            while len(rows) - start >= length:
+                values = list(chain.from_iterable(rows[start : start + length]))
+                super().execute(_with_rows(statement, len(rows[0]), length), values)
+                start += length
 
     def execute(self, statement: str, values: Any = (), /) -> sqlite3.Cursor:
         if self._deferred:
@@ -64,7 +75,7 @@ class WriteConnection(sqlite3.Connection):
         super().rollback()
 
 
-@lru_cache
+@cache
 def _with_rows(statement: str, width: int, length: int) -> str:
     row = f"({', '.join('?' * width)})"
     return statement.format(", ".join([row] * length))

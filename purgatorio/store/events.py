@@ -42,8 +42,10 @@ class Stage(StrEnum):
     """Kept for `retry`."""
 
 
-def find_row(database: sqlite3.Connection, event_id: str) -> sqlite3.Row | None:
+def find_row(database: WriteConnection, event_id: str) -> sqlite3.Row | None:
     """Without its body."""
+    if event_id in database.absent:
+        return None
     rows = database.execute("SELECT * FROM events WHERE id = ?", (bytes.fromhex(event_id),))
     rows.row_factory = sqlite3.Row
     row: sqlite3.Row | None = rows.fetchone()
@@ -72,8 +74,11 @@ def event_in(row: sqlite3.Row) -> Event:
 def add(database: WriteConnection, event: Event, stage: Stage, home: str | None) -> int:
     """Return its `seq`."""
     seq, json = database.next_seq("events"), event.to_json()
-    database.defer(_NEW_EVENTS, (seq, *columns_of(event).values(), len(json), stage, home))
-    database.defer("INSERT OR FAIL INTO bodies VALUES {}", (seq, json))
+    database.defer(
+        "events", _NEW_EVENTS, (seq, *columns_of(event).values(), len(json), stage, home)
+    )
+    database.defer("bodies", "INSERT OR FAIL INTO bodies VALUES {}", (seq, json))
+    database.absent.discard(event.id)
     return seq
 
 
@@ -89,11 +94,11 @@ def set_hidden(
     since: float | None = None,
     unsettled: bool = False,
 ) -> None:
-    database.defer(_HIDING, (seq, why, since, unsettled))
+    database.defer("events", _HIDING, (seq, why, since, unsettled))
 
 
 def index_tags(database: WriteConnection, event: Event, seq: int) -> None:
-    database.defer("INSERT OR IGNORE INTO tags VALUES {}", *tag_rows(event, seq))
+    database.defer("tags", "INSERT OR IGNORE INTO tags VALUES {}", *tag_rows(event, seq))
 
 
 def erase(database: sqlite3.Connection, event: Event, seq: int) -> None:

@@ -52,7 +52,7 @@ class FeedWriter:
             gone = [(repo, name) for name in names if name not in new]
             database.executemany("DELETE FROM told_refs WHERE repo = ? AND name = ?", gone)
             set_to = [(repo, name, new[name]) for name in names if name in new]
-            database.defer("REPLACE INTO told_refs VALUES {}", *set_to)
+            database.defer("told_refs", "REPLACE INTO told_refs VALUES {}", *set_to)
             seq = self._append(_REFS, "refs", repo, json.dumps(updates))
             changes = tuple(RefChange(*update) for update in updates)
             self.appended.append(RefsChanged(shown.repo, changes, seq))
@@ -64,5 +64,5 @@ class FeedWriter:
 
     def _append(self, statement: str, *values: object) -> int:
         seq = self._database.next_seq("feed")
-        self._database.defer(statement, (seq, self.wall, *values))
+        self._database.defer("feed", statement, (seq, self.wall, *values))
         return seq

@@ -1,13 +1,12 @@
 """Judging a submitted event against what is stored: duplicates, relations, takedowns and quotas."""
 
 import sqlite3
-from collections.abc import Iterable
 from enum import Enum, auto
 from functools import partial
 
 from purgatorio.git.quotas import room_left
 from purgatorio.nostr import kinds
-from purgatorio.nostr.event import Event, EventId, Pubkey, is_hex32
+from purgatorio.nostr.event import Event, Pubkey, is_hex32
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.policy import Origin, ProfileTerms
 from purgatorio.nostr.nip34.pull_request import repositories_named
@@ -17,7 +16,6 @@ from purgatorio.store.changes import Hidden
 from purgatorio.store.connection import WriteConnection
 from purgatorio.store.events import Stage
 from purgatorio.store.feed_writer import FeedWriter
-from purgatorio.store.lookups import stored_among
 from purgatorio.store.profiles import MAX_STRANGER_BYTES, Profiles
 from purgatorio.store.takedowns import Takedowns
 from purgatorio.store.usage import discussed, written_by
@@ -63,12 +61,6 @@ class Screening:
         self._feed = feed
         self._takedowns = takedowns
         self._erasures = takedowns.erasures
-        self._new: set[EventId] = set()
-
-    def expect(self, submitted: Iterable[Event]) -> None:
-        """Look up a batch at once. Git events are left out, since their families store them."""
-        ids = {event.id for event in submitted if event.kind not in kinds.GIT}
-        self._new = ids - stored_among(self._database, ids)
 
     def admit(self, event: Event, origin: Origin, terms: ProfileTerms) -> Finding:
         """Store an ordinary event if it may be. Git events are only screened."""
@@ -80,7 +72,7 @@ class Screening:
             return Finding.STORED
         if self._erasures.cover(event):
             return Finding.DELETED
-        row = None if event.id in self._new else events.find_row(self._database, event.id)
+        row = events.find_row(self._database, event.id)
         if row and events.is_live(row):
             if row["hidden"]:
                 return Finding.BANNED if row["hidden"] == Hidden.BANNED else Finding.WITHDRAWN
@@ -115,7 +107,6 @@ class Screening:
         if replaced:  # Its successor has gone since.
             events.erase(self._database, event, replaced["seq"])
         seq = events.add(self._database, event, Stage.SERVED, home)
-        self._new.discard(event.id)
         events.index_tags(self._database, event, seq)
         self._feed.released(event, None)
 

@@ -2,9 +2,9 @@
 
 import json
 import sqlite3
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import astuple
 from functools import partial
 from typing import assert_never
 
@@ -21,6 +21,7 @@ from purgatorio.store.connection import WriteConnection
 from purgatorio.store.events import IN_FAMILY, Stage
 from purgatorio.store.feed import DropReason
 from purgatorio.store.feed_writer import FeedWriter
+from purgatorio.store.lookups import stored_among
 from purgatorio.store.reads import select
 from purgatorio.store.screening import Finding, Screening
 from purgatorio.store.takedowns import AT_ONCE, PER_BATCH, Takedowns
@@ -31,6 +32,8 @@ MAX_REFUSALS = 20_000
 MAX_REVIVABLE = 10_000
 MAX_ATTEMPTS = 2048
 """Per identifier; more than one hunt has sources."""
+_MOST_ABSENT = 4096
+_FORGET_DEPARTURES = "DELETE FROM departed WHERE id IN (VALUES {})"
 
 
 class Writer:
@@ -70,8 +73,11 @@ class Writer:
         )
 
     def expect(self, submitted: Iterable[Event]) -> None:
-        """These are about to be admitted, in this transaction."""
-        self._screening.expect(submitted)
+        """Look up at once which of these are new. It must come first in its transaction."""
+        if len(self.database.absent) > _MOST_ABSENT:  # Those that were refused stay behind.
+            self.database.absent.clear()
+        ids = {event.id for event in submitted}
+        self.database.absent |= ids - stored_among(self.database, ids)
 
     def admit(self, event: Event, origin: Origin, terms: ProfileTerms) -> tuple[Finding, Aftermath]:
         self._begin()
@@ -193,14 +199,15 @@ class Writer:
         )
         self._catch_up(event, row, seq)
         if not hold.dormant:
-            self._delete("departed", id=event.id)
+            self.database.defer("departed", _FORGET_DEPARTURES, (event.id,))
 
     def _serve(self, event: Event, waited: float | None) -> None:
         row = events.find_row(self.database, event.id)
         was_served = row is not None and row["stage"] == Stage.SERVED and not row["hidden"]
         self._takedowns.replace_older(event)
         seq = self._enter(event, row, Stage.SERVED)
-        self._delete("stays", seq=seq)
+        if row:
+            self._delete("stays", seq=seq)
         events.index_tags(self.database, event, seq)
         if not self._catch_up(event, row, seq):
             self._tell_of_the_replaced(event)
@@ -322,8 +329,8 @@ class Writer:
         return [row["identifier"] for row in rows]
 
     def _note_attempt(self, on_conflict: str, attempt: changes.Attempt) -> None:
-        row = asdict(attempt)
-        self.database.execute(f"INSERT OR {on_conflict} {_into('attempts', row)}", row)
+        statement = f"INSERT OR {on_conflict} INTO attempts VALUES (?, ?, ?, ?, ?)"
+        self.database.execute(statement, astuple(attempt))
         self.database.execute(
             "DELETE FROM attempts WHERE rowid IN (SELECT rowid FROM attempts"
             " WHERE identifier = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
@@ -403,15 +410,12 @@ class Writer:
         )
 
     def _put(self, table: str, **row: object) -> None:
-        self.database.execute(f"REPLACE {_into(table, row)}", row)
+        statement = f"REPLACE INTO {table} ({', '.join(row)}) VALUES {{}}"
+        self.database.defer(table, statement, tuple(row.values()))
 
     def _delete(self, table: str, **key: object) -> None:
         condition = " AND ".join(f"{column} = :{column}" for column in key)
         self.database.execute(f"DELETE FROM {table} WHERE {condition}", key)
-
-
-def _into(table: str, columns: Collection[str]) -> str:
-    return f"INTO {table} ({', '.join(columns)}) VALUES (:{', :'.join(columns)})"
 
 
 def _joined(words: Iterable[object] | None) -> str | None:
