@@ -72,7 +72,7 @@ def ask_what_is_rarely_asked(database, hosted):
     usage.written_by(database, key, hosted.owner.pubkey)
     lookups.cut_off(database, 10)
     lookups.events_with_sources(database, hosted.name)
-    lookups.has_written_under(database, key, issue.id)
+    lookups.writers_under(database, issue.id)
     lookups.held_events(database, [issue.id])
     inspection.knows_key(database, key)
     overview.has_pending(database, hosted.name)
