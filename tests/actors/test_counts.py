@@ -70,7 +70,7 @@ def test_mirroring_one_small_repository(counting, alice):
         engine.ask(SubmitEvents([SubmitEvent(event, Origin.FILE) for event in events]))
         engine.advance(1)
     assert all(map(engine.is_served, events))
-    assert counts == {"messages": 21, "statements": 39, "commits": 3, "syncs": 10, "processes": 1}
+    assert counts == {"messages": 21, "statements": 32, "commits": 3, "syncs": 10, "processes": 1}
 
 
 def test_one_issue(counting, alice, bob):
@@ -91,4 +91,4 @@ def test_one_push_with_its_state(counting, alice):
         engine.publish(state)
         engine.push(alice, "repo", {"refs/heads/main": commit})
     assert engine.is_served(state)
-    assert counts == {"messages": 11, "statements": 22, "commits": 3, "syncs": 3, "processes": 1}
+    assert counts == {"messages": 11, "statements": 21, "commits": 3, "syncs": 3, "processes": 1}
