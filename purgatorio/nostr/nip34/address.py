@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Self
 from urllib.parse import quote, unquote
+
+from msgspec import Struct
 
 from purgatorio.errors import Refused
 from purgatorio.nostr import kinds
@@ -42,8 +43,7 @@ def require_identifier(text: str | None) -> str:
     return text
 
 
-@dataclass(frozen=True, slots=True, order=True)
-class RepoAddress:
+class RepoAddress(Struct, frozen=True, order=True):
     """An owner's repository, or with `contributor` the place where they push pull requests."""
 
     owner: Pubkey
