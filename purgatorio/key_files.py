@@ -4,7 +4,7 @@ import codecs
 from pathlib import Path
 
 from purgatorio.errors import PurgatorioError
-from purgatorio.git.files import move, write_file
+from purgatorio.git.files import replace_file
 from purgatorio.nostr.bech32 import decode
 from purgatorio.nostr.keys import Signer
 
@@ -28,11 +28,7 @@ def read_key(path: Path) -> Signer:
 
 def write_key(path: Path, key: Signer) -> None:
     """For its owner's eyes alone. The caller must be the directory's only writer."""
-    draft = path.with_suffix(".draft")
     try:
-        draft.unlink(missing_ok=True)
-        draft.touch(0o600, exist_ok=False)
-        write_file(draft, f"{key.secret.hex()}\n".encode())
-        move(draft, path)
+        replace_file(path, f"{key.secret.hex()}\n".encode(), 0o600)
     except OSError as error:
         raise PurgatorioError(f"cannot write {path}: {error.strerror}") from None

@@ -7,7 +7,6 @@ them, so packs copied afterwards hold all that the copy needs, and refs are set 
 import hashlib
 import logging
 import os
-import shutil
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -162,10 +161,7 @@ def _copy_key(source: DataDirectory, target: DataDirectory) -> None:
     if not os.access(key, os.R_OK):
         log.warning("the backup lacks the server's key, since this user cannot read %s", key)
     else:
-        draft = Path(shutil.copy(key, target.scratch()))
-        with draft.open("rb") as file:
-            os.fsync(file.fileno())
-        move(draft, copy)
+        replace_file(copy, key.read_bytes(), key.stat().st_mode & 0o777)
 
 
 def _copy_settings(file: Path, target: DataDirectory) -> None:

@@ -112,16 +112,11 @@ def _reload(call: CommandCall) -> object:
     return asyncio.run_coroutine_threadsafe(reloading, call.server.loop).result()
 
 
-def _why(call: CommandCall, text: str) -> object:
-    return why(call.system, call.running, call.target(text))
+def _on_target(function: Callable[[System, bool, Target], object]) -> Callable[..., object]:
+    def command(call: CommandCall, text: str) -> object:
+        return function(call.system, call.running, call.target(text))
 
-
-def _history(call: CommandCall, text: str) -> object:
-    return history(call.system, call.running, call.target(text))
-
-
-def _retry(call: CommandCall, text: str) -> object:
-    return retry(call.system, call.running, call.target(text))
+    return command
 
 
 def _repair(call: CommandCall, damaged: dict[str, list[RepoAddress]]) -> None:
@@ -161,9 +156,9 @@ def _purge(call: CommandCall, text: str, unreachable: bool, really: bool) -> obj
 _COMMANDS: dict[str, Callable[..., object]] = {
     "status": _status,
     "reload": _reload,
-    "why": _why,
-    "history": _history,
-    "retry": _retry,
+    "why": _on_target(why),
+    "history": _on_target(history),
+    "retry": _on_target(retry),
     "repair": _repair,
     "ban": _ban,
     "ban_all": _ban_all,

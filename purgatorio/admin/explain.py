@@ -9,7 +9,9 @@ from collections.abc import Iterator, Sequence
 from concurrent import futures
 from typing import TypeVar
 
+import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from purgatorio.actors.system import ASK_SECONDS, System
 from purgatorio.admin.bans import BanStanding, log, standing_of
@@ -23,6 +25,7 @@ from purgatorio.git.directory import DataDirectory
 from purgatorio.git.repository import Repository
 from purgatorio.git.salvage import unreadable
 from purgatorio.git.scrub import commits_beyond
+from purgatorio.messages.base import Request
 from purgatorio.messages.gauges import ActorState
 from purgatorio.messages.reports import RepositoryInfo, RepoStatus
 from purgatorio.messages.requests import (
@@ -51,6 +54,7 @@ from purgatorio.urls import tls_suffix
 R = TypeVar("R")
 
 ROWS = 20
+MAX_HELD, MAX_DEPARTED = 100, 20
 
 _GLANCE_SECONDS = 1.0
 
@@ -61,32 +65,28 @@ def status(
     peers: Sequence[PeerStatus] = (),
     webhooks: Sequence[WebhookStatus] = (),
 ) -> Status:
+    def ask(request: Request[R]) -> R:
+        return _answer(system, system.ask_later(request))
+
     actors = system.actors() if running else []  # Before our own questions fill the inboxes.
+    found = Status(running, peers=list(peers), webhooks=list(webhooks))
     try:
-        explained = _answer(system, system.ask_later(Explain(limit=ROWS)))
-        names = _answer(system, system.ask_later(ListDomains()))
-        domains = [system.ask_later(GetDomain(name)) for name in names]
-        return Status(
-            running,
-            _answer(system, system.ask_later(CountHeld())),
-            [
-                OldestEvent(one.id, one.kind, one.identifier, one.age, one.expires_in)
-                for one in explained
-                if not one.parked
-            ],
-            _answer(system, system.ask_later(GetQueueSize())),
-            _answer(system, system.ask_later(GetQueue(ROWS))),
-            [_answer(system, answer) for answer in domains],
-            list(peers),
+        held = (one for one in ask(Explain(limit=ROWS)) if not one.parked)
+        domains = [system.ask_later(GetDomain(name)) for name in ask(ListDomains())]
+        return replace(
+            found,
+            held=ask(CountHeld()),
+            oldest=[msgspec.convert(one, OldestEvent, from_attributes=True) for one in held],
+            queue_size=ask(GetQueueSize()),
+            queue=ask(GetQueue(ROWS)),
+            domains=[_answer(system, answer) for answer in domains],
+            damaged=[str(repo) for repo in ask(ListDamaged(ROWS))],
             other_domain=other_domain(system) if running and system.settings.domain else None,
-            damaged=list(map(str, _answer(system, system.ask_later(ListDamaged(ROWS))))),
-            webhooks=list(webhooks),
-            actors=actors,
             purges=list(unfinished_purges(system.settings.data)),
+            actors=actors,
         )
     except TimeoutError:
-        actors = system.actors()
-        return Status(running, None, [], 0, (), [], list(peers), [], list(webhooks), actors=actors)
+        return replace(found, actors=system.actors())
 
 
 def _answer(system: System, answer: "futures.Future[R]") -> R:
@@ -112,9 +112,6 @@ def other_domain(system: System) -> OtherDomain | None:
 def warn_of_other_domains(system: System) -> None:
     if other := other_domain(system):
         log.warning("%s", other)
-
-
-MAX_HELD, MAX_DEPARTED = 100, 20
 
 
 class Departed(Struct, frozen=True):

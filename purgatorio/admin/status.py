@@ -53,13 +53,13 @@ class OldestEvent(Struct, frozen=True):
 
 class Status(Struct, frozen=True):
     running: bool
-    held: HeldCount | None
+    held: HeldCount | None = None
     """None if the engine does not answer. Then only peers, webhooks and actors are known."""
-    oldest: list[OldestEvent]
-    queue_size: int
-    queue: tuple[QueueEntry, ...]
-    domains: list[DomainState]
-    peers: list[PeerStatus]
+    oldest: list[OldestEvent] = []
+    queue_size: int = 0
+    queue: tuple[QueueEntry, ...] = ()
+    domains: list[DomainState] = []
+    peers: list[PeerStatus] = []
     damaged: list[str] = []
     webhooks: list[WebhookStatus] = []
     other_domain: OtherDomain | None = None

@@ -114,7 +114,8 @@ def _parse(text: str) -> str:
             path = _RELAY_HINT.sub("/", path)
         text = unquote(path, errors="strict")
         # A page of a thread also names the repository, and must never be taken for that.
-        for part in (fragment, *text.split("/")[2:][-1:]):
+        below_repository = text.split("/")[2:]
+        for part in (fragment, *below_repository[-1:]):
             if _EVENT.fullmatch(part):
                 return _parse(part)
         if site[0].endswith("/prs/") and text.lower().startswith("npub1"):
@@ -143,7 +144,7 @@ def _parse(text: str) -> str:
 
 
 class Target(Struct, frozen=True):
-    """It also takes a bare identifier, and the start of an id, which a ban does not."""
+    """For commands that only look. Unlike a ban, they take a bare identifier or an id's start."""
 
     name: str
     """An event id or an identifier."""

@@ -1,3 +1,5 @@
+"""`trace`: following the messages of a running engine."""
+
 import json
 import signal
 import sys

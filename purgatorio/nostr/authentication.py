@@ -13,10 +13,9 @@ from purgatorio.settings import Settings
 from purgatorio.urls import HTTP, WEBSOCKET, Url, authority_of, parse_url, path_of
 
 MAX_KEYS = 64
-
-_LEEWAY_SECONDS = 600
-
 LEEWAY_SECONDS = 60
+"""How far the date of an HTTP credential may be from now."""
+_AUTH_LEEWAY_SECONDS = 600
 
 
 class Authentication:
@@ -36,7 +35,7 @@ class Authentication:
         domains = self._settings.domains or (self._settings.listen,)
         if relay is None or not any(_names(relay, one) for one in domains):
             raise Refused(f"invalid: the relay tag must name {domains[0]}")
-        if abs(event.created_at - wall) > _LEEWAY_SECONDS:
+        if abs(event.created_at - wall) > _AUTH_LEEWAY_SECONDS:
             raise Refused("invalid: created_at must be within 10 minutes of now")
         if len(self.keys | {event.pubkey}) > MAX_KEYS:
             raise Refused(f"restricted: at most {MAX_KEYS} keys may authenticate on a connection")

@@ -1,3 +1,5 @@
+"""`demo`: the engine at work on loopback."""
+
 import sys
 import tempfile
 from functools import partial
