@@ -51,7 +51,14 @@ class Purged:
     moved: list[str] = field(default_factory=list)
 
 
-def purge(system: System, text: str, unreachable: bool, really: bool, who: str) -> Purged:
+def purge(
+    system: System,
+    text: str,
+    unreachable: bool,
+    really: bool,
+    who: str,
+    patience: float = PATIENCE_SECONDS,
+) -> Purged:
     data = system.data
     with system.reading() as database:
         target = resolve_target(database, text)
@@ -68,7 +75,7 @@ def purge(system: System, text: str, unreachable: bool, really: bool, who: str) 
     if really:
         log.warning("%s purges %s", who, work)
         try:
-            _carry_out(system, work)
+            _carry_out(system, work, patience)
         except (PurgatorioError, OSError) as error:
             raise PurgatorioError(
                 f"the purge is not finished: {cause_of(error)}; repeat it, or the next start will"
@@ -95,7 +102,7 @@ def finish_purges(system: System) -> None:
             log.error("could not finish the purge in %s: %s", note, cause_of(error))
 
 
-def _carry_out(system: System, work: Purge) -> None:
+def _carry_out(system: System, work: Purge, patience: float = PATIENCE_SECONDS) -> None:
     data = system.data
     note = note_of(data.root, work.target, work.unreachable)
     replace_file(note, msgspec.json.encode(work))
@@ -107,18 +114,18 @@ def _carry_out(system: System, work: Purge) -> None:
         failure for name in work.identifiers for failure in _clean_siblings(system, work, name)
     ]
     _drop_damaged_rows(data, work)
-    _wipe_database(system)
+    _wipe_database(system, patience)
     if failures:
         raise PurgatorioError(failures[0])
     note.unlink(missing_ok=True)
 
 
-def _wipe_database(system: System) -> None:
+def _wipe_database(system: System, patience: float) -> None:
     wipe, last_step = Wipe(), time.monotonic()
     while not wipe.is_done:
         if system.ask(Compact(wipe.step), None):
             last_step = time.monotonic()
-        elif time.monotonic() > last_step + PATIENCE_SECONDS:
+        elif time.monotonic() >= last_step + patience:
             raise PurgatorioError("another program keeps reading the database, such as a backup")
         else:
             time.sleep(0.1)

@@ -9,7 +9,6 @@ import pytest
 from purgatorio import Explain, FetchResult, PurgatorioError
 from purgatorio.messages.requests import GetRepositories
 from purgatorio.store.database import FORMAT_VERSION, open_for_writing
-from purgatorio.store.migrations import format_3
 from tests.actors.conftest import listing_us
 
 LAYOUT = "SELECT sql FROM sqlite_master ORDER BY name"
@@ -34,10 +33,12 @@ def test_an_upgraded_database_has_the_tables_of_a_new_one(version, tmp_path):
         assert database.execute(LAYOUT).fetchall() == load_dump(FORMAT_VERSION, tmp_path / "new")
 
 
-def test_an_upgrade_that_fails_halfway_changes_nothing(tmp_path, monkeypatch):
-    layout = load_dump(1, tmp_path / "old")
-    monkeypatch.setattr(format_3, "fill", lambda database, *_: database.execute("nonsense"))
-    with pytest.raises(PurgatorioError, match="cannot open"):
+def test_an_upgrade_that_fails_halfway_changes_nothing(tmp_path):
+    load_dump(1, tmp_path / "old")
+    with closing(sqlite3.connect(tmp_path / "old")) as database:
+        database.execute("DROP TABLE throttles")  # It is first missed on the way to format 3.
+        layout = database.execute(LAYOUT).fetchall()
+    with pytest.raises(PurgatorioError, match="no such table: throttles"):
         open_for_writing(tmp_path / "old")
     with closing(sqlite3.connect(tmp_path / "old")) as database:
         assert database.execute(LAYOUT).fetchall() == layout

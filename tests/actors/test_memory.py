@@ -1,5 +1,8 @@
 """The database is the record: memory has only what is held or busy."""
 
+from purgatorio.actors.holding.rounds import MAX_IDLE_FAMILIES
+from purgatorio.messages.requests import Realign
+
 MAIN = "refs/heads/main"
 
 
@@ -24,10 +27,11 @@ def test_served_pull_requests_leave_memory_at_once_and_idle_families_later(engin
     assert families(engine) == {}
 
 
-def test_a_family_that_has_left_memory_is_still_hunted_and_released(engine, alice, monkeypatch):
-    monkeypatch.setattr("purgatorio.actors.holding.rounds.MAX_IDLE_FAMILIES", 1)
+def test_a_family_that_has_left_memory_is_still_hunted_and_released(engine, alice):
     urls = {name: f"https://a.example/{name}.git" for name in "abc"}
     states = [engine.want(alice, name, url, offered=True)[0] for name, url in urls.items()]
-    assert len(families(engine)) == 1
+    for number in range(MAX_IDLE_FAMILIES):
+        engine.ask(Realign(f"other-{number}"))
+    assert families(engine).keys().isdisjoint(urls)
     engine.advance(1)
     assert all(map(engine.is_served, states))

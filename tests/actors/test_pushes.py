@@ -51,15 +51,16 @@ def test_a_ref_that_went_during_the_upload_is_put_back(engine, alice, repo):
     assert engine.refs(alice, "repo").keys() == {MAIN, placeholder(1), placeholder(2)}
 
 
-def test_a_flood_of_placeholders_shuts_nobody_out(engine, alice, monkeypatch):
-    monkeypatch.setattr(pull_refs, "MAX_PLACEHOLDERS_PER_REPO", 2)
+def test_a_flood_of_placeholders_shuts_nobody_out(engine, alice):
     commit = engine.host(alice, "repo")
     with pytest.raises(PushRefused, match="32 refs"):
         engine.push(alice, "repo", {placeholder(n): commit for n in range(33)})
-    for n in range(3):
-        engine.push(alice, "repo", {placeholder(n): commit})
+    engine.push(alice, "repo", {placeholder(0): commit})
+    later = list(map(placeholder, range(1, pull_refs.MAX_PLACEHOLDERS_PER_REPO + 1)))
+    for first in range(0, len(later), 32):
         engine.advance(1)
-    assert engine.refs(alice, "repo").keys() == {MAIN, placeholder(1), placeholder(2)}
+        engine.push(alice, "repo", dict.fromkeys(later[first : first + 32], commit))
+    assert engine.refs(alice, "repo").keys() == {MAIN, *later}
 
 
 def test_an_event_is_removed_within_a_minute_of_its_expiration(engine, alice):

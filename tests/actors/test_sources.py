@@ -23,8 +23,6 @@ from purgatorio.actors.fetching.watchdog import Watchdog
 from purgatorio.actors.flows import Flows
 from purgatorio.messages.purgatory import FetchProgressed
 from purgatorio.messages.requests import HuntNow
-from purgatorio.store.database import reading
-from purgatorio.store.overview import attempts
 from purgatorio.testing import ScriptedFetcher
 from purgatorio.urls import parse_url
 from tests.actors.conftest import Engine
@@ -241,15 +239,3 @@ def test_git_gets_half_an_hour_to_check_a_pack_without_a_hedge():
     flows.now = 1800
     flows.run(with_alarms=True)
     assert fetch.given_up.detail == "git took too long to check its pack"
-
-
-def test_answers_of_urls_that_are_no_longer_announced_are_dropped(engine, alice, monkeypatch):
-    monkeypatch.setattr("purgatorio.store.writer.MAX_ATTEMPTS", 2)
-    state, _ = engine.want(alice, "repo")
-    for number in range(10):
-        engine.submit(alice.announce("repo", f"https://a.example/{number}.git"))
-        engine.advance(30)
-    with reading(engine.data.database) as database:
-        assert len(attempts(database, ["repo"])) == 2
-    (source,) = engine.ask(Explain(state.id))[0].sources
-    assert source.last is not None

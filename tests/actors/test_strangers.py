@@ -4,9 +4,18 @@ from random import Random
 
 import pytest
 
-from purgatorio import Cancel, Reason, RepoAddress, Standing
+from purgatorio import Cancel, Origin, Reason, RepoAddress, Settings, Standing
+from purgatorio.actors.holding.family import Family
+from purgatorio.actors.holding.occupancy import Occupancy
+from purgatorio.actors.holding.round import BRIEF_LOOK_REQUESTS
+from purgatorio.actors.holding.rules.facts import Facts
+from purgatorio.actors.holding.rules.room import MAX_SIBLINGS, for_sibling
+from purgatorio.errors import Refused
 from purgatorio.git.quarantine import NoRoom, Quarantine
 from purgatorio.messages.requests import FinishPush, RunUpkeep
+from purgatorio.nostr.nip34.announcement import Announcement, Hosting
+from purgatorio.nostr.nip34.policy import Policy
+from purgatorio.store.changes import Hold, Host, Serve
 from tests.actors.conftest import listing_us
 from tests.support.events import Author
 from tests.support.git import git
@@ -122,31 +131,36 @@ def test_a_full_purgatory_has_a_place_for_each_served_maintainer(start, alice, b
     assert engine.publish(alice.pull_request(alice, alice.npub, "2" * 40)).standing is Standing.HELD
 
 
-def test_siblings_that_never_push_give_way_and_seniors_can_always_invite(
-    engine, alice, bob, monkeypatch
-):
-    monkeypatch.setattr("purgatorio.actors.holding.rules.room.MAX_SIBLINGS", 3)
-    engine.publish(*(listing_us(Author(), "repo") for _ in range(3)))
-    commit = engine.host(alice, "repo", maintainers=[bob])
-    for _ in range(2):
-        engine.host(Author(), "repo")
-    assert engine.publish(listing_us(Author(), "repo")).reason is Reason.BLOCKED
-    engine.publish(listing_us(bob, "repo", maintainers=[alice]))
-    assert engine.refs(bob, "repo") == {MAIN: commit}
+def test_siblings_that_never_push_give_way_and_seniors_can_always_invite(alice, bob):
+    """The rule alone, since a thousand repositories take long to make."""
+    family, settings = Family("repo"), Settings()
+    facts = Facts(family, Policy(settings), Occupancy(settings), 0, 0)
+    events = [listing_us(alice, "repo", maintainers=[bob])]
+    events += (listing_us(Author(), "repo") for _ in range(MAX_SIBLINGS - 1))
+    announcements = list(map(Announcement.parse, events))
+    idle = announcements[-1]
+    for since, one in enumerate(announcements, 1):
+        family.apply(Serve(one) if one is not idle else Hold(one, Origin.CLIENT, 0, 1))
+        family.apply(Host(one.address, Hosting.LISTED, since=since))
+    assert Host(idle.address) in list(for_sibling(facts, Author().pubkey, hosted=True))
+
+    family.apply(Serve(idle))
+    with pytest.raises(Refused, match="share that identifier"):
+        list(for_sibling(facts, Author().pubkey, hosted=True))
+    assert not list(for_sibling(facts, bob.pubkey, hosted=True))
 
 
-def test_a_push_leaves_a_crowd_of_pull_requests_to_their_hunt(engine, alice, bob, monkeypatch):
-    monkeypatch.setattr("purgatorio.actors.holding.round.BRIEF_LOOK_REQUESTS", 1)
+def test_a_push_leaves_a_crowd_of_pull_requests_to_their_hunt(engine, alice, bob):
     engine.host(alice, "repo")
     proposed, merged = engine.fetcher.commit("proposed"), engine.fetcher.commit("merged")
-    named, old, new = (
+    named, old, *new = (
         bob.pull_request(alice, "repo", tip, tags=[("subject", str(number))])
-        for number, tip in enumerate((proposed, merged, merged))
+        for number, tip in enumerate((proposed, merged, *[merged] * BRIEF_LOOK_REQUESTS))
     )
-    engine.publish(named, old, new, alice.state("repo", merged))
+    engine.publish(named, old, *new, alice.state("repo", merged))
     engine.push(alice, "repo", {MAIN: merged})
-    assert engine.is_served(new) and engine.is_held(old)
-    engine.publish(bob.pull_request(alice, "repo", "1" * 40))
+    assert all(map(engine.is_served, new)) and engine.is_held(old)
+    engine.publish(*(bob.pull_request(alice, "repo", "1" * 40) for _ in new))
     engine.push(alice, "repo", {f"refs/nostr/{named.id}": proposed})
     assert engine.is_served(named) and engine.is_held(old)
     engine.advance(engine.settings.sync_delay)

@@ -4,15 +4,16 @@ from contextlib import closing
 
 import pytest
 
-from purgatorio import Origin, Settings
+from purgatorio import FetchResult, Origin, Settings
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.settings import DAY
-from purgatorio.store.changes import InView, Tidy
+from purgatorio.store.changes import Attempt, InView, Tidy
 from purgatorio.store.database import open_for_writing
 from purgatorio.store.erasures import SERVED_DAYS, UNSEEN_DAYS
+from purgatorio.store.overview import attempts
 from purgatorio.store.profiles import ProfileTerms
 from purgatorio.store.screening import Finding
-from purgatorio.store.writer import Writer
+from purgatorio.store.writer import MAX_ATTEMPTS, Writer
 
 
 @pytest.fixture
@@ -68,3 +69,10 @@ def test_a_failed_transaction_leaves_no_row_for_the_next_and_no_gap_in_the_feed(
     rows = writer.database.execute("SELECT feed.seq, id FROM feed JOIN served USING (id)")
     assert rows.fetchall() == [(1, bytes.fromhex(kept.id))]
     assert writer.database.execute("SELECT count(*) FROM events").fetchone() == (1,)
+
+
+def test_only_the_latest_answers_of_an_identifiers_sources_are_kept(writer):
+    urls = [f"https://a.example/{number}.git" for number in range(MAX_ATTEMPTS + 10)]
+    with writer.transaction(0, 0):
+        writer.write(Attempt("repo", url, FetchResult.FAILED, "", 0) for url in urls)
+    assert attempts(writer.database, ["repo"]).keys() == {("repo", url) for url in urls[10:]}

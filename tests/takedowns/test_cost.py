@@ -4,6 +4,8 @@ import os
 import random
 import re
 import sqlite3
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -12,6 +14,7 @@ import pytest
 from purgatorio import Settings
 from purgatorio.nostr.event import Event
 from purgatorio.nostr.nip34.bans import Ban, key_target
+from purgatorio.store import remnants
 from purgatorio.store.changes import JudgeMore, SetBans
 from purgatorio.store.database import empty_log, open_for_writing
 from purgatorio.store.purging import Wipe, clear_all_traces
@@ -119,16 +122,16 @@ def test_a_remnant_that_a_write_carries_behind_the_wipe_is_wiped_too(writer, tmp
     assert b"erased text" not in path.read_bytes()
 
 
-def test_a_wipe_that_has_outlived_its_writer_changes_nothing(writer, tmp_path, monkeypatch):
+def test_a_wipe_that_has_outlived_its_writer_changes_nothing(writer, tmp_path):
     assert clear_all_traces(writer.database)
-    root = writer.database.execute("SELECT rootpage FROM sqlite_master WHERE name = 'bans'")
+    ((root,),) = writer.database.execute("SELECT rootpage FROM sqlite_master WHERE name = 'bans'")
     with (path := tmp_path / "events.sqlite").open("r+b") as file:
-        file.seek(root.fetchall()[0][0] * 4096 - 2048)
+        file.seek(root * 4096 - 2048)
         file.write(b"a successor's row")
-    with monkeypatch.context() as patch:
-        patch.setattr("os.getpid", lambda: 0)
-        assert clear_all_traces(writer.database)
-    assert b"a successor's row" in path.read_bytes()
+    for parent, is_kept in ((0, True), (os.getpid(), False)):
+        wipe = [sys.executable, "-I", remnants.__file__, path, str(parent), "4096"]
+        subprocess.run(wipe, input=str(root), text=True, check=True)
+        assert (b"a successor's row" in path.read_bytes()) is is_kept
 
 
 def test_a_disk_at_its_floor_can_be_cleared_of_spam(tmp_path):

@@ -75,15 +75,14 @@ def test_a_repository_that_was_banned_for_long_returns_with_its_history(engine, 
 
 
 @pytest.fixture
-def purge_beside_a_reader(engine, monkeypatch):
+def purge_beside_a_reader(engine):
     def purge(target, unreachable=False):
         with closing(sqlite3.connect(engine.data.database)) as reader:
             reader.executescript("BEGIN; SELECT * FROM events")
             with pytest.raises(PurgatorioError, match="keeps reading"):
-                purging.purge(engine.system, target, unreachable, True, "a test")
+                purging.purge(engine.system, target, unreachable, True, "a test", patience=0)
         assert list(engine.data.root.glob("purge-*"))
 
-    monkeypatch.setattr(purging, "PATIENCE_SECONDS", -1)
     return purge
 
 
