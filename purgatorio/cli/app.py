@@ -17,7 +17,7 @@ _COMMANDS = {
     "serve": ("serve", "Run a Nostr relay and git hosting on one port."),
     "mirror": ("mirror", "Keep verified copies of repositories."),
     "export": ("data", "Print the signed events."),
-    "import": ("serve", "Move a whole ngit-grasp server here."),
+    "import": ("mirror_import", "Move a whole ngit-grasp server here."),
     "demo": ("demo", "Watch the engine at work, without a network."),
     "status": ("status", "Show what the engine is doing."),
     "why": ("explain", "Explain why an event is held, expired or was refused."),

@@ -5,13 +5,14 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+from msgspec import Struct
 
 from purgatorio.actors.system import System
 from purgatorio.admin.control import taking_commands
@@ -24,18 +25,18 @@ from purgatorio.mirror.choice import Choice
 from purgatorio.mirror.damage import FORGOTTEN
 from purgatorio.mirror.event_files import STANDARD_INPUT, Entry, read_file
 from purgatorio.mirror.ledger import Listing, Unseen, deleted_by, find_unseen
-from purgatorio.mirror.lenders import Lender, lender_at
-from purgatorio.mirror.outcome import Outcome, classify
-from purgatorio.mirror.run import CaughtUp, MirrorRun, OutOfTime, start_engine
+from purgatorio.mirror.mirror_run import CaughtUp, MirrorRun, OutOfTime, start_engine
+from purgatorio.mirror.report import Report, changes_since, classify
 from purgatorio.mirror.sources import Sources, parse_sources
-from purgatorio.mirror.summary import changes_since
-from purgatorio.mirror.supply import Supply
 from purgatorio.nostr.keys import Signer
 from purgatorio.nostr.nip34.address import RepoAddress, RepoList
 from purgatorio.settings import FETCHING, STORAGE, Settings
 from purgatorio.store.feed import last_seq
 from purgatorio.store.remembered import remember_privacy
 from purgatorio.text import printable
+
+if TYPE_CHECKING:
+    from purgatorio.mirror.lenders import Lender
 
 log = logging.getLogger("purgatorio.mirror")
 
@@ -81,8 +82,7 @@ def mirror(
     sys.exit(_run(settings, list(names), list(relays), list(places), Wishes(**wishes)))
 
 
-@dataclass(frozen=True, slots=True)
-class Wishes:
+class Wishes(Struct, frozen=True):
     follow: bool
     quiet: bool
     auth_key_file: Path | None
@@ -101,7 +101,11 @@ def _run(
     if settings.use_proxy is None and any(name.lower().endswith("_proxy") for name in os.environ):
         settings = replace(settings, use_proxy=True)
     sources = parse_sources(names, relays)
-    lenders = [lender_at(place, settings) for place in places]
+    lenders = []
+    if places:
+        from purgatorio.mirror.lenders import lender_at
+
+        lenders = [lender_at(place, settings) for place in places]
     files = {name: list(read_file(name)) for name in sources.files}
     if wishes.follow:
         tuning.map_large_blocks_apart()
@@ -112,16 +116,16 @@ def _run(
     with start_engine(settings, key) as system:
         remember_privacy(system.settings)
         mirror = _Mirror(system, sources, files, lenders, wishes, key)
-        outcome = mirror.work()
+        report = mirror.work()
 
     errors = mirror.run.caught_up.errors if mirror.run.caught_up else ()
-    if mirror.run.entries or outcome.unseen or not errors:
-        _report(outcome, settings, wishes)
-    for repo, problem in outcome.damaged.items():
+    if mirror.run.entries or report.unseen or not errors:
+        _print(report, system, settings, wishes)
+    for repo, problem in report.damaged.items():
         _say(f"Damaged: {repo}: {problem}")
-    if set(outcome.damaged.values()) - {FORGOTTEN}:
+    if set(report.damaged.values()) - {FORGOTTEN}:
         _say("If a clone has the objects that are missing, name it with --from.")
-    for reason in outcome.incomplete:
+    for reason in report.incomplete:
         if reason not in errors:
             _say(f"Incomplete: {reason}")
     # Some losses are told only once, so they are noted after they have been told.
@@ -129,7 +133,24 @@ def _run(
     mirror.run.inspection.ledger.save(system.data)
     if errors:
         raise PurgatorioError("\n".join(errors))
-    return 0 if outcome.is_clean else 1
+    return 0 if report.is_clean else 1
+
+
+@contextmanager
+def at_work(
+    system: System, run: MirrorRun, lenders: "Sequence[Lender]", quiet: bool
+) -> Iterator[None]:
+    """Give the run its lenders, and show a terminal its progress. Most runs load neither."""
+    with ExitStack() as stack:
+        if lenders:
+            from purgatorio.mirror.supply import Supply
+
+            run.supply = stack.enter_context(Supply(system, lenders))
+        if sys.stderr.isatty() and not quiet:
+            from purgatorio.cli.mirror_progress import Progress
+
+            stack.enter_context(Progress(system, run))
+        yield
 
 
 class _Mirror:
@@ -140,26 +161,25 @@ class _Mirror:
         system: System,
         sources: Sources,
         files: dict[str, list[Entry]],
-        lenders: list[Lender],
+        lenders: "list[Lender]",
         wishes: Wishes,
         key: Signer | None,
     ) -> None:
-        supply, choice = Supply(system, lenders), Choice(system.settings)
-        self.run = MirrorRun(system, wishes.timeout, None, supply, choice=choice)
-        self._system, self._data = system, system.data
+        self.run = MirrorRun(system, wishes.timeout, choice=Choice(system.settings))
+        self._system, self._lenders = system, lenders
         self._sources, self._files, self._wishes, self._key = sources, files, wishes, key
         self._served_before: set[RepoAddress] | None = None
 
-    def work(self) -> Outcome:
+    def work(self) -> Report:
         """It ends with the engine stopped, however it ends."""
         run, incomplete = self.run, []
         with self._system.reading() as database:
             first_seq = last_seq(database)
         try:
-            with ExitStack() as stack:
-                stack.enter_context(taking_commands(self._system))
-                stack.enter_context(run.supply)
-                self._show_progress(stack)
+            with (
+                taking_commands(self._system),
+                at_work(self._system, run, self._lenders, self._wishes.quiet),
+            ):
                 self._copy()
             incomplete += self._check_allow_list()
         except (KeyboardInterrupt, OutOfTime) as stop:
@@ -175,15 +195,15 @@ class _Mirror:
         held = self._system.ask(Explain())
         self._system.stop()  # Else events would move on while they are being sorted.
 
-        outcome = classify(self._system, run, held)
-        outcome.incomplete = [*incomplete, *caught_up.errors, *caught_up.gaps, *run.problems()]
-        outcome.unseen = unseen
+        report = classify(self._system, run, held)
+        report.incomplete = [*incomplete, *caught_up.errors, *caught_up.gaps, *run.problems()]
+        report.unseen = unseen
         if self._wishes.details or not self._wishes.as_json:
             served = run.inspection.served
             before = served if self._served_before is None else self._served_before
-            outcome.changes = changes_since(self._data, first_seq, before, served)
-            self._tell_of_ignored_deletions(outcome)
-        return outcome
+            report.changes = changes_since(self._system, first_seq, before, served)
+            self._tell_of_ignored_deletions(report)
+        return report
 
     def _copy(self) -> None:
         run, sources, follow = self.run, self._sources, self._wishes.follow
@@ -204,13 +224,6 @@ class _Mirror:
             run.finish()
         run.do_upkeep()
 
-    def _show_progress(self, stack: ExitStack) -> None:
-        if sys.stderr.isatty() and not self._wishes.quiet:
-            from purgatorio.mirror.progress import Progress
-
-            progress = stack.enter_context(Progress(self._system))
-            self.run.on_wait = lambda: progress.refresh(self.run.reading)
-
     def _unseen(self, caught_up: CaughtUp) -> list[Unseen]:
         inspection, listings = self.run.inspection, list(caught_up.listings)
         for name, entries in self._files.items():
@@ -225,8 +238,8 @@ class _Mirror:
                 _warn(f"{repo} has no state on {listing.source}; mirror it from {relay}")
         return find_unseen(inspection.ledger, listings, repos)
 
-    def _tell_of_ignored_deletions(self, outcome: Outcome) -> None:
-        new = (event for event in outcome.released if event.id in outcome.changes.added)
+    def _tell_of_ignored_deletions(self, report: Report) -> None:
+        new = (event for event in report.released if event.id in report.changes.added)
         with self._system.reading() as database:
             for repo in sorted(deleted_by(database, new, self.run.inspection.served)):
                 _warn(f"{repo} was deleted by its owner; the copy stays")
@@ -246,13 +259,13 @@ class _Mirror:
         return []
 
 
-def _report(outcome: Outcome, settings: Settings, wishes: Wishes) -> None:
+def _print(report: Report, system: System, settings: Settings, wishes: Wishes) -> None:
     if wishes.as_json:
-        print(json.dumps(outcome.to_json(wishes.details)))
-    elif not wishes.quiet or outcome.changes or outcome.mended or not outcome.is_clean:
-        from purgatorio.cli.mirror_report import print_outcome
+        print(json.dumps(report.to_json(wishes.details)))
+    elif not wishes.quiet or report.changes or report.mended or not report.is_clean:
+        from purgatorio.cli.mirror_report import print_report
 
-        print_outcome(outcome, settings, wishes.quiet)
+        print_report(report, system, settings, wishes.quiet)
 
 
 def _say(line: str) -> None:

@@ -11,12 +11,13 @@ import sys
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 
+from msgspec import Struct
+
+from purgatorio.actors.system import System
 from purgatorio.admin.snapshot import HOSTED, Snapshot, compare, pack_faults, repositories_in
 from purgatorio.errors import PurgatorioError, cause_of
 from purgatorio.git.align import Layout
-from purgatorio.git.directory import DataDirectory
 from purgatorio.git.repository import Repository
 from purgatorio.git.salvage import readable_refs, unreadable
 from purgatorio.mirror.ledger import Checked, Files, Ledger, digest
@@ -24,7 +25,6 @@ from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.nostr.nip34.state import State, is_branch_or_tag
 from purgatorio.store import overview
 from purgatorio.store.audit import check_rows, damage_to
-from purgatorio.store.database import reading
 from purgatorio.store.records import former_objects, history
 from purgatorio.text import count_of
 
@@ -33,8 +33,7 @@ FORGOTTEN = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Damage:
+class Damage(Struct, frozen=True):
     problem: str
     needs: frozenset[Oid]
     """What the repository should have, with former states."""
@@ -48,11 +47,11 @@ class Inspection:
 
     def __init__(
         self,
-        data: DataDirectory,
+        system: System,
         is_wanted: Callable[[sqlite3.Connection, RepoAddress], bool],
         on_turn: Callable[[], object],
     ) -> None:
-        self.ledger = Ledger.load(data)
+        self.ledger = Ledger.load(system.data)
         self.files: dict[RepoAddress, Files] = {}
         """Of every repository that the database knows, as last seen."""
         self.wanted: set[RepoAddress] = set()
@@ -64,7 +63,8 @@ class Inspection:
         """Repositories that may be whole today, but can no longer give a former state back."""
         self.in_database: str | None = None
         """What is wrong with the stored events."""
-        self._data, self._is_wanted, self._on_turn = data, is_wanted, on_turn
+        self._system, self._data = system, system.data
+        self._is_wanted, self._on_turn = is_wanted, on_turn
         self._began_ns = time.time_ns()
 
     @property
@@ -119,7 +119,7 @@ class Inspection:
 
     def look_at_database(self) -> None:
         """It checks every signature, so once a day is enough."""
-        with reading(self._data.database) as database:
+        with self._system.reading() as database:
             if faults := damage_to(database):
                 self.in_database = f"the database is damaged: {faults[0]}"
             elif rows := check_rows(database)[1]:
@@ -134,7 +134,7 @@ class Inspection:
             for repo in self.wanted
             if digest(repo) not in known or known[digest(repo)].files != self.files[repo]
         ]
-        with reading(self._data.database) as database:
+        with self._system.reading() as database:
             snapshot = Snapshot.take(database, only={repo.identifier for repo in changed})
         for repo in snapshot.layouts.keys() & changed:
             if any(self._problem(snapshot, repo, trust_packs=True)):
@@ -152,7 +152,7 @@ class Inspection:
         )
 
     def _list_files(self) -> None:
-        with reading(self._data.database) as database:
+        with self._system.reading() as database:
             repos = overview.repositories(database)
             self.wanted = {repo for repo in repos if self._is_wanted(database, repo)}
         self.files = {repo: _files_of(self._data.repository(repo)) for repo in repos}
@@ -160,7 +160,7 @@ class Inspection:
 
     def _note_forgotten(self, unknown: dict[str, Checked]) -> None:
         """The database no longer knows these. If they had been withdrawn, they would have moved."""
-        with reading(self._data.database) as database:
+        with self._system.reading() as database:
             for repo in filter(None, repositories_in(self._data, HOSTED).values()):
                 if (key := digest(repo)) in unknown and self._is_wanted(database, repo):
                     self.ledger.checked[key] = unknown[key]
@@ -171,7 +171,7 @@ class Inspection:
     ) -> None:
         if not repos:
             return
-        with reading(self._data.database) as database:
+        with self._system.reading() as database:
             snapshot = Snapshot.take(database, only={repo.identifier for repo in repos})
             for repo in repos:
                 on_turn()

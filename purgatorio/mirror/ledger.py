@@ -10,9 +10,9 @@ import sqlite3
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 
 import msgspec
+from msgspec import Struct
 
 from purgatorio.errors import cause_of
 from purgatorio.git.directory import DataDirectory, DirectoryInUse
@@ -31,7 +31,7 @@ Files = dict[str, tuple[int, int]]
 """By path within a repository: the size, and the time of the last change."""
 
 
-class Checked(msgspec.Struct):
+class Checked(Struct):
     """A repository as it was when it was last found whole."""
 
     files: Files
@@ -39,13 +39,13 @@ class Checked(msgspec.Struct):
     """Former states whose objects are gone, as a run has said already."""
 
 
-class SourceRecord(msgspec.Struct):
+class SourceRecord(Struct):
     repos: dict[str, bool] = {}
     """Those that it has given, each with whether it still did when it was last read."""
     read_at: float = 0.0
 
 
-class Ledger(msgspec.Struct):
+class Ledger(Struct):
     checked: dict[str, Checked] = {}
     sources: dict[str, SourceRecord] = {}
     swept_at: float | None = None
@@ -78,15 +78,14 @@ def digest(name: str | RepoAddress) -> str:
     return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:16]
 
 
-@dataclass(frozen=True, slots=True)
-class Listing:
+class Listing(Struct, frozen=True):
     """The repositories that one source has announced in this run."""
 
     source: str
     repos: Collection[RepoAddress]
     is_complete: bool = True
     """It is all that the source has. A file may hold just the news."""
-    moved: Mapping[RepoAddress, str] = field(default_factory=dict)
+    moved: Mapping[RepoAddress, str] = {}
     """Those of which it has only an announcement, each with a relay that is named there."""
 
     @classmethod
@@ -97,8 +96,7 @@ class Listing:
         return cls(source, repos, is_complete=not has_news)
 
 
-@dataclass(frozen=True, slots=True, order=True)
-class Unseen:
+class Unseen(Struct, frozen=True, order=True):
     """A source gave this repository before, and not now. So the copy is the only one, or stale."""
 
     source: str

@@ -18,8 +18,8 @@ from purgatorio.mirror.choice import Choice
 from purgatorio.mirror.event_files import Entry
 from purgatorio.mirror.harvest import MAX_BYTES, Harvest
 from purgatorio.mirror.ledger import Listing
+from purgatorio.mirror.mirror_run import CaughtUp, MirrorRun
 from purgatorio.mirror.nip05 import look_up
-from purgatorio.mirror.run import CaughtUp, MirrorRun
 from purgatorio.mirror.selection import Selection
 from purgatorio.mirror.sources import Sources
 from purgatorio.nostr.event import Event, Pubkey

@@ -2,7 +2,9 @@
 
 import os
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+
+from msgspec import Struct
 
 from purgatorio.errors import PurgatorioError
 from purgatorio.nostr.nip34.nostr_url import Nip05, NostrUrl, parse_nostr_url, parse_relay
@@ -11,11 +13,10 @@ from purgatorio.urls import Url
 _NOT_A_FILE = re.compile(r"[a-z][a-z0-9+]*://|nostr:|(npub|naddr)1[a-z0-9]*(/|$)", re.IGNORECASE)
 
 
-@dataclass(slots=True)
-class Sources:
-    files: list[str] = field(default_factory=list)
-    whole_relays: list[Url] = field(default_factory=list)
-    targets: list[NostrUrl] = field(default_factory=list)
+class Sources(Struct):
+    files: list[str] = []
+    whole_relays: list[Url] = []
+    targets: list[NostrUrl] = []
 
     @property
     def named_relays(self) -> set[Url]:

@@ -174,7 +174,7 @@ def test_a_terminal_shows_progress_until_the_time_limit(tmp_path, host):
     os.close(screen)
     go_on.set()
     assert process.returncode == 1
-    for text in (f"fetching repo from {host.clone}", "Timed out", "was still being asked"):
+    for text in (f"fetching repo from {host.clone}", "Timed out", "is still being asked"):
         assert text.encode() in shown
 
 

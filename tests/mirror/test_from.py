@@ -7,8 +7,8 @@ import pytest
 from purgatorio import Origin, PurgatorioError, Settings, SubmitEvent, start
 from purgatorio.mirror.event_files import Entry
 from purgatorio.mirror.lenders import lender_at
-from purgatorio.mirror.outcome import classify
-from purgatorio.mirror.run import MirrorRun, OutOfTime
+from purgatorio.mirror.mirror_run import MirrorRun, OutOfTime
+from purgatorio.mirror.report import classify
 from purgatorio.mirror.supply import Supply
 from tests.support.cli import purgatorio, write_events
 from tests.support.events import Author
@@ -49,7 +49,7 @@ def mirror(tmp_path, events, *places, timeout=60, **settings):
     settings = Settings(data=tmp_path / "data", **settings)
     lenders = [lender_at(str(place), settings) for place in places]
     with start(settings) as system, Supply(system, lenders) as lent:
-        run = MirrorRun(system, timeout, None, lent)
+        run = MirrorRun(system, timeout, lent)
         run.add(Entry("events", 1, event, event.id, "") for event in events)
         run.finish()
         return classify(system, run)
@@ -102,12 +102,14 @@ def test_each_says_why_it_did_not_help_and_the_next_is_asked(tmp_path, work, ali
     git(tmp_path, "init", "empty")
     places = ["shut.invalid:x", tmp_path / "shallow", tmp_path / "empty"]
 
-    attempts = mirror(tmp_path, events, *places).held[0].attempts
-    attempts += mirror(tmp_path, events, "mute.invalid:x", fetch_idle_seconds=1).held[0].attempts
+    attempts = mirror(tmp_path, events, *places).held[0].behind.sources
+    attempts += (
+        mirror(tmp_path, events, "mute.invalid:x", fetch_idle_seconds=1).held[0].behind.sources
+    )
 
     causes = ("denied", "shallow", "not have", "silent")
-    for (_, answer), cause in zip(attempts, causes, strict=True):
-        assert cause in answer
+    for attempt, cause in zip(attempts, causes, strict=True):
+        assert cause in attempt.answer
     work.git("bundle", "create", tmp_path / "bundle", "main")
     assert mirror(tmp_path, events, *places, tmp_path / "bundle").is_clean
 

@@ -12,8 +12,7 @@ from msgspec.structs import replace
 from purgatorio import Settings
 from purgatorio.actors.system import System
 from purgatorio.mirror.event_files import Entry
-from purgatorio.mirror.run import MirrorRun
-from purgatorio.mirror.supply import Supply
+from purgatorio.mirror.mirror_run import MirrorRun
 from tests.git.fetch.proxy import Proxy
 from tests.peers.relay import OddRelay
 from tests.support.cli import COMMAND, purgatorio, write_events
@@ -244,10 +243,9 @@ def test_an_unchanged_run_submits_nothing_unless_a_server_stored_it(tmp_path, wo
     def submitted():
         with (
             System(Settings(data=server.data), None) as system,
-            Supply(system, []) as supply,
             system.trace() as messages,
         ):
-            run = MirrorRun(system, 60, None, supply)
+            run = MirrorRun(system, 60)
             run.add(Entry("file", 1, event, event.id) for event in events)
             run.finish()
             return sum(one.name == "SubmitEvent" for one in messages.drain())

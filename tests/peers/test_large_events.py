@@ -7,10 +7,9 @@ import pytest
 
 from purgatorio import Origin, PurgatorioError, Settings, SubmitEvent
 from purgatorio.mirror.harvest import Harvest
+from purgatorio.mirror.mirror_run import MirrorRun
 from purgatorio.mirror.network import Network
-from purgatorio.mirror.run import MirrorRun
 from purgatorio.mirror.sources import parse_sources
-from purgatorio.mirror.supply import Supply
 from purgatorio.nostr.negentropy import Items
 from purgatorio.nostr.nip34.nostr_url import parse_relay
 from purgatorio.peers.agenda import Agenda
@@ -81,11 +80,10 @@ def test_a_mirror_stops_at_its_limit_while_it_reads_what_it_has_stored(us):
     for answer in [us.system.ask_later(SubmitEvent(issue, Origin.FILE)) for issue in issues]:
         answer.result()
     relay = us.relay([us.announcement, *issues], negentropy=True)
-    with Supply(us.system, []) as supply:
-        run, sources = MirrorRun(us.system, 60, None, supply), parse_sources([relay.ws], [])
-        network = Network(us.system, run, sources, False, None, max_bytes=5000)
-        with network, pytest.raises(PurgatorioError, match="mirror less"):
-            network.catch_up()
+    run, sources = MirrorRun(us.system, 60), parse_sources([relay.ws], [])
+    network = Network(us.system, run, sources, False, None, max_bytes=5000)
+    with network, pytest.raises(PurgatorioError, match="mirror less"):
+        network.catch_up()
 
     async def load():
         async with reader_of(us.system) as reader:

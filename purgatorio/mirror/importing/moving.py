@@ -1,94 +1,33 @@
 """One import. Objects go before their events, so the old server is spared hunts."""
 
-import asyncio
-import json
 import os
-import signal
-import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict
-from pathlib import Path
 
 from purgatorio.actors.system import System
-from purgatorio.admin.control import taking_commands
 from purgatorio.errors import PurgatorioError, Refused
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.repository import Repository
 from purgatorio.key_files import read_key, write_key
 from purgatorio.messages.reports import RepositoryInfo, Standing
 from purgatorio.messages.requests import GetRepositories, HoldPlaceholder
-from purgatorio.mirror.event_files import Entry, read_file
-from purgatorio.mirror.harvest import read_everything
-from purgatorio.mirror.importing.comparison import compare, lines_of
+from purgatorio.mirror.event_files import Entry
 from purgatorio.mirror.importing.disk import GitDirectory
-from purgatorio.mirror.progress import Progress
-from purgatorio.mirror.run import MirrorRun, start_engine
-from purgatorio.mirror.sources import parse_sources
-from purgatorio.mirror.supply import Supply, Want
+from purgatorio.mirror.mirror_run import MirrorRun
+from purgatorio.mirror.supply import Want
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, newest_first
 from purgatorio.nostr.keys import Signer
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.nostr.nip34.git_event import identifier_of, parse_git_event
-from purgatorio.nostr.nip34.policy import Origin
 from purgatorio.nostr.nip34.pull_request import NOSTR_REFS, PullRequest
 from purgatorio.nostr.nip34.state import State
-from purgatorio.settings import Settings
 from purgatorio.store.erasures import is_erased
 from purgatorio.store.records import is_served
-from purgatorio.store.remembered import remember_privacy
-from purgatorio.text import printable
 
 _IDENTIFIERS_PER_TURN = 100
 """Few enough that their announcements neither fill purgatory nor expire there."""
-
-
-def run_import(
-    settings: Settings,
-    names: list[str],
-    git_dir: Path,
-    key_file: Path | None,
-    auth_key_file: Path | None,
-    as_json: bool,
-) -> int:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    sources, data = parse_sources(names, []), DataDirectory(settings.data)
-    if sources.targets:
-        raise PurgatorioError(
-            f"cannot use {sources.targets[0].text}: import takes a ws:// or wss:// relay, or files;"
-            " single repositories are for mirror"
-        )
-    GitDirectory(git_dir, data)  # A wrong one is refused before anything is written.
-    entries = [entry for name in sources.files for entry in read_file(name)]
-    key, member_key = (read_key(one) if one else None for one in (key_file, auth_key_file))
-    try:
-        with start_engine(settings, member_key) as system, taking_commands(system):
-            if key:
-                adopt_key(data, key)
-            remember_privacy(system.settings)
-            found, gaps = asyncio.run(read_everything(system, sources.whole_relays, member_key))
-            # After the events, so that it has whatever they name.
-            old = GitDirectory(git_dir, data)
-            progress = Progress(system)
-            refresh = (lambda: progress.refresh(())) if progress.is_shown else None
-            run = MirrorRun(system, None, refresh, Supply(system, [old]), Origin.IMPORT)
-            with progress, run.supply:
-                run.mend()
-                transfer(system, run, [*entries, *found], old)
-                run.finish()
-                run.check()
-            comparison = compare(system, run, old, gaps)
-    except KeyboardInterrupt:
-        print("Interrupted; run the same command again to carry on.", file=sys.stderr)
-        return 1
-    run.inspection.ledger.save(data)  # Else catching up would read every object again.
-    if as_json:
-        print(json.dumps(asdict(comparison)))
-    else:
-        print("\n".join(printable(line, 2000) for line in lines_of(comparison)))
-    return 1 if comparison.differences else 0
 
 
 def adopt_key(data: DataDirectory, key: Signer) -> None:

@@ -8,8 +8,10 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Sequence
 from concurrent import futures
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
-from typing import TypeVar
+from dataclasses import replace
+from typing import TYPE_CHECKING, TypeVar
+
+from msgspec import Struct
 
 from purgatorio.actors.system import System
 from purgatorio.errors import PurgatorioError, Reason, cause_of
@@ -32,7 +34,6 @@ from purgatorio.mirror.choice import Choice
 from purgatorio.mirror.damage import Damage, Inspection
 from purgatorio.mirror.event_files import Entry
 from purgatorio.mirror.ledger import Listing
-from purgatorio.mirror.supply import Supply, Want
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, Pubkey, newest_first
 from purgatorio.nostr.keys import Signer
@@ -43,6 +44,9 @@ from purgatorio.settings import DAY, Settings
 from purgatorio.store.feed import last_seq
 from purgatorio.store.lookups import mirrored_among, served_among, served_events
 from purgatorio.store.records import former_objects
+
+if TYPE_CHECKING:  # Most runs have no lenders.
+    from purgatorio.mirror.supply import Supply, Want
 
 R = TypeVar("R")
 
@@ -60,8 +64,7 @@ class OutOfTime(Exception):
     """The run's time limit has come."""
 
 
-@dataclass(frozen=True, slots=True)
-class CaughtUp:
+class CaughtUp(Struct, frozen=True):
     """Every relay has given what it will."""
 
     errors: tuple[str, ...] = ()
@@ -83,24 +86,21 @@ def start_engine(settings: Settings, member_key: Signer | None) -> System:
 
 
 class MirrorRun:
-    """`on_wait` is called ten times a second while the engine works.
+    """`origin` is that of all but git events, which always come as from a file.
 
-    `origin` is that of all but git events, which always come as from a file. Without a `choice`,
-    nothing is left out.
+    Without a `choice`, nothing is left out.
     """
 
     def __init__(
         self,
         system: System,
         timeout: float | None,
-        on_wait: Callable[[], None] | None,
-        supply: Supply,
+        supply: "Supply | None" = None,
         origin: Origin = Origin.FILE,
         choice: Choice | None = None,
     ) -> None:
-        self._data = system.data
         self._choice = choice or Choice(Settings())
-        self.inspection = Inspection(self._data, self._choice.wants, self.patience)
+        self.inspection = Inspection(system, self._choice.wants, self.patience)
         self.is_cut_short = False
         self.stuck: dict[str, str] = {}
         """The identifiers whose repositories cannot be written, each with the cause."""
@@ -115,7 +115,8 @@ class MirrorRun:
         self.supply = supply
         self._system, self._origin = system, origin
         self._deadline = None if timeout is None else time.monotonic() + timeout
-        self.on_wait = on_wait
+        self.on_wait: Callable[[], None] | None = None
+        """Called ten times a second while the engine works."""
         self._refreshed_at = time.monotonic()
         self._checked_at: int | None = None
         """Where the change feed stood."""
@@ -177,14 +178,15 @@ class MirrorRun:
                 fresh = self._choice.sift(database, fresh)
             self._submit(sorted(fresh, key=_order))
 
-    def borrow(self, wants: Sequence[Want]) -> None:
-        """Ask the lenders ahead of the events, so that no hunt begins for what they have."""
-        self._wait(self.supply.ask_later(wants))
+    def borrow(self, ahead: "Sequence[Want]" = ()) -> None:
+        """Ask the lenders for what is held, and for what events will need `ahead` of them."""
+        if self.supply:
+            self._wait(self.supply.ask_later(ahead))
 
     def finish(self, input_is_whole: bool = True) -> None:
         """See the events through. If some may be missing, no repository passes for stateless."""
         self.submit()
-        self._wait(self.supply.ask_later())
+        self.borrow()
         while True:
             self._come_to_rest()
             if input_is_whole and not self.stuck:
@@ -300,7 +302,7 @@ class MirrorRun:
                 elif receipt.standing is Standing.SUPERSEDED:
                     self._outranked[event.pubkey].append(event)
         if any(event.kind in kinds.GIT for event in events):
-            self._wait(self.supply.ask_later())
+            self.borrow()
 
     def _request(self, event: Event) -> SubmitEvent:
         return SubmitEvent(event, Origin.FILE if event.kind in kinds.GIT else self._origin)

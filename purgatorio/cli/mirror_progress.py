@@ -10,6 +10,7 @@ from rich.text import Text
 from purgatorio.actors.system import System
 from purgatorio.messages.notices import FetchBegan, FetchEnded, Released
 from purgatorio.messages.requests import CountHeld, GetDomain, ListDomains
+from purgatorio.mirror.mirror_run import MirrorRun
 from purgatorio.text import printable, size
 
 _FETCHES_SHOWN = 8
@@ -17,33 +18,25 @@ _DOMAINS_ASKED = 50
 
 
 class Progress:
-    """Live on a terminal, silent elsewhere."""
-
-    def __init__(self, system: System) -> None:
-        self._system = system
-        self._console = Console(stderr=True)
-        self._live = Live(console=self._console, transient=True, auto_refresh=False)
+    def __init__(self, system: System, run: MirrorRun) -> None:
+        self._system, self._run = system, run
+        self._live = Live(console=Console(stderr=True), transient=True, auto_refresh=False)
         self._spinner = Spinner("dots")
         self._fetching: dict[tuple[str, str], None] = {}
         self._released = self._received = 0
 
     def __enter__(self) -> Self:
         self._notices = self._system.subscribe(FetchBegan, FetchEnded, Released, backlog=1 << 30)
-        if self.is_shown:
-            self._live.start()
-        else:
-            self._notices.close()
+        self._live.start()
+        self._run.on_wait = self._refresh
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._run.on_wait = None
         self._notices.close()
         self._live.stop()
 
-    @property
-    def is_shown(self) -> bool:
-        return self._console.is_terminal
-
-    def refresh(self, relays: tuple[str, ...]) -> None:
+    def _refresh(self) -> None:
         for notice in self._notices.drain():
             if isinstance(notice, FetchBegan):
                 self._fetching[notice.identifier, notice.url] = None
@@ -56,7 +49,7 @@ class Progress:
         totals = f"{self._released} released, {held.events} held, {size(self._received)} fetched"
         self._spinner.update(text=Text(totals))
         lines = [f"fetching {name} from {url}" for name, url in self._fetching] or self._waits()
-        lines += [f"reading {relay}" for relay in relays]
+        lines += [f"reading {relay}" for relay in self._run.reading]
         shown = (
             Text(f"  {printable(line)}", "dim", no_wrap=True) for line in lines[:_FETCHES_SHOWN]
         )
