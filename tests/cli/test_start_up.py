@@ -35,7 +35,7 @@ def test_status_beside_a_server_imports_no_engine(tmp_path):
 def test_a_mirror_that_fetches_and_draws_nothing_imports_only_the_engine(tmp_path):
     (tmp_path / "events").write_bytes(b"")
     own, libraries = imported("mirror", tmp_path / "events", "--json", "--data", tmp_path / "data")
-    assert len(own) <= 170, sorted(own)
+    assert len(own) <= 164, sorted(own)
     assert libraries <= {"click", "msgspec", "wallycore", "pykka", "cachetools"}
 
 
@@ -49,3 +49,9 @@ def test_releases_with_different_data_formats_have_different_versions():
     shown = subprocess.check_output([*COMMAND, "--version"], text=True)
     major, minor, _ = map(int, shown.removeprefix("purgatorio ").split("."))
     assert (major, minor) >= (0, FORMAT_VERSION)
+
+
+def test_a_mirrors_report_needs_no_further_library(tmp_path):
+    (tmp_path / "events").write_bytes(b"")
+    command = ("mirror", tmp_path / "events", "--data", tmp_path / "data")
+    assert imported(*command)[1] == imported(*command, "--json")[1]
