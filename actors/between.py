@@ -5,8 +5,9 @@ them, and has holding look whenever some may have arrived.
 """
 
 from collections.abc import Awaitable, Callable, Set
-from dataclasses import dataclass
 from typing import Protocol
+
+from msgspec import Struct
 
 from purgatorio.messages.gauges import QueueEntry
 from purgatorio.messages.reports import Activity
@@ -14,8 +15,7 @@ from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.urls import Url
 
 
-@dataclass(frozen=True, slots=True)
-class Want:
+class Want(Struct, frozen=True):
     """What one repository needs. The wants of an identifier are fetched side by side."""
 
     repo: RepoAddress

@@ -14,7 +14,7 @@ from typing import Any, Generic, TypeVar, TypeVarTuple
 from purgatorio.actors.clock import Deadlines, later
 from purgatorio.errors import PurgatorioError
 from purgatorio.messages.base import Call, Done, Failure, Request
-from purgatorio.messages.repository import RepositoryRequest
+from purgatorio.messages.repositories import RepositoryRequest
 from purgatorio.messages.store import Admit, Read, Write
 from purgatorio.store.changes import Change
 

@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from typing import assert_never
 
-from purgatorio.actors.base import Actor, Ref, log
+from purgatorio.actors.actor import Actor, Ref, log
 from purgatorio.git.fetch.contract import FetchOutcome, FetchResult
 from purgatorio.messages.base import JobId
 from purgatorio.messages.pool import Fetch, PoolMessage, WorkerFreed

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, assert_never
 
-from purgatorio.actors.base import Actor, Ref, settle
+from purgatorio.actors.actor import Actor, Ref, settle
 from purgatorio.actors.care.caretaker import Caretaker
 from purgatorio.actors.fetching.hunts import Hunts
 from purgatorio.actors.flows import Flows, log_failure
@@ -21,7 +21,7 @@ from purgatorio.messages import requests as asked
 from purgatorio.messages.base import Call, Done, Request, Wake
 from purgatorio.messages.notices import Notice, Released
 from purgatorio.messages.packer import CopyObjects, PackRequest
-from purgatorio.messages.repository import RepositoryRequest
+from purgatorio.messages.repositories import RepositoryRequest
 from purgatorio.messages.throttle import StartThrottle, ToThrottle
 from purgatorio.nostr.nip34.policy import Policy
 from purgatorio.settings import Settings
@@ -145,7 +145,7 @@ class PurgatoryActor(Actor[told.PurgatoryMessage]):
         self._policy.read_lists()
         for throttle in self.children.values():
             throttle.tell(Wake())
-        await self._caretaker.orders.load_policy()
+        await self._caretaker.load_policy()
 
     def close(self) -> None:
         for throttle in self.children.values():

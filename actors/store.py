@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Sequence
 from contextlib import suppress
 
-from purgatorio.actors.base import Actor
+from purgatorio.actors.actor import Actor
 from purgatorio.errors import cause_of
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.quarantine import DISK_IS_LOW, disk_is_full

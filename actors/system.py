@@ -14,11 +14,11 @@ from typing import Any, Self, TypeVar, cast, get_args
 
 import pykka
 
-from purgatorio.actors.base import Actor, Aside, Ref, Wiring, actor_at, log, settle
+from purgatorio.actors.actor import Actor, Aside, Ref, Wiring, actor_at, log, settle
 from purgatorio.actors.clock import Clock
 from purgatorio.actors.pool import PoolActor
 from purgatorio.actors.purgatory import PurgatoryActor, Subscribe
-from purgatorio.actors.repository import PackWorker, RepositoryActor
+from purgatorio.actors.repositories import PackWorker, RepositoryActor
 from purgatorio.actors.store import StoreActor
 from purgatorio.actors.subscriptions.feed import FeedSubscription
 from purgatorio.actors.subscriptions.live import Subscription

@@ -4,14 +4,14 @@ import itertools
 from collections import OrderedDict
 from typing import assert_never
 
-from purgatorio.actors.base import Actor, Wiring
+from purgatorio.actors.actor import Actor, Wiring
 from purgatorio.actors.clock import Deadlines, later
 from purgatorio.messages import throttle as told
 from purgatorio.messages.base import Done, JobId, Wake
 from purgatorio.messages.gauges import DomainState
-from purgatorio.messages.job import FetchJob
 from purgatorio.messages.pool import Fetch, WorkerFreed
 from purgatorio.messages.purgatory import Retired, Throttled, TurnOffered
+from purgatorio.messages.throttle import FetchJob
 from purgatorio.settings import Settings
 
 LONGEST_PAUSE = 3600.0

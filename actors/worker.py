@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from purgatorio.actors.base import Actor, Wiring
+from purgatorio.actors.actor import Actor, Wiring
 from purgatorio.actors.throttle import LONGEST_PAUSE
 from purgatorio.errors import cause_of
 from purgatorio.git.directory import DataDirectory
@@ -12,7 +12,7 @@ from purgatorio.git.fetch.fetcher import HttpFetcher
 from purgatorio.git.quarantine import BadPack, NoRoom, Quarantine
 from purgatorio.messages.pool import Fetch
 from purgatorio.messages.purgatory import FetchFinished, FetchProgressed
-from purgatorio.messages.repository import PublishFetch
+from purgatorio.messages.repositories import PublishFetch
 from purgatorio.messages.throttle import CapacityFreed, HostContacted
 from purgatorio.nostr.nip34.address import Oid
 from purgatorio.store.usage import usage_for_transfer

@@ -3,8 +3,7 @@
 from msgspec import Struct
 
 from purgatorio.messages.base import JobId, Recipient
-from purgatorio.messages.job import FetchJob
-from purgatorio.messages.throttle import Abandon, ThrottleMessage
+from purgatorio.messages.throttle import Abandon, FetchJob, ThrottleMessage
 
 
 class Fetch(Struct, frozen=True):

@@ -2,8 +2,30 @@
 
 from msgspec import Struct
 
+from purgatorio.cancel import Cancel
+from purgatorio.git.fetch.contract import FetchRequest
 from purgatorio.messages.base import JobId, Wake
-from purgatorio.messages.job import FetchJob
+from purgatorio.nostr.nip34.address import Oid
+
+
+class FetchJob(Struct, frozen=True):
+    """One fetch, as it travels from purgatory through a throttle and the pool to a worker."""
+
+    id: JobId
+    request: FetchRequest
+    haves: tuple[Oid, ...]
+    """Objects that may be here although no ref points at them yet."""
+    trusted: bool
+    """A maintainer's own URL, asked for a state."""
+    cancel: Cancel
+
+    @property
+    def identifier(self) -> str:
+        return self.id.identifier
+
+    @property
+    def domain(self) -> str:
+        return self.id.domain
 
 
 class ThrottleMemory(Struct, frozen=True):

@@ -8,7 +8,7 @@ from purgatorio.actors.flows import Flows, log
 from purgatorio.actors.holding.rounds import Rounds
 from purgatorio.messages.base import Failure
 from purgatorio.messages.packer import Salvage
-from purgatorio.messages.repository import InstallSalvaged
+from purgatorio.messages.repositories import InstallSalvaged
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.text import printable
 

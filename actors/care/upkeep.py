@@ -15,7 +15,7 @@ from purgatorio.actors.holding.rounds import Rounds
 from purgatorio.messages.base import Failure
 from purgatorio.messages.packer import DeleteWithdrawn, Examine, Repack
 from purgatorio.messages.reports import RepoStatus
-from purgatorio.messages.repository import SwapPacks
+from purgatorio.messages.repositories import SwapPacks
 from purgatorio.messages.store import Maintain, Write
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, Pubkey

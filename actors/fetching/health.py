@@ -1,6 +1,6 @@
 """Which hosts have failed lately."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from purgatorio.actors.flows import Flows, log
 from purgatorio.git.fetch.contract import FetchOutcome, FetchResult
@@ -18,8 +18,7 @@ _UNREACHABLE = FetchOutcome(FetchResult.UNREACHABLE, "the host is down, and back
 _REFUSING = FetchOutcome(FetchResult.RATE_LIMITED, "the host refuses every try, and is backed off")
 
 
-@dataclass(slots=True)
-class _Outage:
+class _Outage(Struct):
     url: Url
     excuse: FetchOutcome
     back_off: float

@@ -1,15 +1,16 @@
 """One identifier's entry in the sync queue: its sources, and the fetches in flight."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
+
+from msgspec import Struct
 
 from purgatorio.actors.between import Want
 from purgatorio.actors.clock import later
 from purgatorio.actors.flows import Promise
 from purgatorio.git.fetch.contract import FetchOutcome, FetchResult
-from purgatorio.messages.job import FetchJob
 from purgatorio.messages.purgatory import FetchFinished, Throttled
+from purgatorio.messages.throttle import FetchJob
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.urls import Url
 
@@ -52,8 +53,7 @@ _NEXT: dict[Step, dict[Life, Life]] = {
 }
 
 
-@dataclass(slots=True, eq=False)
-class Source:
+class Source(Struct, eq=False):
     url: Url
     location: Url
     """Where `url` redirects to, or itself."""
@@ -75,8 +75,7 @@ class Source:
             self.heard = True
 
 
-@dataclass(slots=True, eq=False)
-class RunningFetch:
+class RunningFetch(Struct, eq=False):
     """From its request to the throttle until its result."""
 
     job: FetchJob
@@ -123,16 +122,14 @@ class Cause(IntEnum):
     """Hosts that are backed off are asked too."""
 
 
-@dataclass(slots=True)
-class Appointment:
+class Appointment(Struct):
     at: float
     cause: Cause
     begun: Promise[None] | None = None
     """Set once the queue lets the hunt begin. Keeping it gives the start slot back."""
 
 
-@dataclass(slots=True, eq=False)
-class Hunt:
+class Hunt(Struct, eq=False):
     identifier: str
     phase: Phase = Phase.RESTING
     next: Appointment | None = None

@@ -16,11 +16,10 @@ from purgatorio.git.fetch.contract import FetchOutcome, FetchResult
 from purgatorio.messages import purgatory as told
 from purgatorio.messages import requests as asked
 from purgatorio.messages.gauges import DomainState, QueueEntry
-from purgatorio.messages.job import FetchJob
 from purgatorio.messages.notices import FetchEnded, FetchQueued, HuntEnded
 from purgatorio.messages.reports import Activity
 from purgatorio.messages.requests import SOON
-from purgatorio.messages.throttle import Enqueue, LeaveQueue, SkipTurn, TakeTurn, TryFetch
+from purgatorio.messages.throttle import Enqueue, FetchJob, LeaveQueue, SkipTurn, TakeTurn, TryFetch
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.settings import Settings
 from purgatorio.store.changes import Attempt, ForgetThrottles, SavedThrottle, Untried

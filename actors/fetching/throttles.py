@@ -1,7 +1,8 @@
 """Starts and retires throttles, so that any number of domains needs few threads."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from purgatorio.actors.clock import later
 from purgatorio.actors.flows import Flows
@@ -16,8 +17,7 @@ SHORTEST_LIFE = 1.0
 """Time for a new throttle to get its turns answered before it can be made to give way."""
 
 
-@dataclass(slots=True)
-class _Live:
+class _Live(Struct):
     since: float
     used: float
     fetches: int = 0

@@ -10,10 +10,9 @@ from purgatorio.actors.pool import strangers_share
 from purgatorio.cancel import Cancel
 from purgatorio.git.fetch.contract import FetchOutcome, FetchRequest, FetchResult
 from purgatorio.messages.base import JobId
-from purgatorio.messages.job import FetchJob
 from purgatorio.messages.notices import FetchBegan
 from purgatorio.messages.purgatory import FetchFinished, FetchProgressed, Throttled
-from purgatorio.messages.throttle import Abandon
+from purgatorio.messages.throttle import Abandon, FetchJob
 from purgatorio.settings import Settings
 from purgatorio.text import size
 

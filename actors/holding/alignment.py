@@ -10,7 +10,7 @@ from purgatorio.actors.holding.family import Family
 from purgatorio.git.align import Layout, RepoPlan
 from purgatorio.messages.base import R_co, Request
 from purgatorio.messages.packer import CopyObjects
-from purgatorio.messages.repository import Align, Aligned
+from purgatorio.messages.repositories import Align, Aligned
 from purgatorio.messages.store import Read
 from purgatorio.nostr.event import EventId
 from purgatorio.nostr.nip34.address import RepoAddress

@@ -10,7 +10,7 @@ from purgatorio.errors import PurgatorioError
 from purgatorio.git.quarantine import Quarantine
 from purgatorio.messages.base import Failure
 from purgatorio.messages.reports import PushPermit
-from purgatorio.messages.repository import PublishPush
+from purgatorio.messages.repositories import PublishPush
 from purgatorio.messages.requests import BeginPush
 from purgatorio.messages.store import Write
 from purgatorio.nostr.event import EventId, is_hex32

@@ -6,15 +6,16 @@ An event is served only once its refs are in place. A kill in between leaves the
 """
 
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from itertools import chain, islice
 from typing import TypeVar
+
+from msgspec import Struct
 
 from purgatorio.actors.holding.alignment import Alignment, Insist
 from purgatorio.actors.holding.family import Family
 from purgatorio.actors.holding.rules import pull_refs, release, removal, view
 from purgatorio.actors.holding.rules.facts import Facts
-from purgatorio.messages.repository import Aligned, Surveyed
+from purgatorio.messages.repositories import Aligned, Surveyed
 from purgatorio.messages.requests import SOON
 from purgatorio.messages.store import Read, Write
 from purgatorio.nostr.event import Event, EventId, Pubkey
@@ -43,8 +44,7 @@ R = TypeVar("R")
 BRIEF_LOOK_REQUESTS = 128
 
 
-@dataclass(frozen=True, slots=True)
-class Outcome:
+class Outcome(Struct, frozen=True):
     """What came of a round. All of it is on disk."""
 
     family: Family
@@ -311,8 +311,7 @@ class Round:
             self._aftermath |= await self._insist(Write(tuple(changes)))
 
 
-@dataclass(slots=True)
-class _Intents:
+class _Intents(Struct):
     """What the visitors have asked for, besides their decisions."""
 
     looks: bool = False

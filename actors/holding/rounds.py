@@ -11,8 +11,9 @@ that queue up meanwhile share the next round, and so its writes.
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
+
+from msgspec import Struct
 
 from purgatorio.actors.flows import Flows, Promise, log
 from purgatorio.actors.holding.family import Family
@@ -31,8 +32,7 @@ MAX_IDLE_FAMILIES = 1024
 IDLE_SECONDS = 600.0
 
 
-@dataclass(slots=True)
-class Visit:
+class Visit(Struct):
     """The round keeps `turn`, the visitor keeps `left`, and then the round keeps `outcome`."""
 
     about: Collection[EventId]
@@ -59,12 +59,11 @@ class Visit:
         self.outcome.keep(error)
 
 
-@dataclass(slots=True)
-class _Line:
+class _Line(Struct):
     """The visits to one family: those of the round under way, and those that wait for the next."""
 
     waiting: list[Visit]
-    inside: list[Visit] = field(default_factory=list)
+    inside: list[Visit] = []
     pause: Promise[None] | None = None
     """Before the next try of a step that has failed."""
     failure: str = ""

@@ -1,8 +1,9 @@
 """Making a repository on disk match what purgatory has decided."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from typing import Protocol
+
+from msgspec import Struct
 
 from purgatorio.cancel import Cancel
 from purgatorio.git.command import lines, spawn_git
@@ -17,13 +18,12 @@ _MOST_STORED_TWICE = 256 << 10
 """Two repositories that were filled apart have the same history in different packs."""
 
 
-@dataclass(frozen=True, slots=True)
-class Layout:
+class Layout(Struct, frozen=True):
     """What a repository should show."""
 
     state: State | None
     served: bool = False
-    pull_refs: Mapping[str, Oid | None] = field(default_factory=dict)
+    pull_refs: Mapping[str, Oid | None] = {}
     """None deletes the ref."""
     afresh: bool = False
     """`pull_refs` has all that there should be. Else the others stay, unread."""
@@ -34,8 +34,7 @@ class Layout:
         return pulled | self.state.oids if self.state else pulled
 
 
-@dataclass(frozen=True, slots=True)
-class RepoPlan:
+class RepoPlan(Struct, frozen=True):
     repo: RepoAddress
     layout: Layout | None
     """None removes the repository."""
@@ -53,8 +52,7 @@ class Lending(Protocol):
     def hides_anything(self, repo: RepoAddress) -> bool: ...
 
 
-@dataclass(frozen=True, slots=True)
-class Copy:
+class Copy(Struct, frozen=True):
     source: RepoAddress
     target: RepoAddress
     oids: frozenset[Oid]

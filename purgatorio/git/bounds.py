@@ -3,14 +3,14 @@
 import resource
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 
-from purgatorio.git.pack_index import PackIndex, mapped
-from purgatorio.git.packs import base_of
+from msgspec import Struct
+
+from purgatorio.git.packs import PackIndex, base_of, mapped
 from purgatorio.settings import KIB, MIB
 
 REPACK_SECONDS = 5
@@ -23,8 +23,7 @@ _OBJECTS_WORTH_THREADS = 10_000
 _CHUNK_BYTES = 128 * KIB
 
 
-@dataclass(frozen=True, slots=True)
-class Incoming:
+class Incoming(Struct, frozen=True):
     """A pack whose header has been read."""
 
     chunks: Iterator[bytes]

@@ -70,7 +70,7 @@ class DataDirectory:
         return _hosted(self.root, repo)
 
     def withdrawn(self, repo: RepoAddress) -> Repository:
-        return Repository(self.root / f"withdrawn/{_place_of(repo)}")
+        return Repository(_path_of(repo, f"{self.root}/withdrawn"))
 
     def find(self, repo: RepoAddress) -> Repository | None:
         """Where it is right now: it can be withdrawn or brought back at any moment."""
@@ -83,7 +83,7 @@ class DataDirectory:
 
     def aside(self, repo: RepoAddress) -> Path:
         """Where its packs are kept when they are found damaged."""
-        return self.damaged / _place_of(repo)
+        return _path_of(repo, str(self.damaged))
 
     def everywhere(self) -> set[RepoAddress]:
         """The repositories of which anything is on disk, in whatever place."""
@@ -198,29 +198,21 @@ class DataDirectory:
 
 def identifier_at(path: Path) -> str:
     name = path.name.removesuffix(".git")
-    as_utf_8 = os.fsencode(name).decode(errors="surrogateescape")
-    return name if _locale_spells(as_utf_8) else as_utf_8
+    with suppress(UnicodeDecodeError):
+        return os.fsencode(name).decode()
+    return name
 
 
 @lru_cache(maxsize=2048)
 def _hosted(root: Path, repo: RepoAddress) -> Repository:
     """Building its paths would cost more than most of what is then done with them."""
-    return Repository(root / f"git/{_place_of(repo)}")
+    return Repository(_path_of(repo, f"{root}/git"))
 
 
-def _place_of(repo: RepoAddress) -> str:
-    return f"{f'prs/{repo.owner}' if repo.contributor else repo.npub}/{_name_of(repo)}"
-
-
-def _name_of(repo: RepoAddress) -> str:
-    name = f"{repo.identifier}.git"
-    return name if _locale_spells(name) else os.fsdecode(name.encode())
-
-
-def _locale_spells(name: str) -> bool:
-    """What it cannot is written in UTF-8, which any file system takes."""
-    try:
-        os.fsencode(name)
-    except UnicodeEncodeError:
-        return False
-    return True
+def _path_of(repo: RepoAddress, home: str) -> Path:
+    """Names are in UTF-8. Earlier releases wrote them in the encoding of the locale."""
+    folder = f"{home}/prs/{repo.owner}" if repo.contributor else f"{home}/{repo.npub}"
+    name = os.fsdecode(repo.identifier.encode())
+    if name != repo.identifier and os.path.exists(f"{folder}/{repo.identifier}.git"):
+        name = repo.identifier
+    return Path(f"{folder}/{name}.git")

@@ -2,9 +2,10 @@
 
 from bisect import bisect_left
 from collections.abc import Mapping
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Self
+
+from msgspec import Struct
 
 from purgatorio.git.packs import Damaged
 from purgatorio.nostr.nip34.address import Oid, is_oid
@@ -13,8 +14,7 @@ _HEADER = b"# pack-refs with: sorted \n"
 _NAME = slice(41, -1)
 
 
-@dataclass(frozen=True, slots=True)
-class RefTable:
+class RefTable(Struct, frozen=True):
     lines: list[bytes]
     """Each is an object id, a space, a name and a newline."""
 

@@ -5,9 +5,10 @@ import logging
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+
+from msgspec import Struct
 
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError
@@ -31,8 +32,7 @@ _LARGE_INDEX_BYTES = 280_000
 """About 10,000 objects."""
 
 
-@dataclass(frozen=True, slots=True)
-class Repacked:
+class Repacked(Struct, frozen=True):
     """New packs that together hold every object of `old`."""
 
     repo: RepoAddress

@@ -5,8 +5,9 @@ import re
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from purgatorio.cancel import Cancel
 from purgatorio.git.building import build_packs, workshop
@@ -26,8 +27,7 @@ _IN_NO_PACK = "f" * 40
 _CANNOT_WRITE = re.compile("space|quota|too large|write|memory|without saying why")
 
 
-@dataclass(frozen=True, slots=True)
-class Salvaged:
+class Salvaged(Struct, frozen=True):
     """A scratch repository with the whole histories that could be read from the packs `old`."""
 
     repo: RepoAddress

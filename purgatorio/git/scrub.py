@@ -6,8 +6,9 @@ repositories share stay shared.
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from purgatorio.cancel import Cancel
 from purgatorio.git.building import build_packs, workshop
@@ -19,8 +20,7 @@ from purgatorio.git.repository import GUEST_MARK, Repository
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
 
 
-@dataclass(frozen=True, slots=True)
-class Scrubbed:
+class Scrubbed(Struct, frozen=True):
     repo: RepoAddress
     add: list[Path]
     drop: list[str]

@@ -7,5 +7,5 @@ Needs the `testing` extra. With a `freeze_time` of your own, call `settle` after
 # ruff: noqa: F401
 
 from purgatorio.nostr.keys import Signer
-from purgatorio.testing.fetcher import FetchCall, ScriptedFetcher
 from purgatorio.testing.frozen import FrozenSystem, settle
+from purgatorio.testing.scripted import FetchCall, ScriptedFetcher

@@ -18,7 +18,7 @@ from purgatorio.messages.base import Request
 from purgatorio.messages.notices import Notice
 from purgatorio.messages.reports import Traced
 from purgatorio.settings import Settings
-from purgatorio.testing.fetcher import ScriptedFetcher
+from purgatorio.testing.scripted import ScriptedFetcher
 
 R = TypeVar("R")
 

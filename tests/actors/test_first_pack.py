@@ -6,7 +6,7 @@ from purgatorio import Cancel, FetchOutcome, Origin, RepoAddress, SubmitEvent
 from purgatorio.actors.holding.rounds import IDLE_SECONDS
 from purgatorio.git.quarantine import Quarantine
 from purgatorio.messages.base import JobId
-from purgatorio.messages.repository import PublishFetch
+from purgatorio.messages.repositories import PublishFetch
 from purgatorio.messages.requests import SubmitEvents
 from purgatorio.store.inspection import dirty_repositories
 from tests.actors.conftest import listing_us

@@ -19,10 +19,9 @@ from purgatorio import (
 from purgatorio.actors.pool import PoolActor
 from purgatorio.cancel import Cancel
 from purgatorio.messages.base import JobId
-from purgatorio.messages.job import FetchJob
 from purgatorio.messages.pool import Fetch
 from purgatorio.messages.requests import Reconfigure
-from purgatorio.messages.throttle import Abandon
+from purgatorio.messages.throttle import Abandon, FetchJob
 
 OTHER = "https://other.example/repo"
 

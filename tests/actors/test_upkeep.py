@@ -2,12 +2,12 @@
 
 import pytest
 
-from purgatorio import Cancel, RepoAddress
-from purgatorio.actors import repository as repository_actor
-from purgatorio.git.quarantine import NoRoom, Quarantine
+from purgatorio import Cancel, RepoAddress, receive_pack
+from purgatorio.git.quarantine import Quarantine
 from purgatorio.messages.requests import FinishPush, Realign, RunUpkeep
 from purgatorio.nostr.nip34.push import PushRefused
 from tests.actors.conftest import listing_us
+from tests.git.test_bounds import BLOB, entry, pack_of
 from tests.support.git import git
 
 A = "https://a.example/repo.git"
@@ -94,17 +94,15 @@ def test_lost_objects_are_fetched_again(engine, alice):
 
 
 @pytest.mark.parametrize("retry", ["hunt", "restart", "upkeep"])
-def test_a_copy_that_failed_is_made_later(engine, alice, bob, carol, monkeypatch, retry):
+def test_a_copy_that_failed_is_made_later(engine, alice, bob, carol, retry):
     second = engine.fetcher.commit("second", engine.host(alice, "repo", maintainers=[carol]))
     engine.publish(listing_us(bob, "repo", maintainers=[alice]), alice.state("repo", second))
-
-    def no_room(*_):
-        raise NoRoom("the disk is full")
-
-    with monkeypatch.context() as patch:
-        patch.setattr(repository_actor, "copy_objects", no_room)
-        engine.push(bob, "repo", {MAIN: second})
-        engine.advance(1 if retry == "hunt" else 1801)
+    config = engine.repository(alice, "repo").path / "config"
+    sound = config.read_bytes()
+    config.write_text("[Git cannot read this, and so checks no pack here")
+    engine.push(bob, "repo", {MAIN: second})
+    engine.advance(1 if retry == "hunt" else 1801)
+    config.write_bytes(sound)
     assert engine.refs(alice, "repo") != {MAIN: second}
 
     if retry == "restart":
@@ -125,9 +123,10 @@ def test_upkeep_leaves_a_repository_with_a_lost_index_for_salvage(engine, alice)
     assert set(directory.iterdir()) == before
 
 
-@pytest.mark.parametrize(("large", "bitmaps"), [(1000, 1), (2000, 0)])
-def test_a_large_first_push_gets_a_bitmap_at_once(engine, alice, monkeypatch, large, bitmaps):
-    monkeypatch.setattr("purgatorio.git.repack._LARGE_INDEX_BYTES", large)
+@pytest.mark.parametrize(("objects", "bitmaps"), [(10_000, 1), (9_000, 0)])
+def test_a_large_first_push_gets_a_bitmap_at_once(engine, alice, objects, bitmaps):
     engine.host(alice, "repo")
+    pack = pack_of(*(entry(BLOB, b"%d" % number) for number in range(objects)))
+    receive_pack(engine.system, RepoAddress(alice.pubkey, "repo"), pack)
     engine.advance(0)
     assert len(list(engine.repository(alice, "repo").path.rglob("*.bitmap"))) == bitmaps

@@ -102,9 +102,10 @@ def test_no_pack_builds_on_one_that_was_refused(connect):
     ("number", "error", "words"),
     [(signal.SIGKILL, GitError, "killed by signal 9"), (signal.SIGXCPU, BadPack, "more work")],
 )
-def test_a_killed_git_is_explained(client, monkeypatch, number, error, words):
+def test_a_killed_git_is_explained(client, request, number, error, words):
     pids = []
-    monkeypatch.setattr(command, "after_spawn", [pids.append])
+    command.after_spawn.append(pids.append)
+    request.addfinalizer(command.after_spawn.pop)
 
     def pack():
         yield bomb(1)[:20]

@@ -3,7 +3,7 @@ from random import Random
 import pytest
 from dulwich.pack import write_pack_index_v2
 
-from purgatorio.git.pack_index import PackIndex
+from purgatorio.git.packs import PackIndex
 
 
 @pytest.fixture

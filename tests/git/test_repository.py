@@ -1,24 +1,26 @@
+import os
+import shutil
+import subprocess
+import sys
 from random import Random
+from textwrap import dedent
 
 import pytest
 
+from purgatorio import RepoAddress
 from purgatorio.git import packs
+from purgatorio.git.directory import DataDirectory
 from purgatorio.git.repository import Repository
 from tests.support.git import Work, git, refs_of
 
 
-def test_objects_are_found_although_a_repack_takes_their_pack_away(tmp_path, monkeypatch):
+def test_objects_are_found_although_a_repack_takes_their_pack_away(tmp_path):
     work = Work(tmp_path / "work")
-    first = work.commit("One")
+    first, directory = work.commit("One"), work.git_dir / "objects/pack"
     work.git("repack", "-adq")
-    second, load = work.commit("Two"), packs.PackIndex
-
-    def repack_first(*arguments):
-        work.git("repack", "-adq")
-        return load(*arguments)
-
-    monkeypatch.setattr(packs, "PackIndex", repack_first)
-    found = packs.objects_present(work.git_dir / "objects/pack", [first, second, "1" * 40])
+    listed, second = packs.packs_in(directory), work.commit("Two")
+    work.git("repack", "-adq")
+    found = packs.objects_present(directory, [first, second, "1" * 40], listed)
     assert found == {first, second}
 
 
@@ -54,3 +56,24 @@ def test_the_type_of_a_delta_is_that_of_its_base(tmp_path, by_offset):
     types = dict(line.split()[:2] for line in listed)
     odd = packs.survey(work.git_dir / "objects/pack", types)[1]
     assert odd == {oid for oid, kind in types.items() if kind != "commit"}
+
+
+def test_a_name_that_was_written_in_the_locales_encoding_is_still_found(tmp_path):
+    make_locale = ["localedef", "--force", "-i", "C", "-f", "ISO-8859-1", tmp_path / "latin"]
+    if not shutil.which("localedef") or subprocess.run(make_locale).returncode > 1:
+        pytest.skip("needs localedef and its sources")
+    data = DataDirectory(tmp_path / "data")
+    folder = data.repository(RepoAddress("1" * 64, "any")).path.parent
+    os.makedirs(os.fsencode(folder) + "/ré.git".encode("latin-1"))
+    program = """
+        import sys
+        from purgatorio.git.directory import DataDirectory, RepoAddress
+        data = DataDirectory(sys.argv[1])
+        old, new = (RepoAddress("1" * 64, name) for name in ("r\\xe9", "n\\xe9"))
+        data.repository(new).path.mkdir()
+        assert data.repository(old).exists() and data.everywhere() == {old, new}
+    """
+    latin = {"LOCPATH": str(tmp_path), "LC_ALL": "latin", "PYTHONUTF8": "0"}
+    command = [sys.executable, "-c", dedent(program), data.root]
+    subprocess.run(command, env=os.environ | latin, check=True)
+    assert set(os.listdir(os.fsencode(folder))) == {b"r\xe9.git", "né.git".encode()}

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from purgatorio.actors.base import Ref, Wiring
+from purgatorio.actors.actor import Ref, Wiring
 from purgatorio.actors.pool import PoolActor
 from purgatorio.actors.purgatory import PurgatoryActor, Subscribe
-from purgatorio.actors.repository import RepositoryActor
+from purgatorio.actors.repositories import RepositoryActor
 from purgatorio.actors.store import StoreActor
 from purgatorio.actors.throttle import ThrottleActor
 from purgatorio.errors import PurgatorioError

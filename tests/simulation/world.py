@@ -221,7 +221,7 @@ class World:
                 watch("expire_event"),
                 watch("expire_placeholders"),
                 patch("purgatorio.git.align.change_packs", disk.change_packs),
-                patch("purgatorio.actors.repository.swap", disk.swap),
+                patch("purgatorio.actors.repositories.swap", disk.swap),
                 patch("purgatorio.git.repack._awaits_bitmap", lambda _: False),
                 patch.object(logging.Logger, "handle", _forbid_exceptions),
             ):

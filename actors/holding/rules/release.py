@@ -10,7 +10,7 @@ from purgatorio.actors.holding.rules.facts import Facts
 from purgatorio.actors.holding.rules.pull_refs import give_refs
 from purgatorio.actors.holding.rules.removal import remove
 from purgatorio.messages.reports import RepoStatus
-from purgatorio.messages.repository import Survey, Surveyed
+from purgatorio.messages.repositories import Survey, Surveyed
 from purgatorio.nostr.event import newest_first
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.nostr.nip34.announcement import Announcement, Hosting

@@ -1,8 +1,8 @@
 """What stays in view when announcements come and go, and what goes along with a repository."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from purgatorio.actors.holding.family import Family, Teams
@@ -29,8 +29,7 @@ from purgatorio.store.families import Absent
 from purgatorio.store.feed import DropReason
 
 
-@dataclass(frozen=True, slots=True)
-class Before:
+class Before(Struct, frozen=True):
     """A family's repositories as they were when the round began."""
 
     layouts: Mapping[RepoAddress, Layout]

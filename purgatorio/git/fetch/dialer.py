@@ -10,7 +10,6 @@ from typing import Any
 
 import requests
 from requests.adapters import HTTPAdapter
-from requests.utils import DEFAULT_CA_BUNDLE_PATH
 from urllib3 import HTTPConnectionPool, HTTPSConnectionPool
 from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.util import create_urllib3_context
@@ -25,8 +24,8 @@ CONNECT_SECONDS = 8.0
 _MAX_ADDRESSES = 3
 
 
-class Unreachable(PurgatorioError):
-    """No connection could be made."""
+class CannotConnect(PurgatorioError):
+    """The host has no address that answers, or TLS cannot be set up."""
 
 
 class _Adapter(HTTPAdapter):
@@ -57,9 +56,9 @@ class _Adapter(HTTPAdapter):
         if not self._ca_file:
             context.load_default_certs()
         try:
-            context.load_verify_locations(self._ca_file or DEFAULT_CA_BUNDLE_PATH)
+            context.load_verify_locations(self._ca_file or requests.utils.DEFAULT_CA_BUNDLE_PATH)
         except OSError as error:
-            raise Unreachable(f"ca-file cannot be used: {error}") from None
+            raise CannotConnect(f"ca-file cannot be used: {error}") from None
         return context
 
 
@@ -114,8 +113,8 @@ class Dialer:
                 return self._dial(this.host, this.port, self._settings.allow_private_hosts)
             try:
                 return self._dial(this.host, this.port, may_be_private=True)
-            except Unreachable as error:
-                raise Unreachable(f"the proxy: {error}") from None
+            except CannotConnect as error:
+                raise CannotConnect(f"the proxy: {error}") from None
 
         def request(this: HTTPConnection, *args: Any, **kwargs: Any) -> None:
             if this.sock is not None:
@@ -146,7 +145,7 @@ class Dialer:
                 return self._connect(address, port)
             except OSError as error:
                 reason = error.strerror or "the connection timed out"
-        raise Unreachable(reason)
+        raise CannotConnect(reason)
 
     def _connect(self, address: str, port: int) -> socket.socket:
         with ExitStack() as on_failure:

@@ -2,14 +2,15 @@
 
 import hashlib
 from contextlib import suppress
-from dataclasses import dataclass, replace
 
 import requests
 import urllib3
 from dulwich.errors import GitProtocolError
+from msgspec import Struct
+from msgspec.structs import replace
 
 from purgatorio.git.fetch.contract import FetchOutcome, FetchRequest, FetchResult, Transfer
-from purgatorio.git.fetch.dialer import Dialer, Unreachable
+from purgatorio.git.fetch.dialer import CannotConnect, Dialer
 from purgatorio.git.fetch.remote import (
     Authorize,
     GatewayTrouble,
@@ -32,8 +33,7 @@ _BROKEN_REPLY = (GitProtocolError, requests.ConnectionError, urllib3.exceptions.
 _SILENCE = (requests.Timeout, urllib3.exceptions.TimeoutError)
 
 
-@dataclass(frozen=True, slots=True)
-class _Memo:
+class _Learned(Struct, frozen=True):
     """What earlier turns learned about a URL."""
 
     speaks_v2: bool = True
@@ -58,7 +58,7 @@ def take_turn(
     with dialer.cancellable(transfer.cancel):
         outcome = _outcome_of(turn)
     moved_to = str(remote.url) if remote.url != url else None
-    return replace(outcome, moved_to=moved_to, memo=turn.memo)
+    return FetchOutcome(outcome.result, outcome.detail, outcome.retry_after, moved_to, turn.memo)
 
 
 def _outcome_of(turn: "_Turn") -> FetchOutcome:
@@ -69,7 +69,7 @@ def _outcome_of(turn: "_Turn") -> FetchOutcome:
         return FetchOutcome(over.result, str(over), over.retry_after)
     except PrivateAddress as error:
         return FetchOutcome(FetchResult.FORBIDDEN, str(error))
-    except (Unreachable, BadProxy) as error:
+    except (CannotConnect, BadProxy) as error:
         return FetchOutcome(FetchResult.UNREACHABLE, str(error))
     except requests.exceptions.ProxyError:
         return FetchOutcome(FetchResult.UNREACHABLE, "the proxy refused to connect to it")
@@ -93,7 +93,7 @@ class _Turn:
     def __init__(
         self, remote: Remote, request: FetchRequest, transfer: Transfer, reticent: bool
     ) -> None:
-        self.memo = request.memo if isinstance(request.memo, _Memo) else _Memo()
+        self.memo = request.memo if isinstance(request.memo, _Learned) else _Learned()
         self._remote = remote
         self._wants = request.wants
         self._transfer = transfer
@@ -107,7 +107,7 @@ class _Turn:
             try:
                 return self._fetch()
             except Moved:  # The old URL's answers say nothing about the new one.
-                self.memo, self._refused_by_id = _Memo(), None
+                self.memo, self._refused_by_id = _Learned(), None
         raise TurnOver(FetchResult.ANOTHER_TURN, f"it redirects to {self._remote.url.host}")
 
     def _fetch(self) -> None:

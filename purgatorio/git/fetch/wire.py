@@ -1,11 +1,13 @@
-"""The client's side of git's upload-pack protocol, versions 0 and 2, without any I/O."""
+"""The client's side of git's upload-pack protocol, versions 0 and 2, without any I/O.
+
+Dulwich's reader of lines is slow to import, and a host sends dozens of lines of progress.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 
 from dulwich.errors import GitProtocolError
-from dulwich.protocol import Protocol, pkt_line
+from msgspec import Struct
 
 from purgatorio.nostr.nip34.address import Oid, is_oid
 from purgatorio.text import printable
@@ -15,6 +17,7 @@ Read = Callable[[int], bytes]
 MAX_ADVERTISEMENT_BYTES = 32 << 20
 
 _FLUSH, _DELIMITER = b"0000", b"0001"
+_LENGTH = re.compile(rb"[0-9a-fA-F]{4}")
 # We do not negotiate, but Azure DevOps refuses a client that does not offer to.
 _USEFUL = (b"multi_ack_detailed", b"side-band-64k", b"thin-pack", b"ofs-delta")
 _MAX_ACKNOWLEDGEMENTS = 1024
@@ -31,8 +34,7 @@ class WantRefused(Exception):
         self.oid = named[0] if named else None
 
 
-@dataclass(frozen=True, slots=True)
-class Advertisement:
+class Advertisement(Struct, frozen=True):
     tips: frozenset[Oid]
     branches_and_tags: frozenset[Oid]
     capabilities: frozenset[bytes]
@@ -43,12 +45,11 @@ class Advertisement:
 
 
 def read_advertisement(read: Read) -> Advertisement:
-    protocol = _reader(read)
-    if [line.strip() for line in _until_flush(protocol, 4096)] != [b"# service=git-upload-pack"]:
+    if [line.strip() for line in _until_flush(read, 4096)] != [b"# service=git-upload-pack"]:
         raise GitProtocolError("the reply does not start like a list of refs")
     tips, branches_and_tags = set(), set()
     capabilities: list[bytes] = []
-    for line in _until_flush(protocol, MAX_ADVERTISEMENT_BYTES):
+    for line in _until_flush(read, MAX_ADVERTISEMENT_BYTES):
         if line.startswith(b"ERR "):
             raise GitProtocolError(line[4:].decode(errors="replace"))
         if b"\0" in line:
@@ -69,34 +70,32 @@ def is_dumb_listing(start: bytes) -> bool:
 
 def request_v2(wants: Iterable[Oid], haves: Iterable[Oid]) -> bytes:
     """A whole fetch in one request: saying `done` at once skips negotiation."""
-    options = pkt_line(b"thin-pack\n") + pkt_line(b"ofs-delta\n")
-    arguments = options + _lines("want", wants) + _lines("have", haves) + pkt_line(b"done\n")
-    return pkt_line(b"command=fetch\n") + _DELIMITER + arguments + _FLUSH
+    options = _pkt_line(b"thin-pack\n") + _pkt_line(b"ofs-delta\n")
+    arguments = options + _lines("want", wants) + _lines("have", haves) + _pkt_line(b"done\n")
+    return _pkt_line(b"command=fetch\n") + _DELIMITER + arguments + _FLUSH
 
 
 def request_v0(wants: list[Oid], haves: Iterable[Oid], offered: frozenset[bytes]) -> bytes:
     chosen = [capability for capability in _USEFUL if capability in offered]
-    first = pkt_line(b" ".join([b"want", wants[0].encode(), *chosen]) + b"\n")
-    return first + _lines("want", wants[1:]) + _FLUSH + _lines("have", haves) + pkt_line(b"done\n")
+    first = _pkt_line(b" ".join([b"want", wants[0].encode(), *chosen]) + b"\n")
+    return first + _lines("want", wants[1:]) + _FLUSH + _lines("have", haves) + _pkt_line(b"done\n")
 
 
 def read_pack_v2(read: Read) -> Iterator[bytes]:
     """Raises before the first chunk is asked for if no pack follows."""
-    protocol = _reader(read)
-    section = _answer(protocol)
+    section = _answer(read)
     if section.startswith(b"shallow-info"):
         # What the host lacks may be here already. If not, the quarantine says so.
-        list(_until_flush(protocol, _MAX_SHALLOW_BYTES))
-        section = _answer(protocol)
+        list(_until_flush(read, _MAX_SHALLOW_BYTES))
+        section = _answer(read)
     if section.strip() != b"packfile":
         raise GitProtocolError("the reply has no pack")
-    return _demultiplex(protocol, _answer(protocol))
+    return _demultiplex(read, _answer(read))
 
 
 def read_pack_v0(read: Read, offered: frozenset[bytes]) -> Iterator[bytes]:
     """Raises before the first chunk is asked for if no pack follows."""
-    protocol = _reader(read)
-    line = _answer(protocol)
+    line = _answer(read)
     if not line.startswith((b"ACK", b"NAK")):
         raise GitProtocolError("the reply has no pack")
     # There is a line for each commit that we share, and a last one for `done`.
@@ -104,30 +103,39 @@ def read_pack_v0(read: Read, offered: frozenset[bytes]) -> Iterator[bytes]:
         length = read(4)
         if length == b"PACK" and b"side-band-64k" not in offered:
             return _plain(length, read)
-        line = _answer(_reader(_after(length, read)))
+        line = _answer(read, length)
         if not line.startswith((b"ACK", b"NAK")):
-            return _demultiplex(protocol, line)
+            return _demultiplex(read, line)
     raise GitProtocolError("the reply has no pack")
 
 
-def _reader(read: Read) -> Protocol:
-    return Protocol(read, lambda _: None)
+def _pkt_line(text: bytes) -> bytes:
+    return b"%04x%s" % (len(text) + 4, text)
 
 
-def _after(first: bytes, read: Read) -> Read:
-    unread = [first]
-    return lambda count: unread.pop() if unread else read(count)
+def _read_line(read: Read, length: bytes | None = None) -> bytes | None:
+    """None ends a section. `length` is the line's first four bytes, if those have been read."""
+    length = length or read(4)
+    if length in (_FLUSH, _DELIMITER):
+        return None
+    if not length:
+        raise GitProtocolError("the reply ends too early")
+    if not _LENGTH.fullmatch(length) or (size := int(length, 16) - 4) < 0:
+        raise GitProtocolError("the reply is not in git's protocol")
+    if len(line := read(size)) < size:
+        raise GitProtocolError("the reply ends too early")
+    return line
 
 
-def _answer(protocol: Protocol) -> bytes:
-    line = protocol.read_pkt_line() or b""
+def _answer(read: Read, length: bytes | None = None) -> bytes:
+    line = _read_line(read, length) or b""
     if line.startswith(b"ERR "):
         raise WantRefused(line[4:])
     return line
 
 
-def _until_flush(protocol: Protocol, limit: int) -> Iterator[bytes]:
-    for line in protocol.read_pkt_seq():
+def _until_flush(read: Read, limit: int) -> Iterator[bytes]:
+    while line := _read_line(read):
         limit -= len(line)
         if limit < 0:
             raise GitProtocolError("the list of refs is too long")
@@ -139,14 +147,14 @@ def _plain(first: bytes, read: Read) -> Iterator[bytes]:
     yield from iter(lambda: read(1 << 16), b"")
 
 
-def _demultiplex(protocol: Protocol, line: bytes | None) -> Iterator[bytes]:
+def _demultiplex(read: Read, line: bytes | None) -> Iterator[bytes]:
     while line is not None:
         if line[:1] == b"\x01":
             yield line[1:]
         elif line[:1] != b"\x02":
             raise GitProtocolError(line[1:].decode(errors="replace").strip() or "no pack came")
-        line = protocol.read_pkt_line()
+        line = _read_line(read)
 
 
 def _lines(verb: str, oids: Iterable[Oid]) -> bytes:
-    return b"".join(pkt_line(f"{verb} {oid}\n".encode()) for oid in oids)
+    return b"".join(_pkt_line(f"{verb} {oid}\n".encode()) for oid in oids)

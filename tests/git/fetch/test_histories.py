@@ -16,10 +16,17 @@ PROGRAMS = set(map(os.path.realpath, filter(None, FOUND)))
 
 
 @pytest.fixture(autouse=True, params=sorted(PROGRAMS))
-def each_git(request, monkeypatch):
-    monkeypatch.setattr(command, "git_program", lambda: request.param)
-    fsck._complaints.cache_clear()
+def each_git(request, monkeypatch, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bin")
+    (folder / "git").symlink_to(request.param)
+    monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
+    forget_git()
     yield
+    forget_git()
+
+
+def forget_git():
+    command.git_program.cache_clear()
     fsck._complaints.cache_clear()
 
 

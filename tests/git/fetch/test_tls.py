@@ -55,7 +55,7 @@ def test_both_stores_are_trusted_unless_a_file_replaces_them(
     if store == "system":
         monkeypatch.setenv("SSL_CERT_FILE", certificate[0])
     else:
-        monkeypatch.setattr("purgatorio.git.fetch.dialer.DEFAULT_CA_BUNDLE_PATH", certificate[0])
+        monkeypatch.setattr("requests.utils.DEFAULT_CA_BUNDLE_PATH", certificate[0])
     assert fetch() == "fetched"
     other, _ = make_certificate(tmp_path, "other.example")
     assert fetch(ca_file=other).startswith("TLS failed")

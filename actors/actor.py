@@ -6,12 +6,12 @@ import zlib
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar, cast
 
 import pykka
+from msgspec import Struct, field
 
 from purgatorio.actors.clock import Clock
 from purgatorio.actors.tap import Tap, name_of, this_thread, unwrapped
@@ -21,7 +21,7 @@ from purgatorio.messages.packer import PackRequest
 from purgatorio.messages.pool import PoolMessage
 from purgatorio.messages.purgatory import PurgatoryMessage
 from purgatorio.messages.reports import Vitals
-from purgatorio.messages.repository import RepositoryMessage
+from purgatorio.messages.repositories import RepositoryMessage
 from purgatorio.messages.store import StoreMessage
 from purgatorio.settings import Settings
 
@@ -35,15 +35,13 @@ _real_seconds = partial(time.clock_gettime, time.CLOCK_MONOTONIC)
 log = logging.getLogger("purgatorio.actors")
 
 
-@dataclass(frozen=True, slots=True)
-class _Probe:
+class _Probe(Struct, frozen=True):
     """Asked of any actor, without counting as work or being traced."""
 
     reply: "Future[Vitals]"
 
 
-@dataclass(frozen=True, slots=True)
-class Ref(Generic[M_contra]):
+class Ref(Struct, Generic[M_contra], frozen=True):
     """An actor's address."""
 
     actor: "pykka.ActorRef[Any]"
@@ -55,8 +53,7 @@ class Ref(Generic[M_contra]):
             pass  # Nobody listens once the system stops, and by then nothing is owed.
 
 
-@dataclass(frozen=True, slots=True)
-class Wiring:
+class Wiring(Struct, frozen=True):
     """Everybody's address. Each actor is given it before its first message."""
 
     settings: Settings

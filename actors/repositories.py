@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import chain
 from typing import assert_never
 
-from purgatorio.actors.base import Actor
+from purgatorio.actors.actor import Actor
 from purgatorio.actors.worker import failed
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError, cause_of
@@ -17,7 +17,7 @@ from purgatorio.git.packs import Damaged
 from purgatorio.git.quarantine import Quarantine
 from purgatorio.git.repack import is_due, repack, swap
 from purgatorio.git.salvage import flipped_bit, install, salvage
-from purgatorio.messages import repository as asked
+from purgatorio.messages import repositories as asked
 from purgatorio.messages.base import Call, Done, Failure
 from purgatorio.messages.packer import (
     CopyObjects,
