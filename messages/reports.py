@@ -55,8 +55,7 @@ class Activity(StrEnum):
     IDLE = "idle"
 
 
-@dataclass(frozen=True, slots=True)
-class SourceReport:
+class SourceReport(Struct, frozen=True):
     url: str
     domain: str
     activity: Activity
@@ -96,8 +95,7 @@ class RepoStatus(StrEnum):
     """Expired without a state: it has no repository, but a state would bring it back."""
 
 
-@dataclass(frozen=True, slots=True)
-class RepositoryInfo:
+class RepositoryInfo(Struct, frozen=True):
     """A known announcement. It has a repository here if it has `hosting` and is not dormant."""
 
     announcement: Announcement
@@ -142,8 +140,7 @@ CALLER, SUBSCRIBERS = "caller", "subscribers"
 """In a trace: a sender that is no actor, and the receiver of a notice."""
 
 
-@dataclass(frozen=True, slots=True)
-class Traced:
+class Traced(Struct, frozen=True):
     """One message. It has nothing of an event's content, and no URL or credential."""
 
     at: float

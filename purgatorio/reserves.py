@@ -4,7 +4,7 @@ The last part of each is a reserve, and how deep somebody may dig into it depend
 An attacker can make any number of keys, so claims go by seniority, which cannot be made up.
 """
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 MOST_OF_THE_DISK = 1 << 30
 """The disk's reserve is never larger."""
@@ -16,8 +16,7 @@ def reserve_of(capacity: float) -> float:
     return capacity / 16
 
 
-@dataclass(frozen=True, slots=True)
-class Claim:
+class Claim(Struct, frozen=True):
     seniors: float = 0
     """How many owners came earlier. All who have been here for a day count as one at most."""
     taken: float = 0

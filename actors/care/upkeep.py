@@ -5,8 +5,9 @@ import zlib
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Container, Iterable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import replace
 from sqlite3 import Connection
+
+from msgspec.structs import replace
 
 from purgatorio.actors.flows import Flow, Flows, Promise, log
 from purgatorio.actors.holding.expiry import Expiry

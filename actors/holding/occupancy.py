@@ -1,7 +1,8 @@
 """How full purgatory is."""
 
 from collections import Counter
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from purgatorio.actors.holding.family import Family
 from purgatorio.counting import adjust

@@ -2,9 +2,9 @@
 
 import os
 import re
-from dataclasses import replace
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from purgatorio.errors import PurgatorioError
 from purgatorio.nostr.nip34.nostr_url import Nip05, NostrUrl, parse_nostr_url, parse_relay

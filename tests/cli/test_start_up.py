@@ -32,9 +32,9 @@ def test_status_beside_a_server_imports_no_engine(tmp_path):
     assert "pykka" in imported("status", "--data", server.data)[1]
 
 
-def test_a_mirror_that_fetches_and_draws_nothing_imports_only_the_engine(tmp_path):
+def test_a_mirror_that_fetches_nothing_imports_only_the_engine(tmp_path):
     (tmp_path / "events").write_bytes(b"")
-    own, libraries = imported("mirror", tmp_path / "events", "--json", "--data", tmp_path / "data")
+    own, libraries = imported("mirror", tmp_path / "events", "--data", tmp_path / "data")
     assert len(own) <= 164, sorted(own)
     assert libraries <= {"click", "msgspec", "wallycore", "pykka", "cachetools"}
 

@@ -1,11 +1,11 @@
 """The rules of sync, on plain classes that are handed the time."""
 
 import asyncio
-from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from purgatorio.guard import PrivateAddress
 from purgatorio.messages.reports import RepositoryInfo, RepoStatus

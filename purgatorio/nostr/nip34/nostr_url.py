@@ -1,7 +1,6 @@
 """The ways in which people name a repository: nostr:// URLs, naddrs and npubs."""
 
 import re
-from dataclasses import dataclass
 from urllib.parse import parse_qsl, unquote
 
 from msgspec import Struct
@@ -27,8 +26,7 @@ class Nip05(Struct, frozen=True):
         return f"{self.name}@{self.site.authority}"
 
 
-@dataclass(frozen=True, slots=True)
-class NostrUrl:
+class NostrUrl(Struct, frozen=True):
     """One repository, or without an `identifier` all of an owner's."""
 
     text: str

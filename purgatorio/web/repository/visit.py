@@ -3,12 +3,12 @@
 import re
 import sqlite3
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache, cached_property, partial
 from itertools import product
 from typing import TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.packs import Damaged
