@@ -213,7 +213,7 @@ class Writer:
             self._tell_of_the_replaced(event)
         elif not was_served:
             self.feed.released(event, waited)
-        if event.kind in kinds.PULL_REQUESTS:  # Its comments may have been imported first.
+        if row and event.kind in kinds.PULL_REQUESTS:  # Its comments may have waited for it.
             self._takedowns.reconsider_naming(event.id, None)
 
     def _tell_of_the_replaced(self, successor: Event) -> None:
@@ -229,7 +229,7 @@ class Writer:
     def _enter(self, event: Event, row: sqlite3.Row | None, stage: Stage) -> int:
         """Its family has the event, whether or not the store has since taken it out of view."""
         if row is None:
-            return events.add(self.database, event, stage, None)
+            return events.add(self.database, event, stage, self._takedowns.homes().of(event))
         seq: int = row["seq"]
         if not events.is_in_family(row):
             fresh = {"hidden": None, "unsettled": False, "since": None, "belongings": None}
@@ -246,8 +246,11 @@ class Writer:
         if before and before["hidden"] and events.is_in_family(before):
             return False
         takedowns = self._takedowns
-        is_request = event.kind in kinds.PULL_REQUESTS
-        if is_request or takedowns.why_hidden(event, None, None):
+        home = takedowns.homes().of(event)
+        if home and not before:  # Its comments may have been imported first.
+            takedowns.reconsider_naming(event.id, None)
+        may_move = before is not None and home != before["home"]
+        if may_move or takedowns.why_hidden(event, home, None):
             takedowns.judge(seq)
             shown = "SELECT 1 FROM events WHERE seq = ? AND hidden IS NULL"
             return self.database.execute(shown, (seq,)).fetchone() is not None
