@@ -110,9 +110,7 @@ def _lines(comparison: Comparison) -> Iterator[str]:
         extra = count_of(len(comparison.only_here), "event")
         yield f"Also served here: {extra} that no source gave; --json lists them"
     events = count_of(sum(count.old for count in comparison.events), "event")
-    repositories = "repository" if comparison.repositories == 1 else "repositories"
-    verdict = count_of(comparison.differences, "difference")
-    yield (
-        f"Compared {events} and {comparison.repositories} {repositories}:"
-        f" {verdict if comparison.differences else 'no difference'}"
-    )
+    repositories = count_of(comparison.repositories, "repository")
+    found = comparison.differences
+    verdict = count_of(found, "difference") if found else "no difference"
+    yield f"Compared {events} and {repositories}: {verdict}"

@@ -9,7 +9,7 @@ from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Pubkey, is_hex32
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.nostr_url import Nip05, NostrUrl
-from purgatorio.peers.dial import Guard, Unreachable, explaining_failures, get_json
+from purgatorio.peers.dial import ConnectionFailed, Guard, explaining_failures, get_json
 from purgatorio.settings import Settings
 from purgatorio.urls import WEBSOCKET, Url, parse_url
 
@@ -24,7 +24,7 @@ async def look_up(target: NostrUrl, settings: Settings) -> tuple[Pubkey, str | N
         return owner, target.identifier, list(target.relays)
     document = f"{owner.site}/.well-known/nostr.json"
     if path := target.web_path:
-        with suppress(Unreachable):  # Many sites answer only questions about names.
+        with suppress(ConnectionFailed):  # Many sites answer only questions about names.
             answer = await _get(f"{document}?{urlencode({'path': path})}", owner.site, settings)
             if entry := _member(answer, path):
                 repo = _repository(_member(entry, "filter"), target)
@@ -33,7 +33,7 @@ async def look_up(target: NostrUrl, settings: Settings) -> tuple[Pubkey, str | N
     url = f"{document}?name={owner.name}"
     try:
         answer = await _get(url, owner.site, settings)
-    except Unreachable as error:
+    except ConnectionFailed as error:
         raise PurgatorioError(f"cannot look up {owner} at {url}: {error}") from None
     key = _member(answer, "names", owner.name)
     if not (isinstance(key, str) and is_hex32(key)):

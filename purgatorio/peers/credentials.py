@@ -25,7 +25,7 @@ from purgatorio.nostr.nip34.authority import maintainers_by_owner
 from purgatorio.nostr.nip34.git_event import parse_git_event
 from purgatorio.nostr.nip34.pull_request import PullRequest
 from purgatorio.peers.catalogue import MAX_PEERS_PER_HOST, is_outsider
-from purgatorio.peers.dial import Guard, Unreachable, read_document
+from purgatorio.peers.dial import ConnectionFailed, Guard, read_document
 from purgatorio.settings import Settings
 from purgatorio.store import queries
 from purgatorio.store.database import reading
@@ -34,7 +34,7 @@ from purgatorio.urls import WEBSOCKET, Url, parse_url
 
 
 @dataclass(frozen=True, slots=True)
-class _Memo:
+class _ListedMemo:
     listed: str
     """The URL as its event has it, before any redirect."""
     inner: Hashable = None
@@ -53,7 +53,7 @@ class DiscreetFetcher:
         self._settings, self._key = settings, key
 
     def fetch(self, request: FetchRequest, transfer: Transfer) -> FetchOutcome:
-        memo = request.memo if isinstance(request.memo, _Memo) else _Memo(request.url)
+        memo = request.memo if isinstance(request.memo, _ListedMemo) else _ListedMemo(request.url)
         with reading(DataDirectory(self._settings.data).database) as database:
             events = list(
                 map(parse_git_event, events_with_sources(database, request.repo.identifier))
@@ -94,7 +94,7 @@ class DiscreetFetcher:
         minute = int(time.monotonic() // 60)
         beside = sorted((relay for relay in relays if relay.endpoint == url.endpoint), key=str)
         for relay in beside[:MAX_PEERS_PER_HOST]:
-            with suppress(Unreachable):
+            with suppress(ConnectionFailed):
                 if self._key and _is_private(self._guard, relay, minute):
                     return authorization(self._key, url, "GET")
         return None

@@ -43,7 +43,7 @@ _dialling_proxy = ContextVar("dialling_proxy", default=False)
 _DOCUMENT_SECONDS = 2.0
 
 
-class Unreachable(PurgatorioError):
+class ConnectionFailed(PurgatorioError):
     """A connection could not be made, or has ended."""
 
 
@@ -112,7 +112,7 @@ class Guard(AbstractResolver):
         if not self._is_exempt(host, port):
             try:
                 addresses = await self._look_up(host, port)
-            except Unreachable:
+            except ConnectionFailed:
                 addresses = []
             require_public_by_proxy(host.removesuffix("."), addresses)
         request.update_proxy(URL(proxy.url), None, proxy.headers)
@@ -122,14 +122,14 @@ class Guard(AbstractResolver):
         try:
             response = await send(request)
         except aiohttp.ClientProxyConnectionError as error:
-            raise Unreachable(f"the proxy: {_words_for(error)}") from None
+            raise ConnectionFailed(f"the proxy: {_words_for(error)}") from None
         except aiohttp.ClientHttpProxyError:
-            raise Unreachable("the proxy refused to connect to it") from None
+            raise ConnectionFailed("the proxy refused to connect to it") from None
         finally:
             _dialling_proxy.reset(before)
         if response.status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
             response.close()
-            raise Unreachable("the proxy asks for another password")
+            raise ConnectionFailed("the proxy asks for another password")
         return response
 
     def _check(self, host: str, port: int, addresses: list[str]) -> None:
@@ -153,29 +153,29 @@ class Guard(AbstractResolver):
         threading.Thread(target=look_up, daemon=True).start()
         if addresses := await asyncio.wrap_future(found):
             return addresses
-        raise Unreachable(f"{host} has no address in DNS")
+        raise ConnectionFailed(f"{host} has no address in DNS")
 
 
 @contextmanager
 def explaining_failures() -> Iterator[None]:
-    """Turn whatever the network does into `Unreachable`, in plain words."""
+    """Turn whatever the network does into `ConnectionFailed`, in plain words."""
     try:
         yield
     except TimeoutError:
-        raise Unreachable("it did not answer in time") from None
+        raise ConnectionFailed("it did not answer in time") from None
     except aiohttp.ClientConnectorCertificateError as error:
         reason = getattr(error.certificate_error, "verify_message", "")
-        raise Unreachable(f"its certificate is not trusted: {reason}") from None
+        raise ConnectionFailed(f"its certificate is not trusted: {reason}") from None
     except aiohttp.ClientSSLError:
-        raise Unreachable("the TLS handshake failed; it may not speak TLS") from None
+        raise ConnectionFailed("the TLS handshake failed; it may not speak TLS") from None
     except aiohttp.TooManyRedirects:
-        raise Unreachable("it redirects without end") from None
+        raise ConnectionFailed("it redirects without end") from None
     except aiohttp.RedirectClientError:
-        raise Unreachable("it redirects to something other than an http(s) URL") from None
+        raise ConnectionFailed("it redirects to something other than an http(s) URL") from None
     except aiohttp.WSServerHandshakeError as error:
-        raise Unreachable(f"it is not a relay: it answered HTTP {error.status}") from None
+        raise ConnectionFailed(f"it is not a relay: it answered HTTP {error.status}") from None
     except (aiohttp.ClientError, OSError, ValueError, PrivateAddress, BadProxy) as error:
-        raise Unreachable(_words_for(error)) from None
+        raise ConnectionFailed(_words_for(error)) from None
 
 
 def _words_for(error: Exception) -> str:
@@ -184,19 +184,19 @@ def _words_for(error: Exception) -> str:
 
 
 async def get_json(session: aiohttp.ClientSession, url: str, accept: str) -> object:
-    """Follows no redirect. Raises `Unreachable`."""
+    """Follows no redirect. Raises `ConnectionFailed`."""
     body = bytearray()
     with explaining_failures():
         async with session.get(url, headers={"Accept": accept}, allow_redirects=False) as response:
             if response.status != 200:
-                raise Unreachable(f"it answered HTTP {response.status}")
+                raise ConnectionFailed(f"it answered HTTP {response.status}")
             async for piece in response.content.iter_any():
                 body += piece
                 if len(body) > MAX_DOCUMENT_BYTES:
-                    raise Unreachable("its answer is larger than 1 MiB")
+                    raise ConnectionFailed("its answer is larger than 1 MiB")
     with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
         return msgspec.json.decode(body)
-    raise Unreachable("its answer is not JSON")
+    raise ConnectionFailed("its answer is not JSON")
 
 
 @cache
@@ -204,7 +204,7 @@ def _tls(ca_file: str | None) -> ssl.SSLContext:
     try:
         return ssl.create_default_context(cafile=ca_file)
     except OSError as error:
-        raise Unreachable(f"ca-file cannot be used: {error}") from None
+        raise ConnectionFailed(f"ca-file cannot be used: {error}") from None
 
 
 @dataclass(frozen=True, slots=True)
@@ -218,7 +218,7 @@ class Document:
 
 
 async def read_document(guard: Guard, relay: Url) -> Document:
-    """Trusts nothing about its shape. Raises `Unreachable`."""
+    """Trusts nothing about its shape. Raises `ConnectionFailed`."""
     address = "http" + str(relay).removeprefix("ws")
     with explaining_failures():
         async with asyncio.timeout(_DOCUMENT_SECONDS), guard.session() as session:

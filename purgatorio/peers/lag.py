@@ -19,6 +19,7 @@ from purgatorio.messages.notices import AnnouncementsChanged, Dropped, Held, Not
 from purgatorio.messages.reports import Receipt, RepositoryInfo, RepoStatus, Standing
 from purgatorio.messages.requests import GetRepositories, HuntNow, SubmitEvent
 from purgatorio.nostr import kinds
+from purgatorio.nostr.erasure import erasure_of
 from purgatorio.nostr.event import Event, EventId, coordinate_of, newest_first
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.git_event import identifier_of
@@ -108,10 +109,7 @@ class Lag:
                 case Released(event) if event.kind == kinds.STATE:
                     self._review_soon(event.value("d") or "")
                 case Released(event) if event.kind in kinds.ERASERS:
-                    # No other notice tells of the deletion of what has expired.
-                    for event_id in list(self._retry_at):
-                        if _erases(event, self._awaited[event_id]):
-                            self._forget(event_id)
+                    self._forget_erased(event)
                 case AnnouncementsChanged(identifier):
                     self._review_soon(identifier)
 
@@ -160,6 +158,16 @@ class Lag:
             self._under[awaited.identifier].remove(event_id)
             if not self._under[awaited.identifier]:
                 del self._under[awaited.identifier]
+
+    def _forget_erased(self, request: Event) -> None:
+        """No other notice tells of the deletion of what has expired."""
+        erasure = erasure_of(request, *self._system.settings.domains)
+        for awaited in [self._awaited[event_id] for event_id in self._retry_at]:
+            state = awaited.state
+            if erasure and erasure.author == state.pubkey:
+                coordinate = coordinate_of(kinds.STATE, state.pubkey, awaited.identifier)
+                if erasure.covers(state.id, state.created_at, coordinate):
+                    self._forget(state.id)
 
     def _review_soon(self, identifier: str) -> None:
         if identifier in self._under:
@@ -220,15 +228,6 @@ async def hold_again(system: System, expired: Event) -> Receipt:
 def _would_move(state: Event, info: RepositoryInfo) -> bool:
     is_newer = info.state is None or state.outranks(info.state.event)
     return info.hosting is not None and state.pubkey in info.maintainers and is_newer
-
-
-def _erases(request: Event, awaited: _Awaited) -> bool:
-    state = awaited.state
-    if request.pubkey != state.pubkey:
-        return False
-    coordinate = coordinate_of(kinds.STATE, state.pubkey, awaited.identifier)
-    covers = request.kind == kinds.VANISH or coordinate in request.values("a")
-    return state.id in request.values("e") or (covers and request.created_at >= state.created_at)
 
 
 def _expired(database: sqlite3.Connection, identifier: str) -> list[Event]:

@@ -15,7 +15,7 @@ from purgatorio.nostr.event import LARGE_BYTES, Event, EventId
 from purgatorio.nostr.filter import Filter
 from purgatorio.nostr.keys import Signer
 from purgatorio.peers.backoff import wait_for
-from purgatorio.peers.dial import Unreachable, explaining_failures
+from purgatorio.peers.dial import ConnectionFailed, explaining_failures
 from purgatorio.peers.limits import MAX_PAGE
 from purgatorio.text import printable
 from purgatorio.urls import Url
@@ -94,11 +94,11 @@ class Channel:
             self.answer = (verb, text)  # It ended before its opener had a turn.
 
 
-class NotLetIn(Unreachable):
+class NotLetIn(ConnectionFailed):
     """A private relay has turned our AUTH down."""
 
 
-class MessageTooLong(Unreachable):
+class MessageTooLong(ConnectionFailed):
     """The relay has hung up over a message of at most `size` bytes."""
 
     def __init__(self, size: int) -> None:
@@ -144,16 +144,16 @@ class Link:
             await self._socket.send_frame(text, aiohttp.WSMsgType.TEXT)
 
     async def read(self, on_notice: Callable[[str], None]) -> None:
-        """Raises `Unreachable` when the connection ends."""
+        """Raises `ConnectionFailed` when the connection ends."""
         for count in itertools.count(1):
             message = await self._socket.receive()
             if message.type is aiohttp.WSMsgType.ERROR:
-                raise Unreachable(printable(f"the connection broke: {message.data}"))
+                raise ConnectionFailed(printable(f"the connection broke: {message.data}"))
             if message.type in _CLOSED and message.data == aiohttp.WSCloseCode.MESSAGE_TOO_BIG:
                 raise MessageTooLong(self._longest_sent)
             if message.type in _CLOSED:
                 refused = self._refused()
-                raise NotLetIn(refused) if refused else Unreachable("it closed the connection")
+                raise NotLetIn(refused) if refused else ConnectionFailed("it closed the connection")
             with suppress(msgspec.DecodeError, UnicodeError, RecursionError, IndexError):
                 await self._hear(_FRAME.decode(message.data), on_notice)
             if count % _FRAMES_PER_TURN == 0:

@@ -12,7 +12,7 @@ from purgatorio.nostr.event import MAX_LARGE_IN_FLIGHT, Event
 from purgatorio.nostr.keys import Signer
 from purgatorio.peers.backfill import History, Sink
 from purgatorio.peers.backoff import USUAL_WAITS, Backoff, Waits, keeping_cancellation, wait_for
-from purgatorio.peers.dial import Document, Guard, Unreachable, read_document
+from purgatorio.peers.dial import ConnectionFailed, Document, Guard, read_document
 from purgatorio.peers.limits import Declined
 from purgatorio.peers.link import Backlog, Channel, Link, MessageTooLong, NotLetIn
 from purgatorio.peers.peer_status import PeerState, PeerStatus
@@ -116,7 +116,7 @@ class Peer:
             was_down = bool(self._failure)
             try:
                 await keeping_cancellation(self._converse())
-            except* Unreachable as failures:
+            except* ConnectionFailed as failures:
                 self._failure = str(failures.exceptions[0])
                 self.refuses_our_key = isinstance(failures.exceptions[0], NotLetIn)
                 for failure in failures.exceptions:
@@ -178,7 +178,7 @@ class Peer:
         while True:
             try:
                 document = await read_document(means.guard, self.url)
-            except Unreachable:
+            except ConnectionFailed:
                 document = Document()
             key = means.member_key if document.is_private else means.key
             self._shut_out = key is None

@@ -38,7 +38,7 @@ _GOODBYE_SECONDS = 0.2
 async def dial(
     guard: Guard, url: Url, max_bytes: int
 ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
-    """Raises `Unreachable`."""
+    """Raises `ConnectionFailed`."""
     async with guard.session() as session:
         with explaining_failures():
             async with asyncio.timeout(_CONNECT_SECONDS):

@@ -17,7 +17,7 @@ from purgatorio.nostr.nip34.bans import key_target
 from purgatorio.nostr.nip34.policy import Policy
 from purgatorio.peers.backoff import STANDBY_SECONDS, doubled
 from purgatorio.peers.catalogue import is_outsider
-from purgatorio.peers.dial import Guard, Unreachable, read_document
+from purgatorio.peers.dial import ConnectionFailed, Guard, read_document
 from purgatorio.urls import Url
 
 log = logging.getLogger("purgatorio.sync")
@@ -126,7 +126,7 @@ class Roster:
                 key = (await read_document(self._guard, url)).peer_key
                 was_private |= key is not None
                 wait, failures = _PRIVATE_SECONDS if was_private else _PUBLIC_SECONDS, 0
-            except Unreachable:
+            except ConnectionFailed:
                 longest = _PRIVATE_SECONDS if was_private else STANDBY_SECONDS
                 wait, failures = doubled(_RETRY_SECONDS, failures, longest), failures + 1
                 key = self._keys.get(url) if failures < _MAX_FAILURES else None

@@ -38,7 +38,7 @@ from purgatorio.nostr.nip34.nostr_url import parse_nostr_url
 from purgatorio.nostr.nip34.policy import Origin, Policy, ProfileTerms
 from purgatorio.nostr.nip34.push import PushRefused, check_names, check_signed
 from purgatorio.nostr.nip34.state import State
-from purgatorio.peers.dial import Unreachable
+from purgatorio.peers.dial import ConnectionFailed
 from purgatorio.peers.limits import classify
 from purgatorio.peers.link import Link
 from purgatorio.server.relay.connection import Connection
@@ -161,7 +161,7 @@ def peer_frames(data):
             socket, url, AUTHOR, SimpleNamespace(put=take, delivered=take), asyncio.Semaphore()
         )
         link.open([Filter()]).page = {}
-        with suppress(Unreachable):
+        with suppress(ConnectionFailed):
             await link.read(classify)
         assert not messages
 

@@ -7,9 +7,8 @@ import msgspec
 import pytest
 from aiohttp import web
 
-from purgatorio import Origin, SubmitEvent
 from purgatorio.messages.notices import Released
-from purgatorio.messages.requests import MAX_PARKED_BYTES
+from purgatorio.messages.requests import ClearAll
 from purgatorio.nostr.event import Event
 from purgatorio.peers.backoff import keeping_cancellation
 from purgatorio.peers.peer_status import PeerState
@@ -124,9 +123,7 @@ def test_an_early_event_that_parking_dropped_is_fetched_again_by_id(us):
     us.start(relay)
     us.status(relay, PeerState.LIVE)
     assert all(map(us.has_refused, early))
-    for number in range(MAX_PARKED_BYTES // 500_000 + 1):  # These push them out.
-        unrelated = helper.event(1111, ("e", f"{number:064x}"), content="x" * 500_000)
-        assert us.system.ask(SubmitEvent(unrelated, Origin.FILE)).standing == "parked"
+    us.system.ask(ClearAll())  # That empties the parking too.
     us.announce(relay, maintainers=[helper])
     us.gets(early)
     assert {e.id for e in early} == {i for one in relay.requests(False) for i in one.get("ids", ())}

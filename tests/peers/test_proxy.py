@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from purgatorio import Settings
-from purgatorio.peers.dial import Guard, Unreachable, read_document
+from purgatorio.peers.dial import ConnectionFailed, Guard, read_document
 from purgatorio.urls import WEBSOCKET, parse_url
 from tests.git.fetch.proxy import Proxy
 from tests.git.fetch.test_proxy import LOGIN
@@ -43,18 +43,18 @@ def test_the_guard_judges_the_relay_and_not_the_proxy(proxy, monkeypatch):
     for name in ("http_proxy", "https_proxy"):
         monkeypatch.setenv(name, proxy.url.replace("127.0.0.4", "me:p%40/%E2%82%AC@proxy.example"))
     for url in ("ws://inside.example", "ws://127.0.0.1", "ws://intranet"):
-        with pytest.raises(Unreachable, match="private"):
+        with pytest.raises(ConnectionFailed, match="private"):
             read(url)
     assert proxy.requests == []
 
     read("ws://relay.example")
     proxy.target = None
-    with pytest.raises(Unreachable, match=r"^the proxy refused to connect to it$"):
+    with pytest.raises(ConnectionFailed, match=r"^the proxy refused to connect to it$"):
         read("wss://relay.example")
     assert [LOGIN in request for request in proxy.requests] == [True, True]
-    with pytest.raises(Unreachable, match="the proxy asks for another password"):
+    with pytest.raises(ConnectionFailed, match="the proxy asks for another password"):
         read("ws://relay.example")
     with Proxy(None) as closed:
         monkeypatch.setenv("http_proxy", closed.url)
-    with pytest.raises(Unreachable, match="the proxy: connection refused"):
+    with pytest.raises(ConnectionFailed, match="the proxy: connection refused"):
         read("ws://relay.example")
