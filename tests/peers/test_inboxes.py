@@ -43,10 +43,11 @@ def test_a_reply_that_reaches_only_an_inbox_arrives_at_a_teams_only_server(tmp_p
 
 
 def test_lists_come_from_peers_and_outboxes_and_the_newest_counts(us, bob):
-    issue, profile = bob.issue(us.owner, "repo"), bob.event(0)
+    issue = bob.issue(us.owner, "repo")
     former, inbox, outbox = us.relay(), us.relay([reply := us.owner.reply(issue)]), us.relay()
     first = relay_list(bob, read=former, write=outbox)
-    outbox.events += [profile, relay_list(bob, read=inbox)]
+    # The second list has us leave the outbox. The profile is newer, so it is sent before that.
+    outbox.events += [relay_list(bob, read=inbox), profile := bob.event(0)]
     us.start(peer := us.relay([issue, first]))
     us.gets([profile, reply])
     wait_for(lambda: us.followed() == {peer.ws, inbox.ws})
