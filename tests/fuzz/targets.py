@@ -41,7 +41,7 @@ from purgatorio.nostr.nip34.state import State
 from purgatorio.peers.dial import ConnectionFailed
 from purgatorio.peers.limits import classify
 from purgatorio.peers.link import Link
-from purgatorio.server.relay.connection import Connection
+from purgatorio.server.relay.frames import Connection
 from purgatorio.server.relay.rates import Allowance, EventRates
 from purgatorio.server.smart_http import transfer
 from purgatorio.server.smart_http.receive import Commands

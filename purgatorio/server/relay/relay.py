@@ -15,7 +15,7 @@ from purgatorio.nostr.event import Event
 from purgatorio.nostr.filter import FilterIndex
 from purgatorio.server.gate import Door
 from purgatorio.server.members import Members
-from purgatorio.server.relay.connection import Connection
+from purgatorio.server.relay.frames import Connection
 from purgatorio.server.relay.outbox import Outbox
 from purgatorio.server.relay.publishing import Submissions
 from purgatorio.server.relay.querying import LiveQuery, Readers
