@@ -75,6 +75,8 @@ class Rounds:
         self.busy: dict[str, _Line] = {}
         self.families: dict[str, Family] = {}
         """Those in memory. The database is the record, so an idle one is simply dropped."""
+        self.left_unmade: dict[str, set[RepoAddress]] = {}
+        """Of the families that were dropped."""
         self.occupancy = Occupancy(policy.settings)
         self._flows = flows
         self._policy = policy
@@ -129,6 +131,7 @@ class Rounds:
             family = self.families.get(identifier) or family
             if family is None:
                 family = self.families[identifier] = Family(identifier, rows[identifier])
+                family.unmade = self.left_unmade.pop(identifier, family.unmade)
             found[identifier] = family
             self._note_use(identifier)
         return found
@@ -204,9 +207,11 @@ class Rounds:
             self._drop(next(iter(self._by_last_use)))
 
     def _drop(self, identifier: str) -> None:
-        """A family that is busy, or knows more than is stored, stays until after its next round."""
+        """A family that is busy or lacks objects stays. Its next round lists it here again."""
         del self._by_last_use[identifier]
         self._flows.cancel_alarm(self._drop, identifier)
         family = self.families.get(identifier)
-        if family and not (family.lacking or family.unmade or identifier in self.busy):
+        if family and not (family.lacking or identifier in self.busy):
             del self.families[identifier]
+            if family.unmade:
+                self.left_unmade[identifier] = family.unmade

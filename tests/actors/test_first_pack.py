@@ -56,11 +56,12 @@ def test_it_is_made_empty_if_no_pack_comes(engine, alice, then):
     assert engine.repository(alice, "repo").exists() and not is_marked(engine)
 
 
-def test_a_long_wait_for_its_host_does_not_leave_it_marked(start, alice):
+def test_its_family_may_leave_memory_meanwhile(start, alice):
     engine = start(fetch_idle_seconds=2 * IDLE_SECONDS)
     engine.fetcher.block(URL)
     send(engine, alice)
     engine.advance(IDLE_SECONDS + 10)
+    assert not engine.core.holding.rounds.families
     engine.fetcher.unblock(URL)
     engine.advance(30)
     assert engine.repository(alice, "repo").exists() and not is_marked(engine)

@@ -92,7 +92,9 @@ class Records:
         database = self._world.database
         core, disk, stored = self._world.engine.core, self._world.disk, Stored(database)
         saved, held = load(database), stored.held
-        unmade = {repo for one in core.holding.rounds.families.values() for repo in one.unmade}
+        rounds = core.holding.rounds
+        in_memory = (family.unmade for family in rounds.families.values())
+        unmade = set().union(*in_memory, *rounds.left_unmade.values())
         dirty = dirty_repositories(database) ^ unmade
         unfinished = [deadline for deadline in saved.deadlines if deadline.is_unfinished_work]
         soon = later(self._world.engine.clock.now(), RETRY_SECONDS)
@@ -102,7 +104,7 @@ class Records:
         self._world.feed.check_refs()
         if not will_retry:
             self._world.view.check(stored)
-        self._check_memory(core.holding.rounds, saved)
+        self._check_memory(rounds, saved)
 
         expected = {*stored.hosted, *(repo for repo, *_ in stored.pull_refs if repo.contributor)}
         expected -= unmade - disk.live.keys()
