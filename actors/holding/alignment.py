@@ -1,7 +1,7 @@
 """A round's work on disk: which repositories must change, and the plan for each."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Protocol
 
 from msgspec.structs import replace
@@ -32,15 +32,13 @@ class Alignment:
     ) -> None:
         self.answer = _NOTHING_ALIGNED
         self.lacks_more = False
+        self.included: set[RepoAddress] = set()
+        """To be aligned even if nothing about them is decided."""
         self._family = family
         self._before = before
         self._insist = insist
-        self._included: set[RepoAddress] = set(family.unmade)
         self._refs: defaultdict[RepoAddress, dict[EventId, PullRef | None]] = defaultdict(dict)
         """The pull refs to be set. None stands for one that is to go."""
-
-    def include(self, repos: Iterable[RepoAddress]) -> None:
-        self._included.update(repos)
 
     def note(self, change: PullRef | DropPullRef) -> None:
         self._refs[change.repo][change.id] = change if isinstance(change, PullRef) else None
@@ -56,7 +54,7 @@ class Alignment:
         repos = () if before is after else before.keys() | after.keys()
         changed = (repo for repo in repos if before.get(repo) != after.get(repo))
         with_refs = (repo for repo in self._refs if repo.contributor or repo in after)
-        return sorted({*self._included, *changed, *with_refs})
+        return sorted({*self.included, *self._family.unmade, *changed, *with_refs})
 
     async def carry_out(
         self, dirty: list[RepoAddress], left_unmade: set[RepoAddress], recovering: bool

@@ -74,7 +74,7 @@ class Family:
         self.lacking: dict[RepoAddress, frozenset[Oid]] = {}
         """What incomplete repositories lack, for as long as it is hunted. This is not stored."""
         self.unmade: set[RepoAddress] = set()
-        """The last round has left these for their first pack to make. They are marked as dirty."""
+        """Those that are left for their first pack to make. They stay marked as dirty."""
         self.version = 0
         """Grows when an announcement comes, goes or changes its status."""
         self._passing: set[EventId] = set()

@@ -114,7 +114,7 @@ class Round:
 
     def realign(self, repos: Iterable[RepoAddress]) -> None:
         """Align these even if nothing about them is decided."""
-        self._alignment.include(repos)
+        self._alignment.included.update(repos)
 
     def recover(self, repos: Iterable[RepoAddress]) -> None:
         """Take nothing on disk for granted, in these repositories or in the hosted ones."""
@@ -143,10 +143,8 @@ class Round:
         marks = [Mark(repo, dirty=True) for repo in dirty]
         await self._write([*decided.changes, *self._superseded(), *marks])
 
-        # 3. Move their refs. A new one whose fetch is about to begin is made with its first pack,
-        # or else by the next round, and keeps its mark until then.
-        new = self._absent.difference(self._before.layouts)
-        unmade = {repo for repo in new if release.awaits_first_pack(self.facts(), repo)}
+        # 3. Move their refs. A repository that its first pack is to make keeps its mark instead.
+        unmade = self._left_unmade()
         dirty = [repo for repo in dirty if repo not in unmade]
         results = await alignment.carry_out(dirty, unmade, self._intents.recovers)
 
@@ -213,7 +211,7 @@ class Round:
             self._judged.update(ids)
             self.apply(release.drop_unwelcome(self.facts(), [holds[i] for i in ids if i in holds]))
             subjects = [holds[i].subject for i in ids if i in holds]
-            survey = release.survey_for(family, subjects)
+            survey = release.survey_for(self.facts(), subjects)
             here = await self._insist(survey) if survey.wanted else Surveyed({})
             self._absent |= here.absent
             self.realign(here.damaged & family.layouts().keys())
@@ -290,6 +288,14 @@ class Round:
             served, refs = await self._insist(read)
             standing = (one for one in served if one.event.id not in self._decided.removed)
             self.apply(pull_refs.reach_new_targets(self.facts(), standing, refs))
+
+    def _left_unmade(self) -> set[RepoAddress]:
+        """Any visitor but an event or a hunt, such as a push, may count on the directory."""
+        if not (self._decided.arrivals or self._intents.looks):
+            return set()
+        new = self._absent.difference(self._before.layouts)
+        waiting = (self.family.unmade | new) - self._alignment.included
+        return {repo for repo in waiting if release.awaits_first_pack(self.facts(), repo)}
 
     def _superseded(self) -> Iterator[Change]:
         """A state that is no longer current joins the history, unless it is gone for good.

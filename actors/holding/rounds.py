@@ -30,6 +30,8 @@ from purgatorio.text import printable
 RETRY_SECONDS = 5.0
 MAX_IDLE_FAMILIES = 1024
 IDLE_SECONDS = 600.0
+UNMADE_SECONDS = 60.0
+"""How long a repository waits for its first pack before it is made empty."""
 
 
 class Visit(Struct):
@@ -159,8 +161,16 @@ class Rounds:
         outcome = await round.carry_out()
         self._ended(outcome)
         family.shed()
+        if not family.unmade:
+            self._flows.cancel_alarm(self._make, identifier)
+        elif outcome.arrivals:
+            self._flows.set_alarm(self._flows.after(UNMADE_SECONDS), self._make, identifier)
         for visit in line.inside:
             visit.outcome.keep(outcome)
+
+    async def _make(self, identifier: str) -> None:
+        async with self.visit(identifier, patient=True) as round:
+            round.realign(round.family.unmade)
 
     async def _prepare(self, identifier: str, line: _Line) -> Family:
         family = (await self.load([identifier]))[identifier]

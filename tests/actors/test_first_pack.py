@@ -3,11 +3,11 @@
 import pytest
 
 from purgatorio import Cancel, FetchOutcome, Origin, RepoAddress, SubmitEvent
-from purgatorio.actors.holding.rounds import IDLE_SECONDS
+from purgatorio.actors.holding.rounds import MAX_IDLE_FAMILIES
 from purgatorio.git.quarantine import Quarantine
 from purgatorio.messages.base import JobId
 from purgatorio.messages.repositories import PublishFetch
-from purgatorio.messages.requests import SubmitEvents
+from purgatorio.messages.requests import Realign, SubmitEvents
 from purgatorio.store.inspection import dirty_repositories
 from tests.actors.conftest import listing_us
 
@@ -37,6 +37,15 @@ def test_it_appears_with_its_pack(start, alice, origin):
     assert not is_marked(engine)
 
 
+@pytest.mark.parametrize(("origin", "exists"), [(Origin.PEER, False), (Origin.CLIENT, True)])
+def test_it_waits_for_a_later_state_unless_a_client_sends_that(start, alice, origin, exists):
+    engine = start(archive_all=True)
+    engine.submit(alice.announce("repo", URL), origin=Origin.PEER)
+    assert not engine.repository(alice, "repo").exists()
+    engine.submit(alice.state("repo", engine.fetcher.commit("repo")), origin=origin)
+    assert engine.repository(alice, "repo").exists() == exists != is_marked(engine)
+
+
 def test_one_that_a_client_may_push_to_is_made_at_once(start, alice, bob):
     engine = start(archive_all=True)
     send(engine, alice, origin=Origin.CLIENT)
@@ -44,11 +53,11 @@ def test_one_that_a_client_may_push_to_is_made_at_once(start, alice, bob):
     assert engine.repository(alice, "repo").exists() and engine.repository(bob, "repo").exists()
 
 
-@pytest.mark.parametrize("then", ["a retry", "a restart", "a push"])
+@pytest.mark.parametrize("then", ["a minute", "a restart", "a push"])
 def test_it_is_made_empty_if_no_pack_comes(engine, alice, then):
     commit = send(engine, alice)
-    if then == "a retry":
-        engine.advance(30)
+    if then == "a minute":
+        engine.advance(60)
     elif then == "a restart":
         engine.restart()
     else:
@@ -56,14 +65,13 @@ def test_it_is_made_empty_if_no_pack_comes(engine, alice, then):
     assert engine.repository(alice, "repo").exists() and not is_marked(engine)
 
 
-def test_its_family_may_leave_memory_meanwhile(start, alice):
-    engine = start(fetch_idle_seconds=2 * IDLE_SECONDS)
-    engine.fetcher.block(URL)
-    send(engine, alice)
-    engine.advance(IDLE_SECONDS + 10)
-    assert not engine.core.holding.rounds.families
-    engine.fetcher.unblock(URL)
-    engine.advance(30)
+def test_it_waits_no_longer_than_a_minute_even_if_its_family_has_left_memory(start, alice):
+    engine = start(archive_all=True)
+    engine.submit(alice.announce("repo", URL), origin=Origin.PEER)
+    for number in range(MAX_IDLE_FAMILIES):
+        engine.system.ask(Realign(f"other-{number}"))
+    assert "repo" not in engine.core.holding.rounds.families
+    engine.advance(60)
     assert engine.repository(alice, "repo").exists() and not is_marked(engine)
 
 

@@ -35,11 +35,16 @@ def drop_unwelcome(facts: Facts, holds: Iterable[Hold]) -> Iterator[Change]:
             yield from _refuse(facts, hold, reason)
 
 
-def survey_for(family: Family, subjects: Iterable[GitEvent]) -> Survey:
+def survey_for(facts: Facts, subjects: Iterable[GitEvent]) -> Survey:
     """What must be known to judge these, and the held announcements."""
+    family = facts.family
     wanted: defaultdict[RepoAddress, list[frozenset[Oid]]] = defaultdict(list)
     unvouched: set[Oid] = set()
     for subject in subjects:
+        if isinstance(subject, Announcement):
+            repo = subject.address
+            if repo not in family.unmade and awaits_first_pack(facts, repo):
+                wanted.setdefault(repo, [])  # To learn whether it is on disk.
         if isinstance(subject, State | PullRequest) and subject.oids:
             for repo in family.concerned(subject):
                 wanted[repo].append(subject.oids)
@@ -123,11 +128,16 @@ def awaits_first_pack(facts: Facts, repo: RepoAddress) -> bool:
     """Whether a repository has nothing to show yet, and no client will look for it to push."""
     family = facts.family
     layout = family.layouts().get(repo)
-    if layout is None or layout.served or layout.state or not family.is_missing_objects():
+    if layout is None or layout.served or layout.state:
         return False
     announcement = family.announcements[repo.owner]
-    is_impersonal = family.holds[announcement.event.id].origin in (Origin.FILE, Origin.PEER)
-    return is_impersonal and not announcement.lists(*facts.policy.settings.domains)
+    events = (announcement.event, *(state.event for state in family.held_states_for(repo.owner)))
+    origins = {family.holds[event.id].origin for event in events}
+    if announcement.lists(*facts.policy.settings.domains):
+        return False
+    # A file's states come with its announcements, but a peer is asked for them afterwards.
+    has_state = len(events) > 1
+    return origins <= ({Origin.FILE, Origin.PEER} if has_state else {Origin.PEER})
 
 
 def _states_of_held(family: Family) -> dict[RepoAddress, State]:
