@@ -24,6 +24,7 @@ DOMAIN = "here.example"
 PEOPLE = [Signer(bytes([number]) * 32) for number in range(1, 5)]
 CROWD = [Signer(bytes([number]) * 32) for number in range(5, 10)]
 ORIGINS = (Origin.CLIENT, Origin.CLIENT, Origin.PEER, Origin.PEER, Origin.FILE)
+ARCHIVE_ORIGINS = (*ORIGINS, *[Origin.PEER] * 10)
 HOARDED_BRANCHES = 80
 AFTERMATH_SECONDS = 50 * 3600
 """The longest stay in purgatory, a day of dormancy, and some to spare."""
@@ -50,7 +51,7 @@ class Story:
         yield 0.1
         for identifier in self._identifiers:
             self._announce(identifier)
-        if self._maybe(0.3):  # A rush, to fill the throttles' queues.
+        if self._maybe(0.3) or world.settings.archive_all:  # A rush fills the throttles' queues.
             yield 1
             for identifier in self._identifiers * 2:
                 random.choice((self._sign_state, self._sign_state, self._propose))(identifier)
@@ -69,7 +70,8 @@ class Story:
         random, owners = self._random, self._owners[identifier]
         author = random.choice(owners if owners and self._maybe(0.4) else PEOPLE)
         owners.append(author)
-        ours = [f"https://{DOMAIN}/{author.npub}/{identifier}.git"] * self._maybe(0.9)
+        lists_us = self._maybe(0.2 if self._world.settings.archive_all else 0.9)
+        ours = [f"https://{DOMAIN}/{author.npub}/{identifier}.git"] if lists_us else []
         tags = [("d", identifier), ("clone", *ours, *self._urls()), ("relays", f"wss://{DOMAIN}")]
         named = [person.pubkey for person in random.sample(PEOPLE, random.choice((0, 1, 2, 3)))]
         if self._maybe(0.15):
@@ -313,7 +315,8 @@ class Story:
         was_served = self._world.events.served_announcement_of(event)
         self._world.events.submitted[event.id] = event
         is_held_by_a_program = event.kind in kinds.GIT and self._maybe(0.05)
-        origin = Origin.EMBEDDER if is_held_by_a_program else self._random.choice(ORIGINS)
+        origins = ARCHIVE_ORIGINS if self._world.settings.archive_all else ORIGINS
+        origin = Origin.EMBEDDER if is_held_by_a_program else self._random.choice(origins)
         is_sent = origin in (Origin.CLIENT, Origin.PEER)
         is_locked_out = is_sent and event.pubkey in self._world.view.former_members
         if is_held_by_a_program:

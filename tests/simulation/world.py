@@ -53,6 +53,8 @@ class World:
             max_packs=random.choice((3, 16)),
             contributor_repos=not is_private,
             private=is_private,
+            archive_all=seed % 4 == 1 and not is_private,
+            archive_read_only=False,
             members=tuple(one.npub for one in PEOPLE + CROWD) if is_private else (),
         )
         self.narrate = narrate
