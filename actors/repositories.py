@@ -12,7 +12,7 @@ from purgatorio.actors.worker import failed
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError, cause_of
 from purgatorio.git.align import Copy, Layout, RepoPlan, apply_layout, copy_objects, gather
-from purgatorio.git.directory import DataDirectory
+from purgatorio.git.directory import DAMAGED, WITHDRAWN, DataDirectory
 from purgatorio.git.packs import Damaged
 from purgatorio.git.quarantine import Quarantine
 from purgatorio.git.repack import is_due, repack, swap
@@ -223,9 +223,9 @@ class PackWorker(Actor[Call[PackRequest]]):
         with reading(self._data.database) as database:
             spared = set(spared_identifiers(database))
             lacking = {repo.identifier for repo in overview.incomplete(database, sys.maxsize)}
-        self._data.delete_put_aside("withdrawn", before, spared)
+        self._data.delete_put_aside(WITHDRAWN, before, spared)
         # While a repository lacks objects, its damaged packs may be their last copy.
-        self._data.delete_put_aside("damaged", before, spared | lacking)
+        self._data.delete_put_aside(DAMAGED, before, spared | lacking)
 
     def _former_objects(self, repo: RepoAddress) -> frozenset[Oid]:
         with reading(self._data.database) as database:

@@ -108,7 +108,8 @@ class _Transfer:
         tips = list(dict.fromkeys([*self._job.haves, *(refs[name] for name in sorted(refs))]))
         here = repository.present(tips[:_MAX_HAVES])
         tips = [tip for tip in tips if tip in here]
-        older = repository.recent_history(tips, _ANCESTORS, self.cancel) if tips else []
+        latest = (f"--max-count={_ANCESTORS}", "--ignore-missing")
+        older = repository.walk(tips, (), *latest, cancel=self.cancel) if tips else []
         return list(dict.fromkeys([*tips, *older]))
 
     def present(self, oids: Iterable[Oid]) -> frozenset[Oid]:

@@ -15,20 +15,13 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from purgatorio.admin.snapshot import (
-    HOSTED,
-    LOOKS,
-    WITHDRAWN,
-    Snapshot,
-    compare,
-    repositories_in,
-)
+from purgatorio.admin.snapshot import LOOKS, Snapshot, compare
 from purgatorio.admin.tokens import Tokens
 from purgatorio.admin.verify import finish_interrupted_work
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.align import Layout, apply_layout
-from purgatorio.git.command import GitError, lines, run_git
-from purgatorio.git.directory import DataDirectory, DirectoryInUse
+from purgatorio.git.command import GitError
+from purgatorio.git.directory import HOSTED, WITHDRAWN, DataDirectory, DirectoryInUse
 from purgatorio.git.files import move, replace_file, sync_directory
 from purgatorio.git.journal import link_pack, packs_once_done
 from purgatorio.git.repository import PACK_SUFFIXES, Repository
@@ -134,7 +127,7 @@ def _copy_database(source: DataDirectory, path: Path) -> tuple[Milestone, dict[P
     with reading(path) as copy:
         snapshot = Snapshot.take(copy)
         # Listed twice, so that one which moves meanwhile is still seen.
-        on_disk = repositories_in(source, HOSTED, WITHDRAWN, HOSTED).values()
+        on_disk = source.repositories_in(HOSTED, WITHDRAWN, HOSTED).values()
         wanted, moving = {}, []
         for repo in {*snapshot.layouts, *filter(None, on_disk)}:
             one = Wanted(
@@ -186,7 +179,7 @@ def _move_in(
     for suffix in ("-wal", "-shm"):
         Path(f"{target.database}{suffix}").unlink(missing_ok=True)
     move(database, target.database)
-    for number, path in enumerate(repositories_in(target, HOSTED, WITHDRAWN)):
+    for number, path in enumerate(target.repositories_in(HOSTED, WITHDRAWN)):
         if path.relative_to(target.root) not in kept:
             path.rename(grave / str(number))
 
@@ -263,7 +256,7 @@ class Copier:
         self._target = target
         self._known = {
             name: repository.pack_directory
-            for repository in map(Repository, repositories_in(target, HOSTED, WITHDRAWN))
+            for repository in map(Repository, target.repositories_in(HOSTED, WITHDRAWN))
             if not unreadable(repository)
             for name in repository.packs()
         }
@@ -371,8 +364,7 @@ def _has_history(repository: Repository, tips: frozenset[Oid]) -> bool:
     if repository.present(tips) != tips:
         return False
     try:
-        walk = ("rev-list", "--objects", "--quiet", "--stdin")
-        run_git(repository.path, *walk, stdin=lines(sorted(tips)))
+        repository.walk(sorted(tips), (), "--objects", "--quiet")
     except GitError:
         return False
     return True

@@ -17,10 +17,11 @@ from purgatorio.admin.bans import ban_target, log
 from purgatorio.admin.purge_notes import Purge, forget_purges_but, note_of, noted, purge_notes
 from purgatorio.admin.targets import resolve_target, shown
 from purgatorio.errors import PurgatorioError, Refused, cause_of
+from purgatorio.git.building import workshop
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.files import replace_file
 from purgatorio.git.packs import Damaged
-from purgatorio.git.scrub import Scrubber, commits_beyond, refs_reaching, scrubbing
+from purgatorio.git.scrub import Scrubber, commits_beyond, refs_reaching
 from purgatorio.messages.reports import RepositoryInfo
 from purgatorio.messages.requests import Administer, Compact, GetRepositories, WithRepositories
 from purgatorio.nostr.event import Event, EventId
@@ -139,7 +140,8 @@ def _clean_siblings(system: System, work: Purge, identifier: str) -> Iterator[st
         system.ask(Administer(KeepOut(work.cause, identifier, commits)), None)
     except PurgatorioError as error:
         yield f"{identifier}: {error}"
-    with scrubbing(system.data) as scrubber:
+    with workshop(system.data) as target:
+        scrubber = Scrubber(system.data, target)
         for repo in work.repos_under(identifier):
             prepare = partial(_clean, system, scrubber, work, commits, repo)
             try:

@@ -4,7 +4,6 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 from enum import StrEnum
-from pathlib import Path
 from typing import Self
 
 from msgspec import Struct
@@ -12,10 +11,8 @@ from msgspec.structs import replace
 
 from purgatorio.actors.holding.family import Family
 from purgatorio.git.align import Layout
-from purgatorio.git.directory import DataDirectory, identifier_at
 from purgatorio.git.repository import Repository
 from purgatorio.git.salvage import fault_in, unreadable
-from purgatorio.nostr.bech32 import decode_npub
 from purgatorio.nostr.event import Event, EventId
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.nostr.nip34.pull_request import NOSTR_REFS, PullRequest
@@ -29,7 +26,6 @@ from purgatorio.store.overview import identifiers
 from purgatorio.store.reads import one_moment
 from purgatorio.text import printable
 
-HOSTED, WITHDRAWN = "git", "withdrawn"
 LOOKS = 3
 """A push or a repack can look like a fault for a moment, so one must show this often in a row."""
 
@@ -93,20 +89,6 @@ def _without_authority(family: Family) -> list[Event]:
     shown = {state.event.id for state in family.current_states().values()}
     events = (state.event for state in family.served_states.values())
     return [one for one in events if one.id not in shown and not family.maintained_by(one.pubkey)]
-
-
-def repositories_in(data: DataDirectory, *homes: str) -> dict[Path, RepoAddress | None]:
-    """What lies in these directories; None where the path is not one that a repository has."""
-    found: dict[Path, RepoAddress | None] = {}
-    for home in homes:
-        for path in data.root.glob(f"{home}/*/*.git"):
-            try:
-                found[path] = RepoAddress(decode_npub(path.parent.name), identifier_at(path))
-            except ValueError:
-                found[path] = None
-        place = data.repository if home == HOSTED else data.withdrawn
-        found |= {place(repo).path: repo for repo in data.contributor_repos(home)}
-    return found
 
 
 class Check(StrEnum):

@@ -16,7 +16,6 @@ from msgspec import Struct
 from purgatorio.actors.system import System
 from purgatorio.admin.control import ask
 from purgatorio.admin.snapshot import (
-    HOSTED,
     LOOKS,
     Check,
     Difference,
@@ -24,10 +23,9 @@ from purgatorio.admin.snapshot import (
     Snapshot,
     compare,
     pack_faults,
-    repositories_in,
 )
 from purgatorio.git.align import Layout
-from purgatorio.git.directory import DataDirectory, DirectoryInUse
+from purgatorio.git.directory import HOSTED, DataDirectory, DirectoryInUse
 from purgatorio.git.journal import pending_changes
 from purgatorio.git.salvage import set_aside, unreadable
 from purgatorio.nostr import kinds
@@ -144,7 +142,7 @@ def _compare(
 
 
 def _hosted_on_disk(data: DataDirectory) -> dict[str, RepoAddress | None]:
-    found = repositories_in(data, HOSTED)
+    found = data.repositories_in(HOSTED)
     return {str(path.relative_to(data.root)): repo for path, repo in found.items()}
 
 

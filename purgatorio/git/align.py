@@ -1,12 +1,13 @@
 """Making a repository on disk match what purgatory has decided."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import closing
 from typing import Protocol
 
 from msgspec import Struct
 
 from purgatorio.cancel import Cancel
-from purgatorio.git.command import lines, spawn_git
+from purgatorio.git.building import stream_pack
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.journal import change_packs
 from purgatorio.git.quarantine import Quarantine
@@ -98,13 +99,8 @@ def copy_objects(copy: Copy, quarantine: Quarantine, cancel: Cancel) -> None:
     data = DataDirectory(quarantine.settings.data)
     source = data.repository(copy.source)
     shared = source.present(data.repository(copy.target).refs().values())
-    arguments = ["pack-objects", "--revs", "--stdout", "--delta-base-offset", "--quiet"]
-    with spawn_git(source.path, arguments, cancel) as git:
-        assert git.stdin is not None and git.stdout is not None
-        git.stdin.write(lines([*copy.oids, *(f"^{oid}" for oid in shared)]))
-        git.stdin.close()
-        output = git.stdout
-        quarantine.receive(iter(lambda: output.read(1 << 16), b""), cancel)
+    with closing(stream_pack(source, copy.oids, shared, cancel=cancel)) as pack:
+        quarantine.receive(pack, cancel)
 
 
 def apply_layout(repository: Repository, layout: Layout) -> tuple[frozenset[Oid], dict[str, str]]:

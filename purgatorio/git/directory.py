@@ -15,8 +15,9 @@ from purgatorio.errors import PurgatorioError
 from purgatorio.git.files import move
 from purgatorio.git.repository import Repository
 from purgatorio.nostr.bech32 import decode_npub
-from purgatorio.nostr.event import is_hex32
-from purgatorio.nostr.nip34.address import RepoAddress, is_identifier
+from purgatorio.nostr.nip34.address import RepoAddress
+
+HOSTED, WITHDRAWN, DAMAGED = "git", "withdrawn", "damaged"
 
 
 class DirectoryInUse(PurgatorioError):
@@ -59,7 +60,7 @@ class DataDirectory:
 
     @property
     def damaged(self) -> Path:
-        return self.root / "damaged"
+        return self.root / DAMAGED
 
     @property
     def empty_repository(self) -> Repository:
@@ -70,7 +71,7 @@ class DataDirectory:
         return _hosted(self.root, repo)
 
     def withdrawn(self, repo: RepoAddress) -> Repository:
-        return Repository(_path_of(repo, f"{self.root}/withdrawn"))
+        return Repository(_path_of(repo, f"{self.root}/{WITHDRAWN}"))
 
     def find(self, repo: RepoAddress) -> Repository | None:
         """Where it is right now: it can be withdrawn or brought back at any moment."""
@@ -85,21 +86,17 @@ class DataDirectory:
         """Where its packs are kept when they are found damaged."""
         return _path_of(repo, str(self.damaged))
 
+    def repositories_in(self, *homes: str) -> dict[Path, RepoAddress | None]:
+        """What lies in these folders; None where the path is not one that a repository has."""
+        patterns = (f"{home}/{depth}/*.git" for home in homes for depth in ("*", "prs/*"))
+        return {path: _address_at(path) for one in patterns for path in self.root.glob(one)}
+
     def everywhere(self) -> set[RepoAddress]:
         """The repositories of which anything is on disk, in whatever place."""
-        found: set[RepoAddress] = set()
-        for home in ("git", "withdrawn", "damaged"):
-            found.update(self.contributor_repos(home))
-            for path in self.root.glob(f"{home}/*/*.git"):
-                with suppress(ValueError):
-                    found.add(RepoAddress(decode_npub(path.parent.name), identifier_at(path)))
-        return found
+        return set(filter(None, self.repositories_in(HOSTED, WITHDRAWN, DAMAGED).values()))
 
-    def contributor_repos(self, home: str = "git") -> Iterator[RepoAddress]:
-        for path in self.root.glob(f"{home}/prs/*/*.git"):
-            identifier = identifier_at(path)
-            if is_hex32(path.parent.name) and is_identifier(identifier):
-                yield RepoAddress(path.parent.name, identifier, contributor=True)
+    def contributor_repos(self) -> list[RepoAddress]:
+        return [repo for repo in self.repositories_in(HOSTED).values() if repo and repo.contributor]
 
     def scratch(self) -> Path:
         """A new directory on the same file system, which the next start-up removes."""
@@ -171,10 +168,9 @@ class DataDirectory:
 
     def delete_put_aside(self, home: str, before: float, spared: Container[str]) -> None:
         """What went to `withdrawn` or `damaged` before that Unix time, bar these identifiers."""
-        paths = (*self.root.glob(f"{home}/*/*.git"), *self.root.glob(f"{home}/prs/*/*.git"))
-        for path in (path for path in paths if identifier_at(path) not in spared):
+        for path in self.repositories_in(home):
             with suppress(FileNotFoundError):  # It has just been announced again.
-                if path.stat().st_mtime < before:
+                if identifier_at(path) not in spared and path.stat().st_mtime < before:
                     self.delete(path)
 
     def create(self, repository: Repository, packs: Path | None = None) -> None:
@@ -203,10 +199,18 @@ def identifier_at(path: Path) -> str:
     return name
 
 
+def _address_at(path: Path) -> RepoAddress | None:
+    owner, is_contributed = path.parent.name, path.parent.parent.name == "prs"
+    with suppress(ValueError):
+        key = owner if is_contributed else decode_npub(owner)
+        return RepoAddress(key, identifier_at(path), is_contributed)
+    return None
+
+
 @lru_cache(maxsize=2048)
 def _hosted(root: Path, repo: RepoAddress) -> Repository:
     """Building its paths would cost more than most of what is then done with them."""
-    return Repository(_path_of(repo, f"{root}/git"))
+    return Repository(_path_of(repo, f"{root}/{HOSTED}"))
 
 
 def _path_of(repo: RepoAddress, home: str) -> Path:

@@ -50,12 +50,10 @@ def room_left(
 
 
 def _left(quota: int, repositories: Iterable[Repository], guest: bool) -> int:
-    total = guests = 0
-    for repository in repositories:
-        total += repository.size()
-        guests += repository.size(repository.guest_packs())
+    sizes = [repository.measure() for repository in repositories]
+    signed, guests = sum(own for own, _ in sizes), sum(foreign for _, foreign in sizes)
     # Merging a pull request moves it to the other allowance unchecked, so the sum has a bound too.
-    return min(quota - guests, 2 * quota - total) if guest else quota - (total - guests)
+    return min(quota - guests, 2 * quota - signed - guests) if guest else quota - signed
 
 
 def _passing(who: str, whose: str, quota: int, setting: str, guest: bool) -> str:

@@ -1,7 +1,7 @@
 """One bare repository on disk. Anyone may read it; only its `RepositoryActor` writes."""
 
 import os
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -94,13 +94,25 @@ class Repository:
                     sizes[entry.name] = entry.stat().st_size
         return sizes
 
+    def walk(
+        self,
+        tips: Iterable[Oid],
+        beyond: Iterable[Oid] = (),
+        *options: str,
+        cancel: Cancel | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> list[Oid]:
+        """The commits that `tips` lead to, but for the history of `beyond`. All must be here."""
+        revisions = lines([*tips, *(f"^{oid}" for oid in beyond)])
+        arguments = ("rev-list", *options, "--stdin")
+        listing = run_git(self.path, *arguments, stdin=revisions, cancel=cancel, env=env)
+        return listing.decode().split()
+
     def reached(
         self, tips: Iterable[Oid], beyond: Iterable[Oid] = (), env: Mapping[str, str] | None = None
     ) -> frozenset[Oid]:
-        """All objects that `tips` lead to, but for the history of `beyond`. All must be here."""
-        walk = ("rev-list", "--objects", "--no-object-names", "--stdin")
-        revisions = lines([*tips, *(f"^{oid}" for oid in beyond)])
-        return frozenset(run_git(self.path, *walk, stdin=revisions, env=env).decode().split())
+        """Like `walk`, with every kind of object."""
+        return frozenset(self.walk(tips, beyond, "--objects", "--no-object-names", env=env))
 
     def present(self, oids: Iterable[str]) -> frozenset[Oid]:
         """Which of `oids` are here. An object that is here has its whole history."""
@@ -124,11 +136,6 @@ class Repository:
 
     def not_commits(self, oids: Iterable[Oid]) -> frozenset[Oid]:
         return self.survey(oids)[1]
-
-    def recent_history(self, tips: Sequence[Oid], count: int, cancel: Cancel) -> list[Oid]:
-        """The latest commits under `tips`. Git reads them, since one may be of any size."""
-        walk = ("rev-list", f"--max-count={count}", "--ignore-missing", "--stdin")
-        return run_git(self.path, *walk, stdin=lines(tips), cancel=cancel).decode().split()
 
     def refs(self) -> dict[str, Oid]:
         return self.ref_table().everything()

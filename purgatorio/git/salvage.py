@@ -65,25 +65,27 @@ def fault_in(repository: Repository, pack: str) -> str | None:
         run_git(repository.path, *check)
     except (GitError, FileNotFoundError) as error:  # The repository may just have been removed.
         return str(error)
-    with suppress(FileNotFoundError):
-        bitmap = (repository.pack_directory / f"{pack}.bitmap").read_bytes()
-        if hashlib.sha1(bitmap[:-_CHECKSUM_BYTES]).digest() != bitmap[-_CHECKSUM_BYTES:]:
-            return "its bitmap is corrupt"
-    return None
+    is_corrupt = _fails_checksum(repository.pack_directory / f"{pack}.bitmap")
+    return "its bitmap is corrupt" if is_corrupt else None
 
 
 def flipped_bit(repository: Repository) -> str | None:
     """Which file differs from the checksum that it ends with. Far cheaper than `fault_in`."""
     for name in sorted(repository.packs()):
-        for file in (repository.pack_directory / f"{name}{suffix}" for suffix in (".pack", ".idx")):
-            with suppress(FileNotFoundError), file.open("rb") as stream:
-                digest, left = hashlib.sha1(), file.stat().st_size - _CHECKSUM_BYTES
-                while chunk := stream.read(max(0, min(left, 1 << 20))):
-                    digest.update(chunk)
-                    left -= len(chunk)
-                if digest.digest() != stream.read():
-                    return f"{file.name} does not match its checksum"
+        for file in (f"{name}.pack", f"{name}.idx"):
+            if _fails_checksum(repository.pack_directory / file):
+                return f"{file} does not match its checksum"
     return None
+
+
+def _fails_checksum(file: Path) -> bool:
+    with suppress(FileNotFoundError), file.open("rb") as stream:
+        digest, left = hashlib.sha1(), file.stat().st_size - _CHECKSUM_BYTES
+        while chunk := stream.read(max(0, min(left, 1 << 20))):
+            digest.update(chunk)
+            left -= len(chunk)
+        return digest.digest() != stream.read()
+    return False
 
 
 def salvage(

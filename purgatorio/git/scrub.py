@@ -4,15 +4,14 @@ Only the packs that hold some are written anew, so the cost follows what goes, a
 repositories share stay shared.
 """
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec import Struct
 
 from purgatorio.cancel import Cancel
-from purgatorio.git.building import build_packs, workshop
-from purgatorio.git.command import lines, run_git
+from purgatorio.git.building import build_packs
+from purgatorio.git.command import run_git
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.journal import change_packs
 from purgatorio.git.packs import objects_in
@@ -68,17 +67,9 @@ class Scrubber:
         return packs
 
 
-@contextmanager
-def scrubbing(data: DataDirectory) -> Iterator[Scrubber]:
-    with workshop(data) as target:
-        yield Scrubber(data, target)
-
-
 def commits_beyond(repository: Repository, tips: Iterable[Oid], kept: Iterable[Oid]) -> set[Oid]:
     """The commits that `tips` lead to, and `kept` do not."""
-    revisions = [*repository.present(tips), *(f"^{oid}" for oid in repository.present(kept))]
-    listing = run_git(repository.path, "rev-list", "--stdin", stdin=lines(revisions))
-    return set(listing.decode().split())
+    return set(repository.walk(repository.present(tips), repository.present(kept)))
 
 
 def refs_reaching(repository: Repository, tips: Iterable[Oid]) -> dict[str, bool]:

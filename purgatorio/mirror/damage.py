@@ -15,9 +15,10 @@ from contextlib import suppress
 from msgspec import Struct
 
 from purgatorio.actors.system import System
-from purgatorio.admin.snapshot import HOSTED, Snapshot, compare, pack_faults, repositories_in
+from purgatorio.admin.snapshot import Snapshot, compare, pack_faults
 from purgatorio.errors import PurgatorioError, cause_of
 from purgatorio.git.align import Layout
+from purgatorio.git.directory import HOSTED
 from purgatorio.git.repository import Repository
 from purgatorio.git.salvage import readable_refs, unreadable
 from purgatorio.mirror.ledger import Checked, Files, Ledger, digest
@@ -161,7 +162,7 @@ class Inspection:
     def _note_forgotten(self, unknown: dict[str, Checked]) -> None:
         """The database no longer knows these. If they had been withdrawn, they would have moved."""
         with self._system.reading() as database:
-            for repo in filter(None, repositories_in(self._data, HOSTED).values()):
+            for repo in filter(None, self._data.repositories_in(HOSTED).values()):
                 if (key := digest(repo)) in unknown and self._is_wanted(database, repo):
                     self.ledger.checked[key] = unknown[key]
                     self.losses[repo] = FORGOTTEN

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import tempfile
 import threading
 import time
 from collections import defaultdict
@@ -18,8 +17,8 @@ from purgatorio.actors.library import receive_pack
 from purgatorio.actors.system import System
 from purgatorio.cancel import Cancel
 from purgatorio.errors import PurgatorioError, Stopped, cause_of
-from purgatorio.git.building import PACK_OBJECTS
-from purgatorio.git.command import GitError, lines, run_git, spawn_git, summarise
+from purgatorio.git.building import stream_pack
+from purgatorio.git.command import GitError, lines, run_git
 from purgatorio.git.fetch.contract import FetchResult, describe
 from purgatorio.git.repository import Repository
 from purgatorio.messages.reports import Explanation
@@ -189,17 +188,8 @@ def _pack(
 ) -> Generator[bytes, None, None]:
     """The history of `oids`, less what the repository's branches and tags have."""
     haves = repository.present(repository.branches_and_tags().values())
-    arguments = (*PACK_OBJECTS, "--revs", "--thin", "--stdout")
-    with (
-        tempfile.TemporaryFile() as complaint,
-        spawn_git(repository.path, arguments, cancel, env, complaint) as git,
-    ):
-        assert git.stdin is not None and git.stdout is not None
-        with suppress(BrokenPipeError), git.stdin:
-            git.stdin.write(lines([*oids, "--not", *haves]))
-        while chunk := git.stdout.read(1 << 16):
-            yield chunk
-        if git.wait() != 0:
-            complaint.seek(0)
-            cause = summarise(complaint.read())
-            raise GitError(f"its history is not whole, as in a shallow or partial clone: {cause}")
+    try:
+        yield from stream_pack(repository, oids, haves, "--thin", cancel=cancel, env=env)
+    except GitError as error:
+        cause = f"its history is not whole, as in a shallow or partial clone: {error}"
+        raise GitError(cause) from None
