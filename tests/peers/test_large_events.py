@@ -46,6 +46,7 @@ class SlowSink:
         self._in_flight += 1
         self.most_at_once = max(self.most_at_once, self._in_flight)
         await self._all_have_asked.wait()
+        await asyncio.sleep(0)  # Others that got room in the same turn of the loop are yet to come.
         self._in_flight -= 1
         self.judged.update(events)
         return []
