@@ -169,14 +169,16 @@ def _describe(changed: Changed) -> str:
 def _explain(waiting: Waiting, dependants: int) -> str:
     held = waiting.behind
     name = f"{kinds.noun(held.kind)} {held.id[:12]} of {printable(held.identifier)}"
-    lines = [_line("Held", "yellow", name), *held.findings()]
-    if held.kind == kinds.ANNOUNCEMENT:  # The rest is said of its state.
-        del lines[2:]
-    elif not all(map(is_oid, held.missing)):
-        lines.append("a value that is not 40 lowercase hex digits can never be fetched")
-    elif all(one.outcome is FetchResult.SKIPPED for one in held.sources):
-        lines.append("no source: only http(s) clone URLs without a password are fetched")
-        lines.append("name a clone or a remote of your own with --from")
+    lines = [_line("Held", "yellow", name)]
+    if held.kind == kinds.ANNOUNCEMENT:  # What is missing is listed under its state.
+        lines.append(held.reason)
+    else:
+        lines += held.findings()
+        if not all(map(is_oid, held.missing)):
+            lines.append("a value that is not 40 lowercase hex digits can never be fetched")
+        elif all(one.outcome is FetchResult.SKIPPED for one in held.sources):
+            lines.append("no source: only http(s) clone URLs without a password are fetched")
+            lines.append("name a clone or a remote of your own with --from")
     if dependants:
         related = count_of(dependants, "related event")
         lines.append(f"held with it: {related}; mirror again to store")

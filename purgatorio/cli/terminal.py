@@ -14,7 +14,7 @@ _WIDEST = 48
 
 
 def show(lines: Iterable[str]) -> None:
-    """Strangers may have had a hand in them."""
+    """Lines may quote strangers, so control characters are spelled out."""
     for line in lines:
         print(printable(line, len(line)))
 
@@ -31,7 +31,7 @@ def minute(at: float) -> str:
 def table(
     headers: tuple[str, ...], rows: Iterable[tuple[object, ...]], total: int = 0
 ) -> Iterator[str]:
-    """Of `total` rows. `click.echo` leaves the colours out unless it writes to a terminal."""
+    """Lines for `click.echo`. If `rows` are only the first of `total`, it says how many follow."""
     cells = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [min(max(map(len, column)), _WIDEST) for column in zip(headers, *cells, strict=True)]
 

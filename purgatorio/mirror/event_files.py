@@ -76,14 +76,14 @@ def parse_events(source: str, text: str) -> Iterator[Entry]:
         line += text.count("\n", counted, position)
         start = counted = position
         if event := _event_filling_line(text, start):
-            position = text.find("\n", start) % (len(text) + 1)
+            position = _end_of_line(text, start)
             yield Entry.of(source, line, event)
             continue
         try:
             value, position = _item_at(text, start)
         except Refused as refusal:
             if start >= line_end:
-                line_end = text.find("\n", start) % (len(text) + 1)
+                line_end = _end_of_line(text, start)
                 is_pretty = text[start:line_end].rstrip().endswith(("{", "["))
             position = _next_item(text, start, len(text) if is_pretty else line_end)
             yield Entry(source, line, None, None, str(refusal))
@@ -91,6 +91,11 @@ def parse_events(source: str, text: str) -> Iterator[Entry]:
         frame = value[0] if isinstance(value, list) else None
         if frame not in _EVENTLESS_FRAMES and not str(frame).startswith("NEG-"):
             yield _entry(source, line, value[-1] if frame == "EVENT" else value)
+
+
+def _end_of_line(text: str, start: int) -> int:
+    end = text.find("\n", start)
+    return len(text) if end == -1 else end
 
 
 def _decode(source: str, content: bytes) -> str:
@@ -112,7 +117,7 @@ def _event_filling_line(text: str, start: int) -> Event | None:
     if start > 0 and text[start - 1] != "\n":
         return None
     try:
-        return Event.from_json(text[start : text.find("\n", start) % (len(text) + 1)])
+        return Event.from_json(text[start : _end_of_line(text, start)])
     except Refused:
         return None
 

@@ -28,8 +28,6 @@ _BYTES_PER_TURN = 1 << 20
 
 def export(data: DataDirectory, target: Target | None) -> Iterator[bytes]:
     """Yield the JSON of each event: announcements, then states, then the rest, the oldest first."""
-    if not data.database.exists():
-        raise PurgatorioError(f"{data.root} is not a data directory; name one with --data")
     # A server may go on writing, and a state that it replaces meanwhile must not go missing.
     with reading(data.database) as database, one_moment(database):
         if target is None:

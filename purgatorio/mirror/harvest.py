@@ -55,7 +55,7 @@ class Harvest:
         return self._room < 0
 
     async def items(self, wanted: Filter) -> Items:
-        """None, so that the relay lists all it has: the report covers earlier runs' events too."""
+        """The report covers earlier runs' events too, so we list none, and the relay lists all."""
         return Items(())
 
     async def lacking(self, peer: Url, ids: Collection[EventId]) -> list[EventId]:

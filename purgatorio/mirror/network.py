@@ -158,7 +158,7 @@ class _Gatherer:
         system, settings, agenda = self._system, self._settings, self._selection.agenda
         async with reader_of(system) as reader:
             self._selection.recall(await system.ask_async(GetRepositories(), None))
-            if not settings.private:  # Every relay is asked about those.
+            if not settings.private:  # Every relay would hear of our cut-off events.
                 agenda.follow_cut_off(await reader.read(cut_off, UNLIMITED))
             await reader.fill(agenda)
             self._harvest = Harvest(system.policy, reader, self._offer, max_bytes)
@@ -185,7 +185,7 @@ class _Gatherer:
             self._selection.want(owner, identifier, relays)
 
     def _choose(self, _: Collection[Url]) -> set[Url]:
-        """The first to come, and all that the user has named."""
+        """The first `max-peers` relays that were heard of, and all that the user has named."""
         relays = list(self._selection.agenda.topics)
         named = self._sources.named_relays.intersection(relays)
         return named.union(relays[: self._settings.max_peers])

@@ -82,25 +82,25 @@ def encode(ranges: list[Range], previous: Bound = START) -> bytes:
 def decode(message: bytes) -> Iterator[Range]:
     if message[:1] != VERSION:
         raise BadMessage("not a message of negentropy version 1")
-    reader, time = _Reader(message), 0
+    cursor, time = _Cursor(message), 0
     for _ in range(MAX_RANGES):
-        if reader.is_done():
+        if cursor.is_done():
             return
-        step = reader.varint()
+        step = cursor.varint()
         time = INFINITY if step == 0 else min(INFINITY, time + step - 1)
-        if (length := reader.varint()) > ID_BYTES:
+        if (length := cursor.varint()) > ID_BYTES:
             raise BadMessage("a bound is longer than an id")
-        bound = (time, reader.take(length))
-        match reader.varint():
+        bound = (time, cursor.take(length))
+        match cursor.varint():
             case Mode.SKIP:
                 yield Range(bound, Mode.SKIP)
             case Mode.FINGERPRINT:
-                yield Range(bound, Mode.FINGERPRINT, reader.take(FINGERPRINT_BYTES))
+                yield Range(bound, Mode.FINGERPRINT, cursor.take(FINGERPRINT_BYTES))
             case Mode.IDS:
-                yield Range(bound, Mode.IDS, reader.take(reader.varint() * ID_BYTES))
+                yield Range(bound, Mode.IDS, cursor.take(cursor.varint() * ID_BYTES))
             case mode:
                 raise BadMessage(f"a range has the unknown mode {mode}")
-    if not reader.is_done():
+    if not cursor.is_done():
         raise BadMessage(f"the message has more than {MAX_RANGES} ranges")
 
 
@@ -113,7 +113,7 @@ def from_hex(text: object) -> bytes:
     raise BadMessage("the message is not in hex")
 
 
-class _Reader:
+class _Cursor:
     def __init__(self, message: bytes) -> None:
         self._message = message
         self._at = len(VERSION)

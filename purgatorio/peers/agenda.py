@@ -29,6 +29,7 @@ MAX_VERSIONS = 4
 class _Branch:
     root: str
     room: int
+    """How many more events may join it."""
 
 
 @dataclass(slots=True)
@@ -38,7 +39,9 @@ class _Discussion:
     relays: frozenset[Url] = frozenset()
     topics: set[Topic] = field(default_factory=set)
     names: set[str] = field(default_factory=set)
+    """The ids and coordinates of its events."""
     versions: dict[str, list[tuple[int, EventId]]] = field(default_factory=dict)
+    """By coordinate, the date and id of each version that is asked about."""
 
 
 class Agenda:
@@ -61,7 +64,7 @@ class Agenda:
         self._unread: set[Topic] = set()
 
     def ask(self, asker: Hashable, relays: Collection[Url], topics: Collection[Topic]) -> None:
-        """A question that leads nowhere else. It replaces the one that `asker` had before."""
+        """Ask for topics outside any discussion, in place of what `asker` asked for before."""
         self._count(*self._questions.pop(asker, ((), ())), -1)
         if relays:
             self._questions[asker] = tuple(relays), tuple(topics)
@@ -110,6 +113,7 @@ class Agenda:
             return False
         # A fork may refer to its origin, but is no part of it.
         references = () if event.kind in kinds.REPOSITORY else event.references
+        # In each discussion that it refers to, it joins the branch that has the most room.
         roomiest: dict[str, _Branch] = {}
         for name in (*references, *event.names):
             for branch in self._branches.get(name, ()):
@@ -133,7 +137,7 @@ class Agenda:
         return unread
 
     def take_changes(self) -> Iterator[tuple[Url, list[Topic], list[Topic]]]:
-        """Yield each relay with the topics that it has gained and lost, unless it has lost all."""
+        """Yield each relay with the topics that it has gained and lost. One with none left goes."""
         while self._touched:
             url, touched = self._touched.popitem()
             if wanted := self.topics[url]:
@@ -153,6 +157,7 @@ class Agenda:
         if branch is discussion.trunk and not (opens_thread or event.kind in kinds.REPOSITORY):
             branch = _Branch(branch.root, self._branch_events)
         if branch is not discussion.trunk:
+            # A release takes room for each of its assets. A new version of an event takes none.
             branch.room -= len(assets)
             if event.coordinate not in discussion.versions:
                 branch.room -= 1
@@ -191,6 +196,7 @@ class Agenda:
         return self._discussions[root]
 
     def _file(self, branch: _Branch, names: Iterable[str]) -> None:
+        """From now on, these ids and coordinates lead to `branch`."""
         for name in names:
             self._discussion(branch.root).names.add(name)
             self._branches[name] = (*self._take_others(name, branch.root), branch)
@@ -202,11 +208,13 @@ class Agenda:
                 self._branches[name] = others
 
     def _take_others(self, name: str, root: str) -> tuple[_Branch, ...]:
+        """Remove all the branches that a name leads to, and return those of other roots."""
         return tuple(branch for branch in self._branches.pop(name, ()) if branch.root != root)
 
 
 def _with_profiles(discussion: _Discussion, topics: Collection[Topic]) -> Collection[Topic]:
     if not discussion.asks_profiles:
         return topics
+    # Each author in a discussion has one topic in this layer.
     authors = (value for layer, value in topics if layer is Layer.VANISHINGS)
     return [*topics, *((Layer.PROFILES, key) for key in authors)]

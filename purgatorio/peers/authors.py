@@ -153,7 +153,7 @@ class Authors:
     def _read_relays(
         self, database: sqlite3.Connection, keys: Iterable[Pubkey]
     ) -> dict[Pubkey, Relays]:
-        """Of known keys alone, since anybody can have a list stored."""
+        """Anybody can have a relay list stored, so keys that are not known are left out."""
         found, ours = {}, self._policy.settings.domains
         for key in keys:
             if key in self._policy.listed_keys or lookups.is_author(database, key):

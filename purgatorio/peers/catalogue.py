@@ -46,7 +46,9 @@ class Interest:
 
 
 @dataclass(frozen=True, slots=True)
-class _Repository:
+class _Summary:
+    """All that sync needs to know of one repository."""
+
     announcement: EventId
     maintainers: frozenset[Pubkey]
     relays: tuple[Url, ...]
@@ -72,7 +74,7 @@ class Catalogue:
         self._settings = settings
         self._interests: dict[Url, Interest] = {}
         self._families: dict[str, set[str]] = {}
-        self._repositories: dict[str, _Repository] = {}
+        self._repositories: dict[str, _Summary] = {}
 
     def update(self, families: Mapping[str, Iterable[RepositoryInfo]]) -> list[str]:
         """Replace these identifiers' announcements. Return the coordinates that have changed."""
@@ -85,7 +87,7 @@ class Catalogue:
             if infos:
                 self._families[identifier] = set(infos)
         if changed:
-            # Nothing tells whose these events are, so all relays of served repositories are asked.
+            # A cut-off event leads to no repository, so the relays of all served ones are asked.
             serving = (url for url, interest in self._interests.items() if interest.served)
             self.agenda.set_relays(CUT_OFF, serving)
             self.agenda.needs_choosing = True
@@ -149,7 +151,7 @@ class Catalogue:
         interest = self.interest_in(url)
         return not interest.of_outsiders or interest.of_outsiders < interest.repositories
 
-    def _family(self, identifier: str) -> Iterator[_Repository]:
+    def _family(self, identifier: str) -> Iterator[_Summary]:
         return (self._repositories[one] for one in self._families.get(identifier, ()))
 
     def _senior_relays(self, ranked: list[Url]) -> list[Url]:
@@ -160,9 +162,9 @@ class Catalogue:
                     since[url] = min(repo.since, since.get(url, repo.since))
         return sorted((url for url in ranked if url in since), key=since.__getitem__)
 
-    def _summary(self, info: RepositoryInfo) -> _Repository:
+    def _summary(self, info: RepositoryInfo) -> _Summary:
         announcement, domains = info.announcement, self._settings.domains
-        return _Repository(
+        return _Summary(
             announcement.event.id,
             info.maintainers,
             relays=tuple(url for url in announcement.relay_urls if not url.is_at(*domains)),
@@ -192,7 +194,7 @@ class Catalogue:
             self.agenda.forget(coordinate)
         return True
 
-    def _count(self, repo: _Repository, step: int) -> None:
+    def _count(self, repo: _Summary, step: int) -> None:
         for url in repo.relays:
             interest = self._interests.setdefault(url, Interest())
             interest.repositories += step

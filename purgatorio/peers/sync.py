@@ -214,7 +214,7 @@ class _Session:
         while some := dict(islice(waiting, _IDENTIFIERS_PER_TURN)):
             changed += catalogue.update(some)
             await asyncio.sleep(0)
-        # Every relay would be asked about those, so a private server does without them.
+        # Every relay is asked about cut-off events, so a private server does without them.
         if catalogue.has_discussions and not (self._knows_cut_off or settings.private):
             self._knows_cut_off = True
             # Half of the branch that they share is left for their replies.

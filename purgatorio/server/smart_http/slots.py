@@ -18,7 +18,7 @@ _CHUNK_BYTES = 128 * KIB
 
 
 @dataclass(eq=False, slots=True)
-class _Claim:
+class _Ticket:
     address: str
     transfer: GitExchange | None
     signed: bool
@@ -36,31 +36,31 @@ class Slots:
         self._count = count
         self._limit = limit
         self._wait = wait
-        self._waiting: list[_Claim] = []
-        self.holding = Shares[_Claim]()
+        self._waiting: list[_Ticket] = []
+        self.holding = Shares[_Ticket]()
 
     @asynccontextmanager
     async def taken(
         self, address: str, transfer: GitExchange | None = None, signed: bool = False
     ) -> AsyncIterator[None]:
-        claim = _Claim(address, transfer, signed)
+        ticket = _Ticket(address, transfer, signed)
         if transfer:
             transfer.when_dawdling.add(self._review)
-        self._waiting.append(claim)
+        self._waiting.append(ticket)
         try:
             self._review()
             try:
                 async with asyncio.timeout(self._wait):
-                    await claim.granted.wait()
+                    await ticket.granted.wait()
             except TimeoutError:
                 raise Busy(f"the server is busy ({self._limit}); try again later") from None
             yield
         finally:
-            if claim.granted.is_set():
-                self.holding.discard(claim)
+            if ticket.granted.is_set():
+                self.holding.discard(ticket)
                 self._review()
             else:
-                self._waiting.remove(claim)
+                self._waiting.remove(ticket)
 
     async def run_git(
         self,
@@ -102,30 +102,30 @@ class Slots:
 
     def _review(self) -> None:
         """Grant what slots are free. If somebody must still wait, make room."""
-        while ready := [claim for claim in self._waiting if self._fits(claim)]:
-            claim = min(ready, key=self._rank)
-            self._waiting.remove(claim)
-            self.holding.add(claim.address, claim)
-            claim.granted.set()
+        while ready := [ticket for ticket in self._waiting if self._fits(ticket)]:
+            ticket = min(ready, key=self._rank)
+            self._waiting.remove(ticket)
+            self.holding.add(ticket.address, ticket)
+            ticket.granted.set()
         dawdling = [c.transfer for c in self.holding if c.transfer and c.transfer.is_dawdling]
         if dawdling and self._waiting:
             # Only one is dropped, since its end brings another review. It never has to make way
             # for an address that holds more than its own.
             worst = max(dawdling, key=lambda transfer: self.holding.of(transfer.address))
-            fewest = min(self.holding.of(claim.address) for claim in self._waiting)
+            fewest = min(self.holding.of(ticket.address) for ticket in self._waiting)
             if self.holding.of(worst.address) >= fewest:
                 worst.drop()
 
-    def _fits(self, claim: _Claim) -> bool:
-        if self.holding.of(claim.address):
+    def _fits(self, ticket: _Ticket) -> bool:
+        if self.holding.of(ticket.address):
             return len(self.holding) < self._count * 3 // 4
-        kept_for_signed = 0 if claim.signed else self._count // 8
+        kept_for_signed = 0 if ticket.signed else self._count // 8
         return len(self.holding) < self._count - kept_for_signed
 
-    def _rank(self, claim: _Claim) -> tuple[int, bool]:
+    def _rank(self, ticket: _Ticket) -> tuple[int, bool]:
         """The address with the fewest goes first, then a request that cannot go silent."""
-        has_come_whole = claim.transfer is not None and claim.transfer.is_received
-        return self.holding.of(claim.address), not has_come_whole
+        has_come_whole = ticket.transfer is not None and ticket.transfer.is_received
+        return self.holding.of(ticket.address), not has_come_whole
 
 
 async def _last_words(stream: asyncio.StreamReader) -> bytes:
