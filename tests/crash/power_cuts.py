@@ -224,8 +224,12 @@ def some_loss(random, disk, position):
 
 
 def _contents(root):
-    """SQLite changes its shared memory without system calls, and the log is the test's own."""
-    paths = (path for path in root.glob("data/**/*") if not path.name.endswith("-shm"))
+    """SQLite changes its shared memory without system calls, and the log is the test's own.
+
+    A stop kills a repack's git, perhaps between a step on its scratch file and the record of it.
+    """
+    unrecorded = {*root.glob("data/*-shm"), *root.glob("data/tmp/**/tmp_*")}
+    paths = set(root.glob("data/**/*")) - unrecorded
     return {path.relative_to(root): path.is_file() and path.read_bytes() for path in paths}
 
 
