@@ -173,11 +173,11 @@ class DataDirectory:
                 if identifier_at(path) not in spared and path.stat().st_mtime < before:
                     self.delete(path)
 
-    def create(self, repository: Repository, packs: Path | None = None) -> None:
-        """It appears whole or not at all. The directory `packs` is moved into it."""
-        draft = self.scratch()
+    def create(self, repository: Repository, quarantine: Path | None = None) -> None:
+        """It appears whole or not at all. A `quarantine` with nothing but its packs becomes it."""
+        draft = quarantine or self.scratch()
         try:
-            Repository(draft).create(packs)
+            Repository(draft).create(f"{quarantine}/pack" if quarantine else None)
             draft.chmod(self.root.stat().st_mode & 0o777)
             move(draft, repository.path)
         except OSError:

@@ -111,7 +111,8 @@ class Quarantine:
             for name in self._packs.keys() - repository.packs():
                 (self._directory / f"{name}{GUEST_MARK}").touch()
         if not exists:
-            data.create(repository, self._directory)
+            os.unlink(f"{self._path}/log")
+            data.create(repository, self._path)
         elif len(self._packs) > 1:
             change_packs(data, self.repo, [self._directory / name for name in self._packs])
         else:

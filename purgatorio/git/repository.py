@@ -48,7 +48,7 @@ class Repository:
     def exists(self) -> bool:
         return os.path.isdir(self.path)
 
-    def create(self, packs: Path | None = None) -> None:
+    def create(self, packs: str | None = None) -> None:
         """Written directly: `git init` takes ten times as long and reads the host's templates."""
         for name in ("", "objects", "refs"):
             with suppress(FileExistsError):

@@ -35,6 +35,8 @@ def test_it_appears_with_its_pack(start, alice, origin):
     engine.advance(1)
     assert engine.refs(alice, "repo") == {"refs/heads/main": commit}
     assert not is_marked(engine)
+    files = {"HEAD", "config", "git-daemon-export-ok", "objects", "packed-refs", "refs"}
+    assert {file.name for file in engine.repository(alice, "repo").path.iterdir()} == files
 
 
 @pytest.mark.parametrize(("origin", "exists"), [(Origin.PEER, False), (Origin.CLIENT, True)])
