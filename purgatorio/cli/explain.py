@@ -58,7 +58,7 @@ def retry(settings: Settings, text: str) -> None:
 @command()
 @_target
 def history(settings: Settings, text: str) -> None:
-    """List a repository's states of the last 30 days. A command gets each back."""
+    """List a repository's former states. A command gets each back."""
     target = Target.parse(text)
     found = ask(settings, "history", list[FormerStates], text=text)
     if not found:

@@ -52,7 +52,7 @@ class _Condition(Struct, frozen=True):
         return rows if self.is_tag else f"{rows} AND {SERVED}"
 
 
-class _Reach(NamedTuple):
+class _Distance(NamedTuple):
     """How far back some of an index's newest rows go. The least is the best."""
 
     rows: int
@@ -104,9 +104,9 @@ def plans(database: sqlite3.Connection, filter: Filter, wanted: float) -> Iterat
     # Looking up the values is paid in every race, so a long list starts with a long one.
     length = _FIRST_RACE_ROWS + filter.size
     while True:
-        reaches = [_reach(database, filter, condition, length) for condition in conditions]
-        best = min(reaches)
-        plan = replace(whole, walked=conditions[reaches.index(best)])
+        distances = [_distance(database, filter, condition, length) for condition in conditions]
+        best = min(distances)
+        plan = replace(whole, walked=conditions[distances.index(best)])
         if best.rows < length:
             yield _with_checks(database, plan, best.rows, conditions)
             return
@@ -116,9 +116,9 @@ def plans(database: sqlite3.Connection, filter: Filter, wanted: float) -> Iterat
         length *= _GROWTH
 
 
-def _reach(
+def _distance(
     database: sqlite3.Connection, filter: Filter, condition: _Condition, most: int
-) -> _Reach:
+) -> _Distance:
     parameters: list[object] = []
     rows = condition.rows(filter.since, filter.until, parameters)
     found = database.execute(
@@ -126,7 +126,7 @@ def _reach(
         f" FROM (SELECT created_at {rows} ORDER BY created_at DESC LIMIT ?)",
         (*parameters, most),
     )
-    return _Reach(*found.fetchone())
+    return _Distance(*found.fetchone())
 
 
 def _with_checks(

@@ -68,7 +68,7 @@ CREATE TABLE unjudged (
     purge TEXT
 );
 
--- The first value of each one-letter tag of an event that is or was served.
+-- The first value of each one-letter tag of an event that is or was served, or was hidden.
 CREATE TABLE tags (
     name TEXT NOT NULL,
     value TEXT NOT NULL,

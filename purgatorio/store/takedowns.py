@@ -208,6 +208,9 @@ class Takedowns:
             since = self._feed.wall if why is Hidden.WITHDRAWN else None
         if why is not Hidden.WITHDRAWN:
             self.shut_objects(row, event, why)
+        if row["stage"] == Stage.HELD and event.kind in kinds.PULL_REQUESTS:
+            # Another repository that it names may come into view, and finds it by its tags.
+            events.index_tags(self._database, event, row["seq"])
         is_leaving_family = is_in_family(row)
         events.set_hidden(self._database, row["seq"], why, since, is_leaving_family)
         if is_leaving_family:

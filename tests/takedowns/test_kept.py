@@ -124,6 +124,16 @@ def test_a_setting_that_keeps_data_holds_until_it_is_given_again(start, alice):
     assert engine.is_served(issue) and whole_feed(engine.data.root) == feed
 
 
+def test_a_held_pull_request_returns_with_the_second_repository_that_it_names(engine, alice, bob):
+    engine.host(alice, "repo")
+    request = bob.pull_request(alice, "repo", "1" * 40, tags=[("a", bob.coordinate("fork"))])
+    engine.publish(request)
+    engine.publish(alice.event(5, ("a", alice.coordinate("repo"))))
+    assert not engine.is_held(request)
+    engine.host(bob, "fork")
+    assert engine.is_held(request)
+
+
 def test_a_backup_has_the_settings(tmp_path):
     (config := tmp_path / "settings.toml").write_text(f'deny-authors = ["{Author().npub}"]')
     with serving(tmp_path / "data", config=config):
