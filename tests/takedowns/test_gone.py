@@ -156,6 +156,23 @@ def test_a_copy_that_is_deleted_does_not_take_the_older_repository_along(engine,
     assert engine.refs(alice, "repo") == {MAIN: tip}
 
 
+@pytest.mark.parametrize("names_the_signer", ["from the start", "afterwards"])
+def test_an_older_namesake_does_not_take_a_repository_along_by_naming_its_maintainer(
+    engine, alice, bob, carol, names_the_signer
+):
+    tags = [("maintainers", bob.pubkey)]
+    engine.host(carol, "repo", tags=tags if names_the_signer == "from the start" else [])
+    engine.advance(1)
+    tip = engine.fetcher.commit("the team's work")
+    engine.publish(listing_us(alice, "repo", tags=tags), bob.state("repo", tip))
+    engine.push(alice, "repo", {MAIN: tip})
+    engine.publish(listing_us(carol, "repo", tags=tags))
+
+    engine.publish(carol.event(5, ("a", carol.coordinate("repo"))))
+    assert engine.repository(alice, "repo").exists()
+    assert engine.refs(alice, "repo") == {MAIN: tip}
+
+
 def test_why_says_that_a_repository_is_withdrawn(hosted):
     assert "withdrawn" not in hosted.run("why", hosted.name).out
     turn_private(hosted)

@@ -134,7 +134,7 @@ def update_hosts(family: Family, before: Before) -> Iterator[Change]:
             and state.event.pubkey in family.maintainers(repo.owner)
         ):
             new = replace(new, inherited=None)
-        new = replace(new, original=_original_of(family, host, state, repo not in before.states))
+        new = replace(new, original=_original_of(family, host, state, before))
         if new != host:
             yield new
 
@@ -239,9 +239,10 @@ def _with_repositories(family: Family, keys: Iterable[Pubkey]) -> list[Host]:
     return [host for host in hosts if host.repo in family.layouts() and not host.original]
 
 
-def _original_of(family: Family, host: Host, state: State, is_new: bool) -> Pubkey | None:
+def _original_of(family: Family, host: Host, state: State, before: Before) -> Pubkey | None:
     """A repository that was there first does not become a copy because its team has changed."""
     owner, author = host.repo.owner, state.event.pubkey
+    is_new = host.repo not in before.states
     # A dropped maintainer's last state may still be served, but it has no say in their copy.
     if owner in family.served_states and owner in family.maintainers(owner):
         return None
@@ -250,10 +251,12 @@ def _original_of(family: Family, host: Host, state: State, is_new: bool) -> Pubk
     if signer and not signer.resigned and author in family.announcements[owner].named:
         keys.add(author)
     followed = _with_repositories(family, keys - {owner})
-    if not (followed or host.original):
-        # The signer may have no repository, and only maintain those that have named that key.
+    if is_new and not (followed or host.original):
+        # The signer may have no repository. Anybody can name that key, so naming it is not
+        # enough: an original has shown this very state before the copy had any.
         named_by = _with_repositories(family, family.maintained_by(author))
-        followed = [one for one in named_by if one.since < host.since]
+        older = (one for one in named_by if one.since < host.since)
+        followed = [one for one in older if before.states.get(one.repo) == state]
     if any(owner in family.maintainers(one.repo.owner) for one in followed):
         return None
     first = min(followed, key=lambda one: (one.since, one.repo), default=None)
