@@ -161,10 +161,10 @@ class Rounds:
         outcome = await round.carry_out()
         self._ended(outcome)
         family.shed()
-        if not family.unmade:
+        if family.unmade:
+            self._flows.set_alarm_by(self._flows.after(UNMADE_SECONDS), self._make, identifier)
+        else:
             self._flows.cancel_alarm(self._make, identifier)
-        elif outcome.arrivals:
-            self._flows.set_alarm(self._flows.after(UNMADE_SECONDS), self._make, identifier)
         for visit in line.inside:
             visit.outcome.keep(outcome)
 

@@ -1,13 +1,19 @@
 """A repository from a file or a peer is made once, with its first pack."""
 
+import logging
+
 import pytest
 
 from purgatorio import Cancel, FetchOutcome, Origin, RepoAddress, SubmitEvent
 from purgatorio.actors.holding.rounds import MAX_IDLE_FAMILIES
+from purgatorio.admin.backup import back_up
+from purgatorio.admin.purge import purge
+from purgatorio.admin.verify import audit
+from purgatorio.git.directory import DataDirectory
 from purgatorio.git.quarantine import Quarantine
 from purgatorio.messages.base import JobId
 from purgatorio.messages.repositories import PublishFetch
-from purgatorio.messages.requests import Realign, SubmitEvents
+from purgatorio.messages.requests import Realign, RunUpkeep, SubmitEvents
 from purgatorio.store.inspection import dirty_repositories
 from tests.actors.conftest import listing_us
 
@@ -88,3 +94,46 @@ def test_a_late_pack_does_not_bring_back_one_that_was_deleted(engine, alice):
     engine.core.wiring.repository("repo").tell(late)
     engine.advance(1)
     assert not engine.repository(alice, "repo").exists()
+
+
+def test_a_backup_a_check_and_upkeep_find_no_fault_while_it_waits(engine, alice, tmp_path, caplog):
+    commit = send(engine, alice)
+    assert not audit(engine.data).differences
+    assert not back_up(engine.data, backup := DataDirectory(tmp_path / "backup")).damaged
+    assert not audit(backup).differences
+    engine.ask(RunUpkeep())
+    assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
+    engine.fetcher.offer(URL, commit)
+    engine.advance(60)
+    assert engine.refs(alice, "repo") == {"refs/heads/main": commit}
+
+
+def test_one_that_is_purged_while_it_waits_is_never_made(engine, alice):
+    engine.fetcher.offer(URL, send(engine, alice))
+    purge(engine.system, alice.npub, unreachable=False, really=True, who="a test")
+    engine.advance(120)
+    assert not engine.data.everywhere() and not is_marked(engine)
+
+
+def test_siblings_that_wait_together_are_made_by_one_pack(engine, alice, bob):
+    commit = engine.fetcher.commit("repo")
+    engine.fetcher.offer(URL, commit)
+    events = (
+        alice.announce("repo", URL, maintainers=[bob]),
+        bob.announce("repo", URL, maintainers=[alice]),
+        alice.state("repo", commit),
+    )
+    engine.ask(SubmitEvents([SubmitEvent(event, Origin.FILE) for event in events]))
+    assert not engine.data.everywhere()
+    engine.advance(1)
+    assert engine.refs(alice, "repo") == engine.refs(bob, "repo") == {"refs/heads/main": commit}
+    assert len(engine.urls()) == 1 and not is_marked(engine)
+
+
+def test_further_events_do_not_put_off_its_making(start, alice):
+    engine = start(archive_all=True)
+    send(engine, alice, origin=Origin.PEER)
+    engine.advance(59)
+    engine.submit(alice.state("repo", engine.fetcher.commit("next")), origin=Origin.PEER)
+    engine.advance(1)
+    assert engine.repository(alice, "repo").exists() and not is_marked(engine)
