@@ -58,7 +58,7 @@ class Erasures:
             self.has_anybody_vanished |= erasure.everything
             for tombstone, condition, values in targets:
                 self._bury(event.pubkey, *tombstone)
-                self._take_out(condition, *values)
+                self._take_out(condition, *values, is_leaving=not self._settings.ignore_deletions)
             return
         tombstones = [tombstone for tombstone, _, _ in targets] or [("", 0)]
         self._database.executemany(

@@ -27,7 +27,7 @@ def in_force(database: sqlite3.Connection, settings: Settings) -> Settings:
         if before.get("ignore_deletions") and not now["ignore_deletions"]:
             log.warning("ignore-deletions is off now, so the stored requests are being carried out")
             database.execute(
-                "INSERT OR IGNORE INTO unjudged SELECT NULL, seq, FALSE, NULL FROM events"
+                "INSERT OR IGNORE INTO unjudged SELECT NULL, seq, FALSE, FALSE, NULL FROM events"
                 " WHERE lower(hex(pubkey)) IN (SELECT author FROM tombstones)"
             )
         database.execute("COMMIT")

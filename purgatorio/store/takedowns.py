@@ -1,8 +1,8 @@
 """The one way out of view, and back.
 
-A deletion, a ban, a withdrawal, a purge and an expiry only say which events they concern. Each
-of those is then judged by one rule, from what the database says now, a batch at a time. So their
-order does not matter, and a kill loses nothing.
+A deletion, a ban, a withdrawal, a purge and an expiry only say which events they concern. Readers
+are kept from those at once. Each is then judged by one rule, from what the database says now, a
+batch at a time. So their order does not matter, and a kill loses nothing.
 
 Whether an announcement or a state is withdrawn depends on who maintains what, which its family
 decides. A family also has to follow when a git event is hidden or may return, since refs move.
@@ -76,14 +76,24 @@ class Takedowns:
             homes.forget_absent()
 
     def take_out(
-        self, condition: str, *values: object, is_over: bool = False, purge: str | None = None
+        self,
+        condition: str,
+        *values: object,
+        is_leaving: bool = False,
+        is_over: bool = False,
+        purge: str | None = None,
     ) -> None:
-        """Have these events judged. `is_over` erases them, and `purge` those that it covers."""
+        """Have these events judged.
+
+        `is_leaving` keeps them from readers meanwhile. `is_over` erases them, and `purge` those
+        that it covers.
+        """
         count = self._execute(
-            f"INSERT INTO unjudged SELECT NULL, seq, ?, ? FROM events WHERE {condition}"
+            f"INSERT INTO unjudged SELECT NULL, seq, ?, ?, ? FROM events WHERE {condition}"
             " ORDER BY +seq ON CONFLICT DO UPDATE"
-            " SET is_over = excluded.is_over, purge = ifnull(excluded.purge, purge)",
-            (is_over, purge, *values),
+            " SET is_leaving = is_leaving OR excluded.is_leaving,"
+            " is_over = excluded.is_over, purge = ifnull(excluded.purge, purge)",
+            (is_leaving, is_over, purge, *values),
         ).rowcount
         if count and self.first_turn is None:
             (last,) = self._execute("SELECT max(turn) FROM unjudged").fetchone()
@@ -105,9 +115,10 @@ class Takedowns:
                 "UPDATE unjudged SET purge = NULL WHERE purge",
             ):
                 self._execute(f"{undo} IN (SELECT value FROM json_each(?))", (listed,))
-        for ban in (*change.lifted, *change.added):
-            condition, values = condition_for(ban.target)
-            self.take_out(condition, *values)
+        for bans, is_leaving in ((change.lifted, False), (change.added, True)):
+            for ban in bans:
+                condition, values = condition_for(ban.target)
+                self.take_out(condition, *values, is_leaving=is_leaving)
         ended = self._execute(
             "UPDATE pull_refs SET expires = 0 WHERE expires IS NOT NULL AND EXISTS ("
             " SELECT 1 FROM bans WHERE target = id OR contributor AND target = ':' || owner"
@@ -123,7 +134,7 @@ class Takedowns:
         else:
             self._execute("DELETE FROM in_view WHERE owner = ? AND identifier = ?", names)
         self._homes.clear()
-        self.take_out("home = ?", home)
+        self.take_out("home = ?", home, is_leaving=not change.is_in_view)
 
     def reconsider_naming(self, event_id: str, coordinate: str | None) -> None:
         """What refers to an event may find a home through it."""

@@ -195,6 +195,7 @@ INSERT INTO "tombstones" VALUES('4d4b6cd1361032ca9bd2aeb9d900aa4d45d9ead80ac9423
 CREATE TABLE unjudged (
     turn INTEGER PRIMARY KEY,
     seq INTEGER NOT NULL UNIQUE,
+    is_leaving INTEGER NOT NULL,
     is_over INTEGER NOT NULL,
     purge TEXT
 );

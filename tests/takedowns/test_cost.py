@@ -11,12 +11,15 @@ from contextlib import closing
 
 import pytest
 
-from purgatorio import Settings
+from purgatorio import Origin, Released, Settings
 from purgatorio.nostr.event import Event
+from purgatorio.nostr.filter import Filter
 from purgatorio.nostr.nip34.bans import Ban, key_target
-from purgatorio.store import remnants
+from purgatorio.nostr.nip34.policy import ProfileTerms
+from purgatorio.store import queries, remnants
 from purgatorio.store.changes import JudgeMore, SetBans
 from purgatorio.store.database import empty_log, open_for_writing
+from purgatorio.store.feed import entries_after
 from purgatorio.store.purging import Wipe, clear_all_traces
 from purgatorio.store.takedowns import PER_BATCH
 from purgatorio.store.writer import Writer
@@ -83,6 +86,17 @@ def test_a_large_ban_goes_in_batches_so_that_other_writes_get_their_turn(writer)
     steps = ban(writer, key_target(SPAMMER))
     assert not writer.database.execute("SELECT 1 FROM served").fetchall()
     assert max(steps) < 0.4 * sum(steps)
+
+
+def test_a_large_ban_is_in_force_for_readers_from_its_first_write(writer):
+    with writer.transaction(0, 0):
+        for note in (*notes(SPAMMER, range(3 * PER_BATCH)), *notes(OTHER, [10_000])):
+            writer.admit(note, Origin.IMPORT, ProfileTerms())
+    with writer.transaction(0, 0):
+        assert writer.write([SetBans((Ban(key_target(SPAMMER), "", 0, "command"),))]).has_backlog
+    assert queries.count(writer.database, [Filter()], 0) == 1
+    entries = entries_after(writer.database, 0, limit=10_000)
+    assert [one.event.pubkey for one in entries if isinstance(one, Released)] == [OTHER]
 
 
 def test_erased_text_leaves_no_remnant_although_writes_go_on_during_the_wipe(writer, tmp_path):

@@ -45,7 +45,7 @@ UPDATE events SET home = (
 ) WHERE kind = 30618 AND hidden = 'banned' AND NOT EXISTS (
     SELECT 1 FROM bans WHERE target IN (lower(hex(id)), coordinate, ':' || {_OWNER}));
 
-INSERT INTO unjudged SELECT NULL, seq, FALSE, NULL FROM events
+INSERT INTO unjudged SELECT NULL, seq, FALSE, FALSE, NULL FROM events
     WHERE NOT (stage = 'served' AND hidden IS NULL AND (
         kind IN {tuple(kinds.NEED_NO_RELATION)}
         OR ifnull(home, '') IN (SELECT '30617:' || owner || ':' || identifier FROM in_view)))
