@@ -138,6 +138,8 @@ class Wipe:
     def __init__(self, pages_per_step: int = 4096) -> None:
         self._pages_per_step = pages_per_step
         self._wiped_from = sys.maxsize
+        self._rewritten: set[int] = set()
+        """Kept while a reader is in the way, since the log may start afresh once that has left."""
 
     @property
     def is_done(self) -> bool:
@@ -145,20 +147,23 @@ class Wipe:
 
     def step(self, database: sqlite3.Connection) -> bool:
         """For the one connection that writes. False if a reader is in the way."""
+        if not database.execute("PRAGMA auto_vacuum").fetchone()[0]:  # It has no pointer maps.
+            raise OSError("the database needs `PRAGMA auto_vacuum = INCREMENTAL; VACUUM`")
         _, _, path = database.execute("PRAGMA database_list").fetchone()
         (page_size,) = database.execute("PRAGMA page_size").fetchone()
         (last,) = database.execute("PRAGMA page_count").fetchone()
         # A write may swap two pages, and so carry a remnant to where we have been already.
-        rewritten = {n for n in pages_in_log(path, page_size) if self._wiped_from <= n <= last}
+        self._rewritten.update(pages_in_log(path, page_size))
         if not empty_log(database):
             return False
         end = min(self._wiped_from, last + 1)
         start = max(_FIRST_PAGE_WITH_ROWS, end - self._pages_per_step)
+        rewritten = [n for n in self._rewritten if self._wiped_from <= n <= last]
         try:
             wipe_pages(path, page_size, [*range(start, end), *rewritten])
         finally:
             database.execute("PRAGMA shrink_memory")  # It would write its cached copies back.
-        self._wiped_from = start
+        self._wiped_from, self._rewritten = start, set()
         return True
 
 

@@ -52,6 +52,7 @@ def _wipe(file: int, page_size: int, number: int) -> None:
     start = (number - 1) * page_size
     page = os.pread(file, page_size, start)
     kind, _, count, end = struct.unpack_from(">BHHH", page)
+    end = end or 1 << 16  # An empty page of the largest size.
     middle = _HEADER_BYTES.get(kind, page_size) + 2 * count
     if page.count(0, middle, end) == end - middle:
         return

@@ -136,6 +136,43 @@ def test_a_remnant_that_a_write_carries_behind_the_wipe_is_wiped_too(writer, tmp
     assert b"erased text" not in path.read_bytes()
 
 
+def test_a_carried_remnant_is_wiped_although_a_reader_has_held_up_a_step(writer, tmp_path):
+    execute, wipe = writer.database.execute, Wipe(pages_per_step=1)
+    execute("INSERT INTO bodies VALUES (1, zeroblob(3000)), (2, zeroblob(3000))")
+    assert wipe.step(writer.database)
+    with (path := tmp_path / "events.sqlite").open("r+b") as file:
+        file.seek(-4000, os.SEEK_END)
+        file.write(b"erased text")
+    execute("UPDATE bodies SET json = randomblob(3000) WHERE seq = 2")
+    with closing(sqlite3.connect(path)) as reader:
+        reader.executescript("BEGIN; SELECT * FROM events")
+        assert not wipe.step(writer.database)
+    execute("UPDATE server SET uptime = 1")  # This starts the log afresh.
+    assert wipe.step(writer.database)
+    assert b"erased text" not in path.read_bytes()
+
+
+def rebuilt(path, pragma):
+    """As an operator might, by hand."""
+    open_for_writing(path).close()
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript(f"PRAGMA journal_mode = DELETE; PRAGMA {pragma}; VACUUM")
+    return closing(open_for_writing(path))
+
+
+def test_a_database_with_the_largest_pages_can_be_wiped(tmp_path):
+    with rebuilt(tmp_path / "events.sqlite", "page_size = 65536") as database:
+        assert clear_all_traces(database)
+
+
+def test_a_database_without_pointer_maps_does_not_pass_for_wiped(tmp_path):
+    with (
+        rebuilt(tmp_path / "events.sqlite", "auto_vacuum = NONE") as database,
+        pytest.raises(OSError, match="auto_vacuum"),
+    ):
+        clear_all_traces(database)
+
+
 def test_a_wipe_that_has_outlived_its_writer_changes_nothing(writer, tmp_path):
     assert clear_all_traces(writer.database)
     ((root,),) = writer.database.execute("SELECT rootpage FROM sqlite_master WHERE name = 'bans'")
