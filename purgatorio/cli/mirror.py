@@ -23,7 +23,7 @@ from purgatorio.key_files import read_key
 from purgatorio.messages.requests import Explain
 from purgatorio.mirror.choice import Choice
 from purgatorio.mirror.damage import FORGOTTEN
-from purgatorio.mirror.event_files import STANDARD_INPUT, Entry, read_file
+from purgatorio.mirror.event_files import STANDARD_INPUT, SourceItem, read_file
 from purgatorio.mirror.ledger import Listing, Unseen, deleted_by, find_unseen
 from purgatorio.mirror.mirror_run import CaughtUp, MirrorRun, OutOfTime, start_engine
 from purgatorio.mirror.report import Report, changes_since, classify
@@ -160,7 +160,7 @@ class _Mirror:
         self,
         system: System,
         sources: Sources,
-        files: dict[str, list[Entry]],
+        files: dict[str, list[SourceItem]],
         lenders: "list[Lender]",
         wishes: Wishes,
         key: Signer | None,

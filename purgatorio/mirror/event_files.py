@@ -28,7 +28,7 @@ _DECODER = json.JSONDecoder()
 log = logging.getLogger("purgatorio.files")
 
 
-class Entry(Struct, frozen=True):
+class SourceItem(Struct, frozen=True):
     """One item of a source: an event, or why it is none."""
 
     source: str
@@ -43,18 +43,18 @@ class Entry(Struct, frozen=True):
     def of(cls, source: str, line: int | None, event: Event, is_checked: bool = False) -> Self:
         return cls(source, line, event, event.id if is_hex32(event.id) else None, "", is_checked)
 
-    def checked(self, policy: Policy) -> "Entry":
+    def checked(self, policy: Policy) -> "SourceItem":
         """A forgery comes back without its event, so that it cannot stand in for the real one."""
         if self.is_checked or self.event is None:
             return self
         try:
             policy.check_genuine(self.event)
         except Refused as refusal:
-            return Entry(self.source, self.line, None, self.id, str(refusal))
-        return Entry(self.source, self.line, self.event, self.id, is_checked=True)
+            return SourceItem(self.source, self.line, None, self.id, str(refusal))
+        return SourceItem(self.source, self.line, self.event, self.id, is_checked=True)
 
 
-def read_file(name: str) -> Iterator[Entry]:
+def read_file(name: str) -> Iterator[SourceItem]:
     """`-` is standard input. Raises `PurgatorioError` if the source cannot be read at all."""
     try:
         content = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
@@ -67,7 +67,7 @@ def read_file(name: str) -> Iterator[Entry]:
     return parse_events(source, text)
 
 
-def parse_events(source: str, text: str) -> Iterator[Entry]:
+def parse_events(source: str, text: str) -> Iterator[SourceItem]:
     # JSON strings hold no raw line ends, so this changes no event.
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     line, counted, position = 1, 0, 0
@@ -77,7 +77,7 @@ def parse_events(source: str, text: str) -> Iterator[Entry]:
         start = counted = position
         if event := _event_filling_line(text, start):
             position = _end_of_line(text, start)
-            yield Entry.of(source, line, event)
+            yield SourceItem.of(source, line, event)
             continue
         try:
             value, position = _item_at(text, start)
@@ -86,7 +86,7 @@ def parse_events(source: str, text: str) -> Iterator[Entry]:
                 line_end = _end_of_line(text, start)
                 is_pretty = text[start:line_end].rstrip().endswith(("{", "["))
             position = _next_item(text, start, len(text) if is_pretty else line_end)
-            yield Entry(source, line, None, None, str(refusal))
+            yield SourceItem(source, line, None, None, str(refusal))
             continue
         frame = value[0] if isinstance(value, list) else None
         if frame not in _EVENTLESS_FRAMES and not str(frame).startswith("NEG-"):
@@ -147,15 +147,17 @@ def _next_item(text: str, broken: int, end: int) -> int:
     return found.start() if found else end
 
 
-def _entry(source: str, line: int, value: object) -> Entry:
+def _entry(source: str, line: int, value: object) -> SourceItem:
     claimed = value.get("id") if isinstance(value, dict) else None
     event_id = claimed if isinstance(claimed, str) and is_hex32(claimed) else None
     try:
         encoded = json.dumps(value, ensure_ascii=False).encode()
-        return Entry(source, line, Event.from_json(encoded), event_id)
+        return SourceItem(source, line, Event.from_json(encoded), event_id)
     except UnicodeError:
-        return Entry(source, line, None, event_id, "invalid: the event's text is not valid Unicode")
+        return SourceItem(
+            source, line, None, event_id, "invalid: the event's text is not valid Unicode"
+        )
     except RecursionError:
-        return Entry(source, line, None, event_id, "invalid: too deeply nested")
+        return SourceItem(source, line, None, event_id, "invalid: too deeply nested")
     except Refused as refusal:
-        return Entry(source, line, None, event_id, str(refusal))
+        return SourceItem(source, line, None, event_id, str(refusal))

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from purgatorio.actors.system import System
 from purgatorio.errors import PurgatorioError
-from purgatorio.mirror.event_files import Entry
+from purgatorio.mirror.event_files import SourceItem
 from purgatorio.nostr.event import Event, EventId
 from purgatorio.nostr.filter import Filter
 from purgatorio.nostr.keys import Signer
@@ -41,12 +41,12 @@ class Harvest:
         self,
         policy: Policy,
         reader: Reader,
-        on_events: Callable[[Url, list[Event], list[Entry]], None] = lambda *_: None,
+        on_events: Callable[[Url, list[Event], list[SourceItem]], None] = lambda *_: None,
         max_bytes: int = MAX_BYTES,
         max_forgeries: int = MAX_FORGERIES,
     ) -> None:
-        self.genuine: dict[EventId, Entry] = {}
-        self.forgeries: dict[Entry, None] = {}
+        self.genuine: dict[EventId, SourceItem] = {}
+        self.forgeries: dict[SourceItem, None] = {}
         self._policy, self._reader, self._on_events = policy, reader, on_events
         self._room, self._max_forgeries = max_bytes, max_forgeries
 
@@ -78,11 +78,11 @@ class Harvest:
         """What is served here needs neither a download nor a check."""
         return await self._reader.read(served_events, ids) if ids else []
 
-    def _keep(self, peer: Url, event: Event, is_stored: bool) -> Entry | None:
+    def _keep(self, peer: Url, event: Event, is_stored: bool) -> SourceItem | None:
         """Return its entry if it is a new forgery."""
         if event.id in self.genuine:
             return None
-        entry = Entry.of(str(peer), None, event, is_checked=is_stored).checked(self._policy)
+        entry = SourceItem.of(str(peer), None, event, is_checked=is_stored).checked(self._policy)
         if entry.event:
             self.genuine[event.id] = entry
         elif entry in self.forgeries or len(self.forgeries) >= self._max_forgeries:
@@ -92,14 +92,14 @@ class Harvest:
         self._room -= len(event.to_json())
         return None if entry.event else entry
 
-    def _tell(self, peer: Url, ids: Collection[EventId], forgeries: list[Entry]) -> None:
+    def _tell(self, peer: Url, ids: Collection[EventId], forgeries: list[SourceItem]) -> None:
         known = (self.genuine[one].event for one in ids if one in self.genuine)
         self._on_events(peer, list(filter(None, known)), forgeries)
 
 
 async def read_everything(
     system: System, relays: list[Url], member_key: Signer | None
-) -> tuple[list[Entry], list[str]]:
+) -> tuple[list[SourceItem], list[str]]:
     """Return the relays' events, and their gaps. Raises `PurgatorioError` unless all answer."""
     # We list no event of ours, so even a private directory may use negentropy.
     settings, gaps = replace(system.settings, private=False), list[str]()

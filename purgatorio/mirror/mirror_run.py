@@ -32,7 +32,7 @@ from purgatorio.messages.requests import (
 )
 from purgatorio.mirror.choice import Choice
 from purgatorio.mirror.damage import Damage, Inspection
-from purgatorio.mirror.event_files import Entry
+from purgatorio.mirror.event_files import SourceItem
 from purgatorio.mirror.ledger import Listing
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, Pubkey, newest_first
@@ -108,9 +108,9 @@ class MirrorRun:
         """The relays that have more to give."""
         self.caught_up: CaughtUp | None = None
         """How things stood when they had last given all they had."""
-        self.entries: dict[EventId, Entry] = {}
+        self.entries: dict[EventId, SourceItem] = {}
         """The genuine events, each with the place where it first stood."""
-        self.malformed: list[Entry] = []
+        self.malformed: list[SourceItem] = []
         self.receipts: dict[EventId, Receipt] = {}
         self.supply = supply
         self._system, self._origin = system, origin
@@ -148,7 +148,7 @@ class MirrorRun:
                 wants = [(repo, former_objects(database, repo)) for repo in repos]
             self.borrow(wants)
 
-    def add(self, entries: Iterable[Entry]) -> None:
+    def add(self, entries: Iterable[SourceItem]) -> None:
         entries = list(entries)
         with self._system.reading() as database:
             stored = _stored(database, [entry.event.id for entry in entries if entry.event])

@@ -15,7 +15,7 @@ from purgatorio.logs import label
 from purgatorio.messages.notices import Released
 from purgatorio.messages.requests import GetRepositories
 from purgatorio.mirror.choice import Choice
-from purgatorio.mirror.event_files import Entry
+from purgatorio.mirror.event_files import SourceItem
 from purgatorio.mirror.harvest import MAX_BYTES, Harvest
 from purgatorio.mirror.ledger import Listing
 from purgatorio.mirror.mirror_run import CaughtUp, MirrorRun
@@ -40,7 +40,7 @@ _STOP_SECONDS = 3.0
 
 @dataclass(frozen=True, slots=True)
 class _Found:
-    entries: tuple[Entry, ...]
+    entries: tuple[SourceItem, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -190,11 +190,11 @@ class _Gatherer:
         named = self._sources.named_relays.intersection(relays)
         return named.union(relays[: self._settings.max_peers])
 
-    def _offer(self, peer: Url, genuine: list[Event], forgeries: list[Entry]) -> None:
+    def _offer(self, peer: Url, genuine: list[Event], forgeries: list[SourceItem]) -> None:
         self._selection.offer(peer, genuine)
         self._pass_on(forgeries)
 
-    def _pass_on(self, forgeries: list[Entry]) -> None:
+    def _pass_on(self, forgeries: list[SourceItem]) -> None:
         chosen, self._selection.chosen = self._selection.chosen, []
         if entries := (*forgeries, *(self._harvest.genuine[one] for one in chosen)):
             self._news.put(_Found(entries))

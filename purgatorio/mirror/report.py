@@ -17,7 +17,7 @@ from purgatorio.git.command import GitError, run_git
 from purgatorio.git.repository import Repository
 from purgatorio.messages.reports import Explanation, Receipt, Standing
 from purgatorio.messages.requests import Explain
-from purgatorio.mirror.event_files import Entry
+from purgatorio.mirror.event_files import SourceItem
 from purgatorio.mirror.ledger import Unseen
 from purgatorio.mirror.mirror_run import MirrorRun
 from purgatorio.nostr import kinds
@@ -86,7 +86,7 @@ class RunChanges(Struct):
 class Report(Struct):
     released: list[Event] = []
     held: list[Waiting] = []
-    rejected: list[Entry] = []
+    rejected: list[SourceItem] = []
     ignored: list[Event] = []
     unsubmitted: int = 0
     """Events that the run was stopped before it had seen through."""
@@ -175,7 +175,9 @@ def classify(system: System, run: MirrorRun, held: Iterable[Explanation] | None 
             elif receipt.standing is Standing.PARKED and event.kind != kinds.STATE:
                 unplaced.append(event)
             elif problem := _problem(database, receipt):
-                report.rejected.append(Entry(entry.source, entry.line, None, event_id, problem))
+                report.rejected.append(
+                    SourceItem(entry.source, entry.line, None, event_id, problem)
+                )
             elif held_events(database, [event_id]):  # It came in as the engine stopped.
                 report.unsubmitted += 1
             else:

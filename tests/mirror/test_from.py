@@ -5,7 +5,7 @@ import os
 import pytest
 
 from purgatorio import Origin, PurgatorioError, Settings, SubmitEvent, start
-from purgatorio.mirror.event_files import Entry
+from purgatorio.mirror.event_files import SourceItem
 from purgatorio.mirror.lenders import lender_at
 from purgatorio.mirror.mirror_run import MirrorRun, OutOfTime
 from purgatorio.mirror.report import classify
@@ -50,7 +50,7 @@ def mirror(tmp_path, events, *places, timeout=60, **settings):
     lenders = [lender_at(str(place), settings) for place in places]
     with start(settings) as system, Supply(system, lenders) as lent:
         run = MirrorRun(system, timeout, lent)
-        run.add(Entry("events", 1, event, event.id, "") for event in events)
+        run.add(SourceItem("events", 1, event, event.id, "") for event in events)
         run.finish()
         return classify(system, run)
 

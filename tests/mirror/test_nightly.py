@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from purgatorio import Settings
 from purgatorio.actors.system import System
-from purgatorio.mirror.event_files import Entry
+from purgatorio.mirror.event_files import SourceItem
 from purgatorio.mirror.mirror_run import MirrorRun
 from tests.git.fetch.proxy import Proxy
 from tests.peers.relay import OddRelay
@@ -246,7 +246,7 @@ def test_an_unchanged_run_submits_nothing_unless_a_server_stored_it(tmp_path, wo
             system.trace() as messages,
         ):
             run = MirrorRun(system, 60)
-            run.add(Entry("file", 1, event, event.id) for event in events)
+            run.add(SourceItem("file", 1, event, event.id) for event in events)
             run.finish()
             return sum(one.name == "SubmitEvent" for one in messages.drain())
 

@@ -11,7 +11,7 @@ from purgatorio.actors.system import System
 from purgatorio.errors import PurgatorioError, cause_of
 from purgatorio.git.repository import Repository
 from purgatorio.messages.requests import GetRepositories
-from purgatorio.mirror.event_files import Entry
+from purgatorio.mirror.event_files import SourceItem
 from purgatorio.mirror.importing.disk import GitDirectory
 from purgatorio.mirror.mirror_run import MirrorRun
 from purgatorio.mirror.report import Report, Waiting, classify
@@ -110,7 +110,7 @@ def _refs(repository: Repository) -> dict[str, str]:
 
 
 def _left_behind(report: Report, run: MirrorRun) -> Iterator[LeftBehind]:
-    def left(entry: Entry, reason: str) -> LeftBehind:
+    def left(entry: SourceItem, reason: str) -> LeftBehind:
         event = run.entries.get(entry.id or "", entry).event
         return LeftBehind(entry.id, event.kind if event else None, reason, entry.source, entry.line)
 

@@ -12,7 +12,7 @@ from purgatorio.git.repository import Repository
 from purgatorio.key_files import read_key, write_key
 from purgatorio.messages.reports import RepositoryInfo, Standing
 from purgatorio.messages.requests import GetRepositories, HoldPlaceholder
-from purgatorio.mirror.event_files import Entry
+from purgatorio.mirror.event_files import SourceItem
 from purgatorio.mirror.importing.disk import GitDirectory
 from purgatorio.mirror.mirror_run import MirrorRun
 from purgatorio.mirror.supply import Want
@@ -41,10 +41,12 @@ def adopt_key(data: DataDirectory, key: Signer) -> None:
         )
 
 
-def transfer(system: System, run: MirrorRun, entries: Iterable[Entry], old: GitDirectory) -> None:
+def transfer(
+    system: System, run: MirrorRun, entries: Iterable[SourceItem], old: GitDirectory
+) -> None:
     """Submit all the entries. The caller finishes the run."""
     erasers, others = [], []
-    families: defaultdict[str, list[Entry]] = defaultdict(list)
+    families: defaultdict[str, list[SourceItem]] = defaultdict(list)
     for entry in entries:
         if entry.event and entry.event.kind in kinds.ERASERS:
             erasers.append(entry)
@@ -63,7 +65,7 @@ def transfer(system: System, run: MirrorRun, entries: Iterable[Entry], old: GitD
     _restore_contributions(system, run, old)
 
 
-def _bring(system: System, run: MirrorRun, entries: list[Entry]) -> None:
+def _bring(system: System, run: MirrorRun, entries: list[SourceItem]) -> None:
     run.add(one for one in entries if one.event and one.event.kind == kinds.ANNOUNCEMENT)
     run.submit()
     rest = [one for one in entries if one.event and one.event.kind != kinds.ANNOUNCEMENT]
