@@ -32,6 +32,8 @@ def has_roles():
 class User(Author):
     """Someone with their own home directory, who knows of no relay but ours."""
 
+    last_signer = None
+
     def __init__(self, home, server):
         super().__init__()
         self.copy = home / "demo"
@@ -48,9 +50,12 @@ class User(Author):
         self.ngit("account", "login", "--nsec", self.secret.hex(), "--offline")
 
     def attempt(self, *command):
-        if {"push", "init", "accept"}.intersection(command) and not has_roles():
-            # Version 2 can sign two versions within a second, and then the later may lose.
-            time.sleep(1 - time.time() % 1)
+        if {"push", "init", "accept"}.intersection(command):
+            # Of two states from one second the later may lose. Version 3 sees to that only among
+            # the states of one key.
+            if User.last_signer not in (None, self) or not has_roles():
+                time.sleep(1 - time.time() % 1)
+            User.last_signer = self
         options = {"capture_output": True, "text": True, "stdin": subprocess.DEVNULL}
         done = subprocess.run(command, cwd=self.copy, env=self._environment, **options)
         print("$", *command, f"\n{done.stdout}{done.stderr}")

@@ -1,7 +1,6 @@
 """The recipes of docs/takedowns.md and docs/private.md, with the real client."""
 
 import json
-import time
 
 import pytest
 
@@ -17,12 +16,6 @@ from tests.takedowns.conftest import MAIN, can_fetch, main_of
 pytestmark = pytest.mark.skipif(not has_roles(), reason="ngit 3 is not on the PATH")
 
 
-def await_a_new_second(relay):
-    """After two states within one second, ngit may go by the loser, and skip a force-push."""
-    latest = max(state["created_at"] for state in relay.query({"kinds": [30618]}))
-    wait_for(lambda: time.time() >= latest + 1)
-
-
 @loopback_only
 def test_remove_a_secret(tmp_path):
     with Server(tmp_path / "data") as server, server.connect() as relay:
@@ -32,14 +25,12 @@ def test_remove_a_secret(tmp_path):
         alice.ngit("repo", "edit", "--add-maintainer", bob.npub)
         bob.ngit("repo", "accept", "--grasp-server", server.ws)
         secret = bob.commit("hunter2")
-        await_a_new_second(relay)
         bob.git("push", "origin", "main")
         bob.ngit("send", "--force", "--force-patch", "--no-cover-letter", "-d", "HEAD~1")
         bob.git("switch", "--create", "pr/more")
         bob.commit("more")
         bob.git("push", "--set-upstream", "origin", "pr/more")
 
-        await_a_new_second(relay)
         alice.git("fetch")
         alice.git("push", "--force", "origin", "main")
         said = run(server.data, "purge", f"{alice.npub}/demo", "--unreachable", "--yes").out
@@ -67,7 +58,8 @@ def test_delete_my_repository_and_then_make_it_private_elsewhere(tmp_path):
 
         assert "this server is public" in alice.attempt("ngit", "repo", "edit", "--private").stderr
         assert shown() == (None, 0)
-        alice.ngit("repo", "edit", "--public")
+        # A public announcement from the very second of the private one is refused.
+        wait_for(lambda: alice.attempt("ngit", "repo", "edit", "--public").returncode == 0)
         assert shown() == (first, 3)
 
         with PrivateServer(tmp_path / "new", alice, host="127.0.0.2") as new:
