@@ -240,7 +240,7 @@ def _with_repositories(family: Family, keys: Iterable[Pubkey]) -> list[Host]:
 
 
 def _original_of(family: Family, host: Host, state: State, before: Before) -> Pubkey | None:
-    """A repository that was there first does not become a copy because its team has changed."""
+    """The key whose repository this one merely follows, without being named back."""
     owner, author = host.repo.owner, state.event.pubkey
     is_new = host.repo not in before.states
     # A dropped maintainer's last state may still be served, but it has no say in their copy.
@@ -260,9 +260,13 @@ def _original_of(family: Family, host: Host, state: State, before: Before) -> Pu
     if any(owner in family.maintainers(one.repo.owner) for one in followed):
         return None
     first = min(followed, key=lambda one: (one.since, one.repo), default=None)
-    if host.original or first is None or not (is_new or host.since >= first.since):
+    if host.original or first is None:
         return host.original
-    return first.repo.owner
+    # A repository that was there first does not become a copy just because its team has changed.
+    # It does if its owner has chosen the other as the lead, or once it takes a further state.
+    has_followed = is_new or state.event.outranks(before.states[host.repo].event)
+    has_chosen = first.repo.owner in family.announcements[owner].leads
+    return first.repo.owner if host.since >= first.since or has_chosen or has_followed else None
 
 
 def _has_lost_its_original(family: Family, host: Host, original: Pubkey) -> bool:
