@@ -50,6 +50,8 @@ class BanStanding:
     bans: list[Ban]
     hidden: bool
     """It is an event that is hidden, perhaps only with a repository that it belongs to."""
+    was_banned: bool = False
+    """Until just now."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,7 +123,7 @@ def unban(system: System, text: str, who: str) -> BanStanding:
         log.warning("%s unbanned %s", who, shown(target))
         forget_purges_but(system.settings.data, system.policy.bans)
     with system.reading() as database:
-        return standing_of(database, target)
+        return replace(standing_of(database, target), was_banned=bool(lifted))
 
 
 def standing_of(database: sqlite3.Connection, target: str) -> BanStanding:

@@ -33,7 +33,7 @@ from purgatorio.nostr.nip34.pull_request import NOSTR_REFS, PullRequest
 from purgatorio.store.bans import load_bans
 from purgatorio.store.changes import Destroy, ForgetStates, KeepOut
 from purgatorio.store.families import host_of, identifiers_with_ref
-from purgatorio.store.purging import Wipe, events_of, patches_with, states_of_team
+from purgatorio.store.purging import Wipe, commits_kept_out, events_of, patches_with, states_of_team
 from purgatorio.store.records import former_objects
 
 PATIENCE_SECONDS = 15.0
@@ -83,7 +83,7 @@ def purge(
             ) from None
     elif not unreachable:
         work, moved = _foreseen(system, work)
-    reached = list(_still_reached(data, work)) if unreachable or really else []
+    reached = _still_reached(data, work) if unreachable or really else []
     deleted, repacked = (sorted(map(str, repos)) for repos in (work.deleted, work.repacked))
     patches = sorted(work.patches)
     return Purged(shown(target), len(work.events), deleted, repacked, reached, patches, moved)
@@ -174,7 +174,11 @@ def _widened(system: System, work: Purge) -> Purge:
                 names.update(one.identifier for one in named if one)
         # A team's repositories share their packs, whole.
         repacked = {repo for repo in on_disk if repo.identifier in names}
-        patches = _patches(data, database, repacked, tips) if work.unreachable else ()
+        patches: Iterable[EventId] = ()
+        if work.unreachable:
+            # An earlier run has forgotten its states, but something may still have their commits.
+            tips.update(*(commits_kept_out(database, name) for name in names))
+            patches = _patches(data, database, repacked, tips)
         return Purge(
             work.target,
             work.unreachable,
@@ -237,7 +241,8 @@ def _patches(
         repository = data.wherever(repo)
         with suppress(Damaged, FileNotFoundError):
             kept = repository.branches_and_tags().values()
-            dropped = repository.reached(repository.present(tips), beyond=kept)
+            present = repository.present(tips)
+            dropped = repository.reached(present, beyond=kept) | (tips - present)
             yield from patches_with(database, repo.identifier, dropped) if dropped else ()
 
 
@@ -298,11 +303,17 @@ def _clean(
     return partial(scrubber.scrub(repo, keep).install, data)
 
 
-def _still_reached(data: DataDirectory, work: Purge) -> Iterator[str]:
+def _still_reached(data: DataDirectory, work: Purge) -> list[str]:
+    """Those that need doing something about come first."""
+    stray, others = [], []
     for repo in sorted(repo for repo in work.repacked if data.repository(repo).exists()):
         for name, is_stray in refs_reaching(data.repository(repo), work.tips).items():
-            remark = " (it keeps a dropped commit fetchable: purge its id too)" if is_stray else ""
-            yield f"{repo} {name}{remark}"
+            if is_stray:
+                advice = "it keeps a dropped commit fetchable: purge its id too"
+                stray.append(f"{repo} {name} ({advice})")
+            else:
+                others.append(f"{repo} {name}")
+    return stray + others
 
 
 def _drop_damaged_rows(data: DataDirectory, work: Purge) -> None:

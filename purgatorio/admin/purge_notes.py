@@ -13,6 +13,7 @@ from purgatorio.errors import PurgatorioError
 from purgatorio.nostr.event import EventId
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.nostr.nip34.bans import Bans
+from purgatorio.store.changes import UNREACHABLE
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,8 +32,8 @@ class Purge:
 
     @property
     def cause(self) -> str:
-        """Why its things are kept out. With --unreachable, no `unban` may let them in again."""
-        return f"unreachable in {self.target}" if self.unreachable else self.target
+        """Why its things are kept out."""
+        return UNREACHABLE + self.target if self.unreachable else self.target
 
     @property
     def identifiers(self) -> list[str]:

@@ -67,7 +67,8 @@ def _load_bans(settings: Settings, file: BinaryIO) -> list[str]:
 def unban(settings: Settings, text: str) -> None:
     """Bring back what a ban has hidden. Exits with 1 if a setting still bans it."""
     left = ask(settings, "unban", BanStanding, text=text)
-    show(list(describe_bans(left.bans, left.hidden)) or [f"{left.target} is not banned now."])
+    free = "is not banned now." if left.was_banned else "was not banned. Check the spelling."
+    show(list(describe_bans(left.bans, left.hidden)) or [f"{left.target} {free}"])
     sys.exit(1 if any(one.source == BY_SETTINGS for one in left.bans) else 0)
 
 
@@ -133,6 +134,11 @@ def describe_bans(bans: list[Ban], hidden: bool) -> Iterator[str]:
 
 
 def _describe_purge(purged: Purged, unreachable: bool, is_done: bool) -> Iterator[str]:
+    if not (purged.events or purged.deleted or purged.repacked):
+        yield f"Nothing that is stored here matches {purged.target}. Check the spelling."
+        if is_done:
+            yield "It is banned all the same, and no trace of it is left in the database's files."
+        return
     what = count_of(purged.events, "former state" if unreachable else "event")
     yield f"{'Destroyed' if is_done else 'This would destroy'} {what} of {purged.target}, and:"
     yield from (f"  the repository {repo}" for repo in purged.deleted)

@@ -280,6 +280,10 @@ class ForgetStates(Struct, frozen=True):
     ids: frozenset[EventId]
 
 
+UNREACHABLE = "unreachable in "
+"""Put before a target, it keeps things out that no `unban` may let in again."""
+
+
 class KeepOut(Struct, frozen=True):
     """No guest may bring these commits back."""
 

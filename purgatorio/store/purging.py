@@ -4,7 +4,7 @@ import json
 import re
 import sqlite3
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Set
 from contextlib import suppress
 
 from purgatorio.errors import Refused
@@ -13,7 +13,7 @@ from purgatorio.nostr.event import Event, EventId, Pubkey
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.nostr.nip34.bans import Bans
 from purgatorio.store.bans import condition_for, load_bans
-from purgatorio.store.changes import Destroy, ForgetStates
+from purgatorio.store.changes import UNREACHABLE, Destroy, ForgetStates
 from purgatorio.store.database import empty_log
 from purgatorio.store.events import SERVED, event_in
 from purgatorio.store.homes import Homes
@@ -22,6 +22,7 @@ from purgatorio.store.remnants import pages_in_log, wipe_pages
 from purgatorio.store.takedowns import Takedowns
 
 _FIRST_PAGE_WITH_ROWS = 2
+_FIRST_LINE = re.compile(r"\AFrom ([0-9a-f]{40}) ")
 _NEW_BLOB = re.compile(r"(?m)^index [0-9a-f]+\.\.([0-9a-f]{7})")
 
 
@@ -77,16 +78,25 @@ def states_of_team(
                 yield Event.from_json(text)
 
 
+def commits_kept_out(database: sqlite3.Connection, identifier: str) -> set[Oid]:
+    """What earlier purges have dropped as unreachable."""
+    rows = database.execute(
+        "SELECT oid FROM taken_objects WHERE identifier = ? AND why LIKE ? || '%'",
+        (identifier, UNREACHABLE),
+    )
+    return {oid for (oid,) in rows}
+
+
 def patches_with(
-    database: sqlite3.Connection, identifier: str, objects: Collection[Oid]
+    database: sqlite3.Connection, identifier: str, objects: Set[Oid]
 ) -> Iterator[EventId]:
     """The served patches that are one of these commits, or that make one of these files."""
     starts = {oid[:7] for oid in objects}
     patches = f"SELECT * FROM served WHERE kind = {kinds.PATCH} AND substr(home, 72) = :identifier"
     for patch in map(event_in, select(database, patches, identifier=identifier)):
-        if patch.value("commit") in objects or not starts.isdisjoint(
-            _NEW_BLOB.findall(patch.content)
-        ):
+        commits = {patch.value("commit"), *_FIRST_LINE.findall(patch.content)}
+        blobs = _NEW_BLOB.findall(patch.content)
+        if not (objects.isdisjoint(commits) and starts.isdisjoint(blobs)):
             yield patch.id
 
 

@@ -130,6 +130,27 @@ def test_a_dropped_maintainers_copy_goes_with_the_teams(
     assert engine.refs(alice, "repo") == engine.refs(bob, "repo") == refs
 
 
+@pytest.mark.parametrize("has_roles", [True, False])
+def test_a_dropped_maintainers_copy_goes_too_if_the_team_has_been_private_before(
+    engine, alice, bob, carol, has_roles
+):
+    """The owner's repository is then the younger of the two."""
+    lead = [("M", alice.pubkey)] if has_roles else [("maintainers", alice.pubkey, carol.pubkey)]
+    both = [*lead, ("m", bob.pubkey)] if has_roles else [("maintainers", alice.pubkey, bob.pubkey)]
+    tip = engine.host(alice, "repo", tags=both)
+    engine.publish(listing_us(bob, "repo", tags=both))
+    engine.publish(listing_us(alice, "repo", tags=[*both, *PRIVATE]))
+    engine.advance(60)
+    engine.publish(listing_us(alice, "repo", tags=both))
+    engine.publish(listing_us(alice, "repo", tags=lead))
+    if not has_roles:  # Only following shows that it is a copy.
+        advance(engine, alice, tip := engine.fetcher.commit("later", tip))
+    assert engine.refs(bob, "repo") == {MAIN: tip}
+
+    engine.publish(listing_us(alice, "repo", tags=[*lead, *PRIVATE]))
+    assert not engine.repository(bob, "repo").exists()
+
+
 def test_a_copy_goes_too_if_it_follows_a_maintainer_who_has_no_announcement(
     engine, alice, bob, carol
 ):
@@ -262,7 +283,8 @@ def test_a_secret_goes_by_the_documented_steps_and_cannot_be_brought_back(tmp_pa
         said = hosted.run("purge", hosted.target, "--unreachable", "--yes").out
         assert f"refs/nostr/{request.id} (it keeps a dropped commit" in said and patch.id in said
         assert f"{hosted.target} refs/heads/main\n" in said and holders(server.data, secret)
-        for event in (request, patch):
+        for event in (request, patch):  # Each is named again, for as long as it is there.
+            assert event.id in hosted.run("purge", hosted.target, "--unreachable", "--yes").out
             hosted.run("purge", event.id, "--yes")
         assert holders(server.data, secret, on_top, "hunter2") == []
         assert not server.serves(state) and main_of(server, partner, "demo") == clean
@@ -312,6 +334,8 @@ def test_a_file_that_holds_no_saved_bans_is_named(tmp_path, text):
 
 def test_a_target_that_misses_is_pointed_out(hosted):
     assert "Check the spelling" in hosted.run("ban", f"{hosted.target}x").out
+    assert "Check the spelling" in hosted.run("purge", f"{hosted.target}y", "--yes").out
+    assert "was not banned" in hosted.run("unban", f"{hosted.target}z").out
     assert "Check the spelling" not in hosted.run("ban", hosted.target).out
     for commit in (hosted.tip, f"{hosted.url}/commit/{hosted.tip}"):
         assert "--unreachable" in hosted.run("purge", commit, "--yes", status=2).err
