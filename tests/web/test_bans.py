@@ -10,6 +10,7 @@ from purgatorio.admin.bans import ban
 from purgatorio.testing import FrozenSystem, ScriptedFetcher
 from purgatorio.web.clients import SETTINGS
 from purgatorio.web.site import Site
+from tests.admin.conftest import run
 from tests.support.events import Author
 
 
@@ -46,3 +47,20 @@ def test_a_ban_clears_the_landing_pages_list_at_once(tmp_path):
 
     with start(settings, fetcher=fetcher) as system:
         asyncio.run(main(system))
+
+
+def test_a_purged_commit_is_not_found_even_if_it_was_viewed_before(server, alice, work):
+    first = work.git("rev-parse", "HEAD")
+    secret = work.commit("hunter2", "KEY")
+    server.host_repository(alice, "leaky", work)
+    pages = (f"commit/{secret}", f"tree/{secret}", f"raw/{secret}/KEY", f"log/{secret}")
+
+    def statuses():
+        return {server.get(f"{server.path(alice, 'leaky')}/{page}").status for page in pages}
+
+    assert statuses() == {200}
+    work.git("reset", "--quiet", "--hard", first)
+    server.push(alice, "leaky", work)
+    run(server.data, "purge", f"{alice.npub}/leaky", "--unreachable", "--yes")
+    assert statuses() == {404}
+    assert "could not read" not in server.log

@@ -148,7 +148,8 @@ class PageVisit:
         """
         if not COMMIT_ID.fullmatch(text := text.lower()):
             return None
-        oids = [text] if is_oid(text) else self.objects.starting_with(text)
+        # Even a whole id is looked up afresh: `as_commit` remembers commits that were purged since.
+        oids = self.objects.starting_with(text)
         found = []
         for commit in filter(None, map(self.objects.as_commit, oids)):
             if self.is_signed(commit):
