@@ -7,6 +7,7 @@ them, so packs copied afterwards hold all that the copy needs, and refs are set 
 import hashlib
 import logging
 import os
+import shlex
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -31,7 +32,7 @@ from purgatorio.nostr.event import EventId, Pubkey
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.store.copies import Milestone, copy_database, mark_dirty, progress
 from purgatorio.store.database import reading
-from purgatorio.store.records import former_objects, is_served
+from purgatorio.store.records import former_objects, is_served, last_domain
 from purgatorio.store.remembered import keep_settings_file
 
 log = logging.getLogger("purgatorio.backup")
@@ -92,6 +93,17 @@ def back_up(source: DataDirectory, target: DataDirectory, config: Path | None = 
             return _back_up(source, target)
         finally:
             target.reset_scratch()
+
+
+def serving_command(backup: DataDirectory) -> str:
+    """`--data` must be given, since the saved settings may name the original directory."""
+    command = ["purgatorio", "serve", "--data", str(backup.root.absolute())]
+    if backup.settings_copy.exists():
+        command += ["--config", str(backup.settings_copy.absolute())]
+    with reading(backup.database) as database:
+        if domain := last_domain(database):
+            command += ["--domain", domain]
+    return shlex.join(command)
 
 
 def _back_up(source: DataDirectory, target: DataDirectory) -> BackedUp:

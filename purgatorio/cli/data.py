@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from purgatorio.actors.subscriptions.feed import LOOK_SECONDS, FeedSubscription
-from purgatorio.admin.backup import BackedUp, back_up
+from purgatorio.admin.backup import BackedUp, back_up, serving_command
 from purgatorio.admin.control import explained, opened
 from purgatorio.admin.inventory import Listed, inventory
 from purgatorio.admin.snapshot import Check, Difference
@@ -67,7 +67,8 @@ def backup(settings: Settings, directory: Path, config: Path | None) -> None:
     target = DataDirectory(directory)
     with opened(settings.data) as source, explained(target.root):
         done = back_up(source, target, config)
-    show(_describe_backup(done, target.root))
+        serving = serving_command(target)
+    show(_describe_backup(done, target.root, serving))
     sys.exit(1 if done.damaged else 0)
 
 
@@ -100,13 +101,15 @@ def _describe_audit(audit: Audit, repaired: list[Difference] | None) -> Iterator
         yield f"To realign refs and fetch what is missing, run {_REPAIR}."
 
 
-def _describe_backup(done: BackedUp, target: Path) -> Iterator[str]:
+def _describe_backup(done: BackedUp, target: Path, serving: str) -> Iterator[str]:
     for path in done.damaged:
         yield f"{path} is damaged; only its sound packs were added. Run {_REPAIR}."
     yield (
         f"Backed up the database and {count_of(done.repositories, 'repository')} to {target}:"
         f" {done.changed} changed, {count_of(done.packs, 'new pack')}, {size(done.bytes)}."
     )
+    yield "To serve the copy, run this, with any other flags and variables that the server had:"
+    yield f"  {serving}"
 
 
 def _list_repositories(repos: list[Listed]) -> Iterator[str]:

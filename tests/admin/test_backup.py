@@ -1,14 +1,17 @@
 import os
 import resource
+import shlex
 import shutil
 import stat
 import subprocess
+
+import pytest
 
 from purgatorio.admin.backup import back_up
 from purgatorio.git.directory import DataDirectory
 from purgatorio.nostr.bech32 import encode
 from tests.admin.conftest import clone, flip_byte, meanwhile, packs, problems, run, serving, sql
-from tests.support.cli import COMMAND
+from tests.support.cli import COMMAND, purgatorio
 from tests.support.events import Author
 from tests.support.git import git, refs_of
 from tests.support.server import wait_for
@@ -227,3 +230,22 @@ def test_a_damaged_former_state_stops_no_deletion_backup_or_history(server, alic
     run(server.data, "history", "tool")
     run(server.data, "backup", tmp_path / "copy")
     assert refs_of(tmp_path / f"copy/git/{alice.npub}/tool.git") == work.refs()
+
+
+@pytest.mark.parametrize("has_settings_file", [True, False])
+def test_the_command_that_a_backup_prints_serves_the_copy(tmp_path, alice, work, has_settings_file):
+    data, config = tmp_path / "data", tmp_path / "settings.toml"
+    config.write_text(f'data = "{data}"\nname = "From the file"')
+    flags = ("--config", config) if has_settings_file else ()
+    with serving(data, *flags, domain="git.example") as server:
+        server.host_repository(alice, "tool", work)
+        said = purgatorio("backup", "the copy", "--data", data, cwd=tmp_path).stdout
+    shutil.rmtree(data)
+
+    program, command, *flags = shlex.split(said.splitlines()[-1])
+    assert (program, command) == ("purgatorio", "serve")
+    with serving(tmp_path / "overridden", *flags) as restored:
+        assert clone(restored.clone_url(alice, "tool"), tmp_path / "clone") == work.refs()
+        restored.publish(server.announcement(alice, "listing-the-same-domain"))
+        assert (b"From the file" in restored.get("/").data) == has_settings_file
+    assert not data.exists()
