@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent import futures
+from contextlib import suppress
 from typing import TypeVar
 
 import msgspec
@@ -14,14 +15,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from purgatorio.actors.system import ASK_SECONDS, System
-from purgatorio.admin.bans import BanStanding, log, standing_of
+from purgatorio.admin.bans import bans_in, log, standing_of
 from purgatorio.admin.held import HeldEvent, report_on
 from purgatorio.admin.purge_notes import unfinished_purges
 from purgatorio.admin.status import OldestEvent, OtherDomain, Status, WebhookStatus
 from purgatorio.admin.targets import BadTarget, Target, resolve_target
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.command import lines, run_git
-from purgatorio.git.directory import DataDirectory
+from purgatorio.git.directory import WITHDRAWN, DataDirectory
 from purgatorio.git.repository import Repository
 from purgatorio.git.salvage import unreadable
 from purgatorio.git.scrub import commits_beyond
@@ -170,7 +171,7 @@ def why(system: System, running: bool, target: Target) -> Why:
         departed = target.departed(system, database)
         event = find_event(database, target.name) if is_hex32(target.name) else None
         bodies = {one.id: one for one in held_events(database, [one.id for one in held])}
-        standing = _standing(database, target)
+        standings = [standing_of(database, one) for one in _ban_targets(data, database, target)]
     return Why(
         served,
         [_announced(data, info) for info in target.repositories(system)],
@@ -178,8 +179,8 @@ def why(system: System, running: bool, target: Target) -> Why:
         [_departed(gone) for gone in departed[:MAX_DEPARTED]],
         truncated=len(held) > MAX_HELD or len(departed) > MAX_DEPARTED,
         author=encode_npub(event.pubkey) if event else None,
-        bans=standing.bans,
-        hidden=standing.hidden,
+        bans=list(dict.fromkeys(ban for one in standings for ban in one.bans)),
+        hidden=any(one.hidden for one in standings),
         withdrawn=_withdrawn(system, target),
     )
 
@@ -195,12 +196,15 @@ def _withdrawn(system: System, target: Target) -> list[Withdrawn]:
     ]
 
 
-def _standing(database: sqlite3.Connection, target: Target) -> BanStanding:
-    try:
-        named = target.wider or resolve_target(database, str(target.repo or target.name))
-    except BadTarget:
-        named = repositories_target(None, target.name)
-    return standing_of(database, named)
+def _ban_targets(data: DataDirectory, database: sqlite3.Connection, target: Target) -> list[str]:
+    """A bare identifier stands for each repository of that name that is out of view."""
+    with suppress(BadTarget):
+        return [target.wider or resolve_target(database, str(target.repo or target.name))]
+    # One that was purged is known only by its ban, and one whose owner is banned only by its files.
+    banned = (RepoAddress.from_coordinate(name) for name, _ in bans_in(database))
+    set_aside = data.repositories_in(WITHDRAWN).values()
+    repos = {repo for repo in (*banned, *set_aside) if repo and repo.identifier == target.name}
+    return [repositories_target(None, target.name), *sorted(repo.coordinate for repo in repos)]
 
 
 def _departed(gone: Departure) -> Departed:

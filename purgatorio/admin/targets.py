@@ -34,7 +34,9 @@ _RELAY_HINT = re.compile(r"/[^/]*[.%][^/]*/(?!(issues|prs)$)(?=[^/]+$)")
 _EVENT = re.compile(r"(?i)(note|nevent)1[a-z0-9]+|[0-9a-f]{64}")
 
 _DEPARTURES_READ = 10_000
-_NADDR = re.compile(r"(?i)(nostr:)?naddr1[a-z0-9]{60,}")
+_CODE = re.compile(r"(?i)(nostr:)?(npub|nprofile|note|nevent|naddr|nsec)1[a-z0-9]{20,}")
+"""Text like this is a mistyped code rather than somebody's identifier."""
+_SECRET_KEY = re.compile(r"(?i)nsec1[a-z0-9]{20,}")
 _SHORT_ID = re.compile(r"[0-9a-f]{8,63}")
 
 
@@ -47,6 +49,8 @@ def parse_target(text: str) -> str:
     try:
         return _parse(text.strip())
     except ValueError as error:
+        if _SECRET_KEY.search(text):
+            raise BadTarget("that is a secret key; keep it safe, and give its npub") from None
         raise BadTarget(f"'{printable(text)}' is not a target: {error}") from None
 
 
@@ -157,7 +161,7 @@ class Target(Struct, frozen=True):
         try:
             target = parse_target(text)
         except BadTarget:
-            if is_identifier(text) and not _NADDR.fullmatch(text):
+            if is_identifier(text) and not _CODE.match(text.strip()):
                 return cls(text)
             raise
         if repo := RepoAddress.from_coordinate(target):

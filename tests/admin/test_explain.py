@@ -5,7 +5,9 @@ import shlex
 import pytest
 from dulwich.protocol import pkt_line
 
+from purgatorio.nostr.bech32 import encode
 from tests.admin.conftest import ESCAPES, run, serving
+from tests.support.cli import purgatorio
 from tests.support.events import Author
 from tests.support.git import Work
 from tests.support.server import Server, wait_for
@@ -203,3 +205,37 @@ def test_an_archive_advises_no_push_to_itself(tmp_path, alice):
         page = server.get(server.path(alice, "kept")).data.decode()
         for told in (run(server.data, "why", "kept").out, page):
             assert "takes no pushes" in told and "tags to this server" not in told
+
+
+@pytest.mark.parametrize("command", ["why", "retry", "history", "export"])
+@pytest.mark.parametrize("prefix", ["npub", "note"])
+def test_a_mistyped_code_is_not_taken_for_an_identifier(shared, command, prefix):
+    mistyped = encode(prefix, bytes(32)).replace("q", "p", 1)
+    done = purgatorio(command, mistyped, "--data", shared.data)
+    assert done.returncode == 2 and "wrong checksum" in done.stderr
+
+
+@pytest.mark.parametrize("command", ["ban", "unban", "purge", "why", "retry", "history"])
+def test_a_secret_key_as_a_target_is_named_but_not_repeated(shared, alice, command):
+    nsec = encode("nsec", alice.secret)
+    for text in (nsec, nsec.upper(), nsec[:-1], f"nostr:{nsec}", f"{nsec}/tool"):
+        ran = run(shared.data, command, text, status=2)
+        assert "secret key" in ran.err
+        assert nsec[5:20] not in (ran.out + ran.err + shared.log).lower()
+
+
+@pytest.mark.parametrize("takedown", [["ban"], ["purge", "--yes"]], ids=["ban", "purge"])
+def test_why_an_identifier_names_the_ban_on_its_repository(shared, alice, work, takedown):
+    name = f"to-{takedown[0]}"
+    shared.host_repository(alice, name, work)
+    shared.host_repository(Author(), name, work)
+    run(shared.data, *takedown, f"{alice.npub}/{name}")
+    said = run(shared.data, "why", name).out
+    assert said.count(f"{alice.npub}/{name} is banned") == 1 and "is served" in said
+    assert why(shared, "another")["bans"] == []
+
+
+def test_why_an_identifier_names_the_ban_on_its_owner(shared, alice, work):
+    shared.host_repository(alice, "outlawed", work)
+    run(shared.data, "ban", alice.npub)
+    assert f"{alice.npub} is banned" in run(shared.data, "why", "outlawed").out
