@@ -23,6 +23,7 @@ from purgatorio import (
 )
 from purgatorio.cli.demo.host import GitHost
 from purgatorio.testing import FrozenSystem
+from tests.server.private.conftest import PrivateServer
 from tests.support import cli
 from tests.support.cli import ROOT
 from tests.support.events import Author
@@ -54,6 +55,16 @@ def test_the_readme_example_mirrors_a_repository(tmp_path):
     assert done.stdout.decode().splitlines()[2:] == [f"released {e.id}" for e in events], (
         done.stderr
     )
+
+
+def test_the_readme_example_tells_parked_events_from_held_ones(tmp_path):
+    (program,), alice = examples("README.md"), Author()
+    early = alice.issue(alice, "unannounced")
+    done = subprocess.run(
+        [sys.executable, "-c", program], input=early.to_json(), cwd=tmp_path, capture_output=True
+    )
+    last = done.stdout.decode().splitlines()[-1]
+    assert last.startswith(f"parked {early.id}") and alice.coordinate("unannounced") in last
 
 
 def test_the_first_example_returns_what_is_served(tmp_path):
@@ -140,6 +151,25 @@ def test_the_example_publisher_stops_at_ctrl_c(tmp_path):
         with subprocess.Popen(command, stderr=subprocess.PIPE) as program, silent_relay.accept()[0]:
             program.send_signal(signal.SIGINT)
             assert (program.wait(30), program.stderr.read()) == (130, b"")
+
+
+def test_the_profile_example_publishes_for_members_alone(tmp_path, alice):
+    def publish(key):
+        command = [sys.executable, ROOT / "examples/publish_profile.py", server.ws, "Alice"]
+        return subprocess.run(command, input=key, capture_output=True, text=True)
+
+    with PrivateServer(tmp_path / "data", alice) as server, server.connect() as relay:
+        assert publish(alice.secret.hex()).returncode == 0
+        (profile,) = relay.query({"kinds": [0], "authors": [alice.pubkey]})
+        assert profile["content"] == '{"name": "Alice"}'
+        assert publish(Author().secret.hex()).stderr.startswith("refused:")
+        assert "must hold a secret key" in publish("nonsense").stderr
+
+
+def test_the_tutorial_replaces_each_of_ngits_lists_of_public_relays():
+    (lists,) = re.findall(r"for list in (.*); do", (ROOT / "docs/getting-started.md").read_text())
+    relays = ("DEFAULT", "ANNOUNCEMENT_INDEXER", "BLASTER", "SIGNER_FALLBACK")
+    assert set(lists.split()) == {"GRASP_DEFAULT", *(f"RELAY_{name}" for name in relays)}
 
 
 def test_every_public_message_is_documented():

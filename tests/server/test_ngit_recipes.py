@@ -1,6 +1,7 @@
 """The recipes of docs/takedowns.md and docs/private.md, with the real client."""
 
-import json
+import subprocess
+import sys
 
 import pytest
 
@@ -8,6 +9,7 @@ from tests.admin.conftest import run
 from tests.admin.controls.conftest import holders
 from tests.server.private.conftest import PrivateServer
 from tests.server.test_ngit import User, has_roles
+from tests.support.cli import ROOT
 from tests.support.git import refs_of
 from tests.support.netns import loopback_only
 from tests.support.server import Server, wait_for
@@ -82,7 +84,10 @@ def test_somebody_leaves_the_team(tmp_path):
     config.write_text(f"members = {[alice.npub, bob.npub]}")
     with server:
         # Without a profile in its cache, ngit cannot edit a repository on a private server.
-        server.publish(*(one.sign(0, [], json.dumps({"name": "A name"})) for one in (alice, bob)))
+        for user in (alice, bob):
+            program = [sys.executable, ROOT / "examples/publish_profile.py", server.ws, "A name"]
+            key = user.ngit("account", "export-keys", "--secret")
+            subprocess.run(program, input=key, text=True, check=True)
         alice.git("init", "--quiet", "--initial-branch=main")
         alice.commit("first")
         alice.ngit("init", "--private", "--defaults", "--grasp-server", server.ws)
@@ -103,4 +108,9 @@ def test_somebody_leaves_the_team(tmp_path):
         assert refs_of(server.repository(alice, "demo")) == {MAIN: theirs}
         ours = alice.commit("third")
         alice.git("push", "origin", "main")
+        assert refs_of(server.repository(alice, "demo")) == {MAIN: ours}
+
+        assert refs_of(server.repository(bob, "demo")) == {MAIN: ours}
+        run(server.data, "ban", f"{bob.npub}/demo")
+        assert not server.repository(bob, "demo").exists()
         assert refs_of(server.repository(alice, "demo")) == {MAIN: ours}
