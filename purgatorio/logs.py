@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event
 from purgatorio.settings import Settings
-from purgatorio.text import printable
+from purgatorio.text import printable, without_secret_keys
 
 _LONGEST_MESSAGE = 2000
 
@@ -21,7 +21,7 @@ class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         try:
             # Looked up each time, so that a live display can put the line above itself.
-            print(self.format(record), file=sys.stderr, flush=True)
+            print(without_secret_keys(self.format(record)), file=sys.stderr, flush=True)
         except Exception:
             self.handleError(record)
 

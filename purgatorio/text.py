@@ -6,6 +6,9 @@ import re
 # Joiners and direction marks are spelling in many scripts, and reorder no more than a letter does.
 _COMMANDS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
+SECRET_KEY = re.compile(r"(?i)nsec1[a-z0-9]{20,}")
+"""Even one that is mistyped or cut short gives too much away."""
+
 
 def printable(text: str, limit: int = 300) -> str:
     """Return one bounded line in which control characters are spelled out, not obeyed."""
@@ -16,6 +19,11 @@ def printable(text: str, limit: int = 300) -> str:
 def spelled_out(text: str, but: str = "") -> str:
     """Spell out every control character that is not in `but`."""
     return _COMMANDS.sub(lambda c: c[0] if c[0] in but else ascii(c[0])[1:-1], text)
+
+
+def without_secret_keys(text: str) -> str:
+    """For errors and logs, which quote what people have pasted, and are passed around."""
+    return SECRET_KEY.sub("[a secret key]", text)
 
 
 def size(count: int) -> str:

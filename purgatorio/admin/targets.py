@@ -25,7 +25,7 @@ from purgatorio.store.inspection import (
     knows_repository,
 )
 from purgatorio.store.records import departures, is_served
-from purgatorio.text import printable
+from purgatorio.text import SECRET_KEY, printable
 
 _FORMS = "expected an npub, a note, an nevent, an naddr, 64 hex digits or <npub>/<identifier>"
 _SITE = re.compile(r"(?i)https?://.*?/(?=(npub|nprofile|note|nevent|naddr)1)")
@@ -36,7 +36,6 @@ _EVENT = re.compile(r"(?i)(note|nevent)1[a-z0-9]+|[0-9a-f]{64}")
 _DEPARTURES_READ = 10_000
 _CODE = re.compile(r"(?i)(nostr:)?(npub|nprofile|note|nevent|naddr|nsec)1[a-z0-9]{20,}")
 """Text like this is a mistyped code rather than somebody's identifier."""
-_SECRET_KEY = re.compile(r"(?i)nsec1[a-z0-9]{20,}")
 _SHORT_ID = re.compile(r"[0-9a-f]{8,63}")
 
 
@@ -49,7 +48,7 @@ def parse_target(text: str) -> str:
     try:
         return _parse(text.strip())
     except ValueError as error:
-        if _SECRET_KEY.search(text):
+        if SECRET_KEY.search(text):
             raise BadTarget("that is a secret key; keep it safe, and give its npub") from None
         raise BadTarget(f"'{printable(text)}' is not a target: {error}") from None
 

@@ -8,7 +8,7 @@ from importlib import import_module
 import click
 
 from purgatorio.errors import PurgatorioError
-from purgatorio.text import printable
+from purgatorio.text import SECRET_KEY, printable, without_secret_keys
 
 _OBJECTS_PER_COLLECTION = 10_000
 """By default a batch of events is walked many times before it is answered."""
@@ -63,6 +63,10 @@ class _App(click.Group):
             return super().invoke(ctx)
         except KeyboardInterrupt:  # Click would exit with 1, which has other meanings here.
             sys.exit(130)
+        except click.UsageError as error:
+            if SECRET_KEY.search(message := error.format_message()):
+                raise click.UsageError(without_secret_keys(message), error.ctx) from None
+            raise
 
 
 @click.group(cls=_App, context_settings={"max_content_width": 100})
@@ -77,6 +81,6 @@ def run() -> None:
     try:
         app(prog_name="purgatorio")
     except PurgatorioError as error:
-        for line in str(error).splitlines():
+        for line in without_secret_keys(str(error)).splitlines():
             print(f"purgatorio: {printable(line, 2000)}", file=sys.stderr)
         sys.exit(2)
