@@ -16,11 +16,10 @@ from purgatorio.store.changes import Hidden
 from purgatorio.store.connection import WriteConnection
 from purgatorio.store.events import Stage
 from purgatorio.store.feed_writer import FeedWriter
-from purgatorio.store.profiles import MAX_STRANGER_BYTES, Profiles
+from purgatorio.store.profiles import MAX_STRANGER_BYTES, TAKING_PART, Profiles
 from purgatorio.store.takedowns import Takedowns
 from purgatorio.store.usage import discussed, written_by
 
-_NO_PROFILE = f"+kind NOT IN {tuple(kinds.PROFILES)}"
 _NO_PURGE = "('deleted', 'banned')"
 
 
@@ -203,15 +202,15 @@ class Screening:
         return None
 
     def _is_related(self, event: Event) -> bool:
-        """Anybody can have a profile stored, so profiles make nothing related."""
-        served = f"served WHERE {_NO_PROFILE} AND"
+        """Anybody can have a profile or a deletion stored, so those make nothing related."""
+        served = f"served WHERE {TAKING_PART} AND"
         for name, target in event.indexed_tags:
             is_id = name in "eEq" and is_hex32(target)
             if is_id and self._any(f"{served} id = ?", bytes.fromhex(target)):
                 return True
             if name in "aAq" and self._any(f"{served} coordinate = ?", target):
                 return True
-        naming = f"tags CROSS JOIN served USING (seq) WHERE {_NO_PROFILE} AND value = ? AND name IN"
+        naming = f"tags CROSS JOIN served USING (seq) WHERE {TAKING_PART} AND value = ? AND name IN"
         return self._any(f"{naming} ('e', 'E', 'q')", event.id) or (
             self._any(f"{naming} ('a', 'A', 'q')", event.coordinate)
         )

@@ -51,6 +51,14 @@ def test_an_unmatched_request_is_served_then_blocks_unseen_and_then_goes(engine,
     assert engine.is_served(requests[0])
 
 
+def test_a_request_makes_nothing_related_since_anybody_can_send_one(engine, alice, bob):
+    spam = bob.event(1, content="unrelated")
+    request = alice.delete(spam)
+    assert engine.publish(request).accepted
+    for event in (spam, bob.reply(request)):
+        assert engine.publish(event).reason is Reason.UNRELATED
+
+
 def test_a_request_that_has_matched_is_kept_with_all_its_targets(engine, alice, bob):
     engine.host(alice, "repo")
     here, later, never = (bob.issue(alice, "repo") for _ in range(3))
