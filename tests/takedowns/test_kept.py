@@ -134,6 +134,17 @@ def test_a_held_pull_request_returns_with_the_second_repository_that_it_names(en
     assert engine.is_held(request)
 
 
+def test_a_copy_that_has_become_a_project_of_its_own_outlasts_its_original(
+    engine, alice, bob, carol
+):
+    tip = engine.host(alice, "repo", maintainers=[carol])
+    engine.publish(listing_us(bob, "repo", maintainers=[alice]))
+    engine.publish(listing_us(bob, "repo"))
+    assert engine.refs(bob, "repo") == {MAIN: tip}
+    engine.publish(alice.event(5, ("a", alice.coordinate("repo"))))
+    assert engine.refs(bob, "repo") == {MAIN: tip}
+
+
 def test_a_backup_has_the_settings(tmp_path):
     (config := tmp_path / "settings.toml").write_text(f'deny-authors = ["{Author().npub}"]')
     with serving(tmp_path / "data", config=config):

@@ -239,10 +239,17 @@ def _with_repositories(family: Family, keys: Iterable[Pubkey]) -> list[Host]:
     return [host for host in hosts if host.repo in family.layouts() and not host.original]
 
 
+def _runs_its_own_project(family: Family, owner: Pubkey) -> bool:
+    announcement = family.announcements.get(owner)
+    return announcement is not None and announcement.stands_alone and not announcement.resigned
+
+
 def _original_of(family: Family, host: Host, state: State, before: Before) -> Pubkey | None:
     """The key whose repository this one merely follows, without being named back."""
     owner, author = host.repo.owner, state.event.pubkey
     is_new = host.repo not in before.states
+    if _runs_its_own_project(family, owner):
+        return None
     # A dropped maintainer's last state may still be served, but it has no say in their copy.
     if owner in family.served_states and owner in family.maintainers(owner):
         return None
@@ -271,7 +278,8 @@ def _original_of(family: Family, host: Host, state: State, before: Before) -> Pu
 
 def _has_lost_its_original(family: Family, host: Host, original: Pubkey) -> bool:
     owner = host.repo.owner
-    if _with_repositories(family, {original, *family.maintainers(owner)} - {owner}):
+    followed = {original, *family.maintainers(owner)} - {owner}
+    if _with_repositories(family, followed) or _runs_its_own_project(family, owner):
         return False
     turned_private = family.stance(original).private_with is not None or any(
         (one.author, one.why) == (original, Hidden.PRIVATE) for one in family.withdrawn.values()
