@@ -32,7 +32,7 @@ class Events:
         is_void = self._is_void(event, self._served | self._held | self._turned_private)
         if event.id in self._served or event.id in self._held or event.id in self._hidden:
             self._promised[event.id] = event
-        elif not (is_void or self._world.view.may_be_banned(event)):
+        elif not (is_void or self.clearing or self._world.view.may_be_banned(event)):
             raise Violation("lost", f"{event.id[:8]} was acknowledged, but is not stored")
 
     def served_announcement_of(self, state):

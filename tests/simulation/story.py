@@ -37,6 +37,7 @@ class Story:
         self._identifiers = [f"repo{number}" for number in range(self._random.choice((1, 2, 4, 6)))]
         self._commits = {identifier: [None] for identifier in self._identifiers}
         self._owners = {identifier: [] for identifier in self._identifiers}
+        self._leaving = set()
         self._events = []
 
     def tell(self):
@@ -203,7 +204,8 @@ class Story:
     def _remove_member(self, _):
         settings, leaving = self._world.settings, self._random.choice(PEOPLE)
         if settings.private and self._world.is_ready():
-            others = tuple(npub for npub in settings.members if npub != leaving.npub)
+            self._leaving.add(leaving.npub)  # An earlier removal may still be on its way.
+            others = tuple(npub for npub in settings.members if npub not in self._leaving)
             removed = partial(self._world.view.removed, leaving.pubkey)
             self._ask(requests.Reconfigure(replace(settings, members=others)), removed)
             last_word = self._sign(leaving, kinds.DELETION, [("e", self._events[-1].id)])
