@@ -9,7 +9,7 @@ import os
 import sqlite3
 import sys
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from contextlib import suppress
 
 from msgspec import Struct
@@ -93,10 +93,14 @@ class Inspection:
             and repo not in self.damaged
         ]
 
-    def look_at_all(self, trust_new_packs: bool) -> None:
-        """Packs that came during this run have just passed the quarantine, and can be trusted."""
+    def look_at_all(self, trust_new_packs: bool, moved: Container[str] | None = None) -> None:
+        """Packs that came during this run have just passed the quarantine, and can be trusted.
+
+        Given the identifiers under which refs have `moved`, it keeps its last list of the others'
+        files. Any change to those is left for the next run to find.
+        """
         earlier = self.files
-        self._list_files()
+        self._list_files(moved)
         before, self.ledger.checked = self.ledger.checked, {}
         changed = []
         for repo, files in self.files.items():
@@ -152,11 +156,15 @@ class Inspection:
             if name.endswith((".pack", ".idx"))
         )
 
-    def _list_files(self) -> None:
+    def _list_files(self, moved: Container[str] | None = None) -> None:
         with self._system.reading() as database:
             repos = overview.repositories(database)
             self.wanted = {repo for repo in repos if self._is_wanted(database, repo)}
-        self.files = {repo: _files_of(self._data.repository(repo)) for repo in repos}
+        earlier, self.files = self.files, {}
+        for repo in repos:
+            is_as_before = moved is not None and repo.identifier not in moved and repo in earlier
+            files = earlier[repo] if is_as_before else _files_of(self._data.repository(repo))
+            self.files[repo] = files
         self.damaged = {repo: one for repo, one in self.damaged.items() if repo in self.files}
 
     def _note_forgotten(self, unknown: dict[str, Checked]) -> None:

@@ -41,7 +41,7 @@ from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.git_event import ADMISSION_STAGES, admission_stage
 from purgatorio.nostr.nip34.policy import Origin
 from purgatorio.settings import DAY, Settings
-from purgatorio.store.feed import last_seq
+from purgatorio.store.feed import last_seq, ref_changes_after
 from purgatorio.store.lookups import mirrored_among, served_among, served_events
 from purgatorio.store.records import former_objects
 
@@ -198,8 +198,13 @@ class MirrorRun:
     def do_upkeep(self) -> None:
         """A directory that is never served gets no other. A new one needs no sweep for a day."""
         ledger, now = self.inspection.ledger, time.time()
-        if self.inspection.damaged or self._last_change() != self._checked_at:
+        if self.inspection.damaged:
             self.check()
+        elif self._last_change() != self._checked_at:
+            with self._system.reading() as database:
+                changes = ref_changes_after(database, self._checked_at or 0)
+            moved = {change.repo.identifier for change in changes}
+            self.inspection.look_at_all(trust_new_packs=True, moved=moved)
         is_due = ledger.swept_at is not None and abs(now - ledger.swept_at) >= _SWEEP_SECONDS
         if is_due:
             self.inspection.look_at_database()
