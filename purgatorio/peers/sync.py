@@ -171,6 +171,8 @@ class _Session:
                 await self._scans.fill(self._catalogue.agenda)
                 self._follower.steer()
             async for first in notices:
+                if isinstance(first, Held) and first.event.kind != kinds.STATE:
+                    continue  # Only a state can leave this copy behind.
                 await self._hear([first, *notices.drain()], authors)
                 began = time.monotonic()
                 self._follower.steer()
