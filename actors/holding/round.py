@@ -211,6 +211,7 @@ class Round:
             self._judged.update(ids)
             self.apply(release.drop_unwelcome(self.facts(), [holds[i] for i in ids if i in holds]))
             subjects = [holds[i].subject for i in ids if i in holds]
+            self.apply(release.drop_unwelcome_places(self.facts(), subjects))
             survey = release.survey_for(self.facts(), subjects)
             here = await self._insist(survey) if survey.wanted else Surveyed({})
             self._absent |= here.absent

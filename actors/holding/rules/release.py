@@ -35,6 +35,15 @@ def drop_unwelcome(facts: Facts, holds: Iterable[Hold]) -> Iterator[Change]:
             yield from _refuse(facts, hold, reason)
 
 
+def drop_unwelcome_places(facts: Facts, subjects: Iterable[GitEvent]) -> Iterator[Change]:
+    """A state must not be released for objects in a repository that is about to be refused."""
+    family = facts.family
+    authors = {subject.event.pubkey for subject in subjects if isinstance(subject, State)}
+    owners = sorted({repo.owner for author in authors for repo in family.repos_of(author)})
+    ids = [family.announcements[owner].event.id for owner in owners]
+    yield from drop_unwelcome(facts, [family.holds[one] for one in ids if one in family.holds])
+
+
 def survey_for(facts: Facts, subjects: Iterable[GitEvent]) -> Survey:
     """What must be known to judge these, and the held announcements."""
     family = facts.family
