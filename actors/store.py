@@ -91,7 +91,10 @@ class StoreActor(Actor[StoreMessage]):
                 tell(Done(batch[0].token, Failure(f"could not store it: {cause_of(error)}")))
             else:
                 for call in batch:  # Only the one at fault should fail.
-                    self._commit([call])
+                    if isinstance(call.request, Read):
+                        tell(Done(call.token, self._read(call.request)))
+                    else:
+                        self._commit([call])
 
     def _do(self, request: StoreRequest) -> object:
         if isinstance(request, Read):

@@ -64,9 +64,11 @@ class Caretaker:
     async def _administer(self, change: Change) -> None:
         """The store decides what an operator's order hides, and the families follow."""
         aftermath = await self._flows.ask(Write((change,)))
-        if isinstance(change, SetBans):
-            await self.load_policy()
-        await self._expiry.follow(aftermath)
+        try:
+            if isinstance(change, SetBans):
+                await self.load_policy()
+        finally:  # The order is on disk, whatever else fails.
+            await self._expiry.follow(aftermath)
         await self._expiry.settled()
 
     async def load_policy(self) -> None:
