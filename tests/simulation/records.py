@@ -11,6 +11,7 @@ from purgatorio.nostr.nip34.state import State
 from purgatorio.store.families import load_family
 from purgatorio.store.inspection import dirty_repositories
 from purgatorio.store.overview import load
+from purgatorio.store.records import departures
 from tests.simulation.scheduler import Violation
 from tests.simulation.stored import Stored
 
@@ -172,13 +173,14 @@ class Records:
         return was_taken or repo in self._world.disk.once_removed
 
     def _may_lose_pull_ref(self, repo, update):
-        """Its event names another commit or place, or the repository has just gone."""
+        """Its event names another commit or place or has expired, or the repository has gone."""
         events = self._world.events
         request = events.submitted.get(update.event_id)
         refuted = request and (
             request.value("c") != update.new
             or events.is_withdrawn(request)
             or events.was_hidden(request)
+            or any(one.expired for one in departures(self._world.database, request.id))
         )
         return refuted or repo not in self._world.disk.live or events.clearing
 

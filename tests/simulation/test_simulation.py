@@ -42,6 +42,17 @@ def test_promises_hold(first):
     assert [name for name in (*MISHAPS, *OUTCOMES, *TAKEDOWNS) if not seen[name]] == []
 
 
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(2979, id="a state's only copy is in a repository that is then refused"),
+        pytest.param(3824, id="a ban is written, and the next write fails"),
+    ],
+)
+def test_promises_hold_in_rare_stories(seed):
+    assert simulate(seed).seen["step"]
+
+
 def test_a_seed_replays_in_another_process():
     def run(hash_seed):
         command = [sys.executable, "-m", "tests.simulation", "--seeds", "6"]
