@@ -210,3 +210,32 @@ def test_what_is_withdrawn_is_erased_in_the_end_unless_its_owner_still_wants_it(
     engine.publish(*(listing_us(alice, name) for name in issues))
     assert [name for name, issue in issues.items() if engine.is_served(issue)] == ["private"]
     assert engine.refs(alice, "private") and not engine.refs(alice, "deleted")
+
+
+def test_a_merged_patch_is_not_named_just_because_a_namesake_lacks_its_commit(engine, alice, bob):
+    first = engine.host(alice, "repo")
+    engine.publish(alice.event(1617, ("a", alice.coordinate("repo")), ("commit", first)))
+    advance(engine, alice, engine.fetcher.commit("second", first))
+    target = f"{alice.npub}/repo"
+    assert purging.purge(engine.system, target, True, False, "a test").patches == []
+    engine.publish(listing_us(bob, "repo"))
+    advance(engine, bob, engine.fetcher.commit("unrelated"))
+    assert purging.purge(engine.system, target, True, False, "a test").patches == []
+
+
+@pytest.mark.parametrize("has_lead_pushed", [False, True])
+def test_purging_a_new_lead_leaves_the_founders_repository(engine, alice, bob, has_lead_pushed):
+    founded = [("M", alice.pubkey), ("m", bob.pubkey)]
+    handed_over = [("M", bob.pubkey), ("m", alice.pubkey)]
+    tip = engine.host(alice, "repo", tags=founded)
+    engine.advance(60)
+    engine.publish(listing_us(bob, "repo", tags=founded))
+    engine.publish(listing_us(bob, "repo", tags=handed_over))
+    engine.publish(listing_us(alice, "repo", tags=handed_over))
+    if has_lead_pushed:
+        advance(engine, bob, tip := engine.fetcher.commit("more", tip))
+    engine.publish(listing_us(bob, "repo", tags=[("M", bob.pubkey)]))
+    assert engine.refs(alice, "repo") == {MAIN: tip}
+    purging.purge(engine.system, bob.npub, False, True, "a test")
+    assert engine.repository(alice, "repo").exists()
+    assert engine.repository(alice, "repo").present([tip])

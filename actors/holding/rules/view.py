@@ -162,13 +162,16 @@ def _bring_back_announcement(
     family, event, kept = facts.family, announcement.event, absent.kept
     other = family.announcements.get(event.pubkey)
     stance = family.stance(event.pubkey)
+    is_copy = absent.home is not None and absent.home != announcement.address
+    lacks_original = is_copy and absent.home not in family.layouts()
     if (other and other.event.outranks(event)) or stance.private_until > event.created_at:
         yield Remove(event.id, DropReason.SUPERSEDED)
         if other and kept.host and (host := family.host(event.pubkey)).hosting:
-            yield replace(host, since=kept.host.since, inherited=kept.host.inherited)
+            # A copy's refs were its original's, so a new announcement must not show them again.
+            inherited = None if lacks_original else kept.host.inherited
+            yield replace(host, since=kept.host.since, inherited=inherited)
         return
-    is_copy = absent.home is not None and absent.home != announcement.address
-    if is_private or (is_copy and absent.home not in family.layouts()):
+    if is_private or lacks_original:
         why = Hidden.PRIVATE if is_private else Hidden.WITHDRAWN
         if why is not absent.why:
             yield Withdraw(event.id, event.pubkey, absent.home or announcement.address, why)
@@ -270,10 +273,12 @@ def _original_of(family: Family, host: Host, state: State, before: Before) -> Pu
     if host.original or first is None:
         return host.original
     # A repository that was there first does not become a copy just because its team has changed.
-    # It does if its owner has chosen the other as the lead, or once it takes a further state.
-    has_followed = is_new or state.event.outranks(before.states[host.repo].event)
+    # It does if its owner has signed no state, and has chosen the other as the lead or followed it.
+    signers = {*family.served_states, *(one.author for one in family.withdrawn.values())}
+    has_followed = not is_new and state.event.outranks(before.states[host.repo].event)
     has_chosen = first.repo.owner in family.announcements[owner].leads
-    return first.repo.owner if host.since >= first.since or has_chosen or has_followed else None
+    has_given_way = owner not in signers and (has_chosen or has_followed)
+    return first.repo.owner if is_new or host.since >= first.since or has_given_way else None
 
 
 def _has_lost_its_original(family: Family, host: Host, original: Pubkey) -> bool:
