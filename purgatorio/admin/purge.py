@@ -177,8 +177,9 @@ def _widened(system: System, work: Purge) -> Purge:
         patches: Iterable[EventId] = ()
         if work.unreachable:
             # An earlier run has forgotten its states, but something may still have their commits.
-            tips.update(*(commits_kept_out(database, name) for name in names))
-            patches = _patches(data, database, repacked, tips)
+            earlier = set[Oid]().union(*(commits_kept_out(database, name) for name in names))
+            tips |= earlier
+            patches = _patches(data, database, repacked, tips, earlier)
         return Purge(
             work.target,
             work.unreachable,
@@ -235,14 +236,18 @@ def _former_states(
 
 
 def _patches(
-    data: DataDirectory, database: sqlite3.Connection, repos: set[RepoAddress], tips: set[Oid]
+    data: DataDirectory,
+    database: sqlite3.Connection,
+    repos: set[RepoAddress],
+    tips: set[Oid],
+    dropped_earlier: set[Oid],
 ) -> Iterator[EventId]:
     for repo in repos:
         repository = data.wherever(repo)
         with suppress(Damaged, FileNotFoundError):
             kept = repository.branches_and_tags().values()
             present = repository.present(tips)
-            dropped = repository.reached(present, beyond=kept) | (tips - present)
+            dropped = repository.reached(present, beyond=kept) | (dropped_earlier - present)
             yield from patches_with(database, repo.identifier, dropped) if dropped else ()
 
 

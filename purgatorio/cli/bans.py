@@ -148,7 +148,9 @@ def _describe_purge(purged: Purged, unreachable: bool, is_done: bool) -> Iterato
     yield from _listed(
         "Commits that these refs reach have stayed. Check that they should:", purged.still_reached
     )
-    yield from _listed("These patches carry what was dropped; purge each too:", purged.patches)
+    yield from _listed(
+        "These patches carry or build on what was dropped; purge each too:", purged.patches
+    )
     yield "Backups, peers and clones are out of this server's reach."
     if not is_done:
         yield "Nothing was changed. Add --yes to do it; it cannot be undone."

@@ -17,7 +17,6 @@ from purgatorio.store.connection import WriteConnection
 log = logging.getLogger("purgatorio.store")
 
 SERVED = "stage = 'served' AND hidden IS NULL"
-NOT_LEAVING = "NOT EXISTS (SELECT 1 FROM unjudged WHERE unjudged.seq = {}.seq AND is_leaving)"
 IN_FAMILY = (
     "stage IN ('served', 'held') AND (hidden IS NULL OR unsettled AND hidden != 'returning')"
 )

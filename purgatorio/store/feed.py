@@ -11,14 +11,13 @@ import msgspec
 from purgatorio.errors import PurgatorioError
 from purgatorio.nostr.event import Event, EventId
 from purgatorio.nostr.nip34.address import RepoAddress
-from purgatorio.store.events import NOT_LEAVING
 from purgatorio.store.reads import one_moment, select
 
 _PAGE_BYTES = 4 << 20
 # A version that has been replaced is shown for as long as its successor is.
-_ENTRIES = f"""SELECT *, (
-    SELECT json FROM stored WHERE id = feed.id AND hidden IS NULL
-    AND {NOT_LEAVING.format("stored")} AND (
+# An event that is leaving is shown until it is judged: it may stay, and a reader passes only once.
+_ENTRIES = """SELECT *, (
+    SELECT json FROM stored WHERE id = feed.id AND hidden IS NULL AND (
         stage IN ('served', 'held') OR EXISTS (
             SELECT 1 FROM events WHERE coordinate = stored.coordinate
             AND stage IN ('served', 'held') AND hidden IS NULL))

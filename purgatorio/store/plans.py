@@ -16,7 +16,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from purgatorio.nostr.filter import Filter
-from purgatorio.store.events import NOT_LEAVING, SERVED
+from purgatorio.store.events import SERVED
 
 _FIRST_RACE_ROWS = 256
 _GROWTH = 4
@@ -80,7 +80,7 @@ class QueryPlan(Struct, frozen=True):
             parameters += (self.since, self.until)
         terms.append("+seq NOT IN (SELECT seq FROM events WHERE expiration <= ?)")
         parameters.append(wall)
-        terms.append(NOT_LEAVING.format("walk"))
+        terms.append("NOT EXISTS (SELECT 1 FROM unjudged WHERE seq = walk.seq AND is_leaving)")
         for other in self.listed:
             terms.append(f"+seq IN (SELECT seq {other.rows(self.since, self.until, parameters)})")
         for other in self.looked_up:

@@ -90,13 +90,17 @@ def commits_kept_out(database: sqlite3.Connection, identifier: str) -> set[Oid]:
 def patches_with(
     database: sqlite3.Connection, identifier: str, objects: Set[Oid]
 ) -> Iterator[EventId]:
-    """The served patches that are one of these commits, or that make one of these files."""
-    starts = {oid[:7] for oid in objects}
-    patches = f"SELECT * FROM served WHERE kind = {kinds.PATCH} AND substr(home, 72) = :identifier"
+    """The served patches that are or build on one of these commits, or make one of these files."""
+    starts, tainted = {oid[:7] for oid in objects}, set(objects)
+    patches = (
+        f"SELECT * FROM served WHERE kind = {kinds.PATCH} AND substr(home, 72) = :identifier"
+        " ORDER BY seq"
+    )
     for patch in map(event_in, select(database, patches, identifier=identifier)):
-        commits = {patch.value("commit"), *_FIRST_LINE.findall(patch.content)}
-        blobs = _NEW_BLOB.findall(patch.content)
-        if not (objects.isdisjoint(commits) and starts.isdisjoint(blobs)):
+        own = {*patch.values("commit"), *_FIRST_LINE.findall(patch.content)}
+        has_commit = not tainted.isdisjoint({*own, *patch.values("parent-commit")})
+        if has_commit or not starts.isdisjoint(_NEW_BLOB.findall(patch.content)):
+            tainted |= own  # The next patch of a series builds on this one.
             yield patch.id
 
 

@@ -61,7 +61,7 @@ CREATE VIEW served AS SELECT * FROM stored WHERE stage = 'served' AND hidden IS 
 CREATE VIEW held AS SELECT * FROM stored JOIN stays USING (seq) WHERE stage = 'held';
 
 -- Events that may have to leave the view, or return to it, and have yet to be judged.
--- Judging thousands takes a while, so readers are no longer shown those that `is_leaving` marks.
+-- Judging thousands takes a while, so queries no longer find those that `is_leaving` marks.
 CREATE TABLE unjudged (
     turn INTEGER PRIMARY KEY,
     seq INTEGER NOT NULL UNIQUE,

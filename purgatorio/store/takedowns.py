@@ -1,7 +1,7 @@
 """The one way out of view, and back.
 
-A deletion, a ban, a withdrawal, a purge and an expiry only say which events they concern. Readers
-are kept from those at once. Each is then judged by one rule, from what the database says now, a
+A deletion, a ban, a withdrawal, a purge and an expiry only say which events they concern. Queries
+miss those at once. Each is then judged by one rule, from what the database says now, a
 batch at a time. So their order does not matter, and a kill loses nothing.
 
 Whether an announcement or a state is withdrawn depends on who maintains what, which its family
@@ -85,7 +85,7 @@ class Takedowns:
     ) -> None:
         """Have these events judged.
 
-        `is_leaving` keeps them from readers meanwhile. `is_over` erases them, and `purge` those
+        `is_leaving` keeps them from queries meanwhile. `is_over` erases them, and `purge` those
         that it covers.
         """
         count = self._execute(

@@ -14,14 +14,15 @@ import pytest
 from purgatorio import Origin, Released, Settings
 from purgatorio.nostr.event import Event
 from purgatorio.nostr.filter import Filter
+from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.bans import Ban, key_target
 from purgatorio.nostr.nip34.policy import ProfileTerms
 from purgatorio.store import queries, remnants
-from purgatorio.store.changes import JudgeMore, SetBans
+from purgatorio.store.changes import InView, JudgeMore, SetBans
 from purgatorio.store.database import empty_log, open_for_writing
 from purgatorio.store.feed import entries_after
 from purgatorio.store.purging import Wipe, clear_all_traces
-from purgatorio.store.takedowns import PER_BATCH
+from purgatorio.store.takedowns import AT_ONCE, PER_BATCH
 from purgatorio.store.writer import Writer
 from tests.admin.conftest import serving
 from tests.admin.controls.conftest import Hosted, refusal
@@ -88,15 +89,13 @@ def test_a_large_ban_goes_in_batches_so_that_other_writes_get_their_turn(writer)
     assert max(steps) < 0.4 * sum(steps)
 
 
-def test_a_large_ban_is_in_force_for_readers_from_its_first_write(writer):
+def test_a_large_ban_is_in_force_for_queries_from_its_first_write(writer):
     with writer.transaction(0, 0):
         for note in (*notes(SPAMMER, range(3 * PER_BATCH)), *notes(OTHER, [10_000])):
             writer.admit(note, Origin.IMPORT, ProfileTerms())
     with writer.transaction(0, 0):
         assert writer.write([SetBans((Ban(key_target(SPAMMER), "", 0, "command"),))]).has_backlog
     assert queries.count(writer.database, [Filter()], 0) == 1
-    entries = entries_after(writer.database, 0, limit=10_000)
-    assert [one.event.pubkey for one in entries if isinstance(one, Released)] == [OTHER]
 
 
 def test_erased_text_leaves_no_remnant_although_writes_go_on_during_the_wipe(writer, tmp_path):
@@ -212,3 +211,25 @@ def test_pushes_go_on_while_a_purge_waits_for_a_reader(hosted, server):
             assert not purge.done()
             reader.rollback()
     assert purge.result().returncode == 0 and not hosted.run("status", "--json").json["purges"]
+
+
+def test_a_feed_reader_misses_no_event_that_stays_with_a_second_repository(tmp_path):
+    going, staying = (RepoAddress(digit * 64, "repo") for digit in "ab")
+    tags = (("a", going.coordinate), ("a", staying.coordinate))
+    issues = [
+        Event(f"{n:064x}", "c" * 64, n, 1621, tags, "", "f" * 128) for n in range(2 * AT_ONCE)
+    ]
+    with closing(open_for_writing(tmp_path / "events.sqlite")) as database:
+        writer = Writer(database, Settings(data=tmp_path))
+        with writer.transaction(0, 0):
+            writer.write([InView(going, True), InView(staying, True)])
+            for issue in issues:
+                writer.admit(issue, Origin.IMPORT, ProfileTerms())
+        with writer.transaction(0, 0):
+            assert writer.write([InView(going, False)]).has_backlog
+        read = entries_after(database, 0)
+        with writer.transaction(0, 0):
+            assert not writer.write([JudgeMore()]).has_backlog
+        read += entries_after(database, read[-1].seq)
+        assert database.execute("SELECT count(*) FROM served").fetchone() == (len(issues),)
+    assert len({one.event.id for one in read if isinstance(one, Released)}) == len(issues)

@@ -5,6 +5,7 @@ import threading
 import pytest
 
 from purgatorio.admin.bans import ban
+from purgatorio.admin.purge import purge
 from purgatorio.cli.demo.host import GitHost
 from purgatorio.messages.requests import RunUpkeep
 from purgatorio.settings import DAY
@@ -339,3 +340,26 @@ def test_a_target_that_misses_is_pointed_out(hosted):
     assert "Check the spelling" not in hosted.run("ban", hosted.target).out
     for commit in (hosted.tip, f"{hosted.url}/commit/{hosted.tip}"):
         assert "--unreachable" in hosted.run("purge", commit, "--yes", status=2).err
+
+
+def test_a_follower_gets_no_private_code_back_by_standing_alone(engine, alice, bob, carol):
+    tip = engine.host(alice, "repo", maintainers=[carol])
+    engine.publish(listing_us(bob, "repo", maintainers=[alice]))
+    assert engine.refs(bob, "repo") == {MAIN: tip}
+    engine.publish(listing_us(alice, "repo", maintainers=[carol], tags=[("private", "true")]))
+    assert not engine.repository(bob, "repo").exists()
+    engine.publish(listing_us(bob, "repo"))
+    assert not (engine.repository(bob, "repo").exists() and engine.refs(bob, "repo"))
+
+
+def test_patches_that_build_on_a_dropped_commit_are_named(engine, alice, bob):
+    """Their context lines may show the secret."""
+    clean, repo = engine.host(alice, "repo"), ("a", alice.coordinate("repo"))
+    advance(engine, alice, secret := engine.fetcher.commit("secret", clean))
+    first = bob.event(1617, repo, ("commit", "1" * 40), ("parent-commit", secret))
+    second = bob.event(1617, repo, ("commit", "2" * 40), ("parent-commit", "1" * 40))
+    engine.publish(first, second, bob.event(1617, repo, ("parent-commit", clean)))
+    advance(engine, alice, engine.fetcher.commit("rewritten", clean))
+    for _ in range(2):
+        purged = purge(engine.system, f"{alice.npub}/repo", True, True, "a test")
+        assert purged.patches == sorted([first.id, second.id])
