@@ -45,6 +45,8 @@ class Writer:
         self._screening = Screening(database, settings, self.feed, self._takedowns)
         self._settings = settings
         self._departures = 0
+        self._just_replaced: dict[str | None, Event] = {}
+        """By coordinate, in this write. Only if a successor is held must the feed say so."""
 
     @contextmanager
     def transaction(self, uptime: float, wall: float) -> Iterator[None]:
@@ -99,6 +101,7 @@ class Writer:
         return self._finish()
 
     def _begin(self) -> None:
+        self._just_replaced.clear()
         self._takedowns.unsettled.clear()
         self._takedowns.first_turn = None
 
@@ -198,12 +201,15 @@ class Writer:
             found=json.dumps(sorted(hold.found)),
         )
         self._catch_up(event, row, seq)
+        if older := self._just_replaced.pop(event.coordinate, None):
+            self.feed.dropped(older, DropReason.SUPERSEDED)
         if not hold.dormant:
             self.database.defer("departed", _FORGET_DEPARTURES, (event.id,))
 
     def _serve(self, event: Event, waited: float | None) -> None:
         row = events.find_row(self.database, event.id)
         was_served = row is not None and row["stage"] == Stage.SERVED and not row["hidden"]
+        self._just_replaced.pop(event.coordinate, None)
         self._takedowns.replace_older(event)
         seq = self._enter(event, row, Stage.SERVED)
         if row:
@@ -266,6 +272,8 @@ class Writer:
         is_replaced = reason is DropReason.SUPERSEDED
         if not (is_replaced and row["stage"] == Stage.SERVED):
             self._takedowns.tell_of_leaving(row, event, reason)
+        elif row["hidden"] is None and event.coordinate:
+            self._just_replaced[event.coordinate] = event
         self._delete("stays", seq=seq)
         has_lapsed = event.expiration is not None and event.expiration <= wall + 1
         if row["hidden"] in (Hidden.WITHDRAWN, Hidden.PRIVATE, Hidden.RETURNING) and is_replaced:
