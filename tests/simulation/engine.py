@@ -55,6 +55,11 @@ class FaultyWriter(Writer):
         self._world.events.committed(self._admitted, self._changes)
         self._world.feed.committed(self.feed.appended)
 
+    def expect(self, submitted):
+        submitted = list(submitted)
+        self.expected = [event.id for event in submitted]
+        super().expect(submitted)
+
     def admit(self, event, origin, terms):
         finding, unsettled = super().admit(event, origin, terms)
         self._admitted.append((event, finding))

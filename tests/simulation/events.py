@@ -7,7 +7,7 @@ from purgatorio.nostr import kinds
 from purgatorio.nostr.erasure import erasure_of
 from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.announcement import Announcement
-from purgatorio.store.changes import Hold, Remove, Serve
+from purgatorio.store.changes import Hold, Measured, Remove, Serve
 from purgatorio.store.screening import Finding
 from tests.simulation.scheduler import Violation
 from tests.simulation.stored import Stored
@@ -20,6 +20,7 @@ class Events:
         self.clearing = False
         """The operator has asked to drop what is held, and that may not be over yet."""
         self._promised = {}
+        self._sent_with_new_sizes = set()
         self._erasures = []
         self._farewells = set()
         """Announcements that reached purgatory, but do not list this server, or are private."""
@@ -29,7 +30,7 @@ class Events:
 
     def acknowledged(self, event):
         # The answer may come late.
-        is_void = self._is_void(event, self._served | self._held | self._turned_private)
+        is_void = self._is_void(event, self._served | self._held | self._farewells)
         if event.id in self._served or event.id in self._held or event.id in self._hidden:
             self._promised[event.id] = event
         elif not (is_void or self.clearing or self._world.view.may_be_banned(event)):
@@ -46,6 +47,9 @@ class Events:
 
     def found_no_room(self, event, served_before, shortage):
         self._world.seen[shortage] += 1
+        # The modelled free space follows the sizes on record, which this transaction has raised.
+        if shortage == "low disk" and event.id in self._sent_with_new_sizes:
+            return
         if served_before and served_before == self.served_announcement_of(event):
             own = [one for one in self.submitted.values() if one.pubkey == event.pubkey]
             siblings = (
@@ -66,6 +70,8 @@ class Events:
         world, rows = self._world, self._world.database.execute
         for event, finding in admitted:
             self._note_admission(event, finding)
+        if any(isinstance(change, Measured) for change in changes):
+            self._sent_with_new_sizes.update(world.engine.store._writer.expected)
         held, served = set(self._held), set()
         for change in changes:
             match change:

@@ -8,7 +8,7 @@ from purgatorio.nostr.event import newest_first
 from purgatorio.nostr.nip34.git_event import identifier_of
 from purgatorio.nostr.nip34.pull_request import NOSTR_REFS
 from purgatorio.nostr.nip34.state import State
-from purgatorio.store.families import load_family
+from purgatorio.store.families import load_family, refs_of_request
 from purgatorio.store.inspection import dirty_repositories
 from purgatorio.store.overview import load
 from purgatorio.store.records import departures
@@ -33,7 +33,9 @@ class Records:
             stored = Stored(self._world.database)
             # One that comes back for a second repository's sake has no place for its commit.
             is_back = self._world.events.was_hidden(event)
-            whole = self._has_tip(event, stored) or (is_back and len(event.values("a")) > 1)
+            refs = refs_of_request(self._world.database, event.id) if is_back else ()
+            has_tip = self._has_tip(event, stored, also_in=(ref.repo for ref in refs))
+            whole = has_tip or (is_back and len(event.values("a")) > 1)
         else:
             return
         if not whole:
@@ -152,8 +154,8 @@ class Records:
         whole = [state for state in states if State.parse(state).oids <= objects]
         return [*whole, stored.announcement(repo)] if refs and current in whole else whole
 
-    def _has_tip(self, request, stored):
-        repositories = map(self._world.disk.repository, stored.places(request))
+    def _has_tip(self, request, stored, also_in=()):
+        repositories = map(self._world.disk.repository, {*stored.places(request), *also_in})
         return any(repository.present([request.value("c")]) for repository in repositories)
 
     def _state_of(self, refs):
