@@ -91,6 +91,9 @@ class RepositoryActor(Actor[asked.RepositoryMessage]):
 
     def _publish(self, quarantine: Quarantine, proposed: frozenset[Oid] = frozenset()) -> None:
         try:
+            # A push that brings nothing counts on objects that may have gone since it began.
+            if proposed and quarantine.is_empty() and quarantine.present(proposed) != proposed:
+                raise PurgatorioError("the repository changed during the transfer; try again")
             if proposed or quarantine.guest:
                 self._reach.check_guest(quarantine, proposed)
             quarantine.publish(may_create=quarantine.repo in self._unmade)

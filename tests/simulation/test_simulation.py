@@ -48,6 +48,7 @@ def test_promises_hold(first):
         pytest.param(2979, id="a state's only copy is in a repository that is then refused"),
         pytest.param(3824, id="a ban is written, and the next write fails"),
         pytest.param(4746, id="a served announcement is replaced by one that is held"),
+        pytest.param(8383, id="a repository is made anew during a push that brings no object"),
     ],
 )
 def test_promises_hold_in_rare_stories(seed):
