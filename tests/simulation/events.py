@@ -63,7 +63,7 @@ class Events:
     def heard(self, notice):
         event = notice.event if type(notice) is Released else None
         is_there = event and (event.id in self._served or event.id in self._hidden)
-        successors = self._served | self._held | self._turned_private
+        successors = self._served | self._held | self._hidden | self._turned_private
         if event and not is_there and not self._is_void(event, successors):
             raise Violation("lost", f"{event.id[:8]} was announced, but is not served")
 
