@@ -122,7 +122,7 @@ def test_an_early_event_that_parking_dropped_is_fetched_again_by_id(us):
     relay = us.relay(early)
     us.start(relay)
     us.status(relay, PeerState.LIVE)
-    assert all(map(us.has_refused, early))
+    wait_for(lambda: all(map(us.has_refused, early)))  # A refusal is recorded after its receipt.
     us.system.ask(ClearAll())  # That empties the parking too.
     us.announce(relay, maintainers=[helper])
     us.gets(early)
