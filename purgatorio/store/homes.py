@@ -47,7 +47,7 @@ class Homes:
         return repo is not None and repo in self._bans
 
     def is_in_view(self, home: str) -> bool:
-        return home in self._in_view or self._prospect(home) is _Prospect.IN_VIEW
+        return self._prospect(home) is _Prospect.IN_VIEW
 
     def is_purged(self, event: Event, home: str | None) -> bool:
         repo = RepoAddress.from_coordinate(home or "")

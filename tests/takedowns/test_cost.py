@@ -123,30 +123,29 @@ def test_erased_text_leaves_no_remnant_although_writes_go_on_during_the_wipe(wri
     assert set(map(int, found)) == set(alive)
 
 
-def test_a_remnant_that_a_write_carries_behind_the_wipe_is_wiped_too(writer, tmp_path):
+def wipe_with_a_remnant_behind_it(writer, path):
     execute, wipe = writer.database.execute, Wipe(pages_per_step=1)
     execute("INSERT INTO bodies VALUES (1, zeroblob(3000)), (2, zeroblob(3000))")
     assert wipe.step(writer.database)
-    with (path := tmp_path / "events.sqlite").open("r+b") as file:
+    with path.open("r+b") as file:
         file.seek(-4000, os.SEEK_END)
         file.write(b"erased text")
     execute("UPDATE bodies SET json = randomblob(3000) WHERE seq = 2")
+    return wipe
+
+
+def test_a_remnant_that_a_write_carries_behind_the_wipe_is_wiped_too(writer, tmp_path):
+    wipe = wipe_with_a_remnant_behind_it(writer, path := tmp_path / "events.sqlite")
     assert wipe.step(writer.database)
     assert b"erased text" not in path.read_bytes()
 
 
 def test_a_carried_remnant_is_wiped_although_a_reader_has_held_up_a_step(writer, tmp_path):
-    execute, wipe = writer.database.execute, Wipe(pages_per_step=1)
-    execute("INSERT INTO bodies VALUES (1, zeroblob(3000)), (2, zeroblob(3000))")
-    assert wipe.step(writer.database)
-    with (path := tmp_path / "events.sqlite").open("r+b") as file:
-        file.seek(-4000, os.SEEK_END)
-        file.write(b"erased text")
-    execute("UPDATE bodies SET json = randomblob(3000) WHERE seq = 2")
+    wipe = wipe_with_a_remnant_behind_it(writer, path := tmp_path / "events.sqlite")
     with closing(sqlite3.connect(path)) as reader:
         reader.executescript("BEGIN; SELECT * FROM events")
         assert not wipe.step(writer.database)
-    execute("UPDATE server SET uptime = 1")  # This starts the log afresh.
+    writer.database.execute("UPDATE server SET uptime = 1")  # This starts the log afresh.
     assert wipe.step(writer.database)
     assert b"erased text" not in path.read_bytes()
 

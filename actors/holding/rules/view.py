@@ -272,13 +272,14 @@ def _original_of(family: Family, host: Host, state: State, before: Before) -> Pu
     first = min(followed, key=lambda one: (one.since, one.repo), default=None)
     if host.original or first is None:
         return host.original
+    if is_new or host.since >= first.since:
+        return first.repo.owner
     # A repository that was there first does not become a copy just because its team has changed.
     # It does if its owner has signed no state, and has chosen the other as the lead or followed it.
     signers = {*family.served_states, *(one.author for one in family.withdrawn.values())}
-    has_followed = not is_new and state.event.outranks(before.states[host.repo].event)
+    has_followed = state.event.outranks(before.states[host.repo].event)
     has_chosen = first.repo.owner in family.announcements[owner].leads
-    has_given_way = owner not in signers and (has_chosen or has_followed)
-    return first.repo.owner if is_new or host.since >= first.since or has_given_way else None
+    return first.repo.owner if owner not in signers and (has_chosen or has_followed) else None
 
 
 def _has_lost_its_original(family: Family, host: Host, original: Pubkey) -> bool:
