@@ -89,6 +89,7 @@ def test_watching_follows_a_server_through_a_restart(server, alice):
             assert next(frame for frame in frames if frame["running"])["held"]["announcements"] == 1
         finally:
             watch.send_signal(signal.SIGINT)
+            watch.communicate()  # It may be in the middle of a frame.
     assert watch.returncode == 0
 
 

@@ -131,4 +131,4 @@ def test_a_clone_that_meets_damage_has_it_named_until_a_push_mends_it(
     work.git("push", url, "main")
     wait_for(lambda: b">Served<" in server.get(page).data)
     assert clone(url, tmp_path / "clone") == work.refs()
-    assert named not in server.get("/metrics").data
+    wait_for(lambda: named not in server.get("/metrics").data)  # An answer is shared for a while.

@@ -108,7 +108,7 @@ def test_a_server_posts_signed_entries_past_receivers_that_fail_or_hang(tmp_path
         with Server(tmp_path / "data", **settings) as server:
             server.host_repository(alice, "repo", work)
             wait_for(lambda: good.seqs == [1, 2, 3, 4, 5] and 'failing"} 1' in metrics(server))
-            assert "purgatorio_webhook_backlog 5.0" in metrics(server)
+            wait_for(lambda: "purgatorio_webhook_backlog 5.0" in metrics(server))
             status = ask(Settings(data=server.data), "status", Status)
         go_on.set()
 

@@ -18,7 +18,6 @@ def test_an_interrupt_that_does_not_wake_the_waiting_thread_still_ends_the_run(t
     run = MirrorRun(system, None)
     interrupt = threading.Timer(0.2, signal.raise_signal, [signal.SIGINT])  # In its own thread.
     give_up = threading.Timer(10, answer.set_result, [None])
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
             give_up.start()
@@ -26,5 +25,4 @@ def test_an_interrupt_that_does_not_wake_the_waiting_thread_still_ends_the_run(t
             run.serve_stateless()
     finally:
         give_up.cancel()
-        signal.signal(signal.SIGINT, before)
     assert not answer.done()

@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager
-from functools import partial
 
 from purgatorio.cli.demo.host import GitHost
 from tests.support.cli import COMMAND, ROOT, purgatorio
@@ -70,8 +69,7 @@ def test_the_trigger_explains_itself_and_ends_quietly(tmp_path):
     assert "DATA STATE_FILE COMMAND" in subprocess.run(script, capture_output=True).stderr.decode()
     purgatorio("mirror", "-", "--data", tmp_path)
     trigger = (*script, "--repo=tool", tmp_path, state_file, "true")
-    obey_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    with subprocess.Popen(trigger, stderr=subprocess.PIPE, preexec_fn=obey_ctrl_c) as process:
+    with subprocess.Popen(trigger, stderr=subprocess.PIPE) as process:
         try:
             wait_for(state_file.exists)
         finally:
