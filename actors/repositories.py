@@ -83,6 +83,8 @@ class RepositoryActor(Actor[asked.RepositoryMessage]):
                     salvaged.discard()
             case asked.SwapPacks(_, repacked, prune):
                 swap(self._data, repacked, prune)
+            case asked.DiscardWithdrawn(_, repo):
+                self._data.delete(self._data.withdrawn(repo).path)
             case asked.Run(_, work):
                 work()
             case _:

@@ -74,6 +74,11 @@ class SwapPacks(Struct, Request[None], frozen=True):
     prune: bool
 
 
+class DiscardWithdrawn(Struct, Request[None], frozen=True):
+    identifier: str
+    repo: RepoAddress
+
+
 class Run(Struct, Request[None], frozen=True):
     """The operator's own work on its repositories."""
 
@@ -90,5 +95,7 @@ class PublishFetch(Struct, frozen=True):
     quarantine: Quarantine
 
 
-RepositoryRequest = Survey | Align | PublishPush | InstallSalvaged | SwapPacks | Run
+RepositoryRequest = (
+    Survey | Align | PublishPush | InstallSalvaged | SwapPacks | DiscardWithdrawn | Run
+)
 RepositoryMessage = Call[RepositoryRequest] | PublishFetch

@@ -15,7 +15,7 @@ from purgatorio.actors.holding.alignment import Alignment, Insist
 from purgatorio.actors.holding.family import Family
 from purgatorio.actors.holding.rules import pull_refs, release, removal, view
 from purgatorio.actors.holding.rules.facts import Facts
-from purgatorio.messages.repositories import Aligned, Surveyed
+from purgatorio.messages.repositories import Aligned, DiscardWithdrawn, Surveyed
 from purgatorio.messages.requests import SOON
 from purgatorio.messages.store import Read, Write
 from purgatorio.nostr.event import Event, EventId, Pubkey
@@ -28,6 +28,7 @@ from purgatorio.store.changes import (
     Departure,
     DropPullRef,
     ForgetAttempts,
+    ForgetHistory,
     Hold,
     InView,
     Mark,
@@ -197,6 +198,9 @@ class Round:
             self.apply(view.bring_back(self.facts(), absent))
         self.apply(view.withdraw_repositories(self.facts()))
         self.apply(view.withdraw_states(family, before, removed))
+        for repo in view.starting_empty(family, before):
+            await self._insist(DiscardWithdrawn(family.identifier, repo))
+            self.apply([ForgetHistory(repo)])
 
     async def _release(self) -> None:
         """Ask the `RepositoryActor` which objects are here, and release what is whole."""

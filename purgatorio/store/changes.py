@@ -112,6 +112,8 @@ class Stance(Struct, frozen=True):
     """The date of its last private announcement. Public ones from before are refused."""
     private_with: frozenset[Pubkey] | None = None
     """The keys that its private announcement names, for as long as that is its latest."""
+    followed: Pubkey | None = None
+    """When its repository was last put aside, that was a mere copy of this key's."""
 
 
 class Withdraw(Struct, frozen=True):
@@ -197,6 +199,10 @@ class Superseded(Struct, frozen=True):
     repo: RepoAddress
     state: Event
     at: float
+
+
+class ForgetHistory(Struct, frozen=True):
+    repo: RepoAddress
 
 
 class Departure(Struct, frozen=True):
@@ -307,6 +313,7 @@ Change = (
     | Measured
     | Incomplete
     | Superseded
+    | ForgetHistory
     | Departure
     | Attempt
     | Untried

@@ -263,7 +263,7 @@ def _host(row: sqlite3.Row) -> Host:
 def _stance(row: sqlite3.Row) -> Stance:
     repo, keys = RepoAddress(row["owner"], row["identifier"]), row["private_with"]
     private_with = None if keys is None else frozenset(keys.split())
-    return Stance(repo, bool(row["declines"]), row["private_until"], private_with)
+    return Stance(repo, bool(row["declines"]), row["private_until"], private_with, row["followed"])
 
 
 def _pull_ref(row: sqlite3.Row) -> PullRef:

@@ -4,6 +4,7 @@ import json
 import re
 import sqlite3
 import sys
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Set
 from contextlib import suppress
 
@@ -91,17 +92,25 @@ def patches_with(
     database: sqlite3.Connection, identifier: str, objects: Set[Oid]
 ) -> Iterator[EventId]:
     """The served patches that are or build on one of these commits, or make one of these files."""
-    starts, tainted = {oid[:7] for oid in objects}, set(objects)
-    patches = (
-        f"SELECT * FROM served WHERE kind = {kinds.PATCH} AND substr(home, 72) = :identifier"
-        " ORDER BY seq"
-    )
+    starts = {oid[:7] for oid in objects}
+    patches = f"SELECT * FROM served WHERE kind = {kinds.PATCH} AND substr(home, 72) = :identifier"
+    commits_of: dict[EventId, set[Oid]] = {}
+    by_commit: defaultdict[Oid, list[EventId]] = defaultdict(list)
+    found: list[EventId] = []
     for patch in map(event_in, select(database, patches, identifier=identifier)):
-        own = {*patch.values("commit"), *_FIRST_LINE.findall(patch.content)}
-        has_commit = not tainted.isdisjoint({*own, *patch.values("parent-commit")})
-        if has_commit or not starts.isdisjoint(_NEW_BLOB.findall(patch.content)):
-            tainted |= own  # The next patch of a series builds on this one.
-            yield patch.id
+        commits_of[patch.id] = {*patch.values("commit"), *_FIRST_LINE.findall(patch.content)}
+        named = {*commits_of[patch.id], *patch.values("parent-commit")}
+        for commit in named:
+            by_commit[commit].append(patch.id)
+        if named & objects or not starts.isdisjoint(_NEW_BLOB.findall(patch.content)):
+            found.append(patch.id)
+    # The next patch of a series builds on the one before, in whatever order they have come.
+    while found:
+        patch_id = found.pop()
+        if patch_id in commits_of:
+            yield patch_id
+            for commit in commits_of.pop(patch_id):
+                found += by_commit.pop(commit, ())
 
 
 def destroy(database: sqlite3.Connection, takedowns: Takedowns, change: Destroy) -> None:

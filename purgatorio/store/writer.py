@@ -123,9 +123,11 @@ class Writer:
                 self._takedowns.withdraw(change)
             case changes.InView():
                 self._takedowns.set_in_view(change)
-            case changes.Stance(repo, declines, until, keys):
+            case changes.Stance(repo, declines, until, keys, followed):
                 private = {"private_until": until, "private_with": _joined(keys)}
-                self._put("stances", **_named(repo), declines=declines, **private)
+                self._put(
+                    "stances", **_named(repo), declines=declines, followed=followed, **private
+                )
             case changes.Host(repo, None):
                 self._delete("repositories", **_named(repo))
             case changes.Host():
@@ -147,6 +149,8 @@ class Writer:
                 about = {"id": bytes.fromhex(state.id), "author": state.pubkey, "at": at}
                 stand_in = None if events.find_row(self.database, state.id) else state.to_json()
                 self._put("history", **_named(repo), **about, stand_in=stand_in)
+            case changes.ForgetHistory(repo):
+                self._delete("history", **_named(repo))
             case changes.Departure():
                 self._record(change)
             case changes.Attempt():

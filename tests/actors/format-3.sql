@@ -145,6 +145,7 @@ CREATE TABLE stances (
     declines INTEGER NOT NULL,
     private_until INTEGER NOT NULL,
     private_with TEXT,
+    followed TEXT,
     PRIMARY KEY (identifier, owner)
 ) WITHOUT ROWID;
 CREATE TABLE stays (

@@ -94,6 +94,42 @@ def test_a_stranger_gets_nothing_by_naming_the_owner_of_a_withdrawn_repository(h
     assert not hosted.served() and not can_fetch(server.clone_url(stranger, name), hosted.tip)
 
 
+@pytest.mark.parametrize("meanwhile", ["nothing", "deletes", "turns private", "restart"])
+def test_a_follower_who_announces_anew_does_not_get_the_originals_code(
+    engine, alice, bob, carol, meanwhile
+):
+    first = engine.host(alice, "repo", maintainers=[carol])
+    engine.publish(copy := listing_us(bob, "repo", maintainers=[alice]))
+    advance(engine, alice, tip := engine.fetcher.commit("second", first))
+    assert engine.refs(bob, "repo") == {MAIN: tip}
+    engine.publish(listing_us(alice, "repo", maintainers=[carol], tags=PRIVATE))
+    if meanwhile == "deletes":
+        engine.publish(bob.delete(copy))
+    elif meanwhile == "turns private":
+        engine.publish(listing_us(bob, "repo", tags=PRIVATE))
+    elif meanwhile == "restart":
+        engine.restart()
+
+    engine.publish(listing_us(bob, "repo"), state := bob.state("repo", tip))
+    assert not engine.is_served(state) and not engine.repository(bob, "repo").present([first, tip])
+    assert sql(engine.data.root, f"SELECT id FROM history WHERE owner = '{bob.pubkey}'") == []
+
+    engine.publish(listing_us(alice, "repo", maintainers=[carol]))
+    assert engine.refs(alice, "repo") == {MAIN: tip}
+    assert problems(engine.data.root) == set()
+
+
+def test_a_follower_who_has_signed_a_state_gets_their_own_code_back(engine, alice, bob, carol):
+    first = engine.host(alice, "repo", maintainers=[carol])
+    engine.publish(listing_us(bob, "repo", maintainers=[alice]))
+    engine.publish(own := listing_us(bob, "repo", maintainers=[alice], tags=[("name", "mine")]))
+    advance(engine, bob, tip := engine.fetcher.commit("mine", first))
+    engine.publish(listing_us(alice, "repo", maintainers=[carol], tags=PRIVATE))
+    engine.publish(bob.delete(own))
+    engine.publish(listing_us(bob, "repo"))
+    assert engine.refs(bob, "repo") == {MAIN: tip}
+
+
 def test_a_maintainer_who_turns_private_withdraws_the_teams_copies(hosted, server):
     partner, owner, name = Author(), hosted.owner, hosted.name
     join(hosted, partner)
@@ -342,23 +378,16 @@ def test_a_target_that_misses_is_pointed_out(hosted):
         assert "--unreachable" in hosted.run("purge", commit, "--yes", status=2).err
 
 
-def test_a_follower_gets_no_private_code_back_by_standing_alone(engine, alice, bob, carol):
-    tip = engine.host(alice, "repo", maintainers=[carol])
-    engine.publish(listing_us(bob, "repo", maintainers=[alice]))
-    assert engine.refs(bob, "repo") == {MAIN: tip}
-    engine.publish(listing_us(alice, "repo", maintainers=[carol], tags=[("private", "true")]))
-    assert not engine.repository(bob, "repo").exists()
-    engine.publish(listing_us(bob, "repo"))
-    assert not (engine.repository(bob, "repo").exists() and engine.refs(bob, "repo"))
-
-
-def test_patches_that_build_on_a_dropped_commit_are_named(engine, alice, bob):
+@pytest.mark.parametrize("is_in_order", [True, False])
+def test_patches_that_build_on_a_dropped_commit_are_named(engine, alice, bob, is_in_order):
     """Their context lines may show the secret."""
     clean, repo = engine.host(alice, "repo"), ("a", alice.coordinate("repo"))
     advance(engine, alice, secret := engine.fetcher.commit("secret", clean))
     first = bob.event(1617, repo, ("commit", "1" * 40), ("parent-commit", secret))
     second = bob.event(1617, repo, ("commit", "2" * 40), ("parent-commit", "1" * 40))
-    engine.publish(first, second, bob.event(1617, repo, ("parent-commit", clean)))
+    for patch in (first, second) if is_in_order else (second, first):
+        engine.publish(patch)
+    engine.publish(bob.event(1617, repo, ("parent-commit", clean)))
     advance(engine, alice, engine.fetcher.commit("rewritten", clean))
     for _ in range(2):
         purged = purge(engine.system, f"{alice.npub}/repo", True, True, "a test")

@@ -150,7 +150,7 @@ def _turn_private(family: Family, new: Announcement, old: Announcement | None) -
     if old or is_known or stance.private_with is not None or is_named(family, event.pubkey):
         if old:
             yield from remove(family, old.event.id, DropReason.UNAUTHORISED)
-        yield private_stance(new)
+        yield private_stance(family, new)
 
 
 def _hosted(facts: Facts, host: Host, hosting: Hosting | None) -> Host:

@@ -24,13 +24,20 @@ def remove(family: Family, event_id: EventId, reason: DropReason) -> Iterator[Ch
     subject = family.events.get(event_id)
     yield Remove(event_id, reason)
     if isinstance(subject, Announcement):
-        yield Host(subject.address)
+        yield from stop_hosting(family, subject.event.pubkey)
         # A key without an announcement counts as willing, so its refusal has to be remembered.
         stance = family.stance(subject.event.pubkey)
         declines = subject.stands_alone and is_named(family, subject.event.pubkey)
         if declines != stance.declines and reason is not DropReason.SUPERSEDED:
             yield replace(stance, declines=declines)
     yield from pull_refs.settle(family, event_id)
+
+
+def stop_hosting(family: Family, owner: Pubkey) -> Iterator[Change]:
+    host, stance = family.host(owner), family.stance(owner)
+    if host.hosting and host.original != stance.followed:
+        yield replace(stance, followed=host.original)
+    yield Host(host.repo)
 
 
 def retract(
@@ -42,16 +49,18 @@ def retract(
     if predecessor:
         yield facts.hold(predecessor, Origin.CLIENT)
     if isinstance(subject, Announcement) and facts.policy.would_expose(subject):
-        yield private_stance(subject)
+        yield private_stance(facts.family, subject)
 
 
 def is_named(family: Family, key: Pubkey) -> bool:
     return any(key in sibling.named for sibling in family.announcements.values())
 
 
-def private_stance(announcement: Announcement) -> Stance:
+def private_stance(family: Family, announcement: Announcement) -> Stance:
+    event = announcement.event
     team = frozenset() if announcement.resigned else announcement.named
-    return Stance(announcement.address, True, announcement.event.created_at, team)
+    stance = family.stance(event.pubkey)
+    return replace(stance, declines=True, private_until=event.created_at, private_with=team)
 
 
 def expire_event(facts: Facts, event_id: EventId, busy: Container[RepoAddress]) -> Iterator[Change]:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from purgatorio.actors.holding.family import Family, Teams
 from purgatorio.actors.holding.rules.facts import Facts
-from purgatorio.actors.holding.rules.removal import remove
+from purgatorio.actors.holding.rules.removal import remove, stop_hosting
 from purgatorio.git.align import Layout
 from purgatorio.nostr.event import EventId, Pubkey
 from purgatorio.nostr.nip34.address import RepoAddress
@@ -101,6 +101,18 @@ def withdraw_repositories(facts: Facts) -> Iterator[Change]:
     for owner, host in sorted(family.hosts.items()):
         if host.original and _has_lost_its_original(family, host, host.original):
             yield from _withdraw_repository(family, owner, host.original, Hidden.WITHDRAWN)
+
+
+def starting_empty(family: Family, before: Before) -> Iterator[RepoAddress]:
+    """What a copy had was its original's. A new announcement does not get it while that is away."""
+    layouts = family.layouts()
+    for owner, stance in sorted(family.stances.items()):
+        is_new = stance.repo in layouts and stance.repo not in before.layouts
+        if not (is_new and stance.followed):
+            continue
+        returns_as_copy = family.hosts[owner].original is not None
+        if not (returns_as_copy or RepoAddress(stance.followed, family.identifier) in layouts):
+            yield stance.repo
 
 
 def withdraw_states(
@@ -213,7 +225,7 @@ def _withdraw_repository(
     hold = family.holds.get(announcement.event.id)
     kept = Belongings(hold.origin if hold else None, family.hosts.get(owner))
     yield Withdraw(announcement.event.id, owner, RepoAddress(home, family.identifier), why, kept)
-    yield Host(announcement.address)
+    yield from stop_hosting(family, owner)
 
 
 def _sharing_a_private_maintainer(facts: Facts, siblings: Siblings) -> set[Pubkey]:

@@ -207,7 +207,7 @@ def _note_private(new: sqlite3.Connection, coordinate: str, until: int) -> None:
     keys = {key for (key,) in siblings}
     is_private = owner not in keys
     stance = (owner, identifier, is_private, until, " ".join(keys) if is_private else None)
-    new.execute("INSERT INTO stances VALUES (?, ?, ?, ?, ?)", stance)
+    new.execute("INSERT INTO stances VALUES (?, ?, ?, ?, ?, NULL)", stance)
 
 
 def _find_lost_homes(new: sqlite3.Connection, data: DataDirectory) -> None:
