@@ -24,6 +24,7 @@ from purgatorio.messages.reports import Vitals
 from purgatorio.messages.repositories import RepositoryMessage
 from purgatorio.messages.store import StoreMessage
 from purgatorio.settings import Settings
+from purgatorio.store.database import ReadPool
 
 M = TypeVar("M")
 
@@ -58,6 +59,7 @@ class Wiring(Struct, frozen=True):
 
     settings: Settings
     clock: Clock
+    readers: ReadPool
     purgatory: Ref[PurgatoryMessage]
     store: Ref[StoreMessage]
     pool: Ref[PoolMessage]

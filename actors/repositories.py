@@ -15,7 +15,7 @@ from purgatorio.git.align import Copy, Layout, RepoPlan, apply_layout, copy_obje
 from purgatorio.git.directory import DAMAGED, WITHDRAWN, DataDirectory
 from purgatorio.git.packs import Damaged
 from purgatorio.git.quarantine import Quarantine
-from purgatorio.git.repack import is_due, repack, swap
+from purgatorio.git.repack import is_due, repack
 from purgatorio.git.salvage import flipped_bit, install, salvage
 from purgatorio.messages import repositories as asked
 from purgatorio.messages.base import Call, Done, Failure
@@ -34,7 +34,6 @@ from purgatorio.settings import DAY
 from purgatorio.store import overview
 from purgatorio.store.bans import spared_identifiers
 from purgatorio.store.changes import Measured, Shown
-from purgatorio.store.database import reading
 from purgatorio.store.reach import Reach
 from purgatorio.store.records import former_objects
 from purgatorio.store.usage import usage_for_transfer
@@ -45,10 +44,10 @@ log = logging.getLogger("purgatorio.repository")
 class RepositoryActor(Actor[asked.RepositoryMessage]):
     """The only writer of the repositories in its share of identifiers."""
 
-    def __init__(self, data: DataDirectory, reach: Reach | None = None) -> None:
+    def __init__(self, data: DataDirectory, reach: Reach) -> None:
         super().__init__()
         self._data = data
-        self._reach = reach or Reach(data)
+        self._reach = reach
         self._unmade: set[RepoAddress] = set()
         """Hosted, but not on disk. A pack may make these, and none that has been removed."""
 
@@ -82,9 +81,9 @@ class RepositoryActor(Actor[asked.RepositoryMessage]):
                 finally:
                     salvaged.discard()
             case asked.SwapPacks(_, repacked, prune):
-                swap(self._data, repacked, prune)
+                repacked.swap(self._data, prune)
             case asked.DiscardWithdrawn(_, repo):
-                self._data.delete(self._data.withdrawn(repo).path)
+                self._data.discard_withdrawn(repo)
             case asked.Run(_, work):
                 work()
             case _:
@@ -225,7 +224,7 @@ class PackWorker(Actor[Call[PackRequest]]):
                 assert_never(request)
 
     def _delete_put_aside(self, before: float) -> None:
-        with reading(self._data.database) as database:
+        with self.wiring.readers.borrowed() as database:
             spared = set(spared_identifiers(database))
             lacking = {repo.identifier for repo in overview.incomplete(database, sys.maxsize)}
         self._data.delete_put_aside(WITHDRAWN, before, spared)
@@ -233,7 +232,7 @@ class PackWorker(Actor[Call[PackRequest]]):
         self._data.delete_put_aside(DAMAGED, before, spared | lacking)
 
     def _former_objects(self, repo: RepoAddress) -> frozenset[Oid]:
-        with reading(self._data.database) as database:
+        with self.wiring.readers.borrowed() as database:
             return former_objects(database, repo)
 
     def _copy(self, copies: tuple[Copy, ...]) -> Iterator[Quarantine]:
@@ -242,7 +241,9 @@ class PackWorker(Actor[Call[PackRequest]]):
             quarantine = None
             try:
                 settings, wall = self.wiring.settings, self.wiring.clock.wall()
-                usage = usage_for_transfer(settings, copy.target, copy.guest, wall)
+                usage = usage_for_transfer(
+                    self.wiring.readers, settings, copy.target, copy.guest, wall
+                )
                 quarantine = Quarantine(settings, copy.target, guest=copy.guest, usage=usage)
                 copy_objects(copy, quarantine, self._stopping)
             except Exception as error:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self, TypeVar, cast, get_args
 
@@ -41,9 +41,10 @@ from purgatorio.messages.purgatory import Asked, GaveUp, Restore, Shutdown
 from purgatorio.messages.reports import Traced, Vitals
 from purgatorio.messages.requests import AwaitIdle, AwaitOutcome, CountHeld, HoldEvent, SubmitEvent
 from purgatorio.nostr.nip34.policy import Policy
-from purgatorio.settings import RELAY, SERVER, SYNC, Settings, SettingsError
+from purgatorio.settings import DEFAULTS, RELAY, SERVER, SETTINGS, SYNC, Settings, SettingsError
 from purgatorio.store.database import ReadPool, open_for_writing
 from purgatorio.store.overview import Saved, load
+from purgatorio.store.reach import Reach
 from purgatorio.store.remembered import in_force, remember_privacy
 from purgatorio.store.writer import Writer
 
@@ -83,11 +84,17 @@ class System(NoticeSource):
     """A running actor system. Every method may be called from any thread."""
 
     def __init__(
-        self, settings: Settings, fetcher: Fetcher | None = None, hunting: bool = True
+        self,
+        settings: Settings,
+        make_fetcher: "Callable[[System], Fetcher] | None" = None,
+        hunting: bool = True,
     ) -> None:
-        """Without `hunting` it only answers: time stands still, and nothing is fetched."""
+        """Without `hunting` it only answers: time stands still, and nothing is fetched.
+
+        `make_fetcher` is called once the directory is open. All workers share what it returns.
+        """
         self.data = data = DataDirectory(settings.data)
-        self._readers = ReadPool(data.database)
+        self.readers = ReadPool(data.database)
         if settings.private is None and data.is_private:
             settings = replace(settings, private=True)
         self.settings = replace(settings, data=data.root)
@@ -98,11 +105,11 @@ class System(NoticeSource):
         self._tells = itertools.count(1)
         self._stopping = Cancel()
         self._unanswered: set[Future[Any]] = set()
-        writer, saved = self._open(data)
+        writer, saved, self._fetcher = self._open(data, make_fetcher)
         settings = self.settings
         self.policy = Policy(settings)
+        self.reach = Reach(data, self.readers)
 
-        self._fetcher = fetcher
         self._worker_numbers = itertools.count(1)
         fetch_workers = [self._start_worker() for _ in range(settings.fetch_workers)]
         copier, packer = (_start(PackWorker, data, self._stopping, name=n) for n in (1, 2))
@@ -110,12 +117,13 @@ class System(NoticeSource):
         idle = [worker.ref for worker in reversed(fetch_workers)]  # The last is used first.
         pool = _start(PoolActor, idle, self._replace_worker)
         shards = range(1, _REPOSITORY_ACTORS + 1)
-        repositories = [_start(RepositoryActor, data, name=number) for number in shards]
+        repositories = [_start(RepositoryActor, data, self.reach, name=number) for number in shards]
         store = _start(StoreActor, writer, data)
         interrupts, callbacks = _start(Aside, name="interrupts"), _start(Aside, name="callbacks")
         self._wiring = Wiring(
             settings,
             Clock.resuming_at(saved.uptime, hunting),
+            self.readers,
             purgatory=purgatory.ref,
             store=store.ref,
             pool=pool.ref,
@@ -192,7 +200,7 @@ class System(NoticeSource):
 
     def reading(self) -> AbstractContextManager[sqlite3.Connection]:
         """A connection to read the database with, for the block. The tables are not public."""
-        return self._readers.borrowed()
+        return self.readers.borrowed()
 
     def trace(self, backlog: int = 100_000) -> Subscription[Traced]:
         """Receive a `Traced` for each message that is sent from now on."""
@@ -231,26 +239,29 @@ class System(NoticeSource):
         subscribed.add_done_callback(lambda done: subscription._end() if done.exception() else 0)
         return subscription
 
-    def _open(self, data: DataDirectory) -> tuple[Writer, Saved]:
+    def _open(
+        self, data: DataDirectory, make_fetcher: "Callable[[System], Fetcher] | None"
+    ) -> tuple[Writer, Saved, Fetcher | None]:
         git_program()
         try:
             with ExitStack() as opened:
                 opened.enter_context(data.locked())
                 data.check_one_file_system()
                 database = opened.enter_context(closing(open_for_writing(data.database)))
-                opened.callback(self._readers.close)
+                opened.callback(self.readers.close)
                 data.reset_scratch()
                 replay_journal(data)
                 self.settings = in_force(database, self.settings)
                 writer = Writer(database, self.settings)
                 saved = load(database)
+                fetcher = make_fetcher(self) if make_fetcher else None
                 self._resources = opened.pop_all()
         except PurgatorioError:
             raise
         except Exception as error:
             reason = cause_of(error)
             raise PurgatorioError(f"cannot use the data directory {data.root}: {reason}") from None
-        return writer, saved
+        return writer, saved, fetcher
 
     def _send(self, request: Request[R], reply: "Future[R] | None" = None) -> "Future[R]":
         reply = reply or Future()
@@ -326,7 +337,7 @@ def start(settings: Settings | None = None, *, fetcher: Fetcher | None = None) -
     if problems := list(_settings_that_would_be_ignored(settings)):
         raise SettingsError("\n".join(problems))
     with ExitStack() as on_failure:
-        system = System(settings, fetcher)
+        system = System(settings, None if fetcher is None else lambda _: fetcher)
         on_failure.callback(system.stop)
         remember_privacy(system.settings)
         on_failure.pop_all()
@@ -334,13 +345,13 @@ def start(settings: Settings | None = None, *, fetcher: Fetcher | None = None) -
 
 
 def _settings_that_would_be_ignored(settings: Settings) -> Iterator[str]:
-    for setting in fields(Settings):
-        name, value = setting.name, getattr(settings, setting.name)
-        if value == setting.default or value in (False, []):  # To switch a thing off does no harm.
+    for name, about in SETTINGS.items():
+        value = getattr(settings, name)
+        if value == DEFAULTS[name] or value in (False, []):  # To switch a thing off does no harm.
             continue
         if name in ("log_format", "log_level"):
             yield f'{name}: the library leaves that to you; use logging.getLogger("purgatorio")'
-        elif setting.metadata["group"] in (SERVER, RELAY, SYNC) and name not in _ALSO_THE_ENGINES:
+        elif about.group in (SERVER, RELAY, SYNC) and name not in _ALSO_THE_ENGINES:
             yield f"{name}: only `purgatorio serve` obeys it, and the library starts no server"
 
 

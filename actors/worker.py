@@ -30,7 +30,7 @@ class FetchWorker(Actor[Fetch]):
         self._fetcher = fetcher
 
     def handle(self, message: Fetch) -> None:
-        job, throttle = message.job, message.throttle
+        job = message.job
         transfer: _Transfer | None = None
         try:
             job.cancel.check()
@@ -38,8 +38,12 @@ class FetchWorker(Actor[Fetch]):
             outcome = transfer.run(self._fetcher)
         except BaseException as error:  # A caller's fetcher may raise anything.
             outcome = FetchOutcome(FetchResult.CANCELLED) if job.cancel.cancelled else failed(error)
-        throttle.tell(CapacityFreed(job.domain, job.id, outcome.retry_after or 0.0))
+        self.finish(message, outcome, transfer)
 
+    def finish(self, fetch: Fetch, outcome: FetchOutcome, transfer: "_Transfer | None") -> None:
+        """Free the slot, and have what has come published before purgatory hears of it."""
+        job = fetch.job
+        fetch.throttle.tell(CapacityFreed(job.domain, job.id, outcome.retry_after or 0.0))
         received = transfer.received if transfer else 0
         # A retired worker has hung for so long that the repository may be another by now.
         if transfer and transfer.worth_keeping and not self.is_retired:
@@ -69,7 +73,9 @@ class _Transfer:
     def __init__(self, wiring: Wiring, fetch: Fetch) -> None:
         self._job = job = fetch.job
         settings, repo = wiring.settings, job.request.repo
-        usage = usage_for_transfer(settings, repo, not job.trusted, wiring.clock.wall())
+        usage = usage_for_transfer(
+            wiring.readers, settings, repo, not job.trusted, wiring.clock.wall()
+        )
         self.quarantine = Quarantine(settings, repo, guest=not job.trusted, usage=usage)
         self.cancel = job.cancel
         self.received = 0

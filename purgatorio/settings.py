@@ -6,11 +6,22 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields
 from ipaddress import ip_network
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import NamedTuple, TypeVar
 
 from purgatorio.errors import PurgatorioError
 from purgatorio.nostr.bech32 import decode_npub
 from purgatorio.nostr.nip34.address import parse_entry
+from purgatorio.setting_types import (
+    Days,
+    Folder,
+    Number,
+    Seconds,
+    SettingType,
+    Size,
+    Switch,
+    Text,
+    Texts,
+)
 from purgatorio.urls import WEBSOCKET, format_authority, normal_domain, parse_authority, parse_url
 
 T = TypeVar("T")
@@ -35,12 +46,14 @@ class SettingsError(PurgatorioError):
     """One or more settings are wrong. The text names each."""
 
 
-def _setting(
-    group: str, default: T, text: str, least: float = 1, each: Callable[[str], object] = str
-) -> T:
-    """`least` bounds a number; `each` checks a text, or every entry of a list."""
-    about = {"group": group, "help": text, "least": least, "each": each}
-    return field(default=default, metadata=about)
+class About(NamedTuple):
+    group: str
+    type: SettingType
+    meaning: str
+
+
+def _setting(group: str, type: SettingType, default: T, meaning: str) -> T:
+    return field(default=default, metadata={"about": About(group, type, meaning)})
 
 
 def _listen_address(text: str) -> None:
@@ -88,185 +101,252 @@ def _one_of(*choices: str) -> Callable[[str], None]:
 class Settings:
     """Checked once, when made. Raises `SettingsError` naming everything that is wrong."""
 
-    data: Path = _setting(GENERAL, Path("data"), "The data directory.")  # noqa: RUF009
+    data: Path = _setting(GENERAL, Folder(), Path("data"), "The data directory.")  # noqa: RUF009
     log_format: str = _setting(
-        GENERAL, "text", "How logs are written: text or json.", each=_one_of("text", "json")
+        GENERAL, Text(_one_of("text", "json")), "text", "How logs are written: text or json."
     )
     log_level: str = _setting(
         GENERAL,
+        Text(_one_of("debug", "info", "warning", "error")),
         "info",
         "The least level logged: debug, info, warning or error.",
-        each=_one_of("debug", "info", "warning", "error"),
     )
 
     allow_private_hosts: bool = _setting(
-        FETCHING, False, "Let URLs in events reach loopback and private networks."
+        FETCHING, Switch(), False, "Let URLs in events reach loopback and private networks."
     )
-    max_concurrent: int = _setting(FETCHING, 5, "Fetches in flight per domain.")
-    max_per_minute: int = _setting(FETCHING, 60, "Fetches started per domain in any 60 seconds.")
+    max_concurrent: int = _setting(FETCHING, Number(), 5, "Fetches in flight per domain.")
+    max_per_minute: int = _setting(
+        FETCHING, Number(), 60, "Fetches started per domain in any 60 seconds."
+    )
     domain_limits: tuple[str, ...] = _setting(
         FETCHING,
+        Texts(_domain_limit),
         (),
         "Limits for single domains, as HOST=CONCURRENT/PER_MINUTE.",
-        each=_domain_limit,
     )
-    fetch_workers: int = _setting(FETCHING, 16, "Fetches in flight over all domains.", least=2)
-    max_throttles: int = _setting(FETCHING, 256, "Domains that have a running actor at one time.")
+    fetch_workers: int = _setting(
+        FETCHING, Number(least=2), 16, "Fetches in flight over all domains."
+    )
+    max_throttles: int = _setting(
+        FETCHING, Number(), 256, "Domains that have a running actor at one time."
+    )
     fetch_idle_seconds: float = _setting(
-        FETCHING, 30.0, "Give up a fetch that is silent this long."
+        FETCHING, Seconds(), 30.0, "Give up a fetch that is silent this long."
     )
     fetch_min_rate: int = _setting(
-        FETCHING, KIB, "Give up a fetch slower than this, in bytes a second over two minutes.", 0
+        FETCHING,
+        Number(least=0),
+        KIB,
+        "Give up a fetch slower than this, in bytes a second over two minutes.",
     )
     ca_file: str | None = _setting(
-        FETCHING, None, "Trust these certificate authorities (PEM) instead.", each=_existing_file
+        FETCHING, Text(_existing_file), None, "Trust these certificate authorities (PEM) instead."
     )
     use_proxy: bool | None = _setting(
-        FETCHING, None, "Obey http_proxy and the like, as git does; on by default in mirror."
+        FETCHING,
+        Switch(),
+        None,
+        "Obey http_proxy and the like, as git does; on by default in mirror.",
     )
 
-    hold_seconds: float = _setting(STORAGE, 1800.0, "How long an event waits for its git data.")
-    max_event_bytes: int = _setting(
-        STORAGE, 2 * MIB, "Size of one event; enough for a state with 5,000 annotated tags."
+    hold_seconds: float = _setting(
+        STORAGE, Seconds(), 1800.0, "How long an event waits for its git data."
     )
-    max_held_events: int = _setting(STORAGE, 100_000, "Held events, and likewise placeholders.")
-    max_held_bytes: int = _setting(STORAGE, 256 * MIB, "Size of all held events.")
-    max_held_per_author: int = _setting(STORAGE, 10_000, "Held events by one author.")
-    max_pack_bytes: int = _setting(STORAGE, 2 * GIB, "Size of one push or fetch.")
+    max_event_bytes: int = _setting(
+        STORAGE, Size(), 2 * MIB, "Size of one event; enough for a state with 5,000 annotated tags."
+    )
+    max_held_events: int = _setting(
+        STORAGE, Number(), 100_000, "Held events, and likewise placeholders."
+    )
+    max_held_bytes: int = _setting(STORAGE, Size(), 256 * MIB, "Size of all held events.")
+    max_held_per_author: int = _setting(STORAGE, Number(), 10_000, "Held events by one author.")
+    max_pack_bytes: int = _setting(STORAGE, Size(), 2 * GIB, "Size of one push or fetch.")
     max_placeholder_pack_bytes: int = _setting(
-        STORAGE, 256 * MIB, "Size of a push for a pull request that is not yet published."
+        STORAGE, Size(), 256 * MIB, "Size of a push for a pull request that is not yet published."
     )
     max_object_bytes: int = _setting(
-        STORAGE, 128 * MIB, "Unpacked size of a commit, a tree, or a file sent as a delta.", 4 * MIB
+        STORAGE,
+        Size(least=4 * MIB),
+        128 * MIB,
+        "Unpacked size of a commit, a tree, or a file sent as a delta.",
     )
-    max_delta_depth: int = _setting(STORAGE, 4095, "Length of a chain of deltas in a pack.", 50)
+    max_delta_depth: int = _setting(
+        STORAGE, Number(least=50), 4095, "Length of a chain of deltas in a pack."
+    )
     allow_malformed_trees: bool = _setting(
-        STORAGE, False, "Admit history whose trees have repeated, unsorted or null entries."
+        STORAGE,
+        Switch(),
+        False,
+        "Admit history whose trees have repeated, unsorted or null entries.",
     )
-    max_repo_bytes: int = _setting(STORAGE, 0, "Quota per repository; 0 for none.", 0)
-    max_owner_bytes: int = _setting(STORAGE, 0, "Quota per owner; 0 for none.", 0)
-    min_free_bytes: int = _setting(STORAGE, 128 * MIB, "Refuse new data below this free space.", 0)
-    max_packs: int = _setting(STORAGE, 16, "Repack a repository that has this many packs.", 3)
+    max_repo_bytes: int = _setting(STORAGE, Size(least=0), 0, "Quota per repository; 0 for none.")
+    max_owner_bytes: int = _setting(STORAGE, Size(least=0), 0, "Quota per owner; 0 for none.")
+    min_free_bytes: int = _setting(
+        STORAGE, Size(least=0), 128 * MIB, "Refuse new data below this free space."
+    )
+    max_packs: int = _setting(
+        STORAGE, Number(least=3), 16, "Repack a repository that has this many packs."
+    )
     feed_days: float | None = _setting(
-        STORAGE, None, "Days for which the change feed keeps its entries (30). Remembered."
+        STORAGE, Days(), None, "Days for which the change feed keeps its entries (30). Remembered."
     )
     keep_days: float | None = _setting(
         STORAGE,
+        Days(least=0),
         None,
         "Days to keep former states (30), and withdrawn repositories and damaged packs (90);"
         " 0 for ever. Remembered.",
-        0,
     )
 
-    listen: str = _setting(SERVER, "127.0.0.1:7334", "HOST:PORT to bind.", each=_listen_address)
+    listen: str = _setting(SERVER, Text(_listen_address), "127.0.0.1:7334", "HOST:PORT to bind.")
     domain: str | None = _setting(
         SERVER,
+        Text(normal_domain),
         None,
         "HOST[:PORT][/PATH] that announcements must list; by default the listening address.",
-        each=normal_domain,
     )
     aliases: tuple[str, ...] = _setting(
         SERVER,
+        Texts(normal_domain),
         (),
         "Other HOST[:PORT][/PATH] that count as the domain, such as a former one.",
-        each=normal_domain,
     )
-    name: str = _setting(SERVER, "Purgatorio", "The server's name, for pages and clients.")
-    description: str = _setting(SERVER, "Git hosting over Nostr.", "A line about the server.")
+    name: str = _setting(SERVER, Text(), "Purgatorio", "The server's name, for pages and clients.")
+    description: str = _setting(
+        SERVER, Text(), "Git hosting over Nostr.", "A line about the server."
+    )
     contact: str | None = _setting(
-        SERVER, None, "How to reach the operator, such as a mailto: URL."
+        SERVER, Text(), None, "How to reach the operator, such as a mailto: URL."
     )
     icon: str | None = _setting(
-        SERVER, None, "The URL of a picture that clients show for the server.", each=_picture_url
+        SERVER, Text(_picture_url), None, "The URL of a picture that clients show for the server."
     )
     sync_delay: float = _setting(
-        SERVER, 180.0, "Seconds to wait for a client's push before fetching elsewhere.", 0
+        SERVER,
+        Seconds(least=0),
+        180.0,
+        "Seconds to wait for a client's push before fetching elsewhere.",
     )
-    contributor_repos: bool = _setting(SERVER, False, "Accept pull requests pushed under /prs/.")
+    contributor_repos: bool = _setting(
+        SERVER, Switch(), False, "Accept pull requests pushed under /prs/."
+    )
     trusted_proxies: tuple[str, ...] = _setting(
-        SERVER, (), "Addresses or networks whose X-Forwarded-* headers count.", each=ip_network
+        SERVER, Texts(ip_network), (), "Addresses or networks whose X-Forwarded-* headers count."
     )
-    max_git_processes: int = _setting(SERVER, 32, "Clones and pushes served at one time.")
+    max_git_processes: int = _setting(SERVER, Number(), 32, "Clones and pushes served at one time.")
     client_idle_seconds: float = _setting(
-        SERVER, 60.0, "Drop a client that stalls a transfer, or stops reading, for this long."
+        SERVER,
+        Seconds(),
+        60.0,
+        "Drop a client that stalls a transfer, or stops reading, for this long.",
     )
     webhooks: tuple[str, ...] = _setting(
-        SERVER, (), "URLs that get each entry of the change feed as a POST.", each=_webhook_url
+        SERVER, Texts(_webhook_url), (), "URLs that get each entry of the change feed as a POST."
     )
     webhook_secret_file: str | None = _setting(
-        SERVER, None, "Sign those posts with the secret in this file.", each=_existing_file
+        SERVER, Text(_existing_file), None, "Sign those posts with the secret in this file."
     )
 
     private: bool | None = _setting(
-        POLICY, None, "Let only members read and write. The data directory remembers this."
+        POLICY,
+        Switch(),
+        None,
+        "Let only members read and write. The data directory remembers this.",
     )
     members: tuple[str, ...] = _setting(
-        POLICY, (), "The npubs that may use a private server.", each=decode_npub
+        POLICY, Texts(decode_npub), (), "The npubs that may use a private server."
     )
     admins: tuple[str, ...] = _setting(
-        POLICY, (), "The npubs that may ban and unban over NIP-86.", each=decode_npub
+        POLICY, Texts(decode_npub), (), "The npubs that may ban and unban over NIP-86."
     )
     allow_repos: tuple[str, ...] = _setting(
-        POLICY, (), "Host only these: NPUB, NPUB/IDENTIFIER or IDENTIFIER.", each=parse_entry
+        POLICY, Texts(parse_entry), (), "Host only these: NPUB, NPUB/IDENTIFIER or IDENTIFIER."
     )
     deny_repos: tuple[str, ...] = _setting(
-        POLICY, (), "Never host these; beats every allowance.", each=parse_entry
+        POLICY, Texts(parse_entry), (), "Never host these; beats every allowance."
     )
     deny_authors: tuple[str, ...] = _setting(
-        POLICY, (), "Refuse events by these npubs, except kinds 5 and 62.", each=decode_npub
+        POLICY, Texts(decode_npub), (), "Refuse events by these npubs, except kinds 5 and 62."
     )
     max_stranger_profiles: int = _setting(
-        POLICY, 10_000, "Keys with no part in a repository whose profiles are kept for 30 days.", 0
+        POLICY,
+        Number(least=0),
+        10_000,
+        "Keys with no part in a repository whose profiles are kept for 30 days.",
     )
     ignore_deletions: bool | None = _setting(
         POLICY,
+        Switch(),
         None,
         "Serve deletion requests without obeying them. The directory remembers this.",
     )
-    archive_all: bool = _setting(POLICY, False, "Archive every repository that peers announce.")
+    archive_all: bool = _setting(
+        POLICY, Switch(), False, "Archive every repository that peers announce."
+    )
     archive_repos: tuple[str, ...] = _setting(
-        POLICY, (), "Archive these: NPUB, NPUB/IDENTIFIER or IDENTIFIER.", each=parse_entry
+        POLICY, Texts(parse_entry), (), "Archive these: NPUB, NPUB/IDENTIFIER or IDENTIFIER."
     )
     archive_services: tuple[str, ...] = _setting(
-        POLICY, (), "Archive what has a clone URL on these HOST[:PORT].", each=parse_authority
+        POLICY, Texts(parse_authority), (), "Archive what has a clone URL on these HOST[:PORT]."
     )
     archive_read_only: bool | None = _setting(
-        POLICY, None, "Refuse pushes and all that is not archived; on by default in an archive."
+        POLICY,
+        Switch(),
+        None,
+        "Refuse pushes and all that is not archived; on by default in an archive.",
     )
 
     max_message_bytes: int = _setting(
-        RELAY, 10 * MIB, "Size of one WebSocket message; a larger one closes the connection."
+        RELAY,
+        Size(),
+        10 * MIB,
+        "Size of one WebSocket message; a larger one closes the connection.",
     )
-    max_subscriptions: int = _setting(RELAY, 500, "Subscriptions per connection.")
-    max_filters: int = _setting(RELAY, 20, "Filters per request.")
-    max_results: int = _setting(RELAY, 10_000, "Stored events per filter, default and maximum.")
+    max_subscriptions: int = _setting(RELAY, Number(), 500, "Subscriptions per connection.")
+    max_filters: int = _setting(RELAY, Number(), 20, "Filters per request.")
+    max_results: int = _setting(
+        RELAY, Number(), 10_000, "Stored events per filter, default and maximum."
+    )
     max_request_results: int = _setting(
-        RELAY, 10_000, "Stored events per request; max-results applies if it is larger."
+        RELAY, Number(), 10_000, "Stored events per request; max-results applies if it is larger."
     )
-    max_subscription_id_bytes: int = _setting(RELAY, 250, "Length of a subscription id.")
+    max_subscription_id_bytes: int = _setting(RELAY, Size(), 250, "Length of a subscription id.")
     events_per_minute: int = _setting(
-        RELAY, 300, "Events per connection, twice that per author, ten times per address."
+        RELAY, Number(), 300, "Events per connection, twice that per author, ten times per address."
     )
-    queries_per_minute: int = _setting(RELAY, 1200, "Queries per connection.")
-    messages_per_minute: int = _setting(RELAY, 6000, "All messages per connection.")
-    max_negentropy_exchanges: int = _setting(RELAY, 10, "Open reconciliations per connection.")
-    max_negentropy_items: int = _setting(RELAY, 500_000, "Their items, per connection.")
-    max_connections: int = _setting(RELAY, 10_000, "WebSockets, and separately git requests.")
-    max_connections_per_address: int = _setting(RELAY, 100, "The same, from one address.")
+    queries_per_minute: int = _setting(RELAY, Number(), 1200, "Queries per connection.")
+    messages_per_minute: int = _setting(RELAY, Number(), 6000, "All messages per connection.")
+    max_negentropy_exchanges: int = _setting(
+        RELAY, Number(), 10, "Open reconciliations per connection."
+    )
+    max_negentropy_items: int = _setting(RELAY, Number(), 500_000, "Their items, per connection.")
+    max_connections: int = _setting(
+        RELAY, Number(), 10_000, "WebSockets, and separately git requests."
+    )
+    max_connections_per_address: int = _setting(RELAY, Number(), 100, "The same, from one address.")
 
-    sync: bool = _setting(SYNC, True, "Pull events from the relays that repositories name.")
+    sync: bool = _setting(
+        SYNC, Switch(), True, "Pull events from the relays that repositories name."
+    )
     bootstrap_relay: str | None = _setting(
-        SYNC, None, "A relay to look for repositories on from the start.", each=_relay_url
+        SYNC, Text(_relay_url), None, "A relay to look for repositories on from the start."
     )
     inbox_sync: bool = _setting(
-        SYNC, True, "Also pull profiles, and replies from authors' inboxes. Never if private."
+        SYNC,
+        Switch(),
+        True,
+        "Also pull profiles, and replies from authors' inboxes. Never if private.",
     )
     index_relays: tuple[str, ...] = _setting(
-        SYNC, (), "Relays to ask for authors' profiles and relay lists.", each=_relay_url
+        SYNC, Texts(_relay_url), (), "Relays to ask for authors' profiles and relay lists."
     )
-    max_peers: int = _setting(SYNC, 500, "Relays followed at one time.")
+    max_peers: int = _setting(SYNC, Number(), 500, "Relays followed at one time.")
     max_branch_events: int = _setting(
-        SYNC, 500, "Events asked about in one chain of replies that name only their parents."
+        SYNC,
+        Number(),
+        500,
+        "Events asked about in one chain of replies that name only their parents.",
     )
 
     def __post_init__(self) -> None:
@@ -319,19 +399,11 @@ class Settings:
         return self.max_concurrent, self.max_per_minute
 
     def _wrong_values(self) -> Iterator[str]:
-        for setting in fields(self):
-            name, value = setting.name.replace("_", "-"), getattr(self, setting.name)
-            least = setting.metadata["least"]
-            if setting.type in (int, float) or (setting.type == float | None and value is not None):
-                if not (isinstance(value, int | float) and least <= value < math.inf):
-                    yield f"{name}: must be a number, at least {least}, not {value!r}"
-            elif isinstance(setting.default, tuple) and isinstance(value, str):
-                yield f"{name}: must be a list, not the text {value!r}"
-            elif setting.type in (bool, bool | None) and isinstance(value, str):
-                # Any text but the empty one would count as true.
-                yield f"{name}: must be True or False, not the text {value!r}"
-            else:
-                yield from _wrong_entries(name, value, setting.metadata["each"])
+        for name, about in SETTINGS.items():
+            value = getattr(self, name)
+            if value is not None or DEFAULTS[name] is not None:
+                for problem in about.type.problems(value):
+                    yield f"{name.replace('_', '-')}: {problem}"
 
     def _conflicts(self) -> Iterator[str]:
         if self.archive_services and (self.archive_all or self.archive_repos):
@@ -346,10 +418,5 @@ class Settings:
             yield "allow-repos: has no effect in a read-only archive; pass --no-archive-read-only"
 
 
-def _wrong_entries(name: str, value: Any, check: Callable[[str], object]) -> Iterator[str]:
-    for entry in value if isinstance(value, tuple | list) else [value]:
-        try:
-            if isinstance(entry, str):
-                check(entry)
-        except ValueError as error:
-            yield f"{name}: {entry!r}: {error}"
+SETTINGS: dict[str, About] = {one.name: one.metadata["about"] for one in fields(Settings)}
+DEFAULTS: dict[str, object] = {one.name: one.default for one in fields(Settings)}

@@ -9,7 +9,7 @@ from tests.support.events import Author
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
-# A shell starts background jobs with Ctrl-C ignored, and the programs under test would inherit that.
+# A shell starts background jobs with Ctrl-C ignored, and our child processes would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 

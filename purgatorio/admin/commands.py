@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 from msgspec import Struct, field
@@ -193,15 +194,15 @@ def carry_out_alone(data: DataDirectory, settings: Settings, command: Command) -
 def _engine(data: DataDirectory, settings: Settings, hunting: bool) -> System:
     with reading(data.database) as database:
         settings = replace(settings, domain=last_domain(database))
-    fetcher = None
+    make_fetcher = None
     if hunting and data.is_private:
         from purgatorio.key_files import read_key
         from purgatorio.peers.credentials import DiscreetFetcher
 
         key = read_key(data.operator_key) if data.operator_key.exists() else None
-        fetcher = DiscreetFetcher(settings, key)
+        make_fetcher = partial(DiscreetFetcher, key=key)
     try:
-        return System(settings, fetcher, hunting)
+        return System(settings, make_fetcher, hunting)
     except DirectoryInUse:
         raise DirectoryInUse(
             f"{data.root} is in use by a process that takes no commands: a program that uses the"

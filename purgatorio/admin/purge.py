@@ -288,7 +288,7 @@ def _clean(
     hosted, withdrawn = data.repository(repo), data.withdrawn(repo)
     data.delete(data.aside(repo))
     if repo in work.deleted or hosted.exists():
-        data.delete(withdrawn.path)
+        data.discard_withdrawn(repo)
     if repo in work.deleted:
         return partial(data.delete, hosted.path)
     if not data.wherever(repo).exists():

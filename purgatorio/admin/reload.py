@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import fields, replace
+from dataclasses import replace
 
 from msgspec import Struct
 
@@ -14,7 +14,7 @@ from purgatorio.admin.explain import warn_of_other_domains
 from purgatorio.errors import PurgatorioError
 from purgatorio.messages.notices import PolicyChanged
 from purgatorio.messages.requests import Reconfigure
-from purgatorio.settings import LIVE, Settings
+from purgatorio.settings import LIVE, SETTINGS, Settings
 
 
 class Reloaded(Struct, frozen=True):
@@ -83,7 +83,7 @@ class Reloader:
 
 
 def _differences(old: Settings, new: Settings, is_live: bool) -> list[str]:
-    names = (field.name for field in fields(Settings) if (field.name in LIVE) == is_live)
+    names = (name for name in SETTINGS if (name in LIVE) == is_live)
     return [name.replace("_", "-") for name in names if getattr(old, name) != getattr(new, name)]
 
 

@@ -11,7 +11,6 @@ from click import echo, style
 from purgatorio.actors.system import System
 from purgatorio.admin.snapshot import Snapshot
 from purgatorio.cli.terminal import table
-from purgatorio.config import FIELDS, is_list, is_switch
 from purgatorio.git.align import Layout
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.fetch.contract import FetchResult
@@ -19,7 +18,8 @@ from purgatorio.mirror.report import Changed, ChangeKind, Report, Waiting
 from purgatorio.nostr import kinds
 from purgatorio.nostr.nip34.address import RepoAddress, is_oid
 from purgatorio.nostr.nip34.state import is_branch_or_tag
-from purgatorio.settings import FETCHING, STORAGE, Settings
+from purgatorio.setting_types import Switch, Texts
+from purgatorio.settings import DEFAULTS, FETCHING, SETTINGS, STORAGE, Settings
 from purgatorio.text import count_of, printable
 
 _REFS_SHOWN = 10
@@ -137,14 +137,14 @@ def _own_command(settings: Settings, *words: str) -> str:
 
 
 def _flags_for_retry(settings: Settings) -> Iterator[str]:
-    for name, field in FIELDS.items():
+    for name, about in SETTINGS.items():
         flag, value = name.replace("_", "-"), getattr(settings, name)
-        if field.metadata["group"] not in (FETCHING, STORAGE) or value == field.default:
+        if about.group not in (FETCHING, STORAGE) or value == DEFAULTS[name]:
             continue
-        if is_switch(name):
+        if isinstance(about.type, Switch):
             yield f"--{flag}" if value else f"--no-{flag}"
         else:
-            yield f"--{flag}={','.join(value) if is_list(name) else value}"
+            yield f"--{flag}={','.join(value) if isinstance(about.type, Texts) else value}"
 
 
 def _describe(changed: Changed) -> str:

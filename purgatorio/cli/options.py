@@ -10,10 +10,10 @@ from typing import Any
 
 import click
 
-from purgatorio.config import FIELDS, is_list, is_size, is_switch, load_settings, settings_file
+from purgatorio.config import load_settings, settings_file
 from purgatorio.logs import configure_logging
-from purgatorio.settings import GENERAL
-from purgatorio.text import size
+from purgatorio.setting_types import Switch, Texts
+from purgatorio.settings import DEFAULTS, GENERAL, SETTINGS
 
 READ_AGAIN = "read_again"
 """A parameter of this name receives a function that loads the settings anew."""
@@ -35,8 +35,8 @@ class _Sectioned(click.Command):
         sections = defaultdict(list)
         for option in self.get_params(ctx):
             if isinstance(option, click.Option) and (row := option.get_help_record(ctx)):
-                field = FIELDS.get(option.name or "")
-                sections[field.metadata["group"] if field else "Options"].append(row)
+                about = SETTINGS.get(option.name or "")
+                sections[about.group if about else "Options"].append(row)
         for title, rows in sections.items():
             with formatter.section(title):
                 formatter.write_dl(rows)
@@ -49,8 +49,8 @@ def command(*groups: str) -> Callable[[Callable[..., None]], click.Command]:
     """
     names = [
         name
-        for name, field in FIELDS.items()
-        if name in groups or field.metadata["group"] in (GENERAL, *groups)
+        for name, about in SETTINGS.items()
+        if name in groups or about.group in (GENERAL, *groups)
     ]
 
     def decorate(function: Callable[..., None]) -> click.Command:
@@ -76,25 +76,16 @@ def command(*groups: str) -> Callable[[Callable[..., None]], click.Command]:
 
 def default_of(name: str) -> str:
     """A setting's default as a user would type it; empty if there is none."""
-    default: Any = FIELDS[name].default
-    if default is None or default == ():
-        return ""
-    if is_switch(name):
-        return str(default).lower()
-    if is_size(name) and default >= 1024:
-        return size(default).replace(" ", "")
-    return f"{default:g}" if isinstance(default, float) else str(default)
+    return "" if DEFAULTS[name] is None else SETTINGS[name].type.show(DEFAULTS[name])
 
 
 def _flag(name: str) -> click.Option:
-    field, flag = FIELDS[name], name.replace("_", "-")
-    default = "" if field.default is False else default_of(name)
-    text = field.metadata["help"] + (f" Default: {default}" if default else "")
-    if is_switch(name):
-        names = f"--{flag}" if field.default is False else f"--{flag}/--no-{flag}"
+    about, flag = SETTINGS[name], name.replace("_", "-")
+    is_off = DEFAULTS[name] is False
+    default = "" if is_off else default_of(name)
+    text = about.meaning + (f" Default: {default}" if default else "")
+    if isinstance(about.type, Switch):
+        names = f"--{flag}" if is_off else f"--{flag}/--no-{flag}"
         return click.Option([names], is_flag=True, default=None, help=text)
-    if is_list(name):
-        return click.Option([f"--{flag}"], multiple=True, metavar="LIST", help=text)
-    metavars: dict[object, str] = {int: "N", float: "SECONDS", float | None: "N", Path: "DIR"}
-    metavar = "SIZE" if is_size(name) else metavars.get(field.type, "TEXT")
-    return click.Option([f"--{flag}"], metavar=metavar, help=text)
+    is_list = isinstance(about.type, Texts)
+    return click.Option([f"--{flag}"], multiple=is_list, metavar=about.type.metavar, help=text)

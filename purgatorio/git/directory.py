@@ -159,12 +159,15 @@ class DataDirectory:
         if not repository.exists():
             return
         if repository.was_served():
-            self.delete(self.withdrawn(repo).path)
+            self.discard_withdrawn(repo)
             now = time.time()  # The clock that later says how long ago this was.
             os.utime(repository.path, (now, now))
             move(repository.path, self.withdrawn(repo).path)
         else:
             self.delete(repository.path)
+
+    def discard_withdrawn(self, repo: RepoAddress) -> None:
+        self.delete(self.withdrawn(repo).path)
 
     def delete_put_aside(self, home: str, before: float, spared: Container[str]) -> None:
         """What went to `withdrawn` or `damaged` before that Unix time, bar these identifiers."""

@@ -19,17 +19,13 @@ from purgatorio.git.files import replace_file
 from purgatorio.git.journal import change_packs, link_pack
 from purgatorio.git.packs import objects_in
 from purgatorio.git.quarantine import NoRoom, disk_is_full
-from purgatorio.git.repository import GUEST_MARK, Repository
+from purgatorio.git.repository import GUEST_MARK, REPACK_STAMP, Repository
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.nostr.nip34.state import is_branch_or_tag
 from purgatorio.settings import Settings
 from purgatorio.text import printable
 
 log = logging.getLogger("purgatorio.repository")
-
-_STAMP = "repacked"
-_LARGE_INDEX_BYTES = 280_000
-"""About 10,000 objects."""
 
 
 class Repacked(Struct, frozen=True):
@@ -42,17 +38,34 @@ class Repacked(Struct, frozen=True):
     spare: str | None
     roots: frozenset[Oid]
 
+    def swap(self, data: DataDirectory, prune: bool) -> None:
+        """Put the new packs in place of the old. Only the repository's owner may call this."""
+        repository = data.repository(self.repo)
+        try:
+            packs = repository.packs()
+            if not self.old <= packs:
+                return
+            # A pack that came since may build on the spare objects.
+            prune = prune and packs == self.old
+            names = [*self.needed, *([self.spare] if self.spare and not prune else [])]
+            built = Repository(self.path)
+            try:
+                change_packs(data, self.repo, [built.pack_directory / n for n in names], self.old)
+            finally:
+                if prune and self.spare:
+                    repository.start_epoch()
+            for name in self.needed - built.guest_packs():  # It may have had that name as a guest.
+                (repository.pack_directory / f"{name}{GUEST_MARK}").unlink(missing_ok=True)
+            if prune or not self.spare:
+                replace_file(repository.path / REPACK_STAMP, _stamp(names, self.roots))
+        finally:
+            shutil.rmtree(self.path, ignore_errors=True)
+
 
 def is_due(repository: Repository, settings: Settings) -> bool:
     """On a server, a large history gets its first bitmap at once: clones are slow without."""
     is_crowded = len(repository.packs()) >= settings.max_packs
-    return is_crowded or (bool(settings.domain) and _awaits_bitmap(repository))
-
-
-def _awaits_bitmap(repository: Repository) -> bool:
-    indexes = (repository.pack_directory / f"{name}.idx" for name in repository.packs())
-    is_large = any(index.stat().st_size > _LARGE_INDEX_BYTES for index in indexes)
-    return is_large and not (repository.path / _STAMP).exists()
+    return is_crowded or (bool(settings.domain) and repository.awaits_bitmap())
 
 
 def repack(
@@ -76,7 +89,7 @@ def repack(
     borrowed = partner.packs() if lender else frozenset()
     roots = repository.present({*keep, *signed, *refs.values()})
     with suppress(FileNotFoundError):
-        if borrowed <= old and (repository.path / _STAMP).read_bytes() == _stamp(old, roots):
+        if borrowed <= old and (repository.path / REPACK_STAMP).read_bytes() == _stamp(old, roots):
             return None
     if not old or repository.packs() != old:  # A root may lie in a pack that has just come.
         return None
@@ -113,32 +126,6 @@ def repack(
         for name in guests | spare:
             (view.pack_directory / f"{name}{GUEST_MARK}").touch()
     return Repacked(repo, view.path, old, needed, min(spare, default=None), roots)
-
-
-def swap(data: DataDirectory, repacked: Repacked, prune: bool) -> None:
-    """Put the new packs in place of the old. Only the repository's owner may call this."""
-    repository = data.repository(repacked.repo)
-    try:
-        packs = repository.packs()
-        if not repacked.old <= packs:
-            return
-        # A pack that came since may build on the spare objects.
-        prune = prune and packs == repacked.old
-        names = [*repacked.needed, *([repacked.spare] if repacked.spare and not prune else [])]
-        built = Repository(repacked.path)
-        try:
-            change_packs(
-                data, repacked.repo, [built.pack_directory / n for n in names], repacked.old
-            )
-        finally:
-            if prune and repacked.spare:
-                repository.start_epoch()
-        for name in repacked.needed - built.guest_packs():  # It may have had that name as a guest.
-            (repository.pack_directory / f"{name}{GUEST_MARK}").unlink(missing_ok=True)
-        if prune or not repacked.spare:
-            replace_file(repository.path / _STAMP, _stamp(names, repacked.roots))
-    finally:
-        shutil.rmtree(repacked.path, ignore_errors=True)
 
 
 def _link_packs(source: Repository, packs: Iterable[str], target: Repository) -> None:

@@ -35,6 +35,9 @@ PACK_SUFFIXES = (".pack", ".rev", ".bitmap", ".keep", ".idx")
 GUEST_MARK = ".keep"
 """Beside a pack that no maintainer has signed for. Git knows the suffix, and leaves it alone."""
 NO_EPOCH = (0, 0)
+REPACK_STAMP = "repacked"
+_LARGE_INDEX_BYTES = 280_000
+"""About 10,000 objects."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,12 @@ class Repository:
         """Of these packs with their indexes, or of all."""
         sizes = self._file_sizes().items()
         return sum(size for name, size in sizes if packs is None or name.partition(".")[0] in packs)
+
+    def awaits_bitmap(self) -> bool:
+        """It is large, and has never been repacked."""
+        indexes = (self.pack_directory / f"{name}.idx" for name in self.packs())
+        is_large = any(index.stat().st_size > _LARGE_INDEX_BYTES for index in indexes)
+        return is_large and not (self.path / REPACK_STAMP).exists()
 
     def guest_packs(self) -> frozenset[str]:
         return frozenset(mark.stem for mark in self.pack_directory.glob(f"*{GUEST_MARK}"))

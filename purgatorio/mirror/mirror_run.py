@@ -9,6 +9,7 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from concurrent import futures
 from concurrent.futures import Future
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import Struct
@@ -82,7 +83,7 @@ def start_engine(settings: Settings, member_key: Signer | None) -> System:
     from purgatorio.peers.credentials import DiscreetFetcher
 
     settings = replace(settings, private=True)
-    return System(settings, DiscreetFetcher(settings, member_key))
+    return System(settings, partial(DiscreetFetcher, key=member_key))
 
 
 class MirrorRun:

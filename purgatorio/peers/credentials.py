@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
-from purgatorio.git.directory import DataDirectory
+from purgatorio.actors.system import System
 from purgatorio.git.fetch.contract import FetchOutcome, FetchRequest, FetchResult, Transfer
 from purgatorio.git.fetch.fetcher import HttpFetcher
 from purgatorio.nostr import kinds
@@ -26,9 +26,7 @@ from purgatorio.nostr.nip34.git_event import parse_git_event
 from purgatorio.nostr.nip34.pull_request import PullRequest
 from purgatorio.peers.catalogue import MAX_PEERS_PER_HOST, is_outsider
 from purgatorio.peers.dial import ConnectionFailed, Guard, read_document
-from purgatorio.settings import Settings
 from purgatorio.store import queries
-from purgatorio.store.database import reading
 from purgatorio.store.lookups import events_with_sources
 from purgatorio.urls import WEBSOCKET, Url, parse_url
 
@@ -43,18 +41,15 @@ class _ListedMemo:
 class DiscreetFetcher:
     """All workers share it. Without a key, nothing is signed."""
 
-    def __init__(self, settings: Settings, key: Signer | None = None) -> None:
+    def __init__(self, system: System, key: Signer | None) -> None:
         self._key = key
-        self._settings = settings
-        self._guard = Guard(settings)
-
-    def join(self, settings: Settings, key: Signer) -> None:
-        """Take the running engine's own settings, which a reload changes, and the server's key."""
-        self._settings, self._key = settings, key
+        self._settings = system.settings
+        self._reading = system.reading
+        self._guard = Guard(system.settings)
 
     def fetch(self, request: FetchRequest, transfer: Transfer) -> FetchOutcome:
         memo = request.memo if isinstance(request.memo, _ListedMemo) else _ListedMemo(request.url)
-        with reading(DataDirectory(self._settings.data).database) as database:
+        with self._reading() as database:
             events = list(
                 map(parse_git_event, events_with_sources(database, request.repo.identifier))
             )
@@ -84,7 +79,7 @@ class DiscreetFetcher:
         hosts = [parse_url(settings.bootstrap_relay or "", WEBSOCKET)]
         members = [decode_npub(npub) for npub in settings.members]
         wanted = Filter.parse({"kinds": [kinds.ANNOUNCEMENT], "authors": members})
-        with reading(DataDirectory(settings.data).database) as database:
+        with self._reading() as database:
             matches = queries.find(database, [wanted], time.time(), sys.maxsize)
             for text in queries.load(database, matches):
                 hosts += Announcement.parse(Event.from_json(text)).clone_urls

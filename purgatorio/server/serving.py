@@ -59,15 +59,16 @@ def run(settings: Settings, read_again: Callable[[], Settings], config: Path | N
     with suppress(KeyboardInterrupt), bind(settings.listen) as listener:
         address = format_authority(parse_authority(settings.listen)[0], listener.getsockname()[1])
         settings = replace(settings, listen=address, domain=settings.domain or address)
-        fetcher = DiscreetFetcher(settings) if settings.private else None
-        with System(settings, fetcher) as system:
+        with System(settings, _discreet_fetcher if settings.private else None) as system:
             remember_privacy(system.settings)
             keep_settings_file(system.data, config)
             operator = operator_key(system.data)
-            if fetcher:
-                fetcher.join(system.settings, operator)
             make_reloader = partial(Reloader, system, first, read_again)
             asyncio.run(_serve(system, operator, listener, make_reloader, config))
+
+
+def _discreet_fetcher(system: System) -> DiscreetFetcher:
+    return DiscreetFetcher(system, operator_key(system.data))
 
 
 async def _serve(

@@ -14,7 +14,7 @@ from purgatorio.git.directory import DataDirectory
 from purgatorio.git.quarantine import Quarantine
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.store.changes import Hidden
-from purgatorio.store.database import reading
+from purgatorio.store.database import ReadPool
 from purgatorio.store.records import former_objects
 
 
@@ -26,9 +26,10 @@ class _Taken(Struct, frozen=True):
 
 
 class Reach(Struct, frozen=True):
-    """It may be asked from any thread or process."""
+    """It may be asked from any thread."""
 
     data: DataDirectory
+    readers: ReadPool
 
     def is_shut(self, repo: RepoAddress, oids: Iterable[str], signed: Iterable[Oid] = ()) -> bool:
         """Whether any of these objects leads to a shut one. `signed` are about to become refs."""
@@ -67,7 +68,7 @@ class Reach(Struct, frozen=True):
     def _taken(self, repo: RepoAddress, but_for: str = "") -> _Taken:
         noted = "SELECT oid, why FROM taken_objects WHERE identifier = ? AND why != ?"
         repository = self.data.wherever(repo)
-        with reading(self.data.database) as database:
+        with self.readers.borrowed() as database:
             rows = database.execute(noted, (repo.identifier, but_for)).fetchall()
             tips = repository.present(oid for oid, _ in rows)
             purged = frozenset(oid for oid, why in rows if why not in tuple(Hidden))

@@ -18,7 +18,7 @@ from purgatorio.reserves import (
     reserve_of,
 )
 from purgatorio.settings import DAY, Settings
-from purgatorio.store.database import reading
+from purgatorio.store.database import ReadPool
 
 _SERVED = "repositories CROSS JOIN in_view USING (identifier, owner)"
 
@@ -39,14 +39,15 @@ def written_by(database: sqlite3.Connection, author: Pubkey, owner: Pubkey) -> i
     return int(database.execute(own, (bytes.fromhex(author), owner)).fetchone()[0])
 
 
-def usage_for_transfer(settings: Settings, repo: RepoAddress, guest: bool, wall: float) -> Usage:
-    """For a thread without a connection. With no quota and plenty of room, it opens none."""
-    data = DataDirectory(settings.data)
-    free = data.free_bytes() - settings.min_free_bytes
+def usage_for_transfer(
+    readers: ReadPool, settings: Settings, repo: RepoAddress, guest: bool, wall: float
+) -> Usage:
+    """With no quota and plenty of room, the database is not asked."""
+    free = DataDirectory(settings.data).free_bytes() - settings.min_free_bytes
     has_quota = settings.max_repo_bytes or settings.max_owner_bytes
     if not has_quota and free > MOST_OF_THE_DISK + 2 * settings.max_pack_bytes:
         return Usage(reserved=MOST_OF_THE_DISK)
-    with reading(data.database) as database:
+    with readers.borrowed() as database:
         is_guest = (guest or repo.contributor) and not _is_mirrored(database, repo.owner)
         claim = GUEST if is_guest else claim_of(database, repo.owner, wall)
         reserved = claim.must_leave(disk_reserve(database, free))

@@ -8,7 +8,7 @@ from dulwich.pack import OFS_DELTA
 from purgatorio import Cancel, RepoAddress, Settings, start
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.quarantine import Quarantine
-from purgatorio.git.repack import repack, swap
+from purgatorio.git.repack import repack
 from purgatorio.settings import KIB
 from tests.git.test_bounds import BLOB, entry, pack_of, varint
 from tests.support.git import git
@@ -48,7 +48,7 @@ def test_packs_that_would_swell_are_joined_as_they_are(tmp_path, wanted, prune):
     add(pack_of(entry(BLOB, b"three")), guest=True)
     everything, size = objects_of(repository).split(), repository.size()
 
-    swap(data, repack(settings, REPO, everything * wanted, Cancel(), signed), prune)
+    repack(settings, REPO, everything * wanted, Cancel(), signed).swap(data, prune)
 
     is_kept = wanted or not prune
     assert objects_of(repository).split() == (everything if is_kept else signed)

@@ -49,7 +49,7 @@ def pushes(engine, owner, size):
     if not engine.publish(owner.state("repo", commit)).accepted:
         return False
     permit, settings = engine.begin_push(repo, {MAIN: commit}), engine.system.settings
-    usage = usage_for_transfer(settings, repo, False, time.time())
+    usage = usage_for_transfer(engine.system.readers, settings, repo, False, time.time())
     quarantine = Quarantine(settings, repo, usage=usage)
     try:
         quarantine.receive([engine.fetcher.pack(commit)], Cancel())

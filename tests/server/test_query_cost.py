@@ -4,16 +4,15 @@ import random
 import sqlite3
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from purgatorio.nostr.event import Event
 from purgatorio.nostr.filter import Filter
-from purgatorio.store import plans, queries
+from purgatorio.store import queries
 from tests.server.test_queries import (
+    AUTHORS,
+    KINDS,
     NOW,
-    event_lists,
-    filters,
+    VALUES,
     naively_matches,
     newest_first,
     stored,
@@ -88,15 +87,30 @@ def test_long_lists_cost_their_length_and_need_few_variables(long_lists):
     assert cost * 100 < 100 * len(keys) * len(long_lists)
 
 
-@given(event_lists, st.lists(filters, min_size=8, max_size=8), st.integers(1, 4))
-def test_races_that_stop_short_lose_nothing(events, requests, cap):
-    alive = newest_first(event for event in events if event.expiration != NOW)
-    with stored(events) as database, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(plans, "_FIRST_RACE_ROWS", 1)
-        patch.setattr(plans, "_GROWTH", 2)
-        for request in requests:
-            wanted = {"kinds": [1, 7, 1621], "authors": [AUTHOR, "b" * 64]} | request
-            matches = [event.id for event in alive if naively_matches(wanted, event)]
-            found = queries.find(database, [Filter.parse(wanted)], NOW, cap)
-            assert [match[1] for match in found] == matches[:cap][: wanted.get("limit")]
+@pytest.mark.parametrize("seconds", [1, 7, 90])
+def test_races_that_stop_short_lose_nothing(seconds):
+    """There are more events than two races read, and many share the second where one stops."""
+    chance = random.Random(seconds)
+    events = [
+        Event(
+            f"{number:064x}",
+            chance.choice(AUTHORS),
+            chance.randrange(seconds),
+            chance.choice(KINDS),
+            tuple((name, chance.choice(VALUES)) for name in chance.sample("aAt", 2)),
+            "",
+            "",
+        )
+        for number in range(4000)
+    ]
+    choices = {"authors": AUTHORS, "kinds": KINDS, "#a": VALUES, "#A": VALUES, "#t": VALUES}
+    every_id = {"ids": {event.id for event in events}}
+    with stored(events) as database:
+        for _ in range(20):
+            names = chance.sample(sorted(choices), chance.randint(2, 4))
+            wanted = {name: chance.sample(choices[name], chance.randint(1, 3)) for name in names}
+            matches = [e.id for e in newest_first(events) if naively_matches(wanted | every_id, e)]
+            for cap in (1, 30, 200, 900):
+                found = queries.find(database, [Filter.parse(wanted)], NOW, cap)
+                assert [match[1] for match in found] == matches[:cap]
             assert queries.count(database, [Filter.parse(wanted)], NOW) == len(matches)

@@ -6,8 +6,8 @@ import itertools
 from dataclasses import dataclass, field
 
 from purgatorio.errors import PurgatorioError
+from purgatorio.git import repack
 from purgatorio.git.quarantine import BadPack
-from purgatorio.git.repack import Repacked
 from purgatorio.nostr.nip34.state import is_branch_or_tag
 
 
@@ -64,6 +64,9 @@ class Repository:
         return self.files.objects.intersection(oids)
 
     whole_and_present = present
+
+    def awaits_bitmap(self):
+        return False
 
     def check_packs(self):
         pass
@@ -143,6 +146,10 @@ class Disk:
             if (files := self.live.pop(repo)).served:
                 self.aside[repo] = files
 
+    def discard_withdrawn(self, repo):
+        self.before_write()
+        self.aside.pop(repo, None)
+
     def change_packs(self, repo, add, drop=()):
         self.before_write()
         kept = {name: pack for name, pack in self.live[repo].packs.items() if name not in drop}
@@ -156,13 +163,15 @@ class Disk:
         needed = self.history.reachable(roots)
         return Repacked(repo, None, frozenset(files.packs), needed, files.objects - needed, roots)
 
-    def swap(self, repacked, prune):
-        files = self.repository(repacked.repo).files
-        if repacked.old <= files.packs.keys():
-            prune = prune and repacked.old == files.packs.keys()
-            kept = [repacked.needed] if prune else [repacked.needed, repacked.spare]
-            packs = [(next(self.serials), pack) for pack in kept if pack]
-            self.change_packs(repacked.repo, packs, repacked.old)
+
+class Repacked(repack.Repacked, frozen=True):
+    def swap(self, disk, prune):
+        files = disk.repository(self.repo).files
+        if self.old <= files.packs.keys():
+            prune = prune and self.old == files.packs.keys()
+            kept = [self.needed] if prune else [self.needed, self.spare]
+            packs = [(next(disk.serials), pack) for pack in kept if pack]
+            disk.change_packs(self.repo, packs, self.old)
 
 
 class NothingShut:

@@ -135,6 +135,7 @@ class Engine:
         self.wiring = Wiring(
             settings,
             self.clock,
+            readers=None,
             purgatory=self._adopt("purgatory", purgatory),
             store=self._adopt("store", self.store),
             pool=self._adopt("pool", pool),

@@ -2,12 +2,8 @@
 
 from collections import defaultdict, deque
 from functools import partial
-from unittest.mock import patch
-
-from msgspec.structs import replace
 
 from purgatorio.actors.worker import FetchWorker
-from purgatorio.cancel import Cancel
 from purgatorio.git.fetch.contract import FetchOutcome, FetchResult
 from purgatorio.messages.purgatory import FetchProgressed
 from purgatorio.messages.throttle import HostContacted
@@ -119,7 +115,7 @@ class Fetching:
         self._outcome = None
         self.received = 0
         if self._job.cancel.cancelled:
-            self._call_worker(self._job)
+            self._finish(FetchOutcome(FetchResult.CANCELLED), None)
         else:
             self.quarantine = Quarantine(self._world.disk, self._job.request.repo)
             self._process = self._fetch()
@@ -128,9 +124,6 @@ class Fetching:
     @property
     def worth_keeping(self):
         return not self.quarantine.is_empty()
-
-    def run(self, _):
-        return self._outcome
 
     def _is_running(self):
         return self._engine.running and self._outcome is None
@@ -197,10 +190,9 @@ class Fetching:
     def _end(self, outcome):
         self._outcome = outcome
         del self._world.hosts.fetching[self._job]
-        self._call_worker(replace(self._job, cancel=Cancel()))  # As it was when it began.
+        self._finish(outcome, self)
 
-    def _call_worker(self, job):
+    def _finish(self, outcome, transfer):
         worker = FetchWorker(fetcher=None)
         worker.wiring = self._engine.wiring
-        with patch("purgatorio.actors.worker._Transfer", lambda *_: self):
-            worker.handle(replace(self._message, job=job))
+        worker.finish(self._message, outcome, transfer)

@@ -223,8 +223,6 @@ class World:
                 watch("expire_event"),
                 watch("expire_placeholders"),
                 patch("purgatorio.git.align.change_packs", disk.change_packs),
-                patch("purgatorio.actors.repositories.swap", disk.swap),
-                patch("purgatorio.git.repack._awaits_bitmap", lambda _: False),
                 patch.object(logging.Logger, "handle", _forbid_exceptions),
             ):
                 stack.enter_context(one)

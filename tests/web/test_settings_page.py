@@ -4,32 +4,23 @@ import re
 from itertools import groupby
 
 from purgatorio.cli.options import default_of
-from purgatorio.config import FIELDS, is_list, is_size, is_switch, load_settings
-from purgatorio.settings import GIB, LIVE, Settings
+from purgatorio.config import load_settings
+from purgatorio.settings import GIB, LIVE, SETTINGS, Settings
 from tests.support.cli import ROOT
 
 PAGE = ROOT / "docs" / "settings.md"
 
 
-def type_of(name):
-    for word, applies in (("switch", is_switch), ("list", is_list), ("size", is_size)):
-        if applies(name):
-            return word
-    if name.endswith("_days"):
-        return "days"
-    return {int: "number", float: "seconds"}.get(FIELDS[name].type, "text")
-
-
 def expected_page():
     lines = [PAGE.read_text().partition("-->")[0] + "-->"]
-    for group, fields in groupby(FIELDS.values(), lambda field: field.metadata["group"]):
+    for group, names in groupby(SETTINGS, lambda name: SETTINGS[name].group):
         lines += ["", f"## {group}", "", "| Setting | Type | Default | Meaning |"]
         lines.append("|---|---|---|---|")
-        for field in fields:
-            name, default = field.name.replace("_", "-"), default_of(field.name)
-            mark = "↻" if field.name in LIVE else ""
-            cells = f"`{name}`{mark}", type_of(field.name), default and f"`{default}`"
-            lines.append(f"| {' | '.join(cells)} | {field.metadata['help']} |")
+        for name in names:
+            about, default = SETTINGS[name], default_of(name)
+            flag = f"`{name.replace('_', '-')}`" + ("↻" if name in LIVE else "")
+            cells = flag, about.type.name, default and f"`{default}`", about.meaning
+            lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines) + "\n"
 
 
@@ -39,7 +30,7 @@ def test_the_page_matches_the_code():
 
 def test_typing_in_the_listed_defaults_changes_nothing():
     listed = re.findall(r"^\| `([a-z-]+)`↻? \| \w+ \| `(.+?)` \|", PAGE.read_text(), re.MULTILINE)
-    assert len(listed) > len(FIELDS) / 2
+    assert len(listed) > len(SETTINGS) / 2
     flags = {name.replace("-", "_"): default for name, default in listed}
     assert load_settings(flags, {}, None) == Settings()
 

@@ -20,7 +20,6 @@ from purgatorio.server.smart_http.slots import Slots
 from purgatorio.server.smart_http.transfer import FLUSH, BadRequest, GitExchange, failure, line
 from purgatorio.server.smart_http.upload import UploadPack
 from purgatorio.settings import GIB
-from purgatorio.store.reach import Reach
 from purgatorio.text import printable
 from purgatorio.web.builder import Archive
 from purgatorio.web.clients import OpenRequests, Traffic
@@ -45,7 +44,7 @@ class GitService:
         self._traffic = traffic
         self._slots = Slots(system.settings.max_git_processes, "max-git-processes")
         traffic.git_processes = self._slots.holding
-        self._upload = UploadPack(self._slots, Reach(system.data))
+        self._upload = UploadPack(self._slots, system.reach)
         self._receive = ReceivePack(system, self._slots)
 
     async def close(self) -> None:

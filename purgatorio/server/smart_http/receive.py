@@ -170,7 +170,7 @@ class ReceivePack:
 
         def fill() -> Quarantine:
             settings = self._system.settings
-            usage = usage_for_transfer(settings, repo, guest, time.time())
+            usage = usage_for_transfer(self._system.readers, settings, repo, guest, time.time())
             quarantine = Quarantine(settings, repo, permit.limit_setting, guest, usage)
             try:
                 if start:

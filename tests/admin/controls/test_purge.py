@@ -42,13 +42,14 @@ def test_a_purged_pull_request_leaves_its_target_whole(hosted, server):
     assert try_git(hosted.path, "fsck", "--full").returncode == 0
 
 
-def test_a_purge_that_is_cut_short_is_finished_at_the_next_start(data, monkeypatch):  # noqa: F811
-    def fail(*_):
-        raise OSError(5, "Input/output error")
-
-    with monkeypatch.context() as patched:
-        patched.setattr(purging, "_clean", fail)
-        assert "not finished" in run(data, "purge", ALICE.npub, "--yes", status=2).err
+def test_a_purge_that_is_cut_short_is_finished_at_the_next_start(data):  # noqa: F811
+    # Only a folder can be deleted in that place.
+    places = DataDirectory(data)
+    obstacle = places.aside(min(repo for repo in places.everywhere() if repo.owner == ALICE.pubkey))
+    obstacle.parent.mkdir(parents=True, exist_ok=True)
+    obstacle.touch()
+    assert "not finished" in run(data, "purge", ALICE.npub, "--yes", status=2).err
+    obstacle.unlink()
     assert list(data.glob(f"*/{ALICE.npub}/*"))
     with start(Settings(data=data)) as system:
         purging.finish_purges(system)
