@@ -92,3 +92,14 @@ def test_one_push_with_its_state(counting, alice):
         engine.push(alice, "repo", {"refs/heads/main": commit})
     assert engine.is_served(state)
     assert counts == {"messages": 11, "statements": 21, "commits": 3, "syncs": 3, "processes": 1}
+
+
+def test_holding_one_pull_request(counting, alice, bob):
+    engine, block = counting
+    engine.host(alice, "repo")
+    engine.publish(bob.pull_request(alice, "repo", "1" * 40))
+    request = bob.pull_request(alice, "repo", "2" * 40)
+    with block() as counts:
+        engine.publish(request)
+    assert not engine.is_served(request)
+    assert counts == {"messages": 5, "statements": 10, "commits": 1}
