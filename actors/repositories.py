@@ -82,8 +82,10 @@ class RepositoryActor(Actor[asked.RepositoryMessage]):
                     salvaged.discard()
             case asked.SwapPacks(_, repacked, prune):
                 repacked.swap(self._data, prune)
-            case asked.DiscardWithdrawn(_, repo):
-                self._data.discard_withdrawn(repo)
+            case asked.DiscardCopy(_, copy, original):
+                if is_redundant := self._reach.has_nothing_of_its_own(copy, original):
+                    self._data.discard_withdrawn(copy)
+                return is_redundant
             case asked.Run(_, work):
                 work()
             case _:

@@ -74,9 +74,12 @@ class SwapPacks(Struct, Request[None], frozen=True):
     prune: bool
 
 
-class DiscardWithdrawn(Struct, Request[None], frozen=True):
+class DiscardCopy(Struct, Request[bool], frozen=True):
+    """Delete a withdrawn repository, unless it has anything that its original lacks."""
+
     identifier: str
-    repo: RepoAddress
+    copy: RepoAddress
+    original: RepoAddress
 
 
 class Run(Struct, Request[None], frozen=True):
@@ -95,7 +98,5 @@ class PublishFetch(Struct, frozen=True):
     quarantine: Quarantine
 
 
-RepositoryRequest = (
-    Survey | Align | PublishPush | InstallSalvaged | SwapPacks | DiscardWithdrawn | Run
-)
+RepositoryRequest = Survey | Align | PublishPush | InstallSalvaged | SwapPacks | DiscardCopy | Run
 RepositoryMessage = Call[RepositoryRequest] | PublishFetch

@@ -110,9 +110,11 @@ class Text(SettingType):
         return raw
 
     def problems(self, value: Any) -> Iterator[str]:
+        if not isinstance(value, str | os.PathLike):
+            yield f"must be a text, not {value!r}"
+            return
         try:
-            if isinstance(value, str):
-                self._check(value)
+            self._check(os.fspath(value))
         except ValueError as error:
             yield f"{value!r}: {error}"
 

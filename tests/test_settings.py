@@ -53,3 +53,9 @@ def test_a_text_does_not_pass_for_a_switch(name):
 
 def test_the_home_of_an_unknown_user_is_an_ordinary_name():
     assert str(load_settings({"data": "~nobody-at-all/x"}, {}, None).data) == "~nobody-at-all/x"
+
+
+@pytest.mark.parametrize("wrong", [{"domain": ("x y",)}, {"log_format": ["a"]}, {"members": [1]}])
+def test_only_a_text_passes_for_one(wrong):
+    with pytest.raises(SettingsError, match="must be a text"):
+        Settings(**wrong)

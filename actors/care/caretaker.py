@@ -67,8 +67,10 @@ class Caretaker:
         try:
             if isinstance(change, SetBans):
                 await self.load_policy()
-        finally:  # The order is on disk, whatever else fails.
+        except Failure:  # The order is on disk all the same.
             await self._expiry.follow(aftermath)
+            raise
+        await self._expiry.follow(aftermath)
         await self._expiry.settled()
 
     async def load_policy(self) -> None:

@@ -10,12 +10,13 @@ from itertools import chain, islice
 from typing import TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from purgatorio.actors.holding.alignment import Alignment, Insist
 from purgatorio.actors.holding.family import Family
 from purgatorio.actors.holding.rules import pull_refs, release, removal, view
 from purgatorio.actors.holding.rules.facts import Facts
-from purgatorio.messages.repositories import Aligned, DiscardWithdrawn, Surveyed
+from purgatorio.messages.repositories import Aligned, DiscardCopy, Surveyed
 from purgatorio.messages.requests import SOON
 from purgatorio.messages.store import Read, Write
 from purgatorio.nostr.event import Event, EventId, Pubkey
@@ -198,9 +199,12 @@ class Round:
             self.apply(view.bring_back(self.facts(), absent))
         self.apply(view.withdraw_repositories(self.facts()))
         self.apply(view.withdraw_states(family, before, removed))
-        for repo in view.starting_empty(family, before):
-            await self._insist(DiscardWithdrawn(family.identifier, repo))
-            self.apply([ForgetHistory(repo)])
+        for copy in view.former_copies(family):
+            if original := view.original_that_is_away(family, copy):
+                discard = DiscardCopy(family.identifier, copy.repo, original)
+                if await self._insist(discard):
+                    self.apply([ForgetHistory(copy.repo)])
+            self.apply([replace(copy, followed=None)])
 
     async def _release(self) -> None:
         """Ask the `RepositoryActor` which objects are here, and release what is whole."""

@@ -113,7 +113,7 @@ class Stance(Struct, frozen=True):
     private_with: frozenset[Pubkey] | None = None
     """The keys that its private announcement names, for as long as that is its latest."""
     followed: Pubkey | None = None
-    """When its repository was last put aside, that was a mere copy of this key's."""
+    """Its repository is not hosted now, and was a mere copy of this key's."""
 
 
 class Withdraw(Struct, frozen=True):

@@ -11,7 +11,7 @@ from contextlib import suppress
 from purgatorio.errors import Refused
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event, EventId, Pubkey
-from purgatorio.nostr.nip34.address import Oid, RepoAddress
+from purgatorio.nostr.nip34.address import ZERO_OID, Oid, RepoAddress
 from purgatorio.nostr.nip34.bans import Bans
 from purgatorio.store.bans import condition_for, load_bans
 from purgatorio.store.changes import UNREACHABLE, Destroy, ForgetStates
@@ -98,7 +98,8 @@ def patches_with(
     by_commit: defaultdict[Oid, list[EventId]] = defaultdict(list)
     found: list[EventId] = []
     for patch in map(event_in, select(database, patches, identifier=identifier)):
-        commits_of[patch.id] = {*patch.values("commit"), *_FIRST_LINE.findall(patch.content)}
+        own = {*patch.values("commit"), *_FIRST_LINE.findall(patch.content)}
+        commits_of[patch.id] = own - {ZERO_OID}  # As `git format-patch --zero-commit` writes.
         named = {*commits_of[patch.id], *patch.values("parent-commit")}
         for commit in named:
             by_commit[commit].append(patch.id)

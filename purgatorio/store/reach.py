@@ -11,10 +11,12 @@ from msgspec import Struct
 
 from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
+from purgatorio.git.packs import Damaged
 from purgatorio.git.quarantine import Quarantine
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.store.changes import Hidden
 from purgatorio.store.database import ReadPool
+from purgatorio.store.families import pulled_objects
 from purgatorio.store.records import former_objects
 
 
@@ -64,6 +66,19 @@ class Reach(Struct, frozen=True):
             raise PurgatorioError(f"the operator has removed the commit {min(purged)} for good")
         if self._leads_to(repo, taken, reached - brought):
             raise PurgatorioError("the history is incomplete: it builds on what was taken down")
+
+    def has_nothing_of_its_own(self, copy: RepoAddress, original: RepoAddress) -> bool:
+        """Whether a copy is withdrawn, and its original has all that any event needs of it."""
+        repository = self.data.withdrawn(copy)
+        if not repository.exists():
+            return False
+        with self.readers.borrowed() as database:
+            named = former_objects(database, copy) | pulled_objects(database, copy.identifier)
+        try:
+            needed = repository.present(named | repository.ref_table().oids())
+        except Damaged:
+            return False
+        return self.data.wherever(original).whole_and_present(needed) == needed
 
     def _taken(self, repo: RepoAddress, but_for: str = "") -> _Taken:
         noted = "SELECT oid, why FROM taken_objects WHERE identifier = ? AND why != ?"

@@ -177,6 +177,13 @@ class Repacked(repack.Repacked, frozen=True):
 class NothingShut:
     """The simulation has no git to ask which objects are out of reach."""
 
+    def __init__(self, disk):
+        self._disk = disk
+
+    def has_nothing_of_its_own(self, copy, original):
+        own, theirs = self._disk.withdrawn(copy), self._disk.wherever(original)
+        return own.exists() and own.files.objects <= theirs.files.objects
+
     def is_shut(self, *_):
         return False
 

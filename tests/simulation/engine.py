@@ -128,7 +128,7 @@ class Engine:
         self.store = StoreActor(FaultyWriter(world), disk)
         pool, repositories = (
             PoolActor(workers),
-            [RepositoryActor(disk, NothingShut()) for _ in range(2)],
+            [RepositoryActor(disk, NothingShut(disk)) for _ in range(2)],
         )
         self.core = purgatory
         self.clock = Clock(world, saved.uptime - world.scheduler.time)

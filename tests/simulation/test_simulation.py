@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -53,6 +54,12 @@ def test_promises_hold(first):
 )
 def test_promises_hold_in_rare_stories(seed):
     assert simulate(seed).seen["step"]
+
+
+def test_an_order_that_is_cut_short_ends_without_a_traceback(caplog):
+    simulate(198)
+    gc.collect()  # This closes the flows that were under way.
+    assert [record.message for record in caplog.records if record.exc_info] == []
 
 
 def test_a_seed_replays_in_another_process():

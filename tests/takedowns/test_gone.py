@@ -7,7 +7,9 @@ import pytest
 from purgatorio.admin.bans import ban
 from purgatorio.admin.purge import purge
 from purgatorio.cli.demo.host import GitHost
-from purgatorio.messages.requests import RunUpkeep
+from purgatorio.messages.requests import RunUpkeep, SubmitEvent, SubmitEvents
+from purgatorio.nostr.nip34.address import RepoAddress
+from purgatorio.nostr.nip34.policy import Origin
 from purgatorio.settings import DAY
 from tests.actors.conftest import listing_us
 from tests.admin.conftest import problems, run, serving, sql
@@ -94,7 +96,10 @@ def test_a_stranger_gets_nothing_by_naming_the_owner_of_a_withdrawn_repository(h
     assert not hosted.served() and not can_fetch(server.clone_url(stranger, name), hosted.tip)
 
 
-@pytest.mark.parametrize("meanwhile", ["nothing", "deletes", "turns private", "restart"])
+@pytest.mark.parametrize(
+    "meanwhile",
+    ["nothing", "deletes", "turns private", "names a private key", "announces twice", "restart"],
+)
 def test_a_follower_who_announces_anew_does_not_get_the_originals_code(
     engine, alice, bob, carol, meanwhile
 ):
@@ -107,6 +112,14 @@ def test_a_follower_who_announces_anew_does_not_get_the_originals_code(
         engine.publish(bob.delete(copy))
     elif meanwhile == "turns private":
         engine.publish(listing_us(bob, "repo", tags=PRIVATE))
+    elif meanwhile == "names a private key":
+        engine.publish(listing_us(puppet := Author(), "repo", maintainers=[bob]))
+        engine.publish(listing_us(puppet, "repo", maintainers=[bob], tags=PRIVATE))
+        engine.publish(listing_us(bob, "repo", maintainers=[puppet]))
+    elif meanwhile == "announces twice":  # In one round.
+        engine.ask(
+            SubmitEvents([SubmitEvent(listing_us(bob, "repo"), Origin.CLIENT) for _ in "12"])
+        )
     elif meanwhile == "restart":
         engine.restart()
 
@@ -128,6 +141,17 @@ def test_a_follower_who_has_signed_a_state_gets_their_own_code_back(engine, alic
     engine.publish(bob.delete(own))
     engine.publish(listing_us(bob, "repo"))
     assert engine.refs(bob, "repo") == {MAIN: tip}
+
+
+def test_no_record_of_a_follower_outlasts_their_copy(engine, alice, bob, carol):
+    engine.host(alice, "repo", maintainers=[carol])
+    engine.publish(listing_us(bob, "repo", maintainers=[alice]))
+    engine.publish(bob.event(62, ("relay", "ALL_RELAYS")))
+    for days, records in ((80, 1), (11, 1), (1, 0)):
+        engine.restart(down_for=days * DAY)
+        engine.ask(RunUpkeep())
+        assert len(sql(engine.data.root, "SELECT * FROM stances")) <= records
+        assert engine.data.withdrawn(RepoAddress(bob.pubkey, "repo")).exists() == (days == 80)
 
 
 def test_a_maintainer_who_turns_private_withdraws_the_teams_copies(hosted, server):
@@ -383,11 +407,12 @@ def test_patches_that_build_on_a_dropped_commit_are_named(engine, alice, bob, is
     """Their context lines may show the secret."""
     clean, repo = engine.host(alice, "repo"), ("a", alice.coordinate("repo"))
     advance(engine, alice, secret := engine.fetcher.commit("secret", clean))
-    first = bob.event(1617, repo, ("commit", "1" * 40), ("parent-commit", secret))
+    nameless = f"From {'0' * 40} Mon Sep 17 00:00:00 2001\n"
+    first = bob.event(1617, repo, ("commit", "1" * 40), ("parent-commit", secret), content=nameless)
     second = bob.event(1617, repo, ("commit", "2" * 40), ("parent-commit", "1" * 40))
     for patch in (first, second) if is_in_order else (second, first):
         engine.publish(patch)
-    engine.publish(bob.event(1617, repo, ("parent-commit", clean)))
+    engine.publish(bob.event(1617, repo, ("parent-commit", clean), content=nameless))
     advance(engine, alice, engine.fetcher.commit("rewritten", clean))
     for _ in range(2):
         purged = purge(engine.system, f"{alice.npub}/repo", True, True, "a test")

@@ -239,3 +239,40 @@ def test_purging_a_new_lead_leaves_the_founders_repository(engine, alice, bob, h
     purging.purge(engine.system, bob.npub, False, True, "a test")
     assert engine.repository(alice, "repo").exists()
     assert engine.repository(alice, "repo").present([tip])
+
+
+def test_a_copy_that_is_announced_anew_keeps_its_owners_own_commits(engine, alice, bob):
+    lead = [("M", alice.pubkey)]
+    engine.host(alice, "repo", tags=lead)
+    engine.publish(listing_us(bob, "repo"))
+    advance(engine, bob, own := engine.fetcher.commit("never in the original"))
+    engine.publish(listing_us(bob, "repo", tags=[*lead, ("m", bob.pubkey)]))
+    engine.publish(alice.event(5, ("a", alice.coordinate("repo"))))
+    assert not engine.repository(bob, "repo").exists()
+    engine.publish(listing_us(bob, "repo"))
+    assert engine.refs(bob, "repo") == {MAIN: own}
+
+
+def test_a_copy_that_is_announced_anew_keeps_what_was_proposed_to_it(engine, alice, bob, carol):
+    tip = engine.host(alice, "repo", maintainers=[carol])
+    engine.publish(listing_us(bob, "repo", maintainers=[alice]))
+    commit = engine.fetcher.commit("proposal", tip)
+    engine.publish(request := Author().pull_request(bob, "repo", commit))
+    engine.push(bob, "repo", {f"refs/nostr/{request.id}": commit})
+    engine.publish(alice.event(5, ("a", alice.coordinate("repo"))))
+    engine.publish(listing_us(bob, "repo", maintainers=[alice]))
+    engine.publish(listing_us(alice, "repo", maintainers=[carol]))
+    assert engine.is_served(request) and engine.repository(bob, "repo").present([commit])
+
+
+def test_a_mirrored_copy_that_is_announced_anew_outlives_its_original(engine, alice, bob, carol):
+    url, elsewhere = "https://a.example/x.git", "https://b.example/x.git"
+    engine.fetcher.offer(url, tip := engine.fetcher.commit("x"))
+    engine.submit(alice.announce("repo", url, maintainers=[carol]), alice.state("repo", tip))
+    engine.advance(5)
+    engine.submit(copy := bob.announce("repo", elsewhere, maintainers=[alice]))
+    engine.submit(alice.event(5, ("a", alice.coordinate("repo"))))
+    assert engine.refs(bob, "repo") == {MAIN: tip}
+    engine.submit(bob.delete(copy))
+    engine.submit(bob.announce("repo", elsewhere, maintainers=[alice]))
+    assert engine.repository(bob, "repo").present([tip])

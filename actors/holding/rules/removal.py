@@ -10,10 +10,10 @@ from purgatorio.actors.holding.rules import pull_refs
 from purgatorio.actors.holding.rules.facts import LONGEST_STAY, Facts, postponed
 from purgatorio.nostr.event import EventId, Pubkey
 from purgatorio.nostr.nip34.address import RepoAddress
-from purgatorio.nostr.nip34.announcement import Announcement
+from purgatorio.nostr.nip34.announcement import Announcement, Hosting
 from purgatorio.nostr.nip34.policy import Origin
 from purgatorio.nostr.nip34.state import State
-from purgatorio.store.changes import Change, DropPullRef, Hold, Host, Remove, Stance
+from purgatorio.store.changes import Change, DropPullRef, Hidden, Hold, Host, Remove, Stance
 from purgatorio.store.feed import DropReason
 
 DORMANT_SECONDS = 24 * 3600.0
@@ -34,10 +34,21 @@ def remove(family: Family, event_id: EventId, reason: DropReason) -> Iterator[Ch
 
 
 def stop_hosting(family: Family, owner: Pubkey) -> Iterator[Change]:
-    host, stance = family.host(owner), family.stance(owner)
-    if host.hosting and host.original != stance.followed:
-        yield replace(stance, followed=host.original)
+    host = family.host(owner)
+    if goes_with_its_original(family, host):
+        yield replace(family.stance(owner), followed=host.original)
     yield Host(host.repo)
+
+
+def goes_with_its_original(family: Family, host: Host) -> bool:
+    """A mere copy does. A mirrored or archived one does only if the original has turned private."""
+    if host.original is None:
+        return False
+    turned_private = family.stance(host.original).private_with is not None or any(
+        (one.author, one.why) == (host.original, Hidden.PRIVATE)
+        for one in family.withdrawn.values()
+    )
+    return host.hosting is Hosting.LISTED or turned_private
 
 
 def retract(

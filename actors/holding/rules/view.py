@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from purgatorio.actors.holding.family import Family, Teams
 from purgatorio.actors.holding.rules.facts import Facts
-from purgatorio.actors.holding.rules.removal import remove, stop_hosting
+from purgatorio.actors.holding.rules.removal import goes_with_its_original, remove, stop_hosting
 from purgatorio.git.align import Layout
 from purgatorio.nostr.event import EventId, Pubkey
 from purgatorio.nostr.nip34.address import RepoAddress
-from purgatorio.nostr.nip34.announcement import Announcement, Hosting
+from purgatorio.nostr.nip34.announcement import Announcement
 from purgatorio.nostr.nip34.authority import Siblings, maintainers_by_owner
 from purgatorio.nostr.nip34.policy import Origin
 from purgatorio.nostr.nip34.state import State
@@ -23,6 +23,7 @@ from purgatorio.store.changes import (
     InView,
     Remove,
     Serve,
+    Stance,
     Withdraw,
 )
 from purgatorio.store.families import Absent
@@ -103,16 +104,18 @@ def withdraw_repositories(facts: Facts) -> Iterator[Change]:
             yield from _withdraw_repository(family, owner, host.original, Hidden.WITHDRAWN)
 
 
-def starting_empty(family: Family, before: Before) -> Iterator[RepoAddress]:
-    """What a copy had was its original's. A new announcement does not get it while that is away."""
+def former_copies(family: Family) -> list[Stance]:
+    """The repositories that are hosted again, and were mere copies when they last went."""
     layouts = family.layouts()
-    for owner, stance in sorted(family.stances.items()):
-        is_new = stance.repo in layouts and stance.repo not in before.layouts
-        if not (is_new and stance.followed):
-            continue
-        returns_as_copy = family.hosts[owner].original is not None
-        if not (returns_as_copy or RepoAddress(stance.followed, family.identifier) in layouts):
-            yield stance.repo
+    return [one for one in family.stances.values() if one.followed and one.repo in layouts]
+
+
+def original_that_is_away(family: Family, copy: Stance) -> RepoAddress | None:
+    """What a copy had was its original's, so a new announcement must not get it back."""
+    if copy.followed is None or family.hosts[copy.repo.owner].original:  # It is the same copy.
+        return None
+    original = RepoAddress(copy.followed, family.identifier)
+    return None if original in family.layouts() else original
 
 
 def withdraw_states(
@@ -299,7 +302,4 @@ def _has_lost_its_original(family: Family, host: Host, original: Pubkey) -> bool
     followed = {original, *family.maintainers(owner)} - {owner}
     if _with_repositories(family, followed) or _runs_its_own_project(family, owner):
         return False
-    turned_private = family.stance(original).private_with is not None or any(
-        (one.author, one.why) == (original, Hidden.PRIVATE) for one in family.withdrawn.values()
-    )
-    return host.hosting is Hosting.LISTED or turned_private
+    return goes_with_its_original(family, host)
