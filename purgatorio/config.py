@@ -20,7 +20,7 @@ def load_settings(
         if name not in SETTINGS:
             from difflib import get_close_matches
 
-            similar = get_close_matches(name, SETTINGS, 1)
+            similar = get_close_matches(name.removeprefix("no_"), SETTINGS, 1)
             hint = f"; did you mean {similar[0].replace('_', '-')}?" if similar else ""
             problems.append(f"{printable(where)}: no such setting{hint}")
             continue

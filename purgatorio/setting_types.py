@@ -72,7 +72,7 @@ class Size(Number):
 
     def read(self, raw: object) -> int:
         found = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?) ?([a-z]*)", str(raw).strip().lower())
-        if not found or found[2] not in _UNITS:
+        if not found or found[2] not in _UNITS or ("." in found[1] and not found[2]):
             raise ValueError("expected a size such as 500000, 192KiB or 2GiB")
         return int(float(found[1]) * _UNITS[found[2]])
 

@@ -59,3 +59,8 @@ def test_the_home_of_an_unknown_user_is_an_ordinary_name():
 def test_only_a_text_passes_for_one(wrong):
     with pytest.raises(SettingsError, match="must be a text"):
         Settings(**wrong)
+
+
+def test_a_switch_in_its_flags_spelling_and_a_size_without_its_unit_are_named():
+    with pytest.raises(SettingsError, match=r"(?s)did you mean sync\?.*expected a size"):
+        load_settings({"max_repo_bytes": "1.5"}, {"PURGATORIO_NO_SYNC": "1"}, None)

@@ -14,7 +14,7 @@ from purgatorio.admin.explain import warn_of_other_domains
 from purgatorio.errors import PurgatorioError
 from purgatorio.messages.notices import PolicyChanged
 from purgatorio.messages.requests import Reconfigure
-from purgatorio.settings import LIVE, SETTINGS, Settings
+from purgatorio.settings import LIVE, SETTINGS, Settings, SettingsError
 
 
 class Reloaded(Struct, frozen=True):
@@ -69,11 +69,14 @@ class Reloader:
 
     async def _reload(self) -> Reloaded:
         system, given = self._system, await asyncio.to_thread(self._read)
-        new = replace(system.settings, **{name: getattr(given, name) for name in LIVE})
-        reloaded = Reloaded(
-            _differences(system.settings, new, is_live=True),
-            _differences(self._first, given, is_live=False),
-        )
+        need_restart = _differences(self._first, given, is_live=False)
+        try:
+            new = replace(system.settings, **{name: getattr(given, name) for name in LIVE})
+        except SettingsError as error:
+            raise SettingsError(
+                f"{error}\nthese need a restart: {', '.join(need_restart)}"
+            ) from None
+        reloaded = Reloaded(_differences(system.settings, new, is_live=True), need_restart)
         await self._prepare(new)
         await system.ask_async(Reconfigure(new), None)
         logging.getLogger("purgatorio").setLevel(new.log_level.upper())

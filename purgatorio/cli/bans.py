@@ -149,7 +149,8 @@ def _describe_purge(purged: Purged, unreachable: bool, is_done: bool) -> Iterato
         "Commits that these refs reach have stayed. Check that they should:", purged.still_reached
     )
     yield from _listed(
-        "These patches carry or build on what was dropped; purge each too:", purged.patches
+        "These patches carry or build on what was dropped. Purge each that shows it:",
+        purged.patches,
     )
     yield "Backups, peers and clones are out of this server's reach."
     if not is_done:

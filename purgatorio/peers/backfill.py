@@ -95,8 +95,8 @@ class History:
             if until is None:
                 return
 
-    async def by_id(self, ids: Sequence[EventId]) -> list[EventId]:
-        """Return those that the relay did not deliver."""
+    async def by_id(self, ids: Sequence[EventId], may_be_gone: bool = False) -> list[EventId]:
+        """Return those that the relay did not deliver, unless it may rightly have none."""
         wanted = await self._sink.lacking(self._url, ids)
         undelivered: list[EventId] = []
         while wanted:
@@ -110,8 +110,10 @@ class History:
                 wanted += asked
                 continue
             rest = [event_id for event_id in asked if event_id not in page]
-            # A relay that caps its answers gives the rest when it is asked again.
-            (wanted if page else undelivered).extend(rest)
+            if page:  # A relay that caps its answers gives the rest when it is asked again.
+                wanted += rest
+            elif not may_be_gone:
+                undelivered += rest
         return undelivered
 
     async def _fetch(self, wanted: RawFilter, since: int | None) -> None:

@@ -198,8 +198,9 @@ class Peer:
             case Backfill():
                 declined = await history.backfill(job)
                 self.plan.backfilled(job, time.monotonic(), declined)
-            case Refetch(ids):
-                undelivered = await history.by_id(ids)
+            case Refetch(ids, rounds):
+                # With no failed round, these are events that we refused, perhaps days ago.
+                undelivered = await history.by_id(ids, may_be_gone=rounds == 0)
                 self.plan.refetched(job, undelivered, time.monotonic())
             case _:
                 assert_never(job)

@@ -316,3 +316,15 @@ def test_a_failure_during_cancellation_does_not_swallow_it():
         return task.cancelled()
 
     assert asyncio.run(cancel())
+
+
+def test_a_relay_that_has_let_go_of_what_we_refused_stays_live(us):
+    early = Author().state("repo", {})
+    relay = us.relay([early])
+    us.start(relay)
+    wait_for(lambda: us.has_refused(early))
+    us.status(relay, PeerState.LIVE)
+    relay.events.clear()
+    us.announce(relay, maintainers=[Author()])
+    wait_for(lambda: any(early.id in one.get("ids", ()) for one in relay.requests(live=False)))
+    assert us.status(relay, PeerState.LIVE).gaps == ()

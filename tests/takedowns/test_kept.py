@@ -5,10 +5,12 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from dulwich.objects import Blob
 
 from purgatorio import Settings
 from purgatorio.admin import purge as purging
 from purgatorio.admin.bans import ban, unban
+from purgatorio.admin.purge import purge
 from purgatorio.errors import PurgatorioError
 from purgatorio.messages.requests import RunUpkeep
 from purgatorio.settings import DAY
@@ -276,3 +278,17 @@ def test_a_mirrored_copy_that_is_announced_anew_outlives_its_original(engine, al
     engine.submit(bob.delete(copy))
     engine.submit(bob.announce("repo", elsewhere, maintainers=[alice]))
     assert engine.repository(bob, "repo").present([tip])
+
+
+def test_a_patch_whose_file_survives_the_rewrite_is_not_named(engine, alice, bob):
+    commit, repo = engine.fetcher.commit, ("a", alice.coordinate("repo"))
+    clean = engine.host(alice, "repo")
+    advance(engine, alice, commit("applied", commit("secret", clean)))
+    patches = {}
+    for text in ("applied", "secret"):
+        blob = Blob.from_string(text.encode()).id.decode()
+        patches[text] = bob.event(1617, repo, content=f"index 0000000..{blob[:7]}\n")
+    engine.publish(*patches.values())
+    advance(engine, alice, commit("applied", clean))
+    purged = purge(engine.system, f"{alice.npub}/repo", True, False, "a test")
+    assert purged.patches == [patches["secret"].id]

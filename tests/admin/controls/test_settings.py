@@ -77,6 +77,8 @@ def test_a_reload_applies_lists_and_limits_to_open_connections(hosted, server):
     error = server.reload(status=2, name="Newer", deny_authors=["nobody"]).err
     assert f"{server.file}: deny_authors: " in error and server.information()["name"] == "New"
     assert "need a restart: max-peers" in server.reload(status=1, max_peers=3).out
+    error = server.reload(status=2, private=True, members=[hosted.owner.npub]).err
+    assert "need a restart: private" in error
     assert hosted.served() == hosted.events
 
     server.write(name="By signal")
