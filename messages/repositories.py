@@ -10,6 +10,7 @@ from purgatorio.git.quarantine import Quarantine
 from purgatorio.git.repack import Repacked
 from purgatorio.git.salvage import Salvaged
 from purgatorio.messages.base import Call, JobId, Request
+from purgatorio.nostr.event import Pubkey
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
 from purgatorio.store.changes import Measured, Shown
 
@@ -75,11 +76,11 @@ class SwapPacks(Struct, Request[None], frozen=True):
 
 
 class DiscardCopy(Struct, Request[bool], frozen=True):
-    """Delete a withdrawn repository, unless it has anything that its original lacks."""
+    """Delete a withdrawn repository, unless it has anything of its own."""
 
     identifier: str
     copy: RepoAddress
-    original: RepoAddress
+    original: Pubkey
 
 
 class Run(Struct, Request[None], frozen=True):

@@ -186,6 +186,10 @@ class Family:
     def declining(self) -> set[Pubkey]:
         return {key for key, stance in self.stances.items() if stance.declines}
 
+    def signers(self) -> set[Pubkey]:
+        """The keys with a state that is served, or with anything that is withdrawn."""
+        return {*self.served_states, *(one.author for one in self.withdrawn.values())}
+
     def status(self, owner: Pubkey) -> RepoStatus:
         hold = self.holds.get(self.announcements[owner].event.id)
         if hold is None:

@@ -36,6 +36,7 @@ from purgatorio.store.changes import (
     PullRef,
     Remove,
     Serve,
+    Stance,
     Superseded,
     Withdraw,
 )
@@ -200,11 +201,16 @@ class Round:
         self.apply(view.withdraw_repositories(self.facts()))
         self.apply(view.withdraw_states(family, before, removed))
         for copy in view.former_copies(family):
-            if original := view.original_that_is_away(family, copy):
-                discard = DiscardCopy(family.identifier, copy.repo, original)
-                if await self._insist(discard):
-                    self.apply([ForgetHistory(copy.repo)])
-            self.apply([replace(copy, followed=None)])
+            await self._start_afresh(copy)
+
+    async def _start_afresh(self, copy: Stance) -> None:
+        """What a copy had was its original's, so a new announcement must not get it back."""
+        is_still_a_copy = self.family.hosts[copy.repo.owner].original is not None
+        if copy.followed and not is_still_a_copy:
+            discard = DiscardCopy(self.family.identifier, copy.repo, copy.followed)
+            if await self._insist(discard):
+                self.apply([ForgetHistory(copy.repo)])
+        self.apply([replace(copy, followed=None)])
 
     async def _release(self) -> None:
         """Ask the `RepositoryActor` which objects are here, and release what is whole."""

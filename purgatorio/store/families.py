@@ -150,6 +150,22 @@ def pulled_objects(database: sqlite3.Connection, identifier: str) -> frozenset[O
     return frozenset(row["oid"] for row in rows) | hidden_objects(database, identifier)
 
 
+def requests_addressed_to(database: sqlite3.Connection, repo: RepoAddress) -> list[EventId]:
+    """In view or not."""
+    rows = database.execute(
+        "SELECT lower(hex(id)) FROM tags CROSS JOIN events USING (seq)"
+        f" WHERE name = 'a' AND value = ? AND kind IN {_PULL_REQUESTS}",
+        [repo.coordinate],
+    )
+    return [event_id for (event_id,) in rows]
+
+
+def authors_under(database: sqlite3.Connection, identifier: str) -> set[Pubkey]:
+    """Of announcements and states, in view or not."""
+    authors = f"SELECT pubkey FROM events {_OF_FAMILY} AND +kind IN {tuple(kinds.REPOSITORY)}"
+    return {row["pubkey"].hex() for row in select(database, authors, identifier=identifier)}
+
+
 def hidden_objects(database: sqlite3.Connection, identifier: str) -> frozenset[Oid]:
     hidden = (
         f"SELECT json FROM stored {_OF_FAMILY} AND hidden IS NOT NULL"

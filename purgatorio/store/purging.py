@@ -24,7 +24,8 @@ from purgatorio.store.takedowns import Takedowns
 
 _FIRST_PAGE_WITH_ROWS = 2
 _FIRST_LINE = re.compile(r"\AFrom ([0-9a-f]{40}) ")
-_NEW_BLOB = re.compile(r"(?m)^index [0-9a-f]+\.\.([0-9a-f]{7})")
+_BLOBS = re.compile(r"(?m)^index ([0-9a-f]{7})[0-9a-f]*\.\.([0-9a-f]{7})")
+"""A file before and after."""
 
 
 def events_of(database: sqlite3.Connection, target: str) -> Iterator[Event]:
@@ -91,7 +92,7 @@ def commits_kept_out(database: sqlite3.Connection, identifier: str) -> set[Oid]:
 def patches_with(
     database: sqlite3.Connection, identifier: str, objects: Set[Oid]
 ) -> Iterator[EventId]:
-    """The served patches that are or build on one of these commits, or make one of these files."""
+    """The served patches that are or build on one of these commits, or touch one of these files."""
     starts = {oid[:7] for oid in objects}
     patches = f"SELECT * FROM served WHERE kind = {kinds.PATCH} AND substr(home, 72) = :identifier"
     commits_of: dict[EventId, set[Oid]] = {}
@@ -103,7 +104,8 @@ def patches_with(
         named = {*commits_of[patch.id], *patch.values("parent-commit")}
         for commit in named:
             by_commit[commit].append(patch.id)
-        if named & objects or not starts.isdisjoint(_NEW_BLOB.findall(patch.content)):
+        blobs = {start for pair in _BLOBS.findall(patch.content) for start in pair}
+        if named & objects or blobs & starts:
             found.append(patch.id)
     # The next patch of a series builds on the one before, in whatever order they have come.
     while found:

@@ -13,10 +13,12 @@ from purgatorio.errors import PurgatorioError
 from purgatorio.git.directory import DataDirectory
 from purgatorio.git.packs import Damaged
 from purgatorio.git.quarantine import Quarantine
+from purgatorio.nostr.event import Pubkey
 from purgatorio.nostr.nip34.address import Oid, RepoAddress
+from purgatorio.nostr.nip34.pull_request import NOSTR_REFS
 from purgatorio.store.changes import Hidden
 from purgatorio.store.database import ReadPool
-from purgatorio.store.families import pulled_objects
+from purgatorio.store.families import authors_under, pulled_objects, requests_addressed_to
 from purgatorio.store.records import former_objects
 
 
@@ -67,18 +69,24 @@ class Reach(Struct, frozen=True):
         if self._leads_to(repo, taken, reached - brought):
             raise PurgatorioError("the history is incomplete: it builds on what was taken down")
 
-    def has_nothing_of_its_own(self, copy: RepoAddress, original: RepoAddress) -> bool:
-        """Whether a copy is withdrawn, and its original has all that any event needs of it."""
-        repository = self.data.withdrawn(copy)
-        if not repository.exists():
+    def has_nothing_of_its_own(self, copy: RepoAddress, original: Pubkey) -> bool:
+        """Whether nothing was proposed to a withdrawn copy, and siblings have all that it needs."""
+        if self.data.repository(copy).exists():
             return False
         with self.readers.borrowed() as database:
             named = former_objects(database, copy) | pulled_objects(database, copy.identifier)
+            proposed = requests_addressed_to(database, copy)
+            others = {original, *authors_under(database, copy.identifier)} - {copy.owner}
+        repository = self.data.withdrawn(copy)
         try:
-            needed = repository.present(named | repository.ref_table().oids())
+            refs = repository.refs() if repository.exists() else {}
+            needed = repository.present(named.union(refs.values()))
         except Damaged:
             return False
-        return self.data.wherever(original).whole_and_present(needed) == needed
+        for owner in others:
+            sibling = self.data.wherever(RepoAddress(owner, copy.identifier))
+            needed -= sibling.whole_and_present(needed)
+        return not needed and not any(NOSTR_REFS + one in refs for one in proposed)
 
     def _taken(self, repo: RepoAddress, but_for: str = "") -> _Taken:
         noted = "SELECT oid, why FROM taken_objects WHERE identifier = ? AND why != ?"

@@ -418,13 +418,6 @@ class Writer:
         kept = f"kind = {kinds.STATE} AND identifier IN (SELECT identifier FROM repositories)"
         expire(f"{withdrawn} AND NOT ({kept} OR substr(home, 72) {is_spared})", oldest, spared)
         expire("expiration <= ?", at)
-        # That a repository was a copy matters for as long as it is on disk, and so has a size.
-        execute(
-            "DELETE FROM stances WHERE NOT declines AND private_until < 0"
-            f" AND identifier NOT {is_spared}"
-            " AND (identifier, owner) NOT IN (SELECT identifier, owner FROM sizes)",
-            (spared,),
-        )
         execute(
             "DELETE FROM sizes WHERE (at < ? OR own + guests = 0)"
             " AND (identifier, owner) NOT IN (SELECT identifier, owner FROM repositories)",

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from purgatorio.errors import PurgatorioError
 from purgatorio.git import repack
 from purgatorio.git.quarantine import BadPack
+from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.state import is_branch_or_tag
 
 
@@ -181,8 +182,10 @@ class NothingShut:
         self._disk = disk
 
     def has_nothing_of_its_own(self, copy, original):
-        own, theirs = self._disk.withdrawn(copy), self._disk.wherever(original)
-        return own.exists() and own.files.objects <= theirs.files.objects
+        own = self._disk.withdrawn(copy)
+        theirs = self._disk.wherever(RepoAddress(original, copy.identifier))
+        has_requests = not all(map(is_branch_or_tag, own.refs()))
+        return own.exists() and not has_requests and own.files.objects <= theirs.files.objects
 
     def is_shut(self, *_):
         return False

@@ -57,6 +57,8 @@ def test_promises_hold_in_rare_stories(seed):
 
 
 def test_an_order_that_is_cut_short_ends_without_a_traceback(caplog):
+    gc.collect()
+    caplog.clear()
     simulate(198)
     gc.collect()  # This closes the flows that were under way.
     assert [record.message for record in caplog.records if record.exc_info] == []

@@ -8,7 +8,6 @@ from purgatorio.admin.bans import ban
 from purgatorio.admin.purge import purge
 from purgatorio.cli.demo.host import GitHost
 from purgatorio.messages.requests import RunUpkeep, SubmitEvent, SubmitEvents
-from purgatorio.nostr.nip34.address import RepoAddress
 from purgatorio.nostr.nip34.policy import Origin
 from purgatorio.settings import DAY
 from tests.actors.conftest import listing_us
@@ -132,6 +131,18 @@ def test_a_follower_who_announces_anew_does_not_get_the_originals_code(
     assert problems(engine.data.root) == set()
 
 
+def test_a_follower_of_two_does_not_get_the_code_of_the_last_to_go(engine, alice, bob, carol):
+    first = engine.host(alice, "repo", maintainers=[carol])
+    engine.publish(listing_us(carol, "repo", maintainers=[alice]))
+    engine.publish(listing_us(bob, "repo", maintainers=[alice, carol]))
+    engine.publish(alice.event(5, ("a", alice.coordinate("repo"))))
+    advance(engine, carol, tip := engine.fetcher.commit("second", first))
+    assert engine.refs(bob, "repo") == {MAIN: tip}
+    engine.publish(listing_us(carol, "repo", maintainers=[alice], tags=PRIVATE))
+    engine.publish(listing_us(bob, "repo"), state := bob.state("repo", tip))
+    assert not engine.is_served(state)
+
+
 def test_a_follower_who_has_signed_a_state_gets_their_own_code_back(engine, alice, bob, carol):
     first = engine.host(alice, "repo", maintainers=[carol])
     engine.publish(listing_us(bob, "repo", maintainers=[alice]))
@@ -141,17 +152,6 @@ def test_a_follower_who_has_signed_a_state_gets_their_own_code_back(engine, alic
     engine.publish(bob.delete(own))
     engine.publish(listing_us(bob, "repo"))
     assert engine.refs(bob, "repo") == {MAIN: tip}
-
-
-def test_no_record_of_a_follower_outlasts_their_copy(engine, alice, bob, carol):
-    engine.host(alice, "repo", maintainers=[carol])
-    engine.publish(listing_us(bob, "repo", maintainers=[alice]))
-    engine.publish(bob.event(62, ("relay", "ALL_RELAYS")))
-    for days, records in ((80, 1), (11, 1), (1, 0)):
-        engine.restart(down_for=days * DAY)
-        engine.ask(RunUpkeep())
-        assert len(sql(engine.data.root, "SELECT * FROM stances")) <= records
-        assert engine.data.withdrawn(RepoAddress(bob.pubkey, "repo")).exists() == (days == 80)
 
 
 def test_a_maintainer_who_turns_private_withdraws_the_teams_copies(hosted, server):

@@ -255,12 +255,28 @@ def test_a_copy_that_is_announced_anew_keeps_its_owners_own_commits(engine, alic
     assert engine.refs(bob, "repo") == {MAIN: own}
 
 
-def test_a_copy_that_is_announced_anew_keeps_what_was_proposed_to_it(engine, alice, bob, carol):
+def test_a_dropped_maintainer_who_announces_anew_keeps_what_they_signed(engine, alice, bob):
+    lead, both = [("M", alice.pubkey)], [("M", alice.pubkey), ("m", bob.pubkey)]
+    first = engine.host(alice, "repo", tags=both)
+    engine.publish(listing_us(bob, "repo", tags=both))
+    advance(engine, bob, own := engine.fetcher.commit("also in the original", first))
+    engine.publish(listing_us(alice, "repo", tags=lead))
+    engine.publish(alice.event(5, ("a", alice.coordinate("repo"))))
+    engine.publish(listing_us(bob, "repo"))
+    assert engine.refs(bob, "repo") == {MAIN: own}
+
+
+@pytest.mark.parametrize("is_merged", [False, True])
+def test_a_copy_that_is_announced_anew_keeps_what_was_proposed_to_it(
+    engine, alice, bob, carol, is_merged
+):
     tip = engine.host(alice, "repo", maintainers=[carol])
     engine.publish(listing_us(bob, "repo", maintainers=[alice]))
     commit = engine.fetcher.commit("proposal", tip)
     engine.publish(request := Author().pull_request(bob, "repo", commit))
     engine.push(bob, "repo", {f"refs/nostr/{request.id}": commit})
+    if is_merged:
+        advance(engine, alice, commit)
     engine.publish(alice.event(5, ("a", alice.coordinate("repo"))))
     engine.publish(listing_us(bob, "repo", maintainers=[alice]))
     engine.publish(listing_us(alice, "repo", maintainers=[carol]))
@@ -284,11 +300,12 @@ def test_a_patch_whose_file_survives_the_rewrite_is_not_named(engine, alice, bob
     commit, repo = engine.fetcher.commit, ("a", alice.coordinate("repo"))
     clean = engine.host(alice, "repo")
     advance(engine, alice, commit("applied", commit("secret", clean)))
-    patches = {}
-    for text in ("applied", "secret"):
-        blob = Blob.from_string(text.encode()).id.decode()
-        patches[text] = bob.event(1617, repo, content=f"index 0000000..{blob[:7]}\n")
-    engine.publish(*patches.values())
+    applied, secret = (Blob.from_string(text).id.decode()[:7] for text in (b"applied", b"secret"))
+    innocent, adding, removing = (
+        bob.event(1617, repo, content=f"index {old}..{new}\n")
+        for old, new in (("0" * 7, applied), ("0" * 7, secret), (secret, applied))
+    )
+    engine.publish(innocent, adding, removing)
     advance(engine, alice, commit("applied", clean))
     purged = purge(engine.system, f"{alice.npub}/repo", True, False, "a test")
-    assert purged.patches == [patches["secret"].id]
+    assert purged.patches == sorted([adding.id, removing.id])

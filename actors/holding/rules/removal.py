@@ -35,7 +35,7 @@ def remove(family: Family, event_id: EventId, reason: DropReason) -> Iterator[Ch
 
 def stop_hosting(family: Family, owner: Pubkey) -> Iterator[Change]:
     host = family.host(owner)
-    if goes_with_its_original(family, host):
+    if goes_with_its_original(family, host) and owner not in family.signers():
         yield replace(family.stance(owner), followed=host.original)
     yield Host(host.repo)
 

@@ -110,14 +110,6 @@ def former_copies(family: Family) -> list[Stance]:
     return [one for one in family.stances.values() if one.followed and one.repo in layouts]
 
 
-def original_that_is_away(family: Family, copy: Stance) -> RepoAddress | None:
-    """What a copy had was its original's, so a new announcement must not get it back."""
-    if copy.followed is None or family.hosts[copy.repo.owner].original:  # It is the same copy.
-        return None
-    original = RepoAddress(copy.followed, family.identifier)
-    return None if original in family.layouts() else original
-
-
 def withdraw_states(
     family: Family, before: Before, removed: Mapping[EventId, DropReason]
 ) -> Iterator[Change]:
@@ -227,8 +219,8 @@ def _withdraw_repository(
     announcement = family.announcements[owner]
     hold = family.holds.get(announcement.event.id)
     kept = Belongings(hold.origin if hold else None, family.hosts.get(owner))
-    yield Withdraw(announcement.event.id, owner, RepoAddress(home, family.identifier), why, kept)
     yield from stop_hosting(family, owner)
+    yield Withdraw(announcement.event.id, owner, RepoAddress(home, family.identifier), why, kept)
 
 
 def _sharing_a_private_maintainer(facts: Facts, siblings: Siblings) -> set[Pubkey]:
@@ -291,10 +283,10 @@ def _original_of(family: Family, host: Host, state: State, before: Before) -> Pu
         return first.repo.owner
     # A repository that was there first does not become a copy just because its team has changed.
     # It does if its owner has signed no state, and has chosen the other as the lead or followed it.
-    signers = {*family.served_states, *(one.author for one in family.withdrawn.values())}
+    has_signed = owner in family.signers()
     has_followed = state.event.outranks(before.states[host.repo].event)
     has_chosen = first.repo.owner in family.announcements[owner].leads
-    return first.repo.owner if owner not in signers and (has_chosen or has_followed) else None
+    return first.repo.owner if not has_signed and (has_chosen or has_followed) else None
 
 
 def _has_lost_its_original(family: Family, host: Host, original: Pubkey) -> bool:
