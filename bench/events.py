@@ -1,18 +1,15 @@
 """Signed events for generated repositories. Keys follow from names, so caches stay valid."""
 
 import hashlib
-import itertools
-import time
 from collections.abc import Mapping, Sequence
 
 from bench.git import MAIN
+from bench.harness import event_dates
 from purgatorio.nostr import kinds
 from purgatorio.nostr.event import Event
 from purgatorio.nostr.keys import Signer
 from purgatorio.nostr.nip34.address import RepoAddress
 
-# Each event is a second newer than the one before, and none lies in the future.
-_seconds = itertools.count(int(time.time()) - 100_000_000)
 _COMMENT = 1111
 _ISSUE_TEXT = "The build fails on a clean checkout; the log and the steps follow. " * 6
 
@@ -25,12 +22,12 @@ AUTHORS = [signer(f"author-{number}") for number in range(997)]
 
 
 def erasure(author: Signer, events: Sequence[Event]) -> Event:
-    return author.sign(kinds.DELETION, [("e", event.id) for event in events], "", next(_seconds))
+    return author.sign(kinds.DELETION, [("e", event.id) for event in events], "", next(event_dates))
 
 
 def withdrawn_state(identifier: str, tip: str) -> Event:
     """A state without an announcement, by one of `AUTHORS`."""
-    second = next(_seconds)
+    second = next(event_dates)
     tags = [("d", identifier), (MAIN, tip), ("HEAD", f"ref: {MAIN}")]
     return AUTHORS[second % len(AUTHORS)].sign(kinds.STATE, tags, "", second)
 
@@ -59,15 +56,15 @@ class Project:
 
     def issue(self, author: Signer) -> Event:
         tags = [("a", self.address.coordinate), ("p", self.owner.pubkey), ("subject", "It fails")]
-        return author.sign(kinds.ISSUE, tags, _ISSUE_TEXT, next(_seconds))
+        return author.sign(kinds.ISSUE, tags, _ISSUE_TEXT, next(event_dates))
 
     def reply(self, root: Event) -> Event:
         tags = [("E", root.id), ("e", root.id), ("p", root.pubkey)]
-        return self.owner.sign(_COMMENT, tags, _ISSUE_TEXT, next(_seconds))
+        return self.owner.sign(_COMMENT, tags, _ISSUE_TEXT, next(event_dates))
 
     def pull_request(self, author: Signer, commit: str, text: str = _ISSUE_TEXT) -> Event:
         tags = [("a", self.address.coordinate), ("p", self.owner.pubkey), ("c", commit)]
-        return author.sign(kinds.PULL_REQUEST, tags, text, next(_seconds))
+        return author.sign(kinds.PULL_REQUEST, tags, text, next(event_dates))
 
     def _sign(self, kind: int, *tags: Sequence[str]) -> Event:
-        return self.owner.sign(kind, [("d", self.address.identifier), *tags], "", next(_seconds))
+        return self.owner.sign(kind, [("d", self.address.identifier), *tags], "", next(event_dates))

@@ -1,5 +1,6 @@
 """What every benchmark is handed, and how samples are taken."""
 
+import itertools
 import os
 import shutil
 import sys
@@ -12,6 +13,9 @@ from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
+
+event_dates = itertools.count(int(time.time()) - 100_000_000)
+"""Each event is a second newer than the one before, and none lies in the future."""
 
 _QUICK_DIVISOR = 20
 _QUICK_RUNS = 1
@@ -47,7 +51,11 @@ class Bench:
             shutil.rmtree(path, ignore_errors=True)
             path.mkdir(parents=True)
             build(path)
-            finished.touch()
+            finished.write_text(str(next(event_dates)))
+        # The run that filled it may have got far ahead, and its states must not outrank ours.
+        newest = int(finished.read_text())
+        while next(event_dates) < newest:
+            pass
         return path
 
 
