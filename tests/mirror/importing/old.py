@@ -42,6 +42,7 @@ def fingerprint(directory):
             path.is_file() and hashlib.sha256(path.read_bytes()).digest(),
         )
         for path in (directory, *directory.rglob("*"))
+        if ".grasp/staging" not in str(path)  # A running ngit-grasp clears that when it likes.
     }
 
 
