@@ -106,11 +106,13 @@ def test_races_that_stop_short_lose_nothing(seconds):
     choices = {"authors": AUTHORS, "kinds": KINDS, "#a": VALUES, "#A": VALUES, "#t": VALUES}
     every_id = {"ids": {event.id for event in events}}
     with stored(events) as database:
-        for _ in range(20):
+        for _ in range(30):
             names = chance.sample(sorted(choices), chance.randint(2, 4))
             wanted = {name: chance.sample(choices[name], chance.randint(1, 3)) for name in names}
+            bounds = {"since": seconds // 4, "until": seconds * 3 // 4, "limit": 50}
+            wanted |= chance.sample(sorted(bounds.items()), chance.randint(0, 2))
             matches = [e.id for e in newest_first(events) if naively_matches(wanted | every_id, e)]
             for cap in (1, 30, 200, 900):
                 found = queries.find(database, [Filter.parse(wanted)], NOW, cap)
-                assert [match[1] for match in found] == matches[:cap]
+                assert [match[1] for match in found] == matches[:cap][: wanted.get("limit")]
             assert queries.count(database, [Filter.parse(wanted)], NOW) == len(matches)
