@@ -41,7 +41,7 @@ from purgatorio.messages.purgatory import Asked, GaveUp, Restore, Shutdown
 from purgatorio.messages.reports import Traced, Vitals
 from purgatorio.messages.requests import AwaitIdle, AwaitOutcome, CountHeld, HoldEvent, SubmitEvent
 from purgatorio.nostr.nip34.policy import Policy
-from purgatorio.settings import DEFAULTS, RELAY, SERVER, SETTINGS, SYNC, Settings, SettingsError
+from purgatorio.settings import RELAY, SERVER, SETTINGS, SYNC, Settings, SettingsError
 from purgatorio.store.database import ReadPool, open_for_writing
 from purgatorio.store.overview import Saved, load
 from purgatorio.store.reach import Reach
@@ -347,7 +347,7 @@ def start(settings: Settings | None = None, *, fetcher: Fetcher | None = None) -
 def _settings_that_would_be_ignored(settings: Settings) -> Iterator[str]:
     for name, about in SETTINGS.items():
         value = getattr(settings, name)
-        if value == DEFAULTS[name] or value in (False, []):  # To switch a thing off does no harm.
+        if value == about.default or value in (False, []):  # To switch a thing off does no harm.
             continue
         if name in ("log_format", "log_level"):
             yield f'{name}: the library leaves that to you; use logging.getLogger("purgatorio")'

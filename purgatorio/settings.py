@@ -49,11 +49,12 @@ class SettingsError(PurgatorioError):
 class About(NamedTuple):
     group: str
     type: SettingType
+    default: object
     meaning: str
 
 
 def _setting(group: str, type: SettingType, default: T, meaning: str) -> T:
-    return field(default=default, metadata={"about": About(group, type, meaning)})
+    return field(default=default, metadata={"about": About(group, type, default, meaning)})
 
 
 def _listen_address(text: str) -> None:
@@ -401,7 +402,7 @@ class Settings:
     def _wrong_values(self) -> Iterator[str]:
         for name, about in SETTINGS.items():
             value = getattr(self, name)
-            if value is not None or DEFAULTS[name] is not None:
+            if value is not None or about.default is not None:
                 for problem in about.type.problems(value):
                     yield f"{name.replace('_', '-')}: {problem}"
 
@@ -419,4 +420,3 @@ class Settings:
 
 
 SETTINGS: dict[str, About] = {one.name: one.metadata["about"] for one in fields(Settings)}
-DEFAULTS: dict[str, object] = {one.name: one.default for one in fields(Settings)}

@@ -247,8 +247,9 @@ def _patches(
         with suppress(Damaged, FileNotFoundError):
             kept = repository.branches_and_tags().values()
             present = repository.present(tips)
-            # Git leaves out only the files at the edge of `kept`, not those of rewritten commits.
-            dropped = repository.reached(present, beyond=kept) - repository.reached(kept)
+            if dropped := repository.reached(present, beyond=kept):
+                # Git leaves out only the files at the edge of `kept`, not rewritten commits' files.
+                dropped -= repository.reached(kept)
             dropped |= dropped_earlier - present
             yield from patches_with(database, repo.identifier, dropped) if dropped else ()
 

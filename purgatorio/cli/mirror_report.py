@@ -19,7 +19,7 @@ from purgatorio.nostr import kinds
 from purgatorio.nostr.nip34.address import RepoAddress, is_oid
 from purgatorio.nostr.nip34.state import is_branch_or_tag
 from purgatorio.setting_types import Switch, Texts
-from purgatorio.settings import DEFAULTS, FETCHING, SETTINGS, STORAGE, Settings
+from purgatorio.settings import FETCHING, SETTINGS, STORAGE, Settings
 from purgatorio.text import count_of, printable
 
 _REFS_SHOWN = 10
@@ -139,7 +139,7 @@ def _own_command(settings: Settings, *words: str) -> str:
 def _flags_for_retry(settings: Settings) -> Iterator[str]:
     for name, about in SETTINGS.items():
         flag, value = name.replace("_", "-"), getattr(settings, name)
-        if about.group not in (FETCHING, STORAGE) or value == DEFAULTS[name]:
+        if about.group not in (FETCHING, STORAGE) or value == about.default:
             continue
         if isinstance(about.type, Switch):
             yield f"--{flag}" if value else f"--no-{flag}"

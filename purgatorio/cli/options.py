@@ -13,7 +13,7 @@ import click
 from purgatorio.config import load_settings, settings_file
 from purgatorio.logs import configure_logging
 from purgatorio.setting_types import Switch, Texts
-from purgatorio.settings import DEFAULTS, GENERAL, SETTINGS
+from purgatorio.settings import GENERAL, SETTINGS
 
 READ_AGAIN = "read_again"
 """A parameter of this name receives a function that loads the settings anew."""
@@ -76,12 +76,13 @@ def command(*groups: str) -> Callable[[Callable[..., None]], click.Command]:
 
 def default_of(name: str) -> str:
     """A setting's default as a user would type it; empty if there is none."""
-    return "" if DEFAULTS[name] is None else SETTINGS[name].type.show(DEFAULTS[name])
+    about = SETTINGS[name]
+    return "" if about.default is None else about.type.show(about.default)
 
 
 def _flag(name: str) -> click.Option:
     about, flag = SETTINGS[name], name.replace("_", "-")
-    is_off = DEFAULTS[name] is False
+    is_off = about.default is False
     default = "" if is_off else default_of(name)
     text = about.meaning + (f" Default: {default}" if default else "")
     if isinstance(about.type, Switch):

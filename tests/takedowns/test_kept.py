@@ -10,7 +10,6 @@ from dulwich.objects import Blob
 from purgatorio import Settings
 from purgatorio.admin import purge as purging
 from purgatorio.admin.bans import ban, unban
-from purgatorio.admin.purge import purge
 from purgatorio.errors import PurgatorioError
 from purgatorio.messages.requests import RunUpkeep
 from purgatorio.settings import DAY
@@ -307,5 +306,5 @@ def test_a_patch_whose_file_survives_the_rewrite_is_not_named(engine, alice, bob
     )
     engine.publish(innocent, adding, removing)
     advance(engine, alice, commit("applied", clean))
-    purged = purge(engine.system, f"{alice.npub}/repo", True, False, "a test")
+    purged = purging.purge(engine.system, f"{alice.npub}/repo", True, False, "a test")
     assert purged.patches == sorted([adding.id, removing.id])
